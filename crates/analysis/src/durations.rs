@@ -147,6 +147,11 @@ impl Durations {
         self.at_rank(self.count.saturating_sub(1) / 2).midpoint(self.at_rank(self.count / 2))
     }
 
+    /// The least value that `percent` in 100 of them do not exceed.
+    pub fn percentile(&self, percent: u64) -> f64 {
+        self.at_rank((self.count * percent).div_ceil(100).saturating_sub(1))
+    }
+
     /// The values in order, each with how often it came.
     pub(crate) fn distribution(&self) -> Vec<(f64, u64)> {
         let mut all: Vec<_> = self.unordered().collect();

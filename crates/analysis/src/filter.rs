@@ -1,4 +1,4 @@
-//! Which kernels and copies a summary counts.
+//! Which kernels and copies a summary counts, and what it takes for a step.
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -15,6 +15,8 @@ pub struct Filter {
     pub dispatches: Option<Dispatches>,
     /// A GPU's number in the run.
     pub gpu: Option<i64>,
+    /// The region, call or kernel that is a step. Without it, the step is found by itself.
+    pub step: Option<Regex>,
 }
 
 impl Filter {

@@ -132,8 +132,12 @@ fn filters_narrow_the_kernels_and_leave_busy_time_true() {
     {
         kernel(&mut writer, name, gpu, start_ns, 5);
     }
-    let filter =
-        Filter { kernel: "em+$".parse().ok(), dispatches: "5-".parse().ok(), gpu: Some(0) };
+    let filter = Filter {
+        kernel: "em+$".parse().ok(),
+        dispatches: "5-".parse().ok(),
+        gpu: Some(0),
+        step: None,
+    };
     let summary = summarize(&Run::in_memory([writer]), &filter).unwrap();
     assert_eq!((summary.kernels.len(), summary.kernels[0].figures.calls), (1, 1));
     assert_eq!((summary.gpus.len(), summary.gpus[0].busy_ns), (1, 15));

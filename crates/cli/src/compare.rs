@@ -1,32 +1,35 @@
 //! `latchprof compare`.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use latchprof_analysis::Tracks;
-use latchprof_analysis::compare::{Settings, Side, compare};
+use latchprof_analysis::compare::{Outcome, Scope, Settings, Side, Subject, compare};
 use latchprof_analysis::metrics::explain;
 use latchprof_render::{
     Pictures, TIMELINE_STRETCHES, compare_csv, compare_html, compare_json, compare_markdown,
-    compare_text,
+    compare_text, why_undecided,
 };
 
 use crate::metric_options::MetricOptions;
 use crate::output::wrong_usage;
 use crate::view::{Format, View};
-use crate::{input, output, sources};
+use crate::{input, output, sources, turns};
 
 const GATE_CROSSED: u8 = 3;
+const DEFAULT_REPEATS: u32 = 5;
 
 #[derive(clap::Args)]
 #[command(override_usage = "latchprof compare [OPTIONS] <BASE> <NEW>...
        latchprof compare [OPTIONS] --baseline <RUN>... --against <RUN>...
+       latchprof compare [OPTIONS] --commands <OLD> <NEW>
        latchprof compare [OPTIONS] <RUN> --pair <OLD=NEW>")]
 pub struct Arguments {
     /// The baseline, then what to compare with it: runs, or other tools' files
-    #[arg(value_name = "INPUT", required_unless_present_any = ["baseline", "block"], conflicts_with_all = ["baseline", "against"])]
+    #[arg(value_name = "INPUT", required_unless_present_any = ["baseline", "block", "commands"], conflicts_with_all = ["baseline", "against", "commands"])]
     inputs: Vec<PathBuf>,
     /// Repeated runs of the baseline
     #[arg(long, value_name = "RUN", num_args = 1.., requires = "against")]
@@ -34,10 +37,19 @@ pub struct Arguments {
     /// Repeated runs to compare with them
     #[arg(long, value_name = "RUN", num_args = 1.., requires = "baseline")]
     against: Vec<PathBuf>,
-    /// Exit with status 3 if a row is shown to be slower by more than this, like 5%
+    /// Record these two shell commands in turns, and compare them. Their output goes to stderr
+    #[arg(long, value_names = ["OLD", "NEW"], num_args = 2, action = clap::ArgAction::Set, conflicts_with = "baseline")]
+    commands: Vec<OsString>,
+    /// How many times to run each of them [default: 5]
+    #[arg(long, value_name = "N", requires = "commands", conflicts_with_all = ["inputs", "baseline"], value_parser = clap::value_parser!(u32).range(1..))]
+    repeat: Option<u32>,
+    /// Exit with status 3 if the job is shown to be slower by more than this, like 5%
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     fail_above: Option<f64>,
-    /// How far single runs may differ by chance, and the most that counts as the same
+    /// Narrow the gate to wall, step, gpu, cpu, or the rows that match a pattern. Repeatable
+    #[arg(long, value_name = "WHAT", requires = "fail_above")]
+    gate: Vec<Subject>,
+    /// How far a kernel may differ by chance between single runs, and the most that counts as the same
     #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = parse_percent)]
     noise_floor: f64,
     /// Compare the baseline's OLD with NEW. Part of a name will do
@@ -103,13 +115,23 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         mut inputs,
         baseline,
         against,
+        commands,
+        repeat,
         fail_above,
+        gate,
         noise_floor,
         pair: pairs,
         view,
         mut metrics,
     } = arguments;
     inputs.extend(metrics.take_inputs());
+    let (mut filter, mut request) = (view.filter(), metrics.request()?);
+    let recorded = (!commands.is_empty())
+        .then(|| turns::record(&commands, repeat.unwrap_or(DEFAULT_REPEATS)))
+        .transpose()?;
+    if let Some(recorded) = &recorded {
+        inputs = recorded.runs.clone();
+    }
     let only_pairs = inputs.len() == 1;
     let groups: Vec<&[PathBuf]> = match inputs.len() {
         0 if baseline.is_empty() => wrong_usage("give the inputs to compare"),
@@ -135,7 +157,6 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         }
     }
 
-    let (filter, mut request) = (view.filter(), metrics.request()?);
     let (mut sides, mut pictures) = (Vec::new(), Pictures::new(groups.len(), sources::read));
     for (group, label) in
         groups.iter().zip(labels(&groups.iter().map(|group| &*group[0]).collect::<Vec<_>>()))
@@ -145,6 +166,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         for path in *group {
             let (run, mut own) = (input::open(path)?, Vec::new());
             side.add(&run, &filter)?;
+            // A slowdown can change which region looks like the step, so the first run's is kept.
+            if let Some(step) = side.step().filter(|_| filter.step.is_none()) {
+                filter.step = format!("^{}$", regex::escape(step)).parse().ok();
+            }
             if view.has_pictures() && !only_pairs {
                 pictures.flame.add(place, &run)?;
                 if pictures.timelines.len() == place {
@@ -159,7 +184,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             }
         }
     }
-    let comparison = compare(&sides, &Settings { noise_floor, fail_above, pairs, only_pairs })?;
+    if recorded.is_some() {
+        sides.iter_mut().enumerate().for_each(|(place, side)| side.took_turns(place, groups.len()));
+    }
+    let settings = Settings { noise_floor, fail_above, gate: Scope(gate), pairs, only_pairs };
+    let comparison = compare(&mut sides, &settings)?;
     view.show(&comparison.warnings, |format, top| match format {
         Format::Text => compare_text(&comparison, top),
         Format::Json => compare_json(&comparison, top),
@@ -167,17 +196,16 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         Format::Markdown => compare_markdown(&comparison, top),
         Format::Html => compare_html(&comparison, &sides, &pictures, top),
     })?;
-    if comparison.fails_gate() {
-        output::say("latchprof: a slowdown is above --fail-above\n");
-        return Ok(ExitCode::from(GATE_CROSSED));
+    match &comparison.outcome {
+        Some(Outcome::Failed) => {
+            output::say("latchprof: a slowdown is above --fail-above\n");
+            Ok(ExitCode::from(GATE_CROSSED))
+        }
+        Some(Outcome::Undecided(label, obstacle)) => {
+            bail!("the gate cannot pass: {}", why_undecided(label, obstacle))
+        }
+        Some(Outcome::Passed) | None => Ok(ExitCode::SUCCESS),
     }
-    if let Some(label) = comparison.unpaired_side().filter(|_| fail_above.is_some()) {
-        bail!(
-            "nothing in {label} could be paired with the baseline, so the gate cannot pass; \
-             check the inputs and filters, or use --pair"
-        );
-    }
-    Ok(ExitCode::SUCCESS)
 }
 
 #[cfg(test)]

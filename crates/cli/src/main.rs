@@ -21,6 +21,7 @@ mod sdk;
 mod sources;
 mod status_line;
 mod tracing;
+mod turns;
 mod view;
 
 use std::ffi::OsString;
@@ -62,6 +63,7 @@ enum Command {
     /// Say whether a change made a program faster or slower
     #[command(after_help = "Examples:
   latchprof compare before.run after.run --fail-above 5%
+  latchprof compare --commands './app-main input' './app-branch input' --fail-above 5%
   latchprof compare before.run after.run --format html -o change.html")]
     Compare(compare::Arguments),
     /// Convert a recording to another tool's format, or to latchprof's

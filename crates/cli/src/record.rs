@@ -22,6 +22,8 @@ use crate::kernel_choice::matcher;
 use crate::output::{self, say};
 use crate::status_line::{Place, StatusLine};
 
+/// CPU samples a second. It is not round, so that they do not keep step with a timer.
+pub const DEFAULT_FREQUENCY: u32 = 999;
 /// Summarising more than this would delay the exit, and take more memory than recording did.
 const MAX_SUMMARISED_EVENTS: u64 = 2_000_000;
 
@@ -46,7 +48,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(u32).range(1..))]
     repeat: u32,
     /// CPU samples a second in each thread, or 0 for none
-    #[arg(short = 'F', long, value_name = "HZ", default_value = "999", value_parser = value_parser!(u32).range(..=20_000))]
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = DEFAULT_FREQUENCY, value_parser = value_parser!(u32).range(..=20_000))]
     frequency: u32,
     /// Sample the CPU only, and load nothing into the program
     #[arg(long)]

@@ -21,6 +21,9 @@ pub struct View {
     /// Only this GPU, by its number in the report
     #[arg(long, value_name = "N")]
     gpu: Option<u32>,
+    /// The region, call or kernel that is a step, where it is not found by itself
+    #[arg(long, value_name = "REGEX")]
+    step: Option<Regex>,
     /// Rows in each table [default: the first few, and all in JSON and CSV]
     #[arg(long, value_name = "N")]
     top: Option<NonZeroUsize>,
@@ -47,6 +50,7 @@ impl View {
             kernel: self.kernel.clone(),
             dispatches: self.dispatch.clone(),
             gpu: self.gpu.map(i64::from),
+            step: self.step.clone(),
         }
     }
 

@@ -16,6 +16,7 @@ mod table;
 mod units;
 
 pub use compare::data::{compare_csv, compare_json};
+pub use compare::findings::why_undecided;
 pub use compare::markdown::compare_markdown;
 pub use compare::text::compare_text;
 pub use doctor::{Finding, doctor_json, doctor_text};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use latchprof_metrics::Metric;
 
 use super::metrics::{MetricsOfRow, Subject, rows};
-use super::profile::Side;
+use super::side::Side;
 use crate::metrics::{KernelMetrics, Metrics, Value};
 
 /// A move of less than this share of a metric's peak says little, however large in itself.

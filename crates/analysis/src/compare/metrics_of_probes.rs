@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::metrics::{MetricsOfRow, Subject, rows};
-use super::profile::Side;
+use super::side::Side;
 use crate::ProbeFigure;
 use crate::metrics::Value;
 

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use latchprof_metrics::Better;
 
+use super::kind::Kind;
 use super::metrics::{MetricsOfRow, Subject, rows};
-use super::profile::{Kind, Side};
+use super::side::Side;
 use crate::metrics::Value;
 
 /// Fewer than one in every other call says little, however it compares with the baseline.

@@ -1,42 +1,57 @@
-//! Comparing runs with a baseline. `docs/compare.md` gives the method.
+//! Comparing runs with a baseline: totals judge, and rows explain. `docs/compare.md` gives the method.
 
+mod basis;
+mod entry;
 mod estimate;
 mod evidence;
+mod gate;
 mod judgement;
+mod kind;
 mod metrics;
 mod metrics_of_kernel;
 mod metrics_of_probes;
 mod metrics_of_region;
 mod note;
+mod odd_runs;
 mod pairing;
 mod profile;
+mod ratio;
+mod row;
+mod rows;
+mod side;
 mod sizes;
+mod slowest;
+mod totals;
 mod warnings;
 
-use std::collections::BTreeMap;
-
-use self::evidence::Evidence;
-pub use self::judgement::Verdict;
-use self::judgement::{Judgement, judge};
+pub use self::basis::Basis;
+use self::basis::Footing;
+pub use self::gate::{Excuse, GATED_SHARE, Gating, Obstacle, Outcome, Scope, Subject};
+pub use self::judgement::{Judgement, Verdict};
+pub use self::kind::Kind;
 pub use self::metrics::{MetricChange, MetricRow, MetricVerdict, MetricsOfRow};
 pub use self::note::Note;
 pub use self::pairing::PairError;
-use self::pairing::Pairing;
-pub use self::profile::{Kind, Side};
+pub use self::profile::Worker;
+use self::ratio::Noise;
+pub use self::row::{Amount, Change, Row, Split};
+pub use self::side::Side;
+pub use self::totals::{Measure, Total, TotalChange};
 
-/// The gate leaves out rows with less than this share of their kind's time.
-pub const GATED_SHARE: f64 = 0.01;
-
-/// But such rows do fail it if those that are too slow have this share together.
-const JOINT_SHARE: f64 = 0.1;
+/// What stands between a Python function and its file, as in `forward (in model.py)`.
+const PYTHON_FILE: &str = " (in ";
+/// A row is named as a cause of a total's change if it has this share of it.
+const MAIN_SHARE: f64 = 0.2;
 
 /// How to compare. Changes are fractions: 0.05 is 5% slower.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// How far runs are taken to differ by chance, where there are no repeats to show it.
+    /// How far kernels are taken to differ by chance, where there are no repeats to show it.
     pub noise_floor: f64,
     /// The slowdown that fails the gate, if there is one.
     pub fail_above: Option<f64>,
+    /// What the gate is narrowed to.
+    pub gate: Scope,
     /// Each is `OLD=NEW`.
     pub pairs: Vec<String>,
     /// Whether to leave out all that `pairs` does not name.
@@ -45,72 +60,47 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { noise_floor: 0.05, fail_above: None, pairs: Vec::new(), only_pairs: false }
+        let (fail_above, gate, pairs, only_pairs) = Default::default();
+        Self { noise_floor: 0.05, fail_above, gate, pairs, only_pairs }
     }
 }
 
-/// What one side has of a row, in its middle run.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Amount {
-    /// What it is called there.
-    pub name: String,
-    /// A function has none.
-    pub calls: Option<f64>,
-    /// All its time.
-    pub total_ns: Option<f64>,
-    /// The typical call, or a function's CPU time.
-    pub each_ns: Option<f64>,
+/// How far a figure differs between single runs of one program, as a multiple of the noise floor.
+#[derive(Clone, Copy)]
+enum Steadiness {
+    /// Kernels have the GPU to themselves.
+    Gpu = 1,
+    /// Steps, regions and copies depend on the host, but not on how the program started.
+    Loop = 2,
+    /// Start-up alone moves the wall time of a short GPU program by a fifth.
+    Host = 5,
 }
 
-/// One side's row against the baseline's.
-#[derive(Clone, Debug)]
-pub struct Change {
-    /// `None` if the side has no such row.
-    pub amount: Option<Amount>,
-    /// Of the time of a call.
-    pub change: Option<f64>,
-    /// The 95% intervals of all rows hold together.
-    pub interval: Option<(f64, f64)>,
-    /// What follows from the interval.
-    pub verdict: Verdict,
-    /// The time that the row gained in all, which is negative if it got quicker.
-    pub added_ns: Option<f64>,
-    /// The slowdown that it has at least, if that fails the gate.
-    pub fails_gate: Option<f64>,
-    /// The larger of its shares of the two sides' time, within its kind.
-    pub share: f64,
-    /// What qualifies it.
-    pub notes: Vec<Note>,
+impl Steadiness {
+    fn of(kind: Kind) -> Self {
+        match kind {
+            Kind::Kernel => Self::Gpu,
+            Kind::Copy | Kind::Region => Self::Loop,
+            Kind::ApiCall | Kind::Function => Self::Host,
+        }
+    }
 }
 
-/// One kernel, call, copy, region or function.
-#[derive(Clone, Debug)]
-pub struct Row {
-    /// Which of those.
-    pub kind: Kind,
-    /// The baseline's name for it, or else that of the first side that has it.
-    pub name: String,
-    /// `None` if it is new.
-    pub baseline: Option<Amount>,
-    /// One for each other side.
-    pub against: Vec<Change>,
-    /// For a kernel or region with counters on the baseline and another side.
-    pub metrics: Option<MetricsOfRow>,
+/// What every total and row is judged with.
+struct Context<'a> {
+    settings: &'a Settings,
+    footing: Footing,
 }
 
-/// The time of everything of one kind, in each side's middle run. The baseline's is first.
-#[derive(Clone, Debug)]
-pub struct Total {
-    /// `None` for the wall time.
-    pub kind: Option<Kind>,
-    /// One for each side.
-    pub ns: Vec<Option<f64>>,
-}
+impl Context<'_> {
+    fn noise(&self, steadiness: Steadiness) -> Noise {
+        let between_runs = self.settings.noise_floor * f64::from(steadiness as u8);
+        Noise { between_runs, ..Noise::default() }
+    }
 
-impl Total {
-    /// That of side number `side`.
-    pub fn change(&self, side: usize) -> Option<f64> {
-        Some(self.ns[side]? / self.ns[0].filter(|&ns| ns > 0.0)? - 1.0)
+    /// Whether the sides' sums are for the same amount of work.
+    fn shows_work(&self) -> bool {
+        self.footing.basis != Basis::Second
     }
 }
 
@@ -121,144 +111,83 @@ pub struct Comparison {
     pub sides: Vec<(String, usize)>,
     /// As given.
     pub settings: Settings,
+    /// What sums of time are for.
+    pub basis: Basis,
+    /// The name of the baseline's step.
+    pub step: Option<String>,
     /// Those that the baseline and another side have.
     pub totals: Vec<Total>,
     /// Those that gained or lost most time first.
     pub rows: Vec<Row>,
+    /// What the gate says, if there is one.
+    pub outcome: Option<Outcome>,
     /// What qualifies it all.
     pub warnings: Vec<String>,
 }
 
 impl Comparison {
-    /// Whether any row is too much slower.
+    /// Whether a total or a row is too much slower.
     pub fn fails_gate(&self) -> bool {
-        self.rows.iter().flat_map(|row| &row.against).any(|change| change.fails_gate.is_some())
+        self.outcome == Some(Outcome::Failed)
     }
 
-    /// The label of a side that has no row in common with the baseline.
-    pub fn unpaired_side(&self) -> Option<&str> {
-        let is_paired = |side: usize| {
-            self.rows.iter().any(|row| {
-                row.baseline.is_some() && row.against[side].amount.is_some() && !row.is_stray(side)
-            })
-        };
-        self.sides[1..]
-            .iter()
-            .enumerate()
-            .find(|&(side, _)| !is_paired(side))
-            .map(|(_, (label, _))| &**label)
+    /// The totals of one side, where the first after the baseline is 0.
+    pub fn totals_of(&self, side: usize) -> impl Iterator<Item = (&Total, &TotalChange)> {
+        self.totals.iter().filter_map(move |total| Some((total, total.against[side].as_ref()?)))
+    }
+
+    /// The rows of a kind that added most to its total on one side, or took most from it if it fell.
+    pub fn main_rows(&self, kind: Kind, side: usize, total_ns: f64) -> Vec<(&Row, f64)> {
+        let rows = self.rows.iter().filter(|row| row.kind == kind && !row.is_stray(side));
+        let added = rows.filter_map(|row| Some((row, row.against[side].split?.sum())));
+        let mut main: Vec<_> = added.filter(|&(_, ns)| ns / total_ns >= MAIN_SHARE).collect();
+        main.sort_by(|a, b| b.1.abs().total_cmp(&a.1.abs()));
+        main
+    }
+
+    /// The total that says most about whether a side is slower or faster, if one is shown to be.
+    pub fn leading_total(&self, side: usize) -> Option<(&Total, &TotalChange)> {
+        let shown = self.totals_of(side).filter(|(total, change)| {
+            let is_copies = total.measure == Measure::Rows(Kind::Copy);
+            let leads = total.measure.judges() && !is_copies || change.gating == Gating::Fails;
+            leads && change.judgement.is_shown()
+        });
+        shown.min_by_key(|(total, change)| {
+            let is_slower = change.judgement.verdict == Verdict::Slower;
+            let is_of_job = matches!(total.measure, Measure::Wall | Measure::Step);
+            (change.gating != Gating::Fails, !is_of_job, !is_slower, total.measure != Measure::Step)
+        })
+    }
+
+    /// Whether a side and the baseline both have kernels, and no row in common.
+    fn is_unpaired(&self, side: usize) -> bool {
+        let is_there = |row: &Row| [row.baseline.is_some(), row.against[side].amount.is_some()];
+        let kernels = || self.rows.iter().filter(|row| row.kind == Kind::Kernel).map(is_there);
+        kernels().any(|[old, _]| old)
+            && kernels().any(|[_, new]| new)
+            && !self.rows.iter().any(|row| is_there(row) == [true; 2])
     }
 }
-
-impl Row {
-    /// A function that was hardly sampled on either side is only noise.
-    pub fn is_stray(&self, side: usize) -> bool {
-        self.kind == Kind::Function && self.against[side].notes.contains(&Note::TooFew)
-    }
-}
-
-fn spare_small_rows(rows: &mut [Row], side: usize) {
-    for kind in Kind::ALL {
-        let changes =
-            rows.iter_mut().filter(|row| row.kind == kind).map(|row| &mut row.against[side]);
-        let small: Vec<_> = changes
-            .filter(|change| change.fails_gate.is_some() && change.share < GATED_SHARE)
-            .collect();
-        if small.iter().map(|change| change.share).sum::<f64>() < JOINT_SHARE {
-            small.into_iter().for_each(|change| change.fails_gate = None);
-        }
-    }
-}
-
-/// The names that one row has on each side, the baseline first.
-type Names = Vec<Option<String>>;
 
 /// Compares each of `sides` after the first with the first.
-pub fn compare(sides: &[Side], settings: &Settings) -> Result<Comparison, PairError> {
-    let mut rows = BTreeMap::<(Kind, String), Names>::new();
-    let mut warnings = warnings::about(sides);
+pub fn compare(sides: &mut [Side], settings: &Settings) -> Result<Comparison, PairError> {
+    let labels = sides.iter().map(|side| (side.label.clone(), side.runs())).collect();
+    odd_runs::leave_out(sides);
+    let context = Context { settings, footing: basis::settle(sides) };
     pairing::check(&settings.pairs, sides)?;
-    for (index, side) in sides.iter().enumerate().skip(1) {
-        let pairing = Pairing::of(&sides[0], side, settings);
-        warnings.extend(pairing.warnings.iter().cloned());
-        warnings.extend(pairing.likely_renames(&sides[0], side));
-        for (kind, old, new) in pairing.rows {
-            let name = old.as_ref().or(new.as_ref()).cloned().unwrap_or_default();
-            let names = rows.entry((kind, name)).or_insert_with(|| vec![None; sides.len()]);
-            (names[0], names[index]) = (names[0].take().or(old), new);
-        }
-    }
-
-    let weigh = |((kind, _), names): (&(Kind, String), &Names)| -> Vec<Evidence> {
-        let one = |(side, name): (&Side, &Option<String>)| {
-            Evidence::of(*kind, (&sides[0], names[0].as_deref()), (side, name.as_deref()))
-        };
-        sides.iter().zip(names).skip(1).map(one).collect()
+    let mut warnings = warnings::about(sides);
+    let rows = rows::all(sides, &context, &mut warnings);
+    let mut comparison = Comparison {
+        sides: labels,
+        settings: settings.clone(),
+        basis: context.footing.basis,
+        step: sides[0].step().map(String::from),
+        totals: totals::all(sides, &rows, &context),
+        rows,
+        outcome: None,
+        warnings,
     };
-    let evidence: Vec<_> = rows.iter().map(weigh).collect();
-    let tested = evidence.iter().flatten().filter(|evidence| evidence.can_be_tested()).count();
-    let wholes: Vec<_> =
-        sides.iter().map(|side| Kind::ALL.map(|kind| side.whole_ns(kind))).collect();
-    let row = |((kind, name), evidence): ((Kind, String), Vec<Evidence>)| {
-        let baseline = evidence.first().and_then(|evidence| evidence.baseline.clone());
-        let change = |(evidence, side): (Evidence, usize)| {
-            let Judgement { change, interval, verdict, at_least } =
-                judge(&evidence, tested, settings.noise_floor);
-            let total_ns = |amount: &Option<Amount>| {
-                amount.as_ref().map_or(Some(0.0), |amount| amount.total_ns)
-            };
-            let (before, after) = (total_ns(&evidence.baseline), total_ns(&evidence.other));
-            let share = [(before, 0), (after, side)]
-                .map(|(ns, side)| ns.unwrap_or(0.0) / wholes[side][kind as usize].max(1.0));
-            let fails_gate = at_least
-                .filter(|&at_least| settings.fail_above.is_some_and(|limit| at_least > limit));
-            let share = share[0].max(share[1]);
-            let added_ns = after.zip(before).map(|(after, before)| after - before).filter(|_| {
-                !evidence.notes.iter().any(|note| matches!(note, Note::NotRecorded | Note::Probed))
-            });
-            Change {
-                amount: evidence.other,
-                change,
-                interval,
-                verdict,
-                added_ns,
-                fails_gate,
-                share,
-                notes: evidence.notes,
-            }
-        };
-        let against: Vec<Change> = evidence.into_iter().zip(1..).map(change).collect();
-        let amounts = [&baseline].into_iter().chain(against.iter().map(|change| &change.amount));
-        let names: Vec<_> = amounts.map(|amount| Some(&*amount.as_ref()?.name)).collect();
-        let metrics = match kind {
-            Kind::Kernel => metrics_of_kernel::of(sides, &names, settings.noise_floor)
-                .or_else(|| metrics_of_probes::of(sides, &names, settings.noise_floor)),
-            Kind::Region => metrics_of_region::of(sides, &names, settings.noise_floor),
-            _ => None,
-        };
-        Row { kind, name, baseline, metrics, against }
-    };
-    let mut rows: Vec<_> = rows.into_keys().zip(evidence).map(row).collect();
-    (0..sides.len() - 1).for_each(|side| spare_small_rows(&mut rows, side));
-    let moved_ns = |row: &Row| {
-        row.against
-            .iter()
-            .filter_map(|change| change.added_ns)
-            .fold(0.0, |most, ns| ns.abs().max(most))
-    };
-    rows.sort_by(|a, b| moved_ns(b).total_cmp(&moved_ns(a)));
-
-    let kinds = [None]
-        .into_iter()
-        .chain(Kind::ALL.map(Some))
-        .filter(|&kind| kind != Some(Kind::Region) && !settings.only_pairs)
-        .filter(|_| !sides.iter().any(Side::has_probes));
-    let totals = kinds
-        .map(|kind| Total { kind, ns: sides.iter().map(|side| side.total_ns(kind)).collect() });
-    let totals =
-        totals.filter(|total| (1..sides.len()).any(|side| total.change(side).is_some())).collect();
-    let sides = sides.iter().map(|side| (side.label.clone(), side.runs())).collect();
-    let mut comparison = Comparison { sides, settings: settings.clone(), totals, rows, warnings };
+    comparison.outcome = gate::apply(&mut comparison, sides, settings);
     warnings::conclude(&mut comparison);
     Ok(comparison)
 }

@@ -5,12 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use latchprof_run::{Library, demangle};
 
 use super::Settings;
-use super::profile::{Entry, Kind, Side};
+use super::entry::Entry;
+use super::kind::Kind;
+use super::side::Side;
 use crate::spelling::{base_name, plain, without_parameters};
 
 const MAX_SUGGESTIONS: usize = 5;
 /// Only the longest-running of the unpaired names are looked at for renames.
 const MAX_CANDIDATES: usize = 100;
+/// Of the time of its kind, which a name needs for a rename to be worth suggesting.
+const MIN_SHARE: f64 = 0.01;
 const MAX_COMPARED_LETTERS: usize = 200;
 const MIN_LIKENESS: f64 = 0.6;
 /// These are traced only on request, so a run without their calls may still have made them.
@@ -195,7 +199,7 @@ impl Pairing {
                     .filter_map(|(_, old, new)| old.as_ref().or(new.as_ref()))
                     .map(describe)
                     .collect();
-                let least_ns = super::GATED_SHARE * side.whole_ns(kind);
+                let least_ns = MIN_SHARE * side.mean_ns(kind);
                 names.retain(|(ns, ..)| *ns >= least_ns);
                 names.sort_by(|a, b| b.0.total_cmp(&a.0));
                 names.truncate(MAX_CANDIDATES);

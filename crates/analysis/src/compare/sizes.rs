@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::entry::{Entry, Size};
 use super::estimate::{Estimate, MIN_VALUES, PerRun, Spread, Trim};
 use super::note::Note;
-use super::profile::{Entry, Size};
 use crate::Durations;
 
 /// Sizes that both sides have are not typical of a row if they hold less of its time than this.
@@ -40,8 +40,8 @@ type Calls = BTreeMap<Size, f64>;
 
 fn calls_by_size(runs: &[&Entry]) -> Calls {
     let mut calls = Calls::new();
-    for (&size, durations) in runs.iter().flat_map(|entry| &entry.by_size) {
-        *calls.entry(size).or_default() += durations.count() as f64 / runs.len() as f64;
+    for (size, durations) in runs.iter().flat_map(|entry| &entry.by_size) {
+        *calls.entry(*size).or_default() += durations.count() as f64 / runs.len() as f64;
     }
     calls
 }
@@ -68,7 +68,7 @@ fn retuned(calls: &[Calls; 2]) -> BTreeMap<Option<i64>, [Size; 2]> {
 
 fn group<'a>(entry: &'a Entry, is_retuned: impl Fn(Option<i64>) -> bool) -> Groups<'a> {
     let mut groups = Groups::new();
-    for (&[items, workgroup], durations) in &entry.by_size {
+    for &([items, workgroup], ref durations) in &entry.by_size {
         groups
             .entry([items, workgroup.filter(|_| !is_retuned(items))])
             .and_modify(|group| group.to_mut().merge(durations))
@@ -148,7 +148,7 @@ pub fn like_with_like(
     };
     let terms = sides.each_ref().map(|runs| runs.iter().map(terms).collect::<Vec<_>>());
     let by_pairs = match (&terms[0][..], &terms[1][..]) {
-        ([before], [after]) => ratio_by_size(before, after),
+        ([before], [after]) if common.len() > 1 => ratio_by_size(before, after),
         _ => None,
     };
     (terms.map(|runs| runs.iter().map(|terms| Estimate::weighted(terms)).collect()), by_pairs)

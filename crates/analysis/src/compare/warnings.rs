@@ -2,12 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use latchprof_run::Origin;
-
-use super::profile::{Kind, Side};
-use super::{Comparison, Note};
-
-const MUCH_UNJUDGED: f64 = 0.25;
+use super::kind::Kind;
+use super::side::Side;
+use super::{Comparison, PYTHON_FILE, Steadiness};
 
 fn listed(values: &BTreeSet<String>) -> String {
     values.iter().map(String::as_str).collect::<Vec<_>>().join(", ")
@@ -42,9 +39,32 @@ pub fn about(sides: &[Side]) -> Vec<String> {
                 without.label
             ));
         }
+        let has_python =
+            |side: &Side| side.names(Kind::Function).iter().any(|name| name.contains(PYTHON_FILE));
+        if has_python(baseline) != has_python(side)
+            && baseline.has_any(Kind::Function)
+            && side.has_any(Kind::Function)
+        {
+            warnings.push(format!(
+                "Only one of {} and {} has Python's stacks, so their functions do not pair.",
+                baseline.label, side.label
+            ));
+        }
+        if baseline.step() != side.step() {
+            let step = |side: &Side| {
+                side.step().map_or("no step".into(), |name| format!("the step {name}"))
+            };
+            warnings.push(format!(
+                "{} has {} and {} has {}, so steps were not compared. Name one with --step.",
+                baseline.label,
+                step(baseline),
+                side.label,
+                step(side)
+            ));
+        }
         for kind in Kind::ALL {
             for (with, without) in [(baseline, side), (side, baseline)] {
-                if !with.names(kind).is_empty() && !without.records(kind) {
+                if with.has_any(kind) && !without.records(kind) {
                     warnings.push(format!(
                         "{} has no record of {}, so those of {} were not compared with it.",
                         without.label,
@@ -55,24 +75,17 @@ pub fn about(sides: &[Side]) -> Vec<String> {
             }
         }
     }
-    if sides
-        .iter()
-        .flat_map(|side| &side.infos)
-        .any(|info| matches!(info.origin, Origin::Attach | Origin::DelayedLaunch))
-    {
-        warnings.push(
-            "A run covers only part of its program, so totals, counts and CPU \
-            functions depend on what fell within it. Times per call do not."
-                .into(),
-        );
-    }
     for side in sides {
         if side.has_probes() {
             warnings.push(format!("{} has probed kernels. What their probes found is compared, but not their times, nor the host's.", side.label));
         }
-        if let Some(status) =
-            side.infos.iter().filter_map(|info| info.exit_status).find(|&status| status != 0)
-        {
+        if side.left_out > 0 {
+            warnings.push(format!(
+                "{}: One run was far from its others, and was left out.",
+                side.label
+            ));
+        }
+        if let Some(status) = side.failure() {
             warnings.push(format!(
                 "{}: The program failed with status {status}, so it \
                 may not have done all its work.",
@@ -95,51 +108,31 @@ pub fn about(sides: &[Side]) -> Vec<String> {
 /// Adds those that depend on the result.
 pub fn conclude(comparison: &mut Comparison) {
     let mut first = Vec::new();
-    let mut changes = comparison.rows.iter().flat_map(|row| &row.against);
-    let has_probes = changes.any(|change| change.notes.contains(&Note::Probed));
-    let is_untested =
-        |side: usize| comparison.rows.iter().all(|row| row.against[side].interval.is_none());
-    if let Some(label) = comparison.unpaired_side() {
-        first.push(format!(
-            "Nothing in {label} could be paired with the baseline. Check \
-            the inputs and filters, or use --pair."
-        ));
-    } else if let Some((label, _)) = comparison.sides[1..]
-        .iter()
-        .enumerate()
-        .find(|&(side, _)| {
-            is_untested(side) && (!has_probes || comparison.settings.fail_above.is_some())
-        })
-        .map(|(_, side)| side)
-    {
-        first.push(format!(
-            "No row of {label} has enough calls or samples to be judged, \
-            so nothing can fail a gate. Record for longer, or with --repeat."
-        ));
-    }
-    for (side, (label, _)) in
-        comparison.sides[1..].iter().enumerate().filter(|_| first.is_empty()).collect::<Vec<_>>()
-    {
-        let unjudged = comparison
+    for (side, (label, _)) in comparison.sides[1..].iter().enumerate() {
+        let shares_rows = comparison
             .rows
             .iter()
-            .filter(|row| row.kind == Kind::Kernel)
-            .map(|row| &row.against[side]);
-        let share: f64 =
-            unjudged.filter(|change| change.interval.is_none()).map(|change| change.share).sum();
-        if share >= MUCH_UNJUDGED && comparison.settings.fail_above.is_some() {
+            .any(|row| row.baseline.is_some() && row.against[side].amount.is_some());
+        if comparison.is_unpaired(side)
+            || !shares_rows && comparison.totals_of(side).next().is_none()
+        {
             first.push(format!(
-                "Kernels with much of the time are new, gone or called \
-                too rarely in {label}, so the gate could not judge them. Use --pair, or \
-                record with --repeat."
+                "Nothing in {label} could be paired with the baseline. Check the inputs and \
+                filters, or use --pair."
             ));
         }
     }
     if comparison.sides[0].1 <= 1 && comparison.sides[1..].iter().any(|&(_, runs)| runs <= 1) {
+        let percent = |steadiness: Steadiness| {
+            (comparison.settings.noise_floor * f64::from(steadiness as u8) * 1e6).round() / 1e4
+        };
         first.push(format!(
-            "Single runs do not show the noise between runs, so a noise floor of {}% is \
-             assumed. Repeats measure it: record with --repeat 5.",
-            (comparison.settings.noise_floor * 1e6).round() / 1e4
+            "Single runs do not show the noise between runs, so a noise floor of {}% is assumed \
+            for kernels, {}% for steps and regions, and {}% for wall and CPU time. Repeats \
+            measure it: use --commands, or record with --repeat 5.",
+            percent(Steadiness::Gpu),
+            percent(Steadiness::Loop),
+            percent(Steadiness::Host)
         ));
     }
     let mut seen = BTreeSet::new();

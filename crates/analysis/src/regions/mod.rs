@@ -1,11 +1,11 @@
 //! Regions by name and as a tree, with what their events counted.
 
-mod by_id;
+pub mod by_id;
 pub mod counts;
 mod imbalance;
-mod nesting;
+pub mod nesting;
 pub mod rates;
-mod tree;
+pub mod tree;
 
 use std::collections::BTreeSet;
 
@@ -21,6 +21,7 @@ pub use self::imbalance::{Imbalance, Member};
 use self::nesting::{Nested, Pass};
 pub use self::tree::{Branch, RegionPath, RegionTree};
 use self::tree::{PathId, Paths};
+use crate::steps::{self, Found, StepTotals};
 use crate::timed::Tally;
 use crate::{Figures, Filter, Timed};
 
@@ -56,6 +57,7 @@ pub struct Regions {
     counted: Vec<Counted>,
     paths: Paths,
     balances: Balances,
+    pub steps: StepTotals,
     gpu_ns: f64,
     /// The part of that whose launching calls were not traced.
     unplaced_gpu_ns: f64,
@@ -68,6 +70,10 @@ impl Regions {
     }
 
     pub fn add(&mut self, part: &Part, filter: &Filter) -> Result<(), Error> {
+        let Found { unnumbered, series } = steps::find(part, filter.step.as_ref())?;
+        if let Some(series) = series {
+            self.steps.add(&series, part.info.repeat);
+        }
         if part.chunks(Table::Regions).is_empty() {
             return Ok(());
         }
@@ -77,23 +83,24 @@ impl Regions {
                 self.times.add_summary(pass.name, Figures::of_sum(passes, pass.duration_ns))
             }
         };
-        let Nested { unusual, calls, threads } =
-            nesting::nest(part, &mut self.names, &mut self.paths, each)?;
+        let Nested { unusual, calls, threads, .. } =
+            nesting::nest(part, &unnumbered, &mut self.names, &mut self.paths, each)?;
         self.balances.add(&part.info, threads);
         if !calls.is_empty() {
             self.add_gpu_work(part, &calls, filter)?;
         }
         counts::scan(part, &unusual, |name, path, event, counts| {
-            let name = self.names.intern(name);
+            let name = self.names.intern(unnumbered.get(name).map_or(name, String::as_str));
             self.counted.resize_with(self.counted.len().max(name.index() + 1), Counted::default);
             self.counted[name.index()].add(event, counts);
             self.paths.add_counts(name, path, event, counts);
         })
     }
 
-    pub fn merge(&mut self, other: Self) {
+    pub fn merge(&mut self, mut other: Self) {
+        self.steps.merge(std::mem::take(&mut other.steps));
         if self.names.texts().next().is_none() {
-            *self = other;
+            *self = Self { steps: std::mem::take(&mut self.steps), ..other };
             return;
         }
         let names: Vec<_> = other.names.texts().map(|text| self.names.intern(text)).collect();

@@ -86,12 +86,16 @@ pub struct Nested {
     /// By correlation id. Empty unless the part has GPU work.
     pub calls: PathsById,
     pub threads: Vec<(Option<i64>, ThreadTimes)>,
+    /// The most time that one thread spent in regions.
+    pub busiest_thread_ns: u64,
 }
 
 #[derive(Default)]
 struct Stack {
     open: Vec<(Span, PathId)>,
     times: ThreadTimes,
+    /// The time in passes that no other is around.
+    outermost_ns: u64,
 }
 
 impl Stack {
@@ -106,6 +110,9 @@ impl Stack {
     fn enter(&mut self, span: Span, paths: &mut Paths, nested: &mut Nested) {
         self.leave_until(|outer| outer.may_hold(&span));
         let parent = self.open.last().filter(|(outer, _)| outer.is_parent_of(&span));
+        if parent.is_none() {
+            self.outermost_ns = self.outermost_ns.saturating_add(span.ns);
+        }
         let (path, unusual) = paths.enter(parent.map_or(OUTSIDE, |own| own.1), span.name, span.ns);
         if let Some(unusual) = unusual.filter(|_| span.id != NONE) {
             nested.unusual.insert(span.id, unusual);
@@ -198,6 +205,8 @@ impl Thread {
                 }
                 let time = self.stack.times.entry(name).or_default();
                 time.ns = time.ns.saturating_add(ns);
+                // Sums do not say what is inside what, so only the longest surely counts once.
+                self.stack.outermost_ns = self.stack.outermost_ns.max(ns);
             }
             // PAPI keeps no times, and lists passes as they began.
             None if start_ns == NONE => self.stack.enter(span, paths, nested),
@@ -206,9 +215,11 @@ impl Thread {
     }
 }
 
-/// Adds the regions of `part` to `paths`, and shows each to `each`.
+/// Adds the regions of `part` to `paths`, and shows each to `each`. Those that `unnumbered` has
+/// another name for get that name.
 pub fn nest(
     part: &Part,
+    unnumbered: &FxHashMap<String, String>,
     names: &mut Names,
     paths: &mut Paths,
     mut each: impl FnMut(&Pass),
@@ -221,11 +232,14 @@ pub fn nest(
         chunks.map(|(table, chunk)| (chunk.lower_bound("start_ns"), table, chunk)).collect();
     chunks.sort_by_key(|&(earliest_ns, ..)| earliest_ns);
 
+    let renamed: FxHashMap<_, _> =
+        unnumbered.iter().map(|(old, new)| (names.intern(old), names.intern(new))).collect();
     let (mut threads, mut nested) =
         (FxHashMap::<Option<i64>, Thread>::default(), Nested::default());
     for (place, (_, table, chunk)) in chunks.iter().enumerate() {
         match table {
-            Table::Regions => chunk.scan(names, |pass: Pass, _| {
+            Table::Regions => chunk.scan(names, |mut pass: Pass, _| {
+                pass.name = renamed.get(&pass.name).copied().unwrap_or(pass.name);
                 each(&pass);
                 threads.entry(pass.thread).or_default().add(pass, paths, &mut nested);
             }),
@@ -238,6 +252,10 @@ pub fn nest(
         let horizon_ns = chunks.get(place + 1).map(|&(earliest_ns, ..)| earliest_ns);
         threads.values_mut().for_each(|thread| thread.settle(horizon_ns, paths, &mut nested));
     }
-    let threads = threads.into_iter().map(|(id, thread)| (id, thread.stack.times)).collect();
-    Ok(Nested { unusual: nested.unusual.sorted(), calls: nested.calls.sorted(), threads })
+    Ok(Nested {
+        unusual: nested.unusual.sorted(),
+        calls: nested.calls.sorted(),
+        busiest_thread_ns: threads.values().map(|own| own.stack.outermost_ns).max().unwrap_or(0),
+        threads: threads.into_iter().map(|(id, thread)| (id, thread.stack.times)).collect(),
+    })
 }

@@ -94,6 +94,11 @@ impl Paths {
         }
     }
 
+    /// For each path in the order of their ids: its last name, its parent and its time.
+    pub fn each(&self) -> impl Iterator<Item = (Name, PathId, u64)> {
+        self.all.iter().map(|(name, path)| (*name, path.parent, path.total_ns))
+    }
+
     pub fn add_gpu_time(&mut self, path: PathId, ns: u64) {
         self.has_gpu_times = true;
         if let Some((_, own)) = self.all.get_mut(path as usize) {

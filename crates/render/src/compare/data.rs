@@ -1,13 +1,20 @@
 //! A comparison for programs. These keys and columns are public: `docs/compare.md` lists them.
 
-use latchprof_analysis::compare::{Amount, Change, Comparison, Row, Total};
+use latchprof_analysis::compare::{
+    Amount, Basis, Change, Comparison, Gating, Judgement, Outcome, Row, Split, Total, TotalChange,
+};
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{metrics, words};
+use super::{findings, metrics, words};
 use crate::grid::{Cell, csv_line};
 
 fn percent(fraction: f64) -> f64 {
     100.0 * fraction
+}
+
+fn whole(number: Option<f64>) -> Option<u64> {
+    number.map(|number| number.round() as u64)
 }
 
 /// Calls, the time of each, and all their time.
@@ -17,75 +24,153 @@ fn figures(amount: &Option<Amount>) -> [Option<f64>; 3] {
 
 fn amount_json(amount: &Option<Amount>) -> Value {
     let [calls, each_ns, total_ns] = figures(amount);
-    let whole = |number: Option<f64>| number.map(|number| number.round() as u64);
-    json!({ "calls": whole(calls), "per_call_ns": each_ns, "total_ns": whole(total_ns) })
+    json!({
+        "calls": whole(calls),
+        "per_call_ns": each_ns,
+        "total_ns": whole(total_ns),
+        "gpu_ns": whole(amount.as_ref().and_then(|amount| amount.gpu_ns)),
+    })
 }
 
-fn change_json(row: &Row, change: &Change) -> Value {
+fn add_judgement(value: &mut Value, judgement: &Judgement, gating: Gating, split: Option<Split>) {
+    value["compared_ns"] = judgement.values_ns.map(Vec::from).into();
+    value["change_percent"] = judgement.change.map(percent).into();
+    value["interval_percent"] =
+        judgement.interval.map(|(low, high)| [low, high].map(percent)).into();
+    value["verdict"] = words::verdict(judgement.verdict).into();
+    value["fails_gate"] = (gating == Gating::Fails).into();
+    value["split_ns"] = split
+        .map(|Split { per_call_ns, calls_ns, new_ns, gone_ns }| {
+            json!({ "per_call": per_call_ns, "calls": calls_ns, "new": new_ns, "gone": gone_ns })
+        })
+        .into();
+}
+
+fn change_json(row: &Row, change: &Change, basis: Basis) -> Value {
     let mut value = amount_json(&change.amount);
     value["name"] = change.amount.as_ref().map(|amount| &*amount.name).into();
-    value["change_percent"] = change.change.map(percent).into();
-    value["interval_percent"] = change.interval.map(|(low, high)| [low, high].map(percent)).into();
-    value["verdict"] = words::verdict(change.verdict).into();
-    value["fails_gate"] = change.fails_gate.is_some().into();
-    value["notes"] = words::notes(row, change, str::to_owned).into();
+    add_judgement(&mut value, &change.judgement, change.gating, change.split);
+    value["judged_by"] =
+        if change.is_by_gpu_time() { "launched_gpu_time" } else { "own_time" }.into();
+    value["notes"] = words::notes(row, change, basis, str::to_owned).into();
     value
+}
+
+fn total_json(comparison: &Comparison, total: &Total) -> Value {
+    let against = |change: &Option<TotalChange>| {
+        let (change, mut value) = (change.clone().unwrap_or_default(), json!({}));
+        add_judgement(&mut value, &change.judgement, change.gating, change.split);
+        value["slowest"] = (change.slowest.as_ref())
+            .map(|(worker, _)| json!({ "rank": worker.rank, "host": worker.host, "gpu": worker.gpu }))
+            .into();
+        value["notes"] = findings::notes(total, &change, comparison.basis).into();
+        value
+    };
+    json!({
+        "kind": words::total_key(total.measure),
+        "total_ns": total.ns.iter().map(|&ns| whole(ns)).collect::<Value>(),
+        "against": total.against.iter().map(against).collect::<Value>(),
+    })
+}
+
+/// There can be a million rows, so each is written as it is made.
+struct Rows<'a>(&'a Comparison, Option<usize>);
+
+impl Serialize for Rows<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(comparison, top) = *self;
+        let rows = comparison.rows.iter().take(top.unwrap_or(usize::MAX));
+        serializer.collect_seq(rows.flat_map(|row| {
+            let against = row.against.iter().map(|side| change_json(row, side, comparison.basis));
+            let timed = json!({
+                "kind": words::kind(row.kind),
+                "name": row.name,
+                "baseline": amount_json(&row.baseline),
+                "against": against.collect::<Value>(),
+            });
+            [timed].into_iter().chain(metrics::json_rows(row, top))
+        }))
+    }
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    #[serde(flatten)]
+    opening: Value,
+    rows: Rows<'a>,
 }
 
 /// With `top` rows if that is given.
 pub fn compare_json(comparison: &Comparison, top: Option<usize>) -> String {
-    let total = |total: &Total| {
-        let sides: Value = total.ns.iter().map(|ns| ns.map(|ns| ns.round() as u64)).collect();
-        json!({ "kind": total.kind.map_or("wall", words::kind), "total_ns": sides })
-    };
-    let row = |row: &Row| {
-        let against: Value = row.against.iter().map(|change| change_json(row, change)).collect();
-        let (kind, baseline) = (words::kind(row.kind), amount_json(&row.baseline));
-        let own =
-            json!({ "kind": kind, "name": row.name, "baseline": baseline, "against": against });
-        [own].into_iter().chain(metrics::json_rows(row, top)).collect::<Vec<_>>()
-    };
-    let value = json!({
+    let opening = json!({
         "schema": 1,
         "warnings": comparison.warnings,
         "runs": comparison.sides.iter().map(|(label, _)| &**label).collect::<Value>(),
-        "totals": comparison.totals.iter().map(total).collect::<Value>(),
-        "rows": comparison.rows.iter().take(top.unwrap_or(usize::MAX)).flat_map(row).collect::<Value>(),
+        "basis": match comparison.basis {
+            Basis::WholeRun => "run",
+            Basis::Step => "step",
+            Basis::Calls(_) => "calls",
+            Basis::Second => "second",
+        },
+        "step": comparison.step,
+        "gate": comparison.outcome.as_ref().map(|outcome| match outcome {
+            Outcome::Passed => "passed",
+            Outcome::Failed => "failed",
+            Outcome::Undecided(..) => "undecided",
+        }),
+        "totals": comparison.totals.iter().map(|total| total_json(comparison, total)).collect::<Value>(),
     });
-    format!("{value:#}\n")
+    let document = Document { opening, rows: Rows(comparison, top) };
+    serde_json::to_string_pretty(&document).expect("plain data serialises") + "\n"
 }
 
-/// A line for each row and side, with `top` rows if that is given.
+/// A line for each row and side, with `top` rows if that is given, and then for each total.
 pub fn compare_csv(comparison: &Comparison, top: Option<usize>) -> String {
     let mut text =
         "kind,name,baseline,run,verdict,change_percent,low_percent,high_percent,baseline_calls,\
         baseline_per_call_ns,baseline_total_ns,calls,per_call_ns,total_ns,fails_gate,notes,kernel,unit,\
         baseline_value,value,region\n"
             .to_owned();
+    let line = |[kind, name]: [&str; 2],
+                side: usize,
+                (judgement, gating): (&Judgement, Gating),
+                amounts: [[Option<f64>; 3]; 2],
+                notes: Vec<String>| {
+        let [baseline, other] = [0, side + 1].map(|side| &*comparison.sides[side].0);
+        let texts = [kind, name, baseline, other, words::verdict(judgement.verdict)];
+        let (low, high) = judgement.interval.unzip();
+        let percents = [judgement.change, low, high].map(|fraction| fraction.map(percent));
+        let fails = [Some(u8::from(gating == Gating::Fails).into())];
+        let numbers = [&percents[..], &amounts[0], &amounts[1], &fails].concat();
+        let notes = notes.join("; ");
+        let mut cells = Vec::from(texts.map(Cell::Text));
+        cells.extend(numbers.into_iter().map(Cell::Number));
+        cells.push(Cell::Text(&notes));
+        cells.extend([None; 5].map(Cell::Number));
+        csv_line(&cells)
+    };
     for row in comparison.rows.iter().take(top.unwrap_or(usize::MAX)) {
-        for (change, (label, _)) in row.against.iter().zip(&comparison.sides[1..]) {
-            let texts = [
-                words::kind(row.kind),
-                &row.name,
-                &comparison.sides[0].0,
-                label,
-                words::verdict(change.verdict),
-            ];
-            let (low, high) = change.interval.unzip();
-            let percents = [change.change, low, high].map(|fraction| fraction.map(percent));
-            let fails = [Some(u8::from(change.fails_gate.is_some()).into())];
-            let numbers =
-                [&percents[..], &figures(&row.baseline), &figures(&change.amount), &fails].concat();
-            let notes = words::notes(row, change, str::to_owned).join("; ");
-            let cells = texts
-                .map(Cell::Text)
-                .into_iter()
-                .chain(numbers.into_iter().map(Cell::Number))
-                .chain([Cell::Text(&notes)])
-                .chain([None; 5].map(Cell::Number));
-            text += &csv_line(&cells.collect::<Vec<_>>());
+        for (side, change) in row.against.iter().enumerate() {
+            text += &line(
+                [words::kind(row.kind), &row.name],
+                side,
+                (&change.judgement, change.gating),
+                [figures(&row.baseline), figures(&change.amount)],
+                words::notes(row, change, comparison.basis, str::to_owned),
+            );
         }
         text += &metrics::csv_lines(comparison, row, top);
+    }
+    for side in 0..comparison.sides.len() - 1 {
+        for (total, change) in comparison.totals_of(side) {
+            text += &line(
+                ["total", words::total_key(total.measure)],
+                side,
+                (&change.judgement, change.gating),
+                [0, side + 1].map(|side| [None, None, total.ns[side]]),
+                findings::notes(total, change, comparison.basis),
+            );
+        }
     }
     text
 }

@@ -1,7 +1,7 @@
 //! A kernel's or region's metrics in a comparison, in every form.
 
 use latchprof_analysis::compare::{
-    Comparison, Kind, MetricChange, MetricRow, MetricVerdict, MetricsOfRow, Row, Verdict,
+    Comparison, Kind, MetricChange, MetricRow, MetricVerdict, MetricsOfRow, Row,
 };
 use serde_json::{Value, json};
 
@@ -105,7 +105,7 @@ pub fn shown(owner: &Row, side: usize) -> Option<(String, Vec<(&MetricRow, &Metr
         return (!rows.is_empty()).then(|| ("figures that moved".into(), rows));
     }
     let (time, (old, new)) = (&owner.against[side], bounds[0].zip(bounds[side + 1])?);
-    let has_changed = matches!(time.verdict, Verdict::Faster | Verdict::Slower);
+    let has_changed = time.judgement.is_shown();
     (has_changed || *are_selected || time.share >= MAJOR_SHARE).then_some(())?;
     let mut sentence = if old == new {
         format!("{} in both", bound(old))

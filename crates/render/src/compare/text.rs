@@ -3,14 +3,16 @@
 use latchprof_analysis::compare::{Change, Comparison, Row as Compared};
 use unicode_width::UnicodeWidthStr;
 
-use super::metrics;
-use super::words::{self, added, change, each, interval, time};
+use super::words::{self, added, change, interval};
+use super::{findings, metrics};
 use crate::names::{printable, shorten, without_middle};
 use crate::table::{Row, paragraph, table};
 use crate::units::count;
 use crate::{DEFAULT_ROWS, WIDTH};
 
 const LABEL_WIDTH: usize = 16;
+/// Longer labels would leave the totals no room for their names.
+const TOTAL_LABEL_WIDTH: usize = 10;
 /// What the verdict, the kind and a row's number leave.
 const NAME_WIDTH: usize = WIDTH - 23;
 
@@ -34,41 +36,39 @@ fn labels(comparison: &Comparison, side: usize) -> [String; 2] {
 }
 
 fn overview(comparison: &Comparison, side: usize) -> String {
-    let [baseline, other] = [0, side + 1].map(|side| words::described(&comparison.sides[side]));
-    let totals =
-        comparison.totals.iter().filter(|total| total.change(side + 1).is_some()).map(|total| {
-            Row {
-                figures: vec![
-                    time(total.ns[0]),
-                    time(total.ns[side + 1]),
-                    change(total.change(side + 1)),
-                ],
-                name: words::total_name(total).into(),
-                aside: None,
-            }
-        });
-    let (totals, [old, new]) = (totals.collect::<Vec<_>>(), labels(comparison, side));
-    let heading =
-        paragraph("", &format!("{other} against {baseline}: {}", words::tally(comparison, side)));
-    if totals.is_empty() {
-        heading
-    } else {
-        heading + &table(&[&old, &new, "change"], "total", &totals)
+    let mut text = paragraph("", &findings::headline(comparison, side));
+    let mut totals = Vec::new();
+    for (total, judged) in comparison.totals_of(side) {
+        let mut figures = vec![words::verdict(judged.judgement.verdict).into()];
+        figures.extend(findings::figures(total, judged, side));
+        let name = words::total_name(total.measure).trim_start_matches("time in ").into();
+        totals.push(Row { figures, name, aside: None });
     }
+    if !totals.is_empty() {
+        let [mut old, mut new] = labels(comparison, side);
+        if old.width().max(new.width()) > TOTAL_LABEL_WIDTH {
+            [old, new] = ["baseline", "new"].map(String::from);
+        }
+        text += &table(&["", &old, &new, "change", "95% interval"], "total", &totals);
+    }
+    text.extend(findings::sentences(comparison, side).iter().map(|line| paragraph("", line)));
+    text
 }
 
 fn gate(comparison: &Comparison) -> Option<String> {
-    let (outcome, failures) = words::gate(comparison)?;
-    let failure = |(row, label, at_least): &words::Failure| Row {
-        figures: vec![format!("at least {at_least}")],
-        name: row.name.clone(),
+    let findings::Gate { outcome, failures } = findings::gate(comparison)?;
+    let failure = |failure: &findings::Failure| Row {
+        figures: vec![failure.amount.clone()],
+        name: failure.name.into(),
         aside: (comparison.sides.len() > 2)
-            .then(|| format!("in {}", without_middle(label, LABEL_WIDTH))),
+            .then(|| format!("in {}", without_middle(failure.label, LABEL_WIDTH))),
     };
-    Some(
-        paragraph("", &outcome)
-            + &table(&[], "", &failures.iter().map(failure).collect::<Vec<_>>()),
-    )
+    let shown: Vec<_> = failures.iter().take(DEFAULT_ROWS).map(failure).collect();
+    let mut text = paragraph("", &outcome) + &table(&[], "", &shown);
+    if failures.len() > shown.len() {
+        text += &format!("  … and {} more\n", count((failures.len() - shown.len()) as u64));
+    }
+    Some(text)
 }
 
 /// Each row has a line for its name, and one for its figures.
@@ -95,15 +95,17 @@ fn rows(comparison: &Comparison, side: usize, top: usize) -> String {
         } else {
             String::new()
         };
-        let lead = format!("{:6}  {} ", words::verdict(own.verdict), words::kind(row.kind));
+        let lead =
+            format!("{:6}  {} ", words::verdict(own.judgement.verdict), words::kind(row.kind));
+        let [before, after] = words::compared(row, own);
         let figures = line([
-            each(&row.baseline),
-            each(&own.amount),
-            change(own.change),
-            interval(own.interval),
+            before,
+            after,
+            change(own.judgement.change),
+            interval(own.judgement.interval),
             added(own.added_ns),
         ]);
-        let notes: String = words::notes(row, own, |name| shorten(name, 58))
+        let notes: String = words::notes(row, own, comparison.basis, |name| shorten(name, 58))
             .iter()
             .map(|note| paragraph("        ", note))
             .collect();
@@ -123,9 +125,6 @@ fn rows(comparison: &Comparison, side: usize, top: usize) -> String {
     if rows.is_empty() {
         text
     } else {
-        format!(
-            "Time per call, or a function's CPU time, by the time gained or lost in \
-             all:\n{heading}{text}"
-        )
+        paragraph("", &findings::rows_title(comparison, side)) + &heading + &text
     }
 }

@@ -1,10 +1,10 @@
 //! The words that every form of a comparison uses.
 
 use latchprof_analysis::compare::{
-    Amount, Change, Comparison, GATED_SHARE, Kind, Note, Row, Total, Verdict,
+    Amount, Basis, Change, Comparison, Excuse, Gating, Kind, Measure, Note, Row, Verdict,
 };
 
-use crate::units::{bytes, count, duration, signed_count};
+use crate::units::{bytes, count, duration, figure, signed_count};
 
 /// As JSON and CSV give it.
 pub fn kind(kind: Kind) -> &'static str {
@@ -28,11 +28,26 @@ pub fn verdict(verdict: Verdict) -> &'static str {
     }
 }
 
-pub fn total_name(total: &Total) -> &'static str {
-    match total.kind {
-        None => "wall time",
-        Some(Kind::Function) => "CPU time",
-        Some(kind) => kind.plural(),
+/// As JSON and CSV give it.
+pub fn total_key(measure: Measure) -> &'static str {
+    match measure {
+        Measure::Wall => "wall",
+        Measure::Step => "step",
+        Measure::ExposedCommunication => "exposed_communication",
+        Measure::Rows(rows) => kind(rows),
+    }
+}
+
+pub fn total_name(measure: Measure) -> &'static str {
+    match measure {
+        Measure::Wall => "wall time",
+        Measure::Step => "step time",
+        Measure::ExposedCommunication => "exposed communication",
+        Measure::Rows(Kind::Kernel) => "GPU time",
+        Measure::Rows(Kind::Function) => "CPU time",
+        Measure::Rows(Kind::Region) => "time in regions",
+        Measure::Rows(Kind::Copy) => "time in copies",
+        Measure::Rows(Kind::ApiCall) => "time in API calls",
     }
 }
 
@@ -59,67 +74,140 @@ pub fn time(ns: Option<f64>) -> String {
 }
 
 pub fn added(ns: Option<f64>) -> String {
+    // The sum turns a rounded -0.0 into 0.0.
+    let ns = ns.map(|ns| ns.round() + 0.0);
     format!("{}{}", if ns > Some(0.0) { "+" } else { "" }, time(ns))
 }
 
-pub fn each(amount: &Option<Amount>) -> String {
-    time(amount.as_ref().and_then(|amount| amount.each_ns))
+/// The figures that a row's verdict is about, in the baseline and the other side.
+pub fn compared(row: &Row, change: &Change) -> [String; 2] {
+    let each_ns = |amount: &Option<Amount>| amount.as_ref()?.each_ns;
+    let values = change.judgement.values_ns.map(|values| values.map(Some));
+    values.unwrap_or([each_ns(&row.baseline), each_ns(&change.amount)]).map(time)
 }
 
-fn note(note: &Note, kind: Kind) -> String {
+/// Words to follow a sum of time or a number of calls.
+pub fn on_basis(basis: Basis) -> &'static str {
+    match basis {
+        Basis::WholeRun => "",
+        Basis::Step => " a step",
+        Basis::Calls(_) => " for the same work",
+        Basis::Second => " a second",
+    }
+}
+
+pub fn excuse(excuse: Excuse) -> String {
+    match excuse {
+        Excuse::JobIsFaster => "the job as a whole is faster".into(),
+        Excuse::TimeMoved => "other rows lost as much time".into(),
+        Excuse::FewerCalls => "it is called less often".into(),
+        Excuse::TooSmall => "it has too little of the time".into(),
+        Excuse::OnlyExplains => "it only explains, unless --gate names it".into(),
+        Excuse::NotNamed => "--gate does not name it".into(),
+    }
+}
+
+pub fn note(note: &Note, kind: Option<Kind>, basis: Basis) -> String {
     let size = |size: &[Option<i64>; 2]| match (kind, size.map(|number| number.unwrap_or(0))) {
-        (Kind::Copy, [size, _]) => bytes(size as f64),
+        (Some(Kind::Copy), [size, _]) => bytes(size as f64),
         (_, [items, workgroup]) => {
             format!("{} items in groups of {}", signed_count(items), signed_count(workgroup))
         }
     };
-    match note {
-        Note::SizeChanged(old, new) => format!("size changed from {} to {}", size(old), size(new)),
+    let calls = |calls: f64| match basis {
+        Basis::WholeRun => count(calls.round() as u64),
+        _ => figure(calls),
+    };
+    let other = |what, fraction: Option<f64>| {
+        fraction.map_or(String::new(), |_| format!("; {what} changed by {}", change(fraction)))
+    };
+    match *note {
+        Note::CallsChanged(old, new) => {
+            format!("calls changed from {} to {}{}", calls(old), calls(new), on_basis(basis))
+        }
+        Note::SizeChanged(old, new) => {
+            format!("size changed from {} to {}", size(&old), size(&new))
+        }
         Note::MixChanged(Some(share)) => format!(
-            "mix of sizes changed; compared at the sizes in both, which take {:.0}% of its time",
+            "mix of sizes changed; the sizes in both take {:.0}% of its time",
             100.0 * share
         ),
         Note::MixChanged(None) => {
             "mix of sizes changed, with too few in both to compare like with like".into()
         }
-        Note::TailMoved(mean) => {
-            format!("with warm-up and outliers, the mean changed by {}", change(Some(*mean)))
+        Note::TypicalCall(typical) => format!(
+            "judged by the mean, which slow calls or other sizes moved{}",
+            other("the typical call", Some(typical))
+        ),
+        Note::MeanMoved(mean) => {
+            format!("with warm-up and outliers, the mean changed by {}", change(Some(mean)))
         }
+        Note::ByGpuTime(host) => {
+            format!("judged by the GPU time that it launched{}", other("its host time", host))
+        }
+        Note::ByHostTime(gpu) => {
+            format!("judged by its host time{}", other("the GPU time that it launched", gpu))
+        }
+        Note::ByAllItsTime => "judged by all its time, as --gate names it".into(),
         Note::MeansOnly => "means compared, since an input has only statistics".into(),
-        Note::TooFew if kind == Kind::Function => "too few samples".into(),
+        Note::TooFew if kind == Some(Kind::Function) => "too few samples".into(),
         Note::TooFew => "too few calls".into(),
-        Note::OddRuns(1) => "one run far from its others was left out".into(),
-        Note::OddRuns(runs) => format!("{runs} runs far from their others were left out"),
         Note::NotInEveryRun => "some runs do not have it".into(),
         Note::Probed => "times with probes are not compared".into(),
         Note::NotRecorded => "not recorded in this run".into(),
+        Note::LostEvents => "not judged, as a run lost events and its sums are too low".into(),
+        Note::RateOnly => "its time in each second changed, which may be more work or less".into(),
+        Note::Unexplained(kind, wall_ns, ns) => {
+            let (name, cause) = match kind {
+                Kind::Kernel => ("GPU", "the GPU waited longer, or less of its work overlapped"),
+                _ => ("CPU", "the job waited longer, or less of its work ran in parallel"),
+            };
+            let (wall, work) = (added(Some(wall_ns)), added(Some(ns)));
+            format!("{wall}, but {name} time only {work}, so {cause}")
+        }
+        Note::Window => "not judged, as it is only how long each side was recorded".into(),
+        Note::RecordedOtherwise => {
+            "not judged, as the sides were recorded in unlike ways, or with counters".into()
+        }
     }
 }
 
 /// All that qualifies one side's change. `show` makes another name fit for the form.
-pub fn notes(row: &Row, change: &Change, show: impl Fn(&str) -> String) -> Vec<String> {
-    let calls = |amount: &Option<Amount>| Some(count(amount.as_ref()?.calls?.round() as u64));
-    let counts = calls(&row.baseline).zip(calls(&change.amount)).filter(|(old, new)| old != new);
-    let partner = change.amount.as_ref().filter(|amount| amount.name != row.name);
-    let partner = partner.map(|amount| format!("paired with {}", show(&amount.name)));
-    let counts = counts.map(|(old, new)| format!("calls changed from {old} to {new}"));
-    partner
-        .into_iter()
-        .chain(counts)
-        .chain(change.notes.iter().map(|own| note(own, row.kind)))
-        .collect()
+pub fn notes(
+    row: &Row,
+    change: &Change,
+    basis: Basis,
+    show: impl Fn(&str) -> String,
+) -> Vec<String> {
+    let mut notes = Vec::new();
+    if let Some(partner) = change.amount.as_ref().filter(|amount| amount.name != row.name) {
+        notes.push(format!("paired with {}", show(&partner.name)));
+    }
+    for each in &change.notes {
+        let mut text = note(each, Some(row.kind), basis);
+        if let (Note::CallsChanged(..), Some(split)) = (each, change.split) {
+            text += &format!(", which makes {}", added(Some(split.calls_ns)));
+        }
+        notes.push(text);
+    }
+    match change.gating {
+        Gating::Fails => notes.push("fails the gate".into()),
+        Gating::Excused(why) => notes.push(format!("does not fail the gate: {}", excuse(why))),
+        Gating::Passes => {}
+    }
+    notes
 }
 
 /// Like `1 slower, 12 same`.
 pub fn tally(comparison: &Comparison, side: usize) -> String {
     let mut verdicts: Vec<_> =
-        shown_for(comparison, side).map(|(_, change)| change.verdict).collect();
+        shown_for(comparison, side).map(|(_, change)| change.judgement.verdict).collect();
     verdicts.sort();
     let counts: Vec<_> = verdicts
         .chunk_by(|a, b| a == b)
         .map(|alike| format!("{} {}", count(alike.len() as u64), verdict(alike[0])))
         .collect();
-    if counts.is_empty() { "nothing to compare".into() } else { counts.join(", ") }
+    if counts.is_empty() { "none".into() } else { counts.join(", ") }
 }
 
 /// The rows that the baseline or side number `side` has, where the first after the baseline is 0.
@@ -129,38 +217,6 @@ pub fn shown_for(comparison: &Comparison, side: usize) -> impl Iterator<Item = (
     rows.filter(move |(row, change)| {
         (row.baseline.is_some() || change.amount.is_some()) && !row.is_stray(side)
     })
-}
-
-/// A row that failed the gate, its side's label, and its least slowdown.
-pub type Failure<'a> = (&'a Row, &'a str, String);
-
-/// The gate's outcome, and the rows that failed it.
-pub fn gate(comparison: &Comparison) -> Option<(String, Vec<Failure<'_>>)> {
-    let limit = (comparison.settings.fail_above? * 1e6).round() / 1e4;
-    let mut failures = Vec::new();
-    for row in &comparison.rows {
-        let sides = row
-            .against
-            .iter()
-            .zip(&comparison.sides[1..])
-            .filter(|(own, _)| own.fails_gate.is_some());
-        failures.extend(sides.map(|(own, (label, _))| (row, &**label, change(own.fails_gate))));
-    }
-    let outcome = match failures.len() {
-        _ if comparison.unpaired_side().is_some() && failures.is_empty() => {
-            "The gate FAILED: a run has nothing that pairs with the baseline.".into()
-        }
-        0 => format!(
-            "The gate passed: no row with {}% or more of its kind's time is shown to be \
-             over {limit}% slower.",
-            100.0 * GATED_SHARE
-        ),
-        1 => format!("The gate FAILED: 1 row is over {limit}% slower (one-sided 95% bound)."),
-        rows => {
-            format!("The gate FAILED: {rows} rows are over {limit}% slower (one-sided 95% bounds).")
-        }
-    };
-    Some((outcome, failures))
 }
 
 /// Like `base (5 runs)`.

@@ -1,7 +1,7 @@
 //! Charts that fit in a line.
 
 use latchprof_analysis::Histogram;
-use latchprof_analysis::compare::Change;
+use latchprof_analysis::compare::Judgement;
 use maud::{Markup, html};
 
 use crate::compare::words::{interval, verdict};
@@ -65,7 +65,7 @@ impl ChangeScale {
     }
 
     /// The change as a dot and its interval as a line, over a band for the noise floor.
-    pub fn draw(&self, own: &Change) -> Markup {
+    pub fn draw(&self, own: &Judgement) -> Markup {
         let Some(change) = own.change else { return html! {} };
         let (left, right) = (self.x(-self.noise_floor), self.x(self.noise_floor));
         html! {

@@ -1,14 +1,14 @@
 //! A comparison's page.
 
-use latchprof_analysis::compare::{Change, Comparison, Kind, Row, Side, Verdict};
+use latchprof_analysis::compare::{Change, Comparison, Kind, Outcome, Row, Side, Verdict};
 use maud::{Markup, html};
 
 use super::charts::{ChangeScale, histograms};
 use super::kernels::{self, Counted};
 use super::table::{self, Cell, table};
 use super::{MAX_KERNELS, MAX_ROWS, Pictures, Section, canvases, name, page, roofline, warnings};
-use crate::compare::metrics as compare_metrics;
-use crate::compare::words::{self, added, change, each, interval, time};
+use crate::compare::words::{self, added, change, interval};
+use crate::compare::{findings, metrics as compare_metrics};
 use crate::metrics::words::{known, with_unit};
 use crate::names::{printable, shorten};
 
@@ -47,11 +47,12 @@ pub fn compare_html(
         }
     };
     let findings = html! {
-        @if let Some((outcome, failures)) = words::gate(comparison) {
-            p class={ "lead " (if comparison.fails_gate() || comparison.unpaired_side().is_some() { "slower" } else { "" }) } { (outcome) }
-            ul.sentences { @for (row, label, at_least) in failures.iter().take(MAX_KERNELS) {
-                li { (name(&row.name)) " in " (printable(label)) ": at least " (at_least) }
-            } }
+        @if let Some(gate) = findings::gate(comparison) {
+            p class={ "lead " (if comparison.outcome == Some(Outcome::Passed) { "" } else { "slower" }) } { (printable(&gate.outcome)) }
+            ul.sentences { @for failure in gate.failures.iter().take(MAX_KERNELS) { li {
+                @if failure.is_row { (name(failure.name)) } @else { (failure.name) }
+                " in " (printable(failure.label)) ": " (failure.amount)
+            } } }
         }
         (of_each(|pair| pair.findings()))
         (warnings(&comparison.warnings))
@@ -107,33 +108,35 @@ impl<'a> Pair<'a> {
     }
 
     fn findings(&self) -> Markup {
-        let side = self.place + 1;
-        let totals =
-            Vec::from_iter(self.comparison.totals.iter().filter(|own| own.change(side).is_some()));
-        let moved =
-            self.rows().filter(|(_, own)| !matches!(own.verdict, Verdict::Same | Verdict::Unsure));
-        let mut moved = Vec::from_iter(moved);
-        moved.sort_by_key(|(_, own)| matches!(own.verdict, Verdict::New | Verdict::Gone));
+        let totals = Vec::from_iter(self.comparison.totals_of(self.place));
+        let mut moved = Vec::from_iter(self.rows());
+        moved.retain(|(_, row)| !matches!(row.judgement.verdict, Verdict::Same | Verdict::Unsure));
+        moved.sort_by_key(|(_, row)| !row.judgement.is_shown());
         moved.truncate(LEADING_CHANGES);
-        html! { div.cards {
-            article.card {
-                h3 { "Verdicts" }
-                p.big { (words::tally(self.comparison, self.place)) }
-                @if moved.is_empty() { p { "Nothing is shown to have changed." } }
-                ul.shares.verdicts { @for (row, own) in moved { li {
-                    (badge(words::verdict(own.verdict))) span { (name(&shorten(&row.name, 44))) }
-                    b { (change(own.change)) } small { (added(own.added_ns)) }
-                } } }
+        html! {
+            p.lead { (printable(&findings::headline(self.comparison, self.place))) }
+            div.cards {
+                @if !totals.is_empty() { article.card {
+                    h3 { "Totals" }
+                    ul.shares.verdicts { @for (total, judged) in totals { li {
+                        @let [before, after, change, interval] = findings::figures(total, judged, self.place);
+                        (badge(words::verdict(judged.judgement.verdict)))
+                        span { (words::total_name(total.measure)) " " small { (before) " → " (after) } }
+                        b { (change) } small { (interval) }
+                    } } }
+                    @for sentence in findings::sentences(self.comparison, self.place) { p { (printable(&sentence)) } }
+                } }
+                article.card {
+                    h3 { "Rows" }
+                    p.big { (words::tally(self.comparison, self.place)) }
+                    @if moved.is_empty() { p { "No row's time is shown to have changed for each call." } }
+                    ul.shares.verdicts { @for (row, judged) in moved { li {
+                        (badge(words::verdict(judged.judgement.verdict))) span { (name(&shorten(&row.name, 44))) }
+                        b { (change(judged.judgement.change)) } small { (added(judged.added_ns)) }
+                    } } }
+                }
             }
-            @if !totals.is_empty() { article.card {
-                h3 { "Totals, which have no verdict" }
-                ul.shares.totals { @for total in totals { li {
-                    span { (words::total_name(total)) }
-                    small { (time(total.ns[0])) " →" } span { (time(total.ns[side])) }
-                    b { (change(total.change(side))) }
-                } } }
-            } }
-        } }
+        }
     }
 
     fn changes(&self) -> Markup {
@@ -142,21 +145,22 @@ impl<'a> Pair<'a> {
             .iter()
             .take(top)
             .filter(|(_, own)| own.share >= 0.01)
-            .filter_map(|(_, own)| own.change);
+            .filter_map(|(_, own)| own.judgement.change);
         let scale = ChangeScale::over(changes, self.comparison.settings.noise_floor);
         let cells = |&(row, own): &(&'a Row, &Change)| {
-            let notes = words::notes(row, own, |other| shorten(other, 60));
+            let notes = words::notes(row, own, self.comparison.basis, |other| shorten(other, 60));
+            let (judgement, [before, after]) = (&own.judgement, words::compared(row, own));
             let shapes = self.names(row).and_then(|names| Side::histograms(row.kind, names));
             vec![
-                Cell::Words(badge(words::verdict(own.verdict))),
+                Cell::Words(badge(words::verdict(judgement.verdict))),
                 Cell::Words(
                     html! { (name(&row.name)) small.below { (words::kind(row.kind)) @for note in notes { " · " (note) } } },
                 ),
-                Cell::Figure(each(&row.baseline)),
-                Cell::Figure(each(&own.amount)),
-                Cell::Figure(change(own.change)),
+                Cell::Figure(before),
+                Cell::Figure(after),
+                Cell::Figure(change(judgement.change)),
                 Cell::Chart(
-                    html! { (scale.draw(own)) @if own.interval.is_some() { small.below { (interval(own.interval)) } } },
+                    html! { (scale.draw(judgement)) @if judgement.interval.is_some() { small.below { (interval(judgement.interval)) } } },
                 ),
                 Cell::Figure(added(own.added_ns)),
                 Cell::Chart(histograms(shapes.as_ref().map_or(&[], |both| both))),
@@ -164,8 +168,9 @@ impl<'a> Pair<'a> {
         };
         let [old, new] = self.labels();
         let headings =
-            ["verdict", "name", &old, &new, "per call", "95% interval", "in all", "durations"];
+            ["verdict", "name", &old, &new, "change", "95% interval", "in all", "durations"];
         html! { @if !rows.is_empty() {
+            p.note { (findings::rows_title(self.comparison, self.place)) }
             (table(&headings, rows.iter().map(cells), top))
             p.note { "Left of the line is faster, and the band is the noise floor. Grey bars are the baseline's durations." }
         } }

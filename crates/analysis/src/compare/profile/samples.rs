@@ -1,50 +1,84 @@
-//! Each function's own samples, and how they are spread over time.
-
-use std::ops::AddAssign;
+//! A process's CPU time by function: Python's where that is known, and else the native ones.
 
 use latchprof_run::{Error, Name, Names, Part, Table, row};
 use rustc_hash::FxHashMap;
 
+use super::Profile;
 use crate::CallTree;
-
-#[derive(Clone, Copy, Default)]
-pub struct Samples {
-    pub count: u64,
-    /// The time that they stand for.
-    pub ns: f64,
-    /// How many of them follow a sample of their thread that was elsewhere.
-    pub stretches: u64,
-}
-
-impl AddAssign for Samples {
-    fn add_assign(&mut self, other: Self) {
-        self.count += other.count;
-        self.ns += other.ns;
-        self.stretches += other.stretches;
-    }
-}
+use crate::call_tree::Spinner;
+use crate::compare::entry::Sum;
+use crate::compare::kind::Kind;
+use crate::python::Sampled;
 
 row! {
-    struct Sampled {
+    struct Sample {
         thread: i64,
         stack_id: i64,
     }
 }
 
-pub fn by_function(
-    part: &Part,
-    tree: &CallTree,
-    period_ns: f64,
-) -> Result<FxHashMap<Name, Samples>, Error> {
-    let (mut functions, mut last_by_thread) =
-        (FxHashMap::<Name, Samples>::default(), FxHashMap::default());
-    part.scan(Table::Samples, &mut Names::default(), |row: Sampled, _| {
-        let function = tree.stack(row.stack_id).next().map(|entry| entry.function);
-        let has_moved = last_by_thread.insert(row.thread, function) != Some(function);
-        if let Some(function) = function {
-            *functions.entry(function).or_default() +=
-                Samples { count: 1, ns: period_ns, stretches: has_moved.into() };
+#[derive(Default)]
+pub struct CpuUse {
+    /// Outside the libraries that spin while they wait.
+    pub work_ns: f64,
+    pub mpi_ns: f64,
+}
+
+/// For each native function, how many of its samples follow one of their thread that was elsewhere.
+fn stretches(part: &Part, tree: &CallTree) -> Result<FxHashMap<Name, u64>, Error> {
+    let (mut stretches, mut last_by_thread) = (FxHashMap::default(), FxHashMap::default());
+    part.scan(Table::Samples, &mut Names::default(), |sample: Sample, _| {
+        let function = tree.stack(sample.stack_id).next().map(|entry| entry.function);
+        let has_moved = last_by_thread.insert(sample.thread, function) != Some(function);
+        if let Some(function) = function.filter(|_| has_moved) {
+            *stretches.entry(function).or_default() += 1;
         }
     })?;
-    Ok(functions)
+    Ok(stretches)
+}
+
+pub fn add(part: &Part, profile: &mut Profile) -> Result<CpuUse, Error> {
+    let mut cpu = CpuUse::default();
+    let Some(period_ns) = part.info.sample_period_ns.map(|ns| ns as f64) else { return Ok(cpu) };
+    let (tree, sampled) = (CallTree::load(part)?, Sampled::of(part)?);
+    for (&stack_id, &count) in &sampled.native {
+        profile.samples += count;
+        match tree.stack(stack_id).filter_map(|entry| entry.spinner).max() {
+            None => cpu.work_ns += count as f64 * period_ns,
+            Some(Spinner::Mpi) => cpu.mpi_ns += count as f64 * period_ns,
+            Some(Spinner::Gpu) => {}
+        }
+    }
+
+    // Samples come at regular steps, so a stretch in one function is off by one of them at most.
+    // Where each sample is a stretch of its own, that is the Poisson error.
+    let (mut native, stretches) = (FxHashMap::<_, u64>::default(), stretches(part, &tree)?);
+    for (&stack_id, &count) in &sampled.without_python {
+        *native.entry(tree.stack(stack_id).next().map(|entry| entry.function)).or_default() +=
+            count;
+    }
+    for (function, count) in native {
+        let stretches = function.and_then(|function| stretches.get(&function).copied());
+        let variance = stretches.unwrap_or(count).min(count) as f64 * period_ns.powi(2);
+        let name = function.map_or("[unknown]", |function| &tree.names[function]);
+        let samples = &mut profile.entry(Kind::Function, name).samples;
+        samples.count += count as f64;
+        samples.time += Sum { ns: count as f64 * period_ns, variance };
+    }
+
+    // Python's stacks are read less often than samples are taken, and each reading is a chance draw.
+    let python_samples: u64 = sampled.python.values().sum();
+    let reading_ns = period_ns * (python_samples as f64 / sampled.readings as f64).max(1.0);
+    for (&stack_id, &count) in &sampled.python {
+        let name = tree.stack(stack_id).next().map_or("[unknown]".into(), |entry| {
+            let path = entry.source.map_or("Python", |(file, _)| &tree.names[file]);
+            let file = path.rsplit('/').next().unwrap_or(path);
+            format!("{}{}{file})", &tree.names[entry.function], crate::compare::PYTHON_FILE)
+        });
+        let (samples, ns) =
+            (&mut profile.entry(Kind::Function, &name).samples, count as f64 * period_ns);
+        samples.count += ns / reading_ns;
+        samples.time += Sum { ns, variance: ns * reading_ns };
+    }
+    Ok(cpu)
 }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use latchprof_run::{Cell, Chunk, Error, Name, Names, row};
+use latchprof_run::{Cell, Chunk, Error, Name, Names, Part, Table, row};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::{Entry, Kind, Size};
-use crate::{Durations, Figures, Filter};
+use crate::busy::length;
+use crate::compare::entry::{Entry, Size};
+use crate::compare::kind::Kind;
+use crate::{Durations, Filter};
 
 row! {
     struct Launch {
@@ -28,16 +30,21 @@ row! {
     struct Call {
         name: Name,
         duration_ns: i64,
+        nested_ns: Option<i64>,
     }
 }
 
 row! {
-    /// A copy or region.
-    struct Other {
+    struct Start {
+        start_ns: Option<i64>,
+    }
+}
+
+row! {
+    struct Transfer {
         name: Name,
         duration_ns: i64,
         bytes: Option<i64>,
-        instances: Option<i64>,
     }
 }
 
@@ -110,61 +117,97 @@ fn slot<T: Default>(by_name: &mut Vec<T>, name: Name) -> &mut T {
     &mut by_name[name.index()]
 }
 
+/// What some chunks have of one name.
+#[derive(Default)]
+pub struct Scanned {
+    pub entry: Entry,
+    /// A kernel's time on each GPU.
+    pub ns_by_gpu: Vec<(Option<i64>, f64)>,
+}
+
+impl Scanned {
+    #[inline]
+    fn add_gpu_time(&mut self, gpu: Option<i64>, ns: f64) {
+        match self.ns_by_gpu.iter_mut().find(|(known, _)| *known == gpu) {
+            Some((_, sum)) => *sum += ns,
+            None => self.ns_by_gpu.push((gpu, ns)),
+        }
+    }
+}
+
 /// A program may launch at thousands of sizes, nearly all of them in every chunk. So each thread
 /// keeps one tally over all its chunks, and there is little to merge.
-pub fn scan(kind: Kind, chunks: &[Chunk], filter: &Filter) -> Result<Vec<(String, Entry)>, Error> {
+pub fn scan(
+    kind: Kind,
+    chunks: &[Chunk],
+    filter: &Filter,
+) -> Result<Vec<(String, Scanned)>, Error> {
     let share = chunks.len().div_ceil(rayon::current_num_threads()).max(1);
     let shares: Vec<_> =
         chunks.par_chunks(share).map(|chunks| scan_in_turn(kind, chunks, filter)).collect();
-    let mut pieces = BTreeMap::<String, Vec<Entry>>::new();
+    let mut pieces = BTreeMap::<String, Vec<Scanned>>::new();
     for share in shares {
-        let (names, entries) = share?;
-        for (name, entry) in names.texts().zip(entries).filter(|(_, entry)| entry.calls() > 0) {
-            pieces.entry(name.into()).or_default().push(entry);
+        let (names, all) = share?;
+        for (name, piece) in names.texts().zip(all).filter(|(_, piece)| piece.entry.calls() > 0) {
+            pieces.entry(name.into()).or_insert_with(|| Vec::with_capacity(1)).push(piece);
         }
     }
-    let join = |(name, pieces): (String, Vec<Entry>)| {
-        let mut whole = Entry::default();
-        pieces.into_iter().for_each(|piece| whole.absorb(piece));
+    let join = |(name, pieces): (String, Vec<Scanned>)| {
+        let mut whole = Scanned::default();
+        for piece in pieces {
+            whole.entry.absorb(piece.entry);
+            piece.ns_by_gpu.into_iter().for_each(|(gpu, ns)| whole.add_gpu_time(gpu, ns));
+        }
         (name, whole)
     };
     Ok(pieces.into_par_iter().map(join).collect())
 }
 
-/// The entries are in the order of the names.
+/// The results are in the order of the names.
 fn scan_in_turn(
     kind: Kind,
     chunks: &[Chunk],
     filter: &Filter,
-) -> Result<(Names, Vec<Entry>), Error> {
-    let (mut names, mut entries) = (Names::default(), Vec::<Entry>::new());
+) -> Result<(Names, Vec<Scanned>), Error> {
+    let (mut names, mut all) = (Names::default(), Vec::<Scanned>::new());
     let (mut sized, mut calls) = (BySize::default(), Vec::<Durations>::new());
     for chunk in chunks {
         match kind {
             Kind::Kernel => chunk.scan(&mut names, |row: Launch, _| {
                 if filter.keeps_gpu(row.gpu) && filter.keeps_dispatch(row.dispatch_id) {
                     sized.add(row.name, row.size(), row.duration_ns);
+                    slot(&mut all, row.name).add_gpu_time(row.gpu, row.duration_ns.max(0) as f64);
                 }
             }),
             Kind::ApiCall => chunk.scan(&mut names, |row: Call, _| {
                 slot(&mut calls, row.name).add(row.duration_ns.max(0) as u64);
-            }),
-            _ => chunk.scan(&mut names, |row: Other, _| match row.instances {
-                Some(passes) => {
-                    let sum = &mut slot(&mut entries, row.name).summarised;
-                    *sum = Figures::of_sum(passes, row.duration_ns).with(*sum);
+                if let Some(nested_ns) = row.nested_ns {
+                    slot(&mut all, row.name).entry.nested_ns += nested_ns.max(0) as f64;
                 }
-                None => sized.add(row.name, [row.bytes, None], row.duration_ns),
+            }),
+            _ => chunk.scan(&mut names, |row: Transfer, _| {
+                sized.add(row.name, [row.bytes, None], row.duration_ns)
             }),
         }?;
     }
     sized.settle();
-    entries.resize_with(names.texts().count(), Entry::default);
+    all.resize_with(names.texts().count(), Scanned::default);
+    sized.groups.sort_unstable_by_key(|&(name, size, _)| (name, size));
     for (name, size, durations) in sized.groups {
-        entries[name.index()].by_size.insert(size, durations);
+        all[name.index()].entry.add_size(size, durations);
     }
-    for (entry, durations) in entries.iter_mut().zip(calls) {
-        entry.by_size.insert([None, None], durations);
+    for (scanned, durations) in all.iter_mut().zip(calls) {
+        scanned.entry.add_size([None, None], durations);
     }
-    Ok((names, entries))
+    Ok((names, all))
+}
+
+/// The time from the start of a table's first row to that of its last.
+pub fn span_of_starts(part: &Part, table: Table) -> Result<u64, Error> {
+    let (mut first_ns, mut last_ns) = (i64::MAX, i64::MIN);
+    part.scan(table, &mut Names::default(), |row: Start, _| {
+        first_ns = first_ns.min(row.start_ns.unwrap_or(i64::MAX));
+        last_ns = last_ns.max(row.start_ns.unwrap_or(i64::MIN));
+    })?;
+    Ok(length(first_ns, last_ns))
 }

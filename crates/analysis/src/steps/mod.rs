@@ -1,0 +1,157 @@
+//! Steps: the passes of a job's main loop. `docs/report.md` says how they are found.
+
+mod names;
+mod survey;
+
+use std::collections::BTreeMap;
+
+use latchprof_run::{Error, Part, Table};
+use regex::Regex;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::names::without_step_number;
+use self::survey::{Choice, Pass, Reason, Survey};
+use crate::Durations;
+use crate::busy::length;
+
+/// Rows come nearly in order of time, so this many starts are sorted at once.
+const STARTS_IN_BATCH: usize = 1 << 16;
+
+/// The steps of a whole run.
+#[derive(Clone, Debug)]
+pub struct Steps {
+    /// The region, call or kernel, without the steps' numbers.
+    pub name: String,
+    /// How many the job made. Those of its ranks count once.
+    pub count: u64,
+    /// Whether a step lasts from one `name` to the next, and not for the length of one.
+    pub is_marker: bool,
+    /// The middle one, over all ranks.
+    pub median_ns: f64,
+    /// The time that 99 in 100 steps kept to.
+    pub p99_ns: f64,
+    /// The longest.
+    pub max_ns: u64,
+}
+
+/// The steps of one process.
+#[derive(Clone, Debug)]
+pub(crate) struct Series {
+    pub name: String,
+    reason: Reason,
+    pub is_marker: bool,
+    /// How long each pass took.
+    pub durations: Durations,
+    /// The time from each pass's start to the next one's.
+    pub periods: Durations,
+}
+
+/// What a process's regions, calls and kernels say about steps.
+pub(crate) struct Found {
+    /// For each region with its step's number in its name, the name without.
+    pub unnumbered: FxHashMap<String, String>,
+    pub series: Option<Series>,
+}
+
+/// Looks for the step that `asked` matches, or else for the likeliest.
+pub(crate) fn find(part: &Part, asked: Option<&Regex>) -> Result<Found, Error> {
+    let mut survey = Survey::of(part, Table::Regions)?;
+    let unnumbered = survey.unnumbered(asked);
+    let process_ns = length(part.info.start_ns, part.info.end_ns) as f64;
+    let mut choice = match asked {
+        Some(pattern) => survey.asked(pattern, &unnumbered),
+        None => survey.likeliest(process_ns, &unnumbered),
+    };
+    for table in [Table::ApiCalls, Table::Kernels] {
+        if let (None, Some(pattern)) = (&choice, asked) {
+            survey = Survey::of(part, table)?;
+            choice = survey.asked(pattern, &unnumbered);
+        }
+    }
+    let series = choice.map(|choice| Series::read(part, survey, choice)).transpose()?;
+    Ok(Found { unnumbered, series: series.filter(|series| series.times().count() > 0) })
+}
+
+impl Series {
+    fn read(part: &Part, mut survey: Survey, choice: Choice) -> Result<Self, Error> {
+        let (mut durations, mut periods) = (Durations::default(), Durations::default());
+        let mut starts = Vec::new();
+        let mut measure = |starts: &mut Vec<i64>, kept: usize| {
+            starts.sort_unstable();
+            let settled = starts.len().saturating_sub(kept);
+            for pair in starts.windows(2).take(settled) {
+                periods.add(length(pair[0], pair[1]));
+            }
+            starts.drain(..settled);
+        };
+        part.scan(survey.table, &mut survey.names, |pass: Pass, _| {
+            let is_step = pass.thread == choice.thread && choice.names.contains(&pass.name);
+            if is_step && pass.instances.is_none() {
+                durations.add(pass.duration_ns.max(0) as u64);
+                starts.extend(pass.start_ns);
+                if starts.len() == STARTS_IN_BATCH {
+                    measure(&mut starts, STARTS_IN_BATCH / 2);
+                }
+            }
+        })?;
+        measure(&mut starts, 0);
+        let Choice { title: name, reason, is_marker, .. } = choice;
+        Ok(Self { name, reason, is_marker, durations, periods })
+    }
+
+    /// How long each step took.
+    pub fn times(&self) -> &Durations {
+        if self.is_marker { &self.periods } else { &self.durations }
+    }
+
+    /// Whether it, and not another process's `other`, stands for the job: the surer, then the slower.
+    pub fn outranks(&self, other: &Self) -> bool {
+        let rank = |series: &Self| (series.reason, series.times().total());
+        rank(self) > rank(other)
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Sums {
+    times: Durations,
+    /// For each repeat, the most steps that one process made.
+    counts: BTreeMap<u32, u64>,
+}
+
+/// The steps of many processes, by why they were chosen, their name, and whether they are markers.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct StepTotals(BTreeMap<(Reason, String, bool), Sums>);
+
+impl StepTotals {
+    pub fn add(&mut self, series: &Series, repeat: u32) {
+        let times = series.times().clone();
+        let sums = Sums { counts: [(repeat, times.count())].into(), times };
+        self.merge(Self([((series.reason, series.name.clone(), series.is_marker), sums)].into()));
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        for (key, more) in other.0 {
+            let sums = self.0.entry(key).or_default();
+            sums.times.merge(&more.times);
+            for (repeat, count) in more.counts {
+                let most = sums.counts.entry(repeat).or_default();
+                *most = count.max(*most);
+            }
+        }
+    }
+
+    pub fn finish(self) -> Option<Steps> {
+        let all = self.0.into_iter();
+        let ((_, name, is_marker), Sums { times, counts }) =
+            all.max_by_key(|((reason, ..), sums)| (*reason, sums.times.total()))?;
+        Some(Steps {
+            name,
+            count: counts.values().sum(),
+            is_marker,
+            median_ns: times.median(),
+            p99_ns: times.percentile(99),
+            max_ns: times.extremes().1,
+        })
+    }
+}
