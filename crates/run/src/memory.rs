@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::PartWriter;
-use crate::journal::Journal;
+use crate::journal::{Batch, Journal, Translation};
 use crate::reader::Stored;
 use crate::sheet::Sheet;
 use crate::tables::TableRow;
+use crate::{Names, PartWriter, Table};
 
 /// Small segments let all cores share the reading, and bound what each holds meanwhile.
 const SEGMENT_ROWS: usize = 1 << 16;
@@ -30,6 +30,22 @@ impl From<PartWriter> for MemoryPart {
     }
 }
 
+/// Replaces `columns` with those of `batch`, whose texts are all in `names` already.
+fn decode(
+    journal: &Journal,
+    table: Table,
+    batch: &Batch,
+    names: &mut Names,
+    columns: &mut Vec<Vec<i64>>,
+) {
+    let mut translation = Translation::new(names);
+    columns.resize(table.columns().len(), Vec::new());
+    for (column, cells) in table.columns().iter().zip(columns) {
+        let read = journal.read(batch, column, &mut translation, cells);
+        read.expect("the writer defined every name that it used");
+    }
+}
+
 impl MemoryPart {
     /// Adds a row.
     #[inline]
@@ -44,6 +60,45 @@ impl MemoryPart {
     /// Whether it has no rows.
     pub fn is_empty(&self) -> bool {
         self.rows == 0
+    }
+
+    /// Gives `each` the rows of one table so far, in the order that they were added.
+    pub fn scan<R: TableRow>(&mut self, mut each: impl FnMut(R)) {
+        self.end_segment();
+        let mut columns = Vec::new();
+        for journal in &self.journals {
+            for batch in journal.batches(R::TABLE) {
+                decode(journal, R::TABLE, batch, &mut self.writer.names, &mut columns);
+                (0..batch.rows).for_each(|index| each(R::at(&columns, index)));
+            }
+        }
+    }
+
+    /// Lets `keep` change each row of one table, in order, and removes those that it refuses.
+    pub fn retain<R: TableRow>(&mut self, mut keep: impl FnMut(&mut R) -> bool) {
+        self.end_segment();
+        let mut columns = Vec::new();
+        for journal in std::mem::take(&mut self.journals) {
+            if journal.batches(R::TABLE).next().is_none() {
+                self.journals.push(journal);
+                continue;
+            }
+            for &table in Table::ALL {
+                for batch in journal.batches(table) {
+                    decode(&journal, table, batch, &mut self.writer.names, &mut columns);
+                    if table != R::TABLE {
+                        self.writer.push_columns(table, &mut columns);
+                        continue;
+                    }
+                    for mut row in (0..batch.rows).map(|index| R::at(&columns, index)) {
+                        if keep(&mut row) {
+                            self.writer.push(row);
+                        }
+                    }
+                }
+            }
+            self.end_segment();
+        }
     }
 
     fn end_segment(&mut self) {

@@ -13,7 +13,7 @@ const MAX_WARNING_BYTES: usize = 4096;
 pub struct PartWriter {
     /// Written along with the rows.
     pub info: PartInfo,
-    names: Names,
+    pub(crate) names: Names,
     /// Per name, whether the current journal has its text.
     defined: Vec<bool>,
     batches: Vec<Vec<Vec<i64>>>,
@@ -67,6 +67,13 @@ impl PartWriter {
                 }
             }));
         }
+        self.encode(table);
+    }
+
+    /// Adds a batch of rows whose texts are this part's, and empties `columns`.
+    pub(crate) fn push_columns(&mut self, table: Table, columns: &mut [Vec<i64>]) {
+        self.encode(table);
+        self.batches[table as usize].swap_with_slice(columns);
         self.encode(table);
     }
 

@@ -5,10 +5,14 @@ use std::borrow::Cow;
 use latchprof_run::Gpu;
 use latchprof_run::tables::{Kernel, MemoryCopy};
 use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::error::Result;
+use super::error::{Problem, Result};
+use super::foreign::REMEDY;
 use super::json::{Json, Loose, first};
+use super::omissions::Reason;
 use super::sink::Sink;
+use super::unescaped::Container;
 use crate::vocabulary::copy_direction;
 
 pub const KEY: &str = "traceEvents";
@@ -16,6 +20,10 @@ pub const KEY: &str = "traceEvents";
 /// The processes into which rocprof v1 sorts its events.
 const V1_MARKERS: i64 = 0;
 const V1_COPIES: i64 = 1;
+
+/// Categories that are skipped without a word: Python's frames, the profiler's own span, and the
+/// copy of each annotation that is drawn over its kernels.
+const UNREMARKED: [&str; 3] = ["python_function", "Trace", "gpu_user_annotation"];
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
@@ -45,6 +53,8 @@ struct Arguments<'a> {
     shared_memory: Loose<'a>,
     #[serde(rename = "registers per thread", alias = "arch_vgpr", alias = "vgpr")]
     registers: Loose<'a>,
+    /// XLA, which JAX and TensorFlow use, has it on its operations.
+    hlo_op: Option<IgnoredAny>,
     // The rest are rocprof's.
     #[serde(rename = "BeginNs")]
     begin_ns: Loose<'a>,
@@ -110,31 +120,72 @@ impl Event<'_> {
     }
 }
 
-/// GPU work whose call has not come yet, and so whose thread is not known.
 #[derive(Default)]
 struct Reader {
+    /// Kernels whose call has not come yet, and so whose thread is not known.
     kernels: Vec<Kernel>,
+    /// Copies that wait for their call.
     copies: Vec<MemoryCopy>,
     dispatches: i64,
+    /// Whether any event was of a category that PyTorch or rocprof writes.
+    is_recognised: bool,
+    /// How many events held a measurement that we do not read.
+    unread: u64,
+    is_from_xla: bool,
 }
 
 impl Reader {
+    /// Notes an event that is not read, if it holds a measurement.
+    fn leave_out(&mut self, event: &Event, sink: &mut Sink) {
+        let what: Cow<str> = match (event.ph.text(), event.cat.text()) {
+            (_, category) if UNREMARKED.contains(&category) => {
+                self.is_recognised = true;
+                return;
+            }
+            // Metadata, flow arrows, and the ends of events whose beginnings are counted.
+            ("" | "M" | "s" | "t" | "f" | "E" | "e", _) => return,
+            // The profiler marks the ends of its window with these.
+            ("i" | "I", "") => return,
+            ("i" | "I", _) if event.name.text() == "[memory]" => "memory events".into(),
+            ("C", _) => "readings of counter tracks".into(),
+            ("X", "") => "events without a category".into(),
+            ("X", category) => format!("events of category {category}").into(),
+            (phase, "") => format!("events of phase {phase}").into(),
+            (phase, category) => format!("events of phase {phase} and category {category}").into(),
+        };
+        self.unread += 1;
+        self.is_from_xla |= event.args.hlo_op.is_some();
+        sink.omissions.add(Reason::UnreadRecord, &what, 1);
+    }
+
+    /// Why the trace cannot be read, if it is from some other tool.
+    fn refusal(&self) -> Option<Problem> {
+        if self.is_recognised || self.unread == 0 {
+            return None;
+        }
+        let tool = if self.is_from_xla { "JAX or TensorFlow" } else { "another tool" };
+        Some(Problem::Foreign(format!(
+            "it is a Chrome trace from {tool}. latchprof reads those of PyTorch and rocprof, and \
+            cannot tell which of these {} events are kernels. {REMEDY}",
+            self.unread
+        )))
+    }
+
     fn add(&mut self, event: &Event, sink: &mut Sink) {
         let args = &event.args;
         let is_rocprof = args.begin_ns.integer().is_some();
-        let Some(kind) = event.kind(is_rocprof) else { return };
-        let times = if is_rocprof {
-            sink.times(args.begin_ns.integer(), args.end_ns.integer())
+        let Some(kind) = event.kind(is_rocprof) else { return self.leave_out(event, sink) };
+        self.is_recognised = true;
+        let (start_ns, end_ns) = if is_rocprof {
+            (args.begin_ns.integer(), args.end_ns.integer())
         } else {
             let start_ns = nanoseconds(&event.ts);
-            sink.times(
-                start_ns,
-                start_ns
-                    .zip(nanoseconds(&event.dur))
-                    .and_then(|(start, length)| start.checked_add(length)),
-            )
+            let times = start_ns.zip(nanoseconds(&event.dur));
+            (start_ns, times.and_then(|(start, length)| start.checked_add(length)))
         };
-        let Some((start_ns, duration_ns)) = times else { return };
+        let Some((start_ns, duration_ns)) = sink.times(start_ns, end_ns) else {
+            return sink.leave_out_untimed(event.name.text());
+        };
         let is_on_gpu = matches!(kind, Kind::Kernel | Kind::Copy);
         let on_cpu = |id: &Loose| id.integer().filter(|_| !is_on_gpu);
         let correlation_id = args.correlation.integer();
@@ -179,7 +230,8 @@ impl Reader {
                     duration_ns,
                     gpu,
                     queue: args.queue.integer().or(stream),
-                    stream,
+                    // rocprof's lanes are queues, which streams can share.
+                    stream: if is_rocprof { args.stream.integer() } else { stream },
                     thread,
                     correlation_id,
                     dispatch_id: Some(self.dispatches),
@@ -199,23 +251,33 @@ impl Reader {
     }
 }
 
+fn value<T: DeserializeOwned>(json: &mut Json, container: Container) -> Result<T> {
+    json.with_unescaped(container, |bytes| first(bytes))
+}
+
 pub fn read(mut json: Json, sink: &mut Sink) -> Result<()> {
     let mut reader = Reader::default();
     let result = json.members(|json, key| match key {
         KEY => json.elements(|json| {
-            json.with(|bytes| {
+            json.with_unescaped(Container::Events, |bytes| {
                 first(bytes).map(|(event, length)| (reader.add(&event, sink), length))
             })
         }),
-        "deviceProperties" => json
-            .records(|Device { id, name }| sink.gpus.push(Gpu { id, name, ..Default::default() })),
-        "distributedInfo" => json.value().map(|Distributed { rank }| {
+        "deviceProperties" => json.elements(|json| {
+            let Device { id, name } = value(json, Container::Array)?;
+            sink.gpus.push(Gpu { id, name, ..Default::default() });
+            Ok(())
+        }),
+        "distributedInfo" => value(json, Container::Object).map(|Distributed { rank }| {
             sink.info().rank = rank.and_then(|rank| rank.try_into().ok())
         }),
-        "host_name" => json.value().map(|host| sink.info().host = host),
+        "host_name" => value(json, Container::Object).map(|host| sink.info().host = host),
         "baseTimeNanoseconds" => json.value().map(|base| sink.info().clock_offset_ns = base),
-        _ => json.skip(),
+        _ => json.skip_unescaped(),
     });
+    if let Some(refusal) = reader.refusal().filter(|_| result.is_ok()) {
+        return Err(refusal);
+    }
     reader.kernels.into_iter().for_each(|kernel| sink.kernel(kernel));
     reader.copies.into_iter().for_each(|copy| sink.copy(copy));
     result

@@ -27,6 +27,8 @@ pub enum ReadError {
 pub enum Problem {
     /// The file ends early. All that came before has been taken.
     CutShort,
+    /// The file is whole, and holds nothing that we read. The text says what it is.
+    Foreign(String),
     Bad {
         line: Option<u64>,
         message: String,
@@ -50,6 +52,7 @@ impl Problem {
                 None,
                 "it is cut short before its first record; copy it again from the original".into(),
             ),
+            Self::Foreign(message) => (None, message),
             Self::Bad { line, message } => (line, message),
         };
         ReadError::Bad { path: path.into(), line, message }

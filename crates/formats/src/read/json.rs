@@ -10,9 +10,12 @@ use serde::{Deserialize, Deserializer};
 use super::error::{Problem, Result};
 use super::pattern::{Pattern, plain_string};
 use super::text::Text;
+use super::unescaped::{Container, escape};
 
 /// Deeper containers are skipped whole, and so have to fit the window.
 const STEPPED_DEPTH: u32 = 3;
+/// A value whose strings are not escaped may be this long.
+const UNESCAPED_BYTES: usize = 120 << 10;
 
 pub struct Json<'a>(pub Text<'a>);
 
@@ -92,6 +95,72 @@ impl Json<'_> {
                 Err(_) => {}
             }
         }
+    }
+
+    /// Like [`Self::with`], for an object or array whose strings may not be escaped.
+    #[inline]
+    pub fn with_unescaped<T>(
+        &mut self,
+        container: Container,
+        mut parse: impl FnMut(&[u8]) -> Parsed<T>,
+    ) -> Result<T> {
+        if !matches!(self.peek()?, Some(b'{' | b'[')) {
+            return self.escaping(container, parse);
+        }
+        match parse(self.0.rest()) {
+            Ok((value, length)) => {
+                self.0.pass(length);
+                Ok(value)
+            }
+            Err(_) => self.escaping(container, parse),
+        }
+    }
+
+    /// Escapes the strings of a value and then parses it. If that fails, the error is the file's.
+    #[cold]
+    fn escaping<T>(
+        &mut self,
+        container: Container,
+        mut parse: impl FnMut(&[u8]) -> Parsed<T>,
+    ) -> Result<T> {
+        if self.0.rest().len() < UNESCAPED_BYTES {
+            self.0.read_more()?;
+        }
+        let rest = self.0.rest();
+        let bytes = &rest[..rest.len().min(UNESCAPED_BYTES)];
+        if matches!(bytes.first(), Some(b'{' | b'[' | b'"'))
+            && let Some((escaped, length)) = escape(bytes, container)
+            && let Ok((value, _)) = parse(&escaped)
+        {
+            self.0.pass(length);
+            return Ok(value);
+        }
+        self.with(parse)
+    }
+
+    /// Like [`Self::skip`], for a member of an object whose strings may not be escaped.
+    pub fn skip_unescaped(&mut self) -> Result<()> {
+        let skip = |json: &mut Self, container| {
+            json.with_unescaped(container, |bytes| first::<IgnoredAny>(bytes)).map(drop)
+        };
+        match self.peek()? {
+            Some(b'[') => self.elements(|json| skip(json, Container::Array)),
+            Some(b'{') => self.members(|json, _| skip(json, Container::Object)),
+            _ => skip(self, Container::Object),
+        }
+    }
+
+    /// Skips a value, and returns its number of elements if it is an array, or else 0.
+    pub fn skip_counting(&mut self) -> Result<u64> {
+        if self.peek()? != Some(b'[') {
+            return self.skip().map(|()| 0);
+        }
+        let mut count = 0;
+        self.elements(|json| {
+            count += 1;
+            json.skip_within(0)
+        })?;
+        Ok(count)
     }
 
     #[inline]

@@ -3,9 +3,13 @@
 mod chrome;
 mod csv;
 mod error;
+mod foreign;
 mod json;
 mod layout;
+mod nesting;
 mod numbers;
+mod omissions;
+mod overruns;
 mod papi;
 mod pattern;
 mod region_journal;
@@ -19,6 +23,8 @@ mod sqlite;
 mod table;
 mod text;
 mod tree;
+mod unescaped;
+mod untimed;
 mod workload;
 
 use std::collections::BTreeSet;
@@ -28,6 +34,7 @@ use latchprof_run::Run;
 
 use self::error::Problem;
 pub use self::error::ReadError;
+use self::omissions::Omissions;
 use self::sink::{Fingerprint, Sink, Subject};
 use self::source::{Format, Source};
 use self::text::Progress;
@@ -38,11 +45,11 @@ use self::tree::Recording;
 pub fn open(path: &Path, progress: &dyn Fn(f64)) -> Result<Run, ReadError> {
     let unknown = |what| ReadError::Unknown { path: path.into(), what };
     let metadata = path.metadata().map_err(|error| Problem::from(error).in_file(path))?;
-    let mut warnings = Vec::new();
+    let (mut warnings, mut omissions) = (Vec::new(), Omissions::default());
     let recordings = if Run::is_at(path) {
         return Ok(Run::open(path)?);
     } else if metadata.is_dir() {
-        tree::recordings(path, &mut warnings)?
+        tree::recordings(path, &mut warnings, &mut omissions)?
     } else if !metadata.is_file() {
         return Err(Problem::new(
             "it is a pipe or a device, which cannot be read twice; save it to a file",
@@ -52,6 +59,8 @@ pub fn open(path: &Path, progress: &dyn Fn(f64)) -> Result<Run, ReadError> {
         vec![Recording::of_file(workload::source(directory))]
     } else if let Some(source) = Source::identify(path).map_err(|problem| problem.in_file(path))? {
         vec![Recording::of_file(source)]
+    } else if let Some(refusal) = foreign::refusal(path) {
+        return Err(Problem::Foreign(refusal).in_file(path));
     } else if let Some(problem) = source::explain_unknown(path) {
         return Err(problem.in_file(path));
     } else {
@@ -64,12 +73,13 @@ pub fn open(path: &Path, progress: &dyn Fn(f64)) -> Result<Run, ReadError> {
     if recordings.is_empty() {
         return Err(unknown("is not a run, and holds no trace in a known format"));
     }
-    read_all(&recordings, warnings, progress)
+    read_all(&recordings, warnings, omissions, progress)
 }
 
 fn read_all(
     recordings: &[Recording],
     mut warnings: Vec<String>,
+    mut omissions: Omissions,
     progress: Progress,
 ) -> Result<Run, ReadError> {
     let passes: BTreeSet<_> =
@@ -93,6 +103,7 @@ fn read_all(
         recordings.iter().flat_map(|recording| &recording.sources).map(|source| source.bytes).sum();
     let (mut parts, mut seen, mut done_bytes) =
         (Vec::new(), Vec::<(Format, Fingerprint)>::new(), 0);
+    let (mut refused, mut has_untimed) = (Vec::new(), false);
     for recording in recordings {
         let repeat = recording
             .pass
@@ -109,6 +120,12 @@ fn read_all(
             }
             sink.end_format();
         }
+        let is_refused = sink.refused.len() == recording.sources.len();
+        refused.append(&mut sink.refused);
+        if is_refused {
+            continue;
+        }
+        has_untimed |= sink.has_untimed;
         if sink.has(Subject::Counters) {
             sink.warn(
                 "Counters were collected, which runs kernels one at a time and \
@@ -120,9 +137,17 @@ fn read_all(
         let earlier = seen.iter().take_while(|(other, _)| *other != format);
         if !earlier.into_iter().any(|(_, other)| fingerprint.is_within(other)) {
             seen.push((format, fingerprint));
-            parts.extend(sink.finish());
+            parts.extend(sink.finish(&mut omissions));
         }
     }
+    if parts.is_empty() && !refused.is_empty() {
+        return Err(refused.remove(0));
+    }
+    warnings.extend(refused.iter().map(|refusal| format!("Left out {refusal}.")));
+    if has_untimed {
+        untimed::remove_where_timed(&mut parts, &mut omissions);
+    }
+    warnings.extend(omissions.warnings());
     if let Some(first) = parts.first_mut() {
         warnings.into_iter().for_each(|warning| first.writer.warn(warning));
     }

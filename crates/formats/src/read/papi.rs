@@ -8,6 +8,7 @@ use serde::de::Error as _;
 
 use super::error::Result;
 use super::json::{Json, Loose, first};
+use super::omissions::Reason;
 use super::pattern::Pattern;
 use super::sink::Sink;
 
@@ -41,6 +42,11 @@ fn final_value(value: &Loose) -> Option<i64> {
         .integer()
         .or_else(|| value.get("region_value").integer())
         .or_else(|| value.get("total").integer())
+}
+
+/// Other components have gauges, whose change over a region can be negative.
+fn only_counts_up(event: &str) -> bool {
+    event.starts_with("PAPI_") || event.starts_with("perf::")
 }
 
 /// Whether it is a name and then numbers, without reads.
@@ -85,12 +91,18 @@ impl Reader<'_> {
         name: &str,
         region_id: i64,
         thread: Option<i64>,
-        values: impl Iterator<Item = (&'a str, Option<i64>, i64)>,
+        values: impl Iterator<Item = (&'a str, Option<i64>, i64)> + Clone,
     ) -> Result<(), String> {
         let name = self.sink.name(name);
         let mut row = Region { name, thread, region_id: Some(region_id), ..Default::default() };
         let (mut duration_ns, mut cycles, mut place) = (None, None, 0);
         self.next_id = self.next_id.max(region_id.saturating_add(1));
+        if values.clone().any(|(key, read, value)| value < 0 && read.is_none() && key == REAL_TIME)
+        {
+            let what = format!("the time of {}", self.sink.part.writer.text(name));
+            self.sink.omissions.add(Reason::Negative, &what, 1);
+            return Ok(());
+        }
         for (key, read, value) in values {
             place += usize::from(read.is_none());
             match (key, read) {
@@ -99,6 +111,10 @@ impl Reader<'_> {
                 }
                 ("region_count", None) => row.instances = Some(value),
                 (REAL_TIME, None) => duration_ns = Some(value),
+                _ if value < 0 && only_counts_up(key) => {
+                    let what = format!("{key} in {}", self.sink.part.writer.text(name));
+                    self.sink.omissions.add(Reason::Negative, &what, 1);
+                }
                 _ => {
                     cycles = cycles.or((key == "cycles").then_some(value));
                     let event = self.event(place, key);

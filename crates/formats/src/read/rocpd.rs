@@ -24,7 +24,7 @@ const QUERIES: [(Rows, &str); 7] = [
         Rows::Calls,
         "SELECT c.string AS Domain, coalesce(t.tid, r.tid) AS tid, e.stack_id AS Correlation_Id,
             r.start AS Start_Timestamp, r.end AS End_Timestamp,
-            coalesce(iif(c.string LIKE 'MARKER%', coalesce(
+            coalesce(iif(c.string LIKE '%MARKER%', coalesce(
                 iif(json_valid(e.extdata), json_extract(e.extdata, '$.message'), NULL),
                 iif(json_valid(r.extdata), json_extract(r.extdata, '$.message'), NULL)), NULL), s.string) AS Function
         FROM {region} r LEFT JOIN {string} s ON s.id = r.name_id LEFT JOIN {event} e ON e.id = r.event_id
@@ -36,7 +36,7 @@ const QUERIES: [(Rows, &str); 7] = [
             coalesce(iif(json_valid(e.extdata), json_extract(e.extdata, '$.message'), NULL), s.string) AS Function
         FROM {sample} m CROSS JOIN {track} k ON k.id = m.track_id CROSS JOIN {event} e ON e.id = m.event_id
         CROSS JOIN {string} c ON c.id = e.category_id LEFT JOIN {string} s ON s.id = k.name_id
-        LEFT JOIN {info_thread} t ON t.id = k.tid WHERE k.pid = ?1 AND c.string LIKE 'MARKER%'",
+        LEFT JOIN {info_thread} t ON t.id = k.tid WHERE k.pid = ?1 AND c.string LIKE '%MARKER%'",
     ),
     (
         Rows::Kernels,
@@ -78,6 +78,38 @@ const QUERIES: [(Rows, &str); 7] = [
             a.logical_index AS Agent_Id, k.dispatch_id, p.name AS Counter_Name, v.value AS Counter_Value
         FROM {pmc_event} v CROSS JOIN {kernel_dispatch} k ON k.event_id = v.event_id CROSS JOIN {info_pmc} p ON p.id = v.pmc_id
         LEFT JOIN {info_kernel_symbol} s ON s.id = k.kernel_id LEFT JOIN {info_agent} a ON a.id = k.agent_id WHERE k.pid = ?1",
+    ),
+];
+
+/// How the names of the tables begin, after `rocpd_`, that are read or that only describe others.
+const KNOWN_TABLES: [&str; 14] = [
+    "region",
+    "sample",
+    "kernel_dispatch",
+    "memory_copy",
+    "memory_allocate",
+    "pmc_event",
+    "info_",
+    "metadata",
+    "string",
+    "track",
+    "event",
+    "arg",
+    "call_stack",
+    "line_info",
+];
+
+/// The rows of those tables that no query above takes.
+const UNREAD: [(&str, &str); 2] = [
+    (
+        "samples",
+        "{sample} m LEFT JOIN {event} e ON e.id = m.event_id LEFT JOIN {string} c ON c.id = e.category_id
+        WHERE coalesce(c.string, '') NOT LIKE '%MARKER%'",
+    ),
+    (
+        "counter readings outside kernels",
+        "{pmc_event} WHERE event_id IS NULL
+        OR event_id NOT IN (SELECT event_id FROM {kernel_dispatch} WHERE event_id NOT NULL)",
     ),
 ];
 
@@ -125,6 +157,22 @@ fn processes(suffix: &str, database: &Database) -> Result<Vec<Process>> {
     Ok(rows?.collect::<Result<_, _>>()?)
 }
 
+fn note_unread(suffix: &str, database: &Database, sink: &mut Sink) {
+    for (what, from) in UNREAD {
+        if let Some(from) = with_tables(from, suffix, database) {
+            database.leave_out(what, &from, sink);
+        }
+    }
+    // A query that lacks a table to join was not run, so the first table that it names is unread.
+    for (rows, query) in QUERIES {
+        let first = query.split(['{', '}']).nth(1).unwrap_or_default();
+        if rows != Rows::Agents && with_tables(query, suffix, database).is_none() {
+            let what = format!("rows of rocpd_{first} that refer to a missing table");
+            database.leave_out(&what, &quoted(&format!("rocpd_{first}{suffix}")), sink);
+        }
+    }
+}
+
 pub fn read(mut database: Database, sink: &mut Sink) -> Result<()> {
     // A merged database has a set of tables for each of the originals.
     let suffixes: Vec<String> = database
@@ -142,9 +190,7 @@ pub fn read(mut database: Database, sink: &mut Sink) -> Result<()> {
         (info.pid, info.command) =
             (pid, command.unwrap_or_default().split_whitespace().map(String::from).collect());
         info.host = host.unwrap_or(std::mem::take(&mut info.host));
-        if start_ns > Some(0) && end_ns > start_ns {
-            sink.times(start_ns, end_ns);
-        }
+        sink.lifetime(start_ns, end_ns);
         sink.gpus.clear();
         for (rows, query) in QUERIES {
             if let Some(query) = with_tables(query, suffix, &database) {
@@ -152,5 +198,13 @@ pub fn read(mut database: Database, sink: &mut Sink) -> Result<()> {
             }
         }
     }
+    for suffix in &suffixes {
+        note_unread(suffix, &database, sink);
+    }
+    let is_known = |table: &str| {
+        let kind = table.strip_prefix("rocpd_").unwrap_or_default();
+        KNOWN_TABLES.iter().any(|known| kind.starts_with(known))
+    };
+    database.leave_out_tables(is_known, sink);
     database.finish()
 }

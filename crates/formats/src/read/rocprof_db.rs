@@ -52,5 +52,10 @@ pub fn read(mut database: Database, sink: &mut Sink) -> Result<()> {
             )?;
         }
     }
+    let is_known = |table: &str| {
+        let mut known = tables.iter().map(|&(name, _)| name).chain(["KERN"]);
+        known.any(|name| name.eq_ignore_ascii_case(table))
+    };
+    database.leave_out_tables(is_known, sink);
     database.finish()
 }

@@ -1,11 +1,12 @@
 //! rocprofv3's `results.json`.
 
-use latchprof_run::tables::{Allocation, Kernel, MemoryCopy, Summarised};
+use latchprof_run::tables::{Allocation, Kernel, MemoryCopy};
 use latchprof_run::{Gpu, Name};
 use rustc_hash::FxHashMap;
 
 use super::error::Result;
 use super::json::Json;
+use super::omissions::Reason;
 use super::rocprofv3_records::*;
 use super::sink::{Sink, Subject};
 use super::table::{gpu_of_copy, is_marker_domain};
@@ -25,8 +26,8 @@ struct Lookups {
     counters: FxHashMap<u64, String>,
 }
 
-fn times(start_ns: Option<u64>, end_ns: Option<u64>, sink: &mut Sink) -> Option<(i64, i64)> {
-    sink.times(start_ns.map(|time| time as i64), end_ns.map(|time| time as i64))
+fn signed(time: Option<u64>) -> Option<i64> {
+    time.map(u64::cast_signed)
 }
 
 impl Lookups {
@@ -38,9 +39,7 @@ impl Lookups {
                 let info = sink.info();
                 (info.pid, info.command) = (pid, command);
                 info.host = node.hostname.unwrap_or(std::mem::take(&mut info.host));
-                if init_time > Some(0) && fini_time > init_time {
-                    sink.times(init_time, fini_time);
-                }
+                sink.lifetime(init_time, fini_time);
                 Ok(())
             }
             "agents" => json.records(|agent: Agent| {
@@ -114,15 +113,12 @@ impl Lookups {
     }
 
     fn add(&self, list: &str, record: Record, sink: &mut Sink) {
-        let Some((start_ns, duration_ns)) =
-            times(record.start_timestamp, record.end_timestamp, sink)
-        else {
-            return;
-        };
         let kind = self.kinds.get(record.kind);
         let operation = kind
             .and_then(|kind| kind.operations.get(record.operation as usize))
             .map_or("unknown", String::as_str);
+        let times = sink.times(signed(record.start_timestamp), signed(record.end_timestamp));
+        let Some((start_ns, duration_ns)) = times else { return sink.leave_out_untimed(operation) };
         let (thread, correlation_id, bytes) =
             (record.thread_id, record.correlation_id.internal, record.bytes);
         let agent = |id: Handle| self.agents.get(&id.handle).copied();
@@ -178,12 +174,12 @@ impl Lookups {
     ) -> Result<()> {
         json.members(|json, list| match list {
             "kernel_dispatch" => json.numeric_records(|dispatch: Dispatch| {
-                if let Some((start_ns, duration_ns)) =
-                    times(dispatch.start_timestamp, dispatch.end_timestamp, sink)
-                {
-                    let kernel = self.kernel(&dispatch, sink);
-                    sink.kernel(Kernel { start_ns, duration_ns, ..kernel });
-                }
+                let kernel = self.kernel(&dispatch, sink);
+                sink.timed_kernel(
+                    kernel,
+                    signed(dispatch.start_timestamp),
+                    signed(dispatch.end_timestamp),
+                );
             }),
             "counter_collection" => {
                 json.records(|Counted { dispatch_data, thread_id, records }| {
@@ -208,7 +204,11 @@ impl Lookups {
             {
                 json.numeric_records(|record| self.add(list, record, sink))
             }
-            _ => json.skip(),
+            // These only say when a correlation id was last used.
+            _ if list.ends_with("retirement") => json.skip(),
+            _ => json.skip_counting().map(|count| {
+                sink.omissions.add(Reason::UnreadRecord, &format!("{list} records"), count)
+            }),
         })
     }
 }
@@ -271,14 +271,9 @@ pub fn read<'a>(open: impl Fn() -> Result<Json<'a>>, sink: &mut Sink) -> Result<
         }
         if !sink.has(Subject::Kernels) {
             counted.into_iter().for_each(|counting| match counting {
-                Counting::Untimed(name) => sink
-                    .summary(Subject::Kernels, Summarised { name, calls: 1, ..Default::default() }),
+                Counting::Untimed(name) => sink.untimed_kernel(name),
                 Counting::Timed(kernel, start_ns, end_ns) => {
-                    times(start_ns, end_ns, sink).into_iter().for_each(
-                        |(start_ns, duration_ns)| {
-                            sink.kernel(Kernel { start_ns, duration_ns, ..*kernel })
-                        },
-                    );
+                    sink.timed_kernel(*kernel, signed(start_ns), signed(end_ns))
                 }
             });
         }

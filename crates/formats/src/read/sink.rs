@@ -8,6 +8,9 @@ use latchprof_run::tables::{Allocation, ApiCall, Counter, Kernel, MemoryCopy, Re
 use latchprof_run::{Gpu, MemoryPart, Name, Origin, PartInfo, PartWriter, Table};
 
 use super::error::{Problem, ReadError, Result};
+use super::nesting::Threads;
+use super::omissions::{Omissions, Reason};
+use super::overruns::{Streams, Work};
 use crate::vocabulary::Api;
 
 /// No GPU operation lasts this long, so one that seems to has no start time.
@@ -98,10 +101,33 @@ impl Callers {
 
 #[derive(Default)]
 struct ProcessState {
+    /// From the first start to the last end.
     span: Option<(i64, i64)>,
+    /// When the file says that the process began and ended.
+    lifetime: Option<(i64, i64)>,
     callers: Callers,
     gpus: BTreeSet<i64>,
-    untimed: u64,
+    streams: Streams,
+    threads: Threads,
+}
+
+impl ProcessState {
+    #[inline]
+    fn widen(&mut self, start_ns: i64, end_ns: i64) {
+        let (first, last) = self.span.unwrap_or((start_ns, end_ns));
+        self.span = Some((first.min(start_ns), last.max(end_ns)));
+    }
+
+    /// Finds the span again, once rows have been removed from `part`.
+    fn measure(&mut self, part: &mut MemoryPart) {
+        self.span = self.lifetime;
+        let mut add = |start_ns, duration_ns| self.widen(start_ns, start_ns + duration_ns);
+        part.scan(|row: Kernel| add(row.start_ns, row.duration_ns));
+        part.scan(|row: MemoryCopy| add(row.start_ns, row.duration_ns));
+        part.scan(|row: ApiCall| add(row.start_ns, row.duration_ns));
+        part.scan(|row: Allocation| add(row.start_ns, row.duration_ns));
+        part.scan(|row: Region| row.start_ns.into_iter().for_each(|ns| add(ns, row.duration_ns)));
+    }
 }
 
 pub struct Sink {
@@ -109,6 +135,11 @@ pub struct Sink {
     /// Every GPU that the files describe, used or not.
     pub gpus: Vec<Gpu>,
     pub fingerprint: Fingerprint,
+    pub omissions: Omissions,
+    /// Whether some dispatch has no times.
+    pub has_untimed: bool,
+    /// The files that turned out to hold nothing that we read, each with the reason.
+    pub refused: Vec<ReadError>,
     template: PartInfo,
     finished: Vec<MemoryPart>,
     process: ProcessState,
@@ -125,6 +156,9 @@ impl Sink {
             part: PartWriter::new(template.clone()).into(),
             gpus,
             fingerprint,
+            omissions: Omissions::default(),
+            has_untimed: false,
+            refused: Vec::new(),
             template,
             finished,
             process,
@@ -148,14 +182,16 @@ impl Sink {
 
     /// A file that is cut short is only a warning.
     pub fn end_file(&mut self, path: &Path, result: Result<()>) -> Result<(), ReadError> {
-        let Err(Problem::CutShort) = result else {
-            return result.map_err(|problem| problem.in_file(path));
-        };
-        self.warn(format!(
-            "{} is truncated or damaged. The records that are whole were read, and the rest is \
-            missing.",
-            path.display()
-        ));
+        match result {
+            Ok(()) => {}
+            Err(Problem::CutShort) => self.warn(format!(
+                "{} is truncated or damaged. The records that are whole were read, and the rest \
+                is missing.",
+                path.display()
+            )),
+            Err(problem @ Problem::Foreign(_)) => self.refused.push(problem.in_file(path)),
+            Err(problem) => return Err(problem.in_file(path)),
+        }
         Ok(())
     }
 
@@ -168,19 +204,43 @@ impl Sink {
         self.supplied[subject.index()]
     }
 
-    /// The start and duration of a row, unless its times make no sense, which is counted.
+    /// The start and duration of a row, unless its times make no sense. The caller then tells
+    /// [`Self::leave_out_untimed`].
     #[inline]
     pub fn times(&mut self, start_ns: Option<i64>, end_ns: Option<i64>) -> Option<(i64, i64)> {
         let times = start_ns.zip(end_ns).filter(|&(start, end)| {
             0 <= start && start <= end && (start > 0 || end < IMPLAUSIBLE_NS)
         });
-        self.process.untimed += u64::from(times.is_none());
         let (start_ns, end_ns) = times?;
-        self.process.span =
-            Some(self.process.span.map_or((start_ns, end_ns), |(first, last)| {
-                (first.min(start_ns), last.max(end_ns))
-            }));
+        self.process.widen(start_ns, end_ns);
         Some((start_ns, end_ns - start_ns))
+    }
+
+    /// Notes a row whose times make no sense.
+    #[cold]
+    pub fn leave_out_untimed(&mut self, name: &str) {
+        self.omissions.add(Reason::InvalidTimes, name, 1);
+    }
+
+    /// Takes the times at which the process began and ended, if they make sense.
+    pub fn lifetime(&mut self, start_ns: Option<i64>, end_ns: Option<i64>) {
+        if let Some((start_ns, end_ns)) = start_ns.zip(end_ns)
+            && 0 < start_ns
+            && start_ns < end_ns
+        {
+            self.process.lifetime = Some((start_ns, end_ns));
+            self.process.widen(start_ns, end_ns);
+        }
+    }
+
+    /// `bytes`, unless it is negative.
+    fn size(&mut self, name: Name, bytes: Option<i64>) -> Option<i64> {
+        if bytes? < 0 {
+            let what = format!("{}'s bytes", self.part.writer.text(name));
+            self.omissions.add(Reason::Negative, &what, 1);
+            return None;
+        }
+        bytes
     }
 
     /// The thread that made a call which has been added.
@@ -206,6 +266,7 @@ impl Sink {
             if row.gpu != self.process.gpus.first().copied() {
                 self.process.gpus.extend(row.gpu);
             }
+            self.process.streams.note(Work::of_kernel(&row));
             self.part.push(row);
         }
     }
@@ -213,7 +274,9 @@ impl Sink {
     pub fn copy(&mut self, mut row: MemoryCopy) {
         if self.wants(Subject::Copies, row.start_ns, row.duration_ns) {
             row.thread = row.thread.or_else(|| self.caller(row.correlation_id));
+            row.bytes = self.size(row.name, row.bytes);
             self.process.gpus.extend(row.gpu);
+            self.process.streams.note(Work::of_copy(&row));
             self.part.push(row);
         }
     }
@@ -221,6 +284,7 @@ impl Sink {
     pub fn allocation(&mut self, mut row: Allocation) {
         if self.wants(Subject::Allocations, row.start_ns, row.duration_ns) {
             row.thread = row.thread.or_else(|| self.caller(row.correlation_id));
+            row.bytes = self.size(row.name, row.bytes);
             self.part.push(row);
         }
     }
@@ -237,6 +301,9 @@ impl Sink {
         {
             if let Some((id, thread)) = correlation_id.zip(thread) {
                 self.process.callers.add(id, thread);
+            }
+            if let Some(thread) = thread {
+                self.process.threads.note(thread, start_ns, duration_ns);
             }
             let name = self.name(name);
             self.part.push(ApiCall {
@@ -296,17 +363,23 @@ impl Sink {
 
     #[inline]
     pub fn timed_kernel(&mut self, kernel: Kernel, start_ns: Option<i64>, end_ns: Option<i64>) {
-        if let Some((start_ns, duration_ns)) = self.times(start_ns, end_ns) {
-            self.kernel(Kernel { start_ns, duration_ns, ..kernel });
+        match self.times(start_ns, end_ns) {
+            Some((start_ns, duration_ns)) => {
+                self.kernel(Kernel { start_ns, duration_ns, ..kernel })
+            }
+            None => self.omissions.add(Reason::InvalidTimes, self.part.writer.text(kernel.name), 1),
         }
     }
 
     pub fn untimed_kernel(&mut self, name: Name) {
+        self.has_untimed = true;
         self.summary(Subject::Kernels, Summarised { name, calls: 1, ..Default::default() });
     }
 
     pub fn summary(&mut self, subject: Subject, row: Summarised) {
-        if self.wants(subject, 0, 0) {
+        if [row.total_ns, row.min_ns, row.max_ns].into_iter().flatten().any(|ns| ns < 0) {
+            self.omissions.add(Reason::Negative, self.part.writer.text(row.name), 1);
+        } else if self.wants(subject, 0, 0) {
             let table_name = self.name(subject.table().name());
             self.part.push(Summarised { table_name, ..row });
         }
@@ -320,18 +393,17 @@ impl Sink {
     }
 
     fn end_process(&mut self) {
-        let ProcessState { span, gpus, untimed, .. } = std::mem::take(&mut self.process);
-        if untimed > 0 {
-            self.warn(format!(
-                "{untimed} rows have no valid start and end times, and were left out."
-            ));
+        let streams = std::mem::take(&mut self.process.streams);
+        if streams.remove_overruns(&mut self.part, &mut self.omissions) {
+            self.process.measure(&mut self.part);
         }
+        let ProcessState { span, gpus, threads, .. } = std::mem::take(&mut self.process);
+        threads.fill_nested(&mut self.part);
         let describe = |id| {
-            self.gpus
-                .iter()
-                .find(|gpu| gpu.id == id)
-                .cloned()
-                .unwrap_or(Gpu { id, ..Default::default() })
+            let described = self.gpus.iter().find(|gpu| gpu.id == id).cloned();
+            let mut gpu = described.unwrap_or(Gpu { id, ..Default::default() });
+            gpu.name.take_if(|name| name.trim().is_empty());
+            gpu
         };
         let info = &mut self.part.writer.info;
         info.gpus = gpus.into_iter().map(describe).collect();
@@ -340,8 +412,10 @@ impl Sink {
             .push(std::mem::replace(&mut self.part, PartWriter::new(self.template.clone()).into()));
     }
 
-    pub fn finish(mut self) -> Vec<MemoryPart> {
+    /// A part for each process. `omissions` gains what was left out of them.
+    pub fn finish(mut self, omissions: &mut Omissions) -> Vec<MemoryPart> {
         self.end_process();
+        omissions.merge(self.omissions);
         self.finished
     }
 }

@@ -127,7 +127,7 @@ fn json_format(json: &mut Json) -> Option<Format> {
             rocprofv3_json::KEY => Some(Format::Rocprofv3Json),
             chrome::KEY => Some(Format::ChromeTrace),
             _ if papi::KEYS.contains(&key) => Some(Format::Papi),
-            _ => return json.skip(),
+            _ => return json.skip_unescaped(),
         };
         Err(Problem::CutShort)
     });

@@ -13,6 +13,7 @@ use tempfile::NamedTempFile;
 use super::error::{Problem, Result};
 use super::layout::{Layout, Rows};
 use super::numbers;
+use super::omissions::Reason;
 use super::sink::Sink;
 use super::table::{Cells, TableReader, Value};
 use super::text::Progress;
@@ -131,6 +132,23 @@ impl<'a> Database<'a> {
         let result = { add }();
         self.is_cut_short |= matches!(result, Err(Problem::CutShort));
         if self.is_cut_short { Ok(()) } else { result }
+    }
+
+    /// Notes the rows that `from`, the rest of a query, selects as left out. A query that fails has
+    /// met a table that is absent or cut short, which is told in other ways.
+    pub fn leave_out(&self, what: &str, from: &str, sink: &mut Sink) {
+        let query = format!("SELECT count(*) FROM {from}");
+        let count = self.connection.query_row(&query, [], |row| row.get::<_, i64>(0));
+        sink.omissions.add(Reason::UnreadRecord, what, count.unwrap_or(0).unsigned_abs());
+    }
+
+    /// Notes the rows of every table that is not `is_known` as left out.
+    pub fn leave_out_tables(&self, is_known: impl Fn(&str) -> bool, sink: &mut Sink) {
+        for table in &self.tables {
+            if !table.starts_with("sqlite_") && !is_known(table) {
+                self.leave_out(&format!("rows of table {table}"), &quoted(table), sink);
+            }
+        }
     }
 
     pub fn finish(self) -> Result<()> {

@@ -7,8 +7,15 @@ use latchprof_run::{Gpu, Name};
 use rustc_hash::FxHashSet;
 
 use super::layout::{Field, Layout, Rows};
+use super::omissions::Reason;
 use super::sink::{Sink, Subject};
 use crate::vocabulary::{AGENT_KEYS, Api, allocation_name, copy_direction};
+
+/// The categories of rocprofiler-systems whose rows are parts of the program, and not calls.
+const REGION_CATEGORIES: [&str; 6] =
+    ["rocm_marker_api", "host", "user", "python", "kokkos", "ompt"];
+/// The categories in which rocprofiler-systems draws each frame of a sampled stack as a range.
+const SAMPLED_CATEGORIES: [&str; 3] = ["sampling", "timer_sampling", "overflow_sampling"];
 
 /// Says what is wrong with a value, to follow its column's heading.
 pub type Value<T> = Result<Option<T>, String>;
@@ -149,12 +156,16 @@ impl TableReader {
             Rows::Calls | Rows::Markers => {
                 let (thread, correlation_id) =
                     (row.integer(Field::Thread)?, row.integer(Field::Correlation)?);
-                let is_marker =
-                    self.rows == Rows::Markers || is_marker_domain(&row.text(Field::Domain));
+                let domain = row.text(Field::Domain);
+                if SAMPLED_CATEGORIES.contains(&&*domain) {
+                    sink.omissions.add(Reason::UnreadRecord, "frames of sampled stacks", 1);
+                    return Ok(());
+                }
+                let is_marker = self.rows == Rows::Markers || is_marker_domain(&domain);
                 match sink.times(start_ns, end_ns) {
                     Some(times) if is_marker => sink.range(&row.name(), times, thread),
                     Some(times) => sink.call(&row.name(), times, thread, correlation_id),
-                    None => {}
+                    None => sink.leave_out_untimed(&row.name()),
                 }
             }
             Rows::Copies => {
@@ -179,6 +190,8 @@ impl TableReader {
                 };
                 if let Some((start_ns, duration_ns)) = sink.times(start_ns, end_ns) {
                     sink.copy(MemoryCopy { start_ns, duration_ns, ..copy });
+                } else {
+                    sink.leave_out_untimed(direction);
                 }
             }
             Rows::Allocations => {
@@ -194,6 +207,8 @@ impl TableReader {
                 };
                 if let Some((start_ns, duration_ns)) = sink.times(start_ns, end_ns) {
                     sink.allocation(Allocation { start_ns, duration_ns, ..allocation });
+                } else {
+                    sink.leave_out_untimed(allocation_name(row.text(Field::Operation).trim()));
                 }
             }
             Rows::Statistics => {
@@ -260,6 +275,7 @@ pub fn is_total(label: &[u8]) -> bool {
 
 pub fn is_marker_domain(domain: &str) -> bool {
     domain.trim_start().get(..6).is_some_and(|start| start.eq_ignore_ascii_case("MARKER"))
+        || REGION_CATEGORIES.contains(&domain)
 }
 
 /// The GPU that a copy keeps busy.

@@ -9,13 +9,18 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::error::{Problem, ReadError};
 use super::layout::Rows;
+use super::omissions::{Omissions, Reason};
 use super::sink::Subject;
 use super::source::{Format, Source};
-use super::workload;
+use super::{foreign, workload};
 use crate::vocabulary::Api;
 
 const MAX_DEPTH: usize = 16;
 const MAX_FILES: usize = 1_000_000;
+const DATA_EXTENSIONS: [&str; 10] =
+    ["csv", "tsv", "json", "db", "sqlite", "rpd", "pb", "proto", "att", "nsys-rep"];
+/// The extensions of traces that are made for timeline viewers.
+const VIEWERS: [&str; 2] = ["pftrace", "otf2"];
 
 static FILE_NAME: LazyLock<Regex> = LazyLock::new(|| {
     let kinds = "kernel|hip|hsa|marker|roctx|rccl|rocdecode|rocjpeg|ompt|kfd|memory_copy|copy|memory_allocation|scratch_memory|domain|regions?";
@@ -95,9 +100,25 @@ fn is_earlier_papi_run(entry: &DirEntry) -> bool {
         && entry.path().with_file_name("papi_hl_output").is_dir()
 }
 
-pub fn recordings(root: &Path, warnings: &mut Vec<String>) -> Result<Vec<Recording>, ReadError> {
+/// Whether a file that we cannot read may hold measurements, to judge by its name.
+fn may_hold_measurements(file_name: &str) -> bool {
+    let name = file_name.to_ascii_lowercase();
+    let name = name.strip_suffix(".gz").unwrap_or(&name);
+    let Some((stem, extension)) = name.rsplit_once('.') else { return false };
+    // rocprofv3 writes its settings beside its results, and the same events again for viewers.
+    if stem.ends_with("config") || stem.ends_with("results") && VIEWERS.contains(&extension) {
+        return false;
+    }
+    DATA_EXTENSIONS.contains(&extension) || VIEWERS.contains(&extension)
+}
+
+pub fn recordings(
+    root: &Path,
+    warnings: &mut Vec<String>,
+    omissions: &mut Omissions,
+) -> Result<Vec<Recording>, ReadError> {
     let mut groups = BTreeMap::<_, Recording>::new();
-    let mut left_out = Vec::new();
+    let (mut left_out, mut unread) = (Vec::new(), Vec::new());
     let is_wanted = |entry: &DirEntry| {
         let is_another_run = entry.depth() > 0
             && (is_earlier_papi_run(entry)
@@ -143,13 +164,17 @@ pub fn recordings(root: &Path, warnings: &mut Vec<String>) -> Result<Vec<Recordi
         let Some(source) = Source::identify(path).map_err(|problem| problem.in_file(path))? else {
             if subject(&name).is_some()
                 || name.starts_with("rank_")
-                || name.contains("_results.") && !name.ends_with("trace")
+                || name.contains("_results.") && !VIEWERS.iter().any(|end| name.ends_with(end))
             {
                 warnings.push(format!(
                     "{} is empty or not in a format that latchprof reads, and was left out.",
                     path.display()
                 ));
+            } else if may_hold_measurements(&name) {
+                let within = path.strip_prefix(root).unwrap_or(path);
+                omissions.add(Reason::UnreadFile, &within.to_string_lossy(), 1);
             }
+            unread.push(path.to_owned());
             continue;
         };
         let directory = path
@@ -181,6 +206,13 @@ pub fn recordings(root: &Path, warnings: &mut Vec<String>) -> Result<Vec<Recordi
     recordings.iter_mut().for_each(Recording::arrange);
     recordings.sort_by_key(|recording| recording.sources[0].format);
     recordings.extend(workloads);
+    if recordings.is_empty() {
+        for path in unread {
+            if let Some(refusal) = foreign::refusal(&path) {
+                return Err(Problem::Foreign(refusal).in_file(&path));
+            }
+        }
+    }
     Ok(recordings)
 }
 

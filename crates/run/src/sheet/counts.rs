@@ -54,6 +54,15 @@ impl Counts {
         rest.fill(f64::NAN);
     }
 
+    /// The rows whose number is below zero.
+    pub fn negative_rows(&self) -> impl Iterator<Item = usize> {
+        let counts = match &self.0 {
+            Form::Narrow(_) => &[][..],
+            Form::Wide(counts) => counts,
+        };
+        (0..counts.len()).filter(|&row| counts[row] < 0.0)
+    }
+
     /// Gives a row its number.
     #[inline]
     pub fn set(&mut self, row: usize, value: f64) {

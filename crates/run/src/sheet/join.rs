@@ -40,11 +40,12 @@ pub struct Joined {
 
 impl Joined {
     /// Gives each dispatch its mean duration over the passes, in whole nanoseconds as the kernels
-    /// table has it.
+    /// table has it. A negative duration is kept as it is, so that no mean hides it.
     pub fn average_durations(&mut self) {
         for (row, dispatch) in self.sheet.dispatches.iter_mut().enumerate() {
             let known = self.durations_ns.iter().map(|pass| pass[row]).filter(|ns| !ns.is_nan());
-            dispatch.duration_ns = (known.clone().sum::<f64>() / known.count() as f64).round();
+            let mean = known.clone().sum::<f64>() / known.clone().count() as f64;
+            dispatch.duration_ns = known.clone().find(|&ns| ns < 0.0).unwrap_or(mean.round());
         }
     }
 }

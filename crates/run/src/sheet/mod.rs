@@ -29,7 +29,8 @@ pub struct Dispatch {
     pub gpu: Option<i64>,
     /// When it began.
     pub start_ns: Option<i64>,
-    /// It has a fraction where the tool that joined the passes left one.
+    /// It has a fraction where the tool that joined the passes left one, and is negative where the
+    /// input has it end before it starts.
     pub duration_ns: f64,
     /// Work-items in all and in a workgroup, LDS and scratch bytes, and vector, accumulation and
     /// scalar registers.

@@ -10,10 +10,12 @@ use latchprof_run::Gpu;
 use latchprof_run::sheet::{Joined, join};
 use rustc_hash::FxHashSet;
 
+use super::csv;
 use super::error::{Problem, ReadError};
+use super::omissions::Reason;
 use super::sink::Sink;
 use super::source::{Format, Source};
-use super::text::Progress;
+use super::text::{Progress, Text};
 
 /// What a file is to its workload, in the order that they are read.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +30,8 @@ enum Role {
     Level(String),
     Machine,
     Roofs,
+    /// The ranges of a framework's operators. Every pass repeats them, so only the first is read.
+    Markers,
 }
 
 impl Role {
@@ -43,6 +47,7 @@ impl Role {
             "timestamps" => Self::Times,
             "sysinfo" => Self::Machine,
             "roofline" => Self::Roofs,
+            _ if stem.ends_with("marker_api_trace") => Self::Markers,
             _ if stem.contains("pmc_perf_")
                 && let Ok(number) = pass.parse() =>
             {
@@ -56,21 +61,44 @@ impl Role {
     }
 }
 
+fn paths(directory: &Path) -> impl Iterator<Item = PathBuf> {
+    directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+}
+
 /// Those to read. A joined file stands for all passes but the levels' old side files.
+///
+/// Where the passes are `results_` files, rocprof-compute joins them only when it analyses them.
+/// The passes are read then, so that figures do not depend on whether it has.
 fn files(directory: &Path) -> Vec<(Role, PathBuf)> {
-    let paths = directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut files: Vec<_> = paths.filter_map(|path| Some((Role::of(&path)?, path))).collect();
+    let mut files: Vec<_> =
+        paths(directory).filter_map(|path| Some((Role::of(&path)?, path))).collect();
     files.sort();
     files.dedup_by(|later, first| later.0 == first.0);
+    let is_result = |path: &Path| file_name(path).starts_with("results_");
+    if files.iter().any(|(role, path)| matches!(role, Role::Pass(_)) && is_result(path)) {
+        files.retain(|(role, _)| *role != Role::Joined);
+    }
     if matches!(files.first(), Some((Role::Joined, _))) {
         files.retain(|(role, path)| match role {
-            Role::Level(_) => {
-                !path.file_name().unwrap_or_default().to_string_lossy().starts_with("results_")
-            }
+            Role::Level(_) => !is_result(path),
             role => !matches!(role, Role::Times | Role::Pass(_)),
         });
     }
     files
+}
+
+fn read_markers(path: &Path, progress: Progress, sink: &mut Sink) -> Result<(), ReadError> {
+    let source = Source::identify(path).map_err(|problem| problem.in_file(path))?;
+    if source.is_none_or(|source| source.format != Format::CsvTrace) {
+        sink.omissions.add(Reason::UnreadFile, &file_name(path), 1);
+        return Ok(());
+    }
+    let result = Text::open(path, progress).and_then(|text| csv::read(text, None, sink));
+    sink.end_file(path, result)
 }
 
 pub fn is_at(directory: &Path) -> bool {
@@ -114,6 +142,10 @@ pub fn read(directory: &Path, progress: Progress, sink: &mut Sink) -> Result<(),
                 read(path, &mut gpu, sink).map_err(|problem| problem.in_file(path))?;
                 continue;
             }
+            Role::Markers => {
+                read_markers(path, &progress, sink)?;
+                continue;
+            }
             Role::Level(level) => Some(&**level),
             _ => None,
         };
@@ -126,6 +158,11 @@ pub fn read(directory: &Path, progress: Progress, sink: &mut Sink) -> Result<(),
             passes.push(pass);
         }
         done_bytes += own_bytes;
+    }
+    for name in paths(directory).map(|path| file_name(&path)) {
+        if name.starts_with("ps_file") || name.contains("pc_sampl") {
+            sink.omissions.add(Reason::UnreadFile, &name, 1);
+        }
     }
     if passes.is_empty() {
         return Err(Problem::new(

@@ -58,12 +58,12 @@ fn timestamp(row: &Row<impl Cells>, field: Field) -> Result<Option<(i64, f64)>, 
 fn dispatch(row: &Row<impl Cells>, name: Name, is_suspect: bool) -> Result<Dispatch, String> {
     let untimed = Dispatch::untimed(&row.kernel(name)?);
     match (timestamp(row, Field::Start)?, timestamp(row, Field::End)?) {
-        (Some(start), Some(end)) if start.0 >= 0 && end > start => Ok(Dispatch {
+        (start, end) if is_suspect && end < start => Err("it ends before it starts".into()),
+        (Some(start), Some(end)) if start.0 >= 0 && end != start => Ok(Dispatch {
             start_ns: Some(start.0),
-            duration_ns: (end.0 - start.0) as f64 + end.1 - start.1,
+            duration_ns: end.0.saturating_sub(start.0) as f64 + end.1 - start.1,
             ..untimed
         }),
-        (start, end) if is_suspect && end < start => Err("it ends before it starts".into()),
         _ => Ok(untimed),
     }
 }
@@ -92,7 +92,8 @@ impl Long {
         row
     }
 
-    /// A dispatch takes the median duration of its counts.
+    /// A dispatch takes the median duration of its counts, as in rocprof-compute. A negative one is
+    /// kept as it is, so that the dispatch is known to be faulty.
     fn finish(self, sheet: &mut Sheet) {
         for (dispatch, mut durations) in sheet.dispatches.iter_mut().zip(self.durations) {
             durations.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -102,7 +103,10 @@ impl Long {
                     durations.iter().flat_map(|&(ns, counts)| std::iter::repeat_n(ns, counts));
                 each.nth(place).unwrap_or(f64::NAN)
             };
-            dispatch.duration_ns = nth(all / 2).midpoint(nth(all.saturating_sub(1) / 2));
+            dispatch.duration_ns = match nth(0) {
+                least if least < 0.0 => least,
+                _ => nth(all / 2).midpoint(nth(all.saturating_sub(1) / 2)),
+            };
         }
     }
 }
