@@ -6,7 +6,7 @@ import re
 import unittest
 
 from support import LATCHPROF, latchprof, new_run, report, succeed
-from traces import SHARED, needs_shared, save
+from traces import MARKERS, SHARED, calls_csv, needs_shared, save
 from workloads import (
     FILL,
     GEMM,
@@ -226,7 +226,127 @@ class Diagnosis(unittest.TestCase):
         self.assertIn("list metrics", latchprof("report", workload()).stdout)
 
 
+class Evidence(unittest.TestCase):
+    """The GPU has 100 CUs, so 800 busy cycles in each of 1,000 ns are 80%."""
+
+    def busy(self, ns=100_000, **differences):
+        counts = {"SQ_ACTIVE_INST_VALU": 80 * ns, "grid": 640_000}
+        return launch(GEMM, ns, **counts | differences)
+
+    def test_wild_dispatches_are_left_out_and_named(self):
+        launches = [self.busy() for _ in range(12)]
+        launches[3] = self.busy(GRBM_GUI_ACTIVE=3_000_000)
+        launches[8] = (launches[0][0], 5_000_000, launches[0][2])
+        found = report(workload(launches))
+        [diagnosis] = found["diagnoses"]
+        self.assertEqual((diagnosis["bound"], diagnosis["dispatches"]), ("compute", 10))
+        self.assertIn("80.0%", diagnosis["text"])
+        self.assertRegex(
+            str(found["warnings"]),
+            "dispatch 3 of gemm.*30 times.*dispatch 8 .*50 times",
+        )
+
+    def test_a_negative_count_or_time_is_left_out_and_named(self):
+        hits = [launch(GEMM, TCC_HIT_sum=count) for count in (10, -900, 30)]
+        times = [launch(GEMM, ns, TCC_HIT_sum=20) for ns in (1000, 1000, 1000)]
+        backwards = [
+            times[0],
+            (times[0][0], -5, times[0][2] | {"TCC_HIT_sum": 7}),
+            times[2],
+        ]
+        for files in (
+            {"pmc_perf.csv": wide(hits)},
+            {"pmc_perf.csv": long(backwards)},
+            {"pmc_perf_0.csv": wide(backwards), "pmc_perf_1.csv": wide(times)},
+        ):
+            directory = workload(files=files)
+            row = metric(directory, "l2.hits")
+            self.assertEqual((row["avg"], row["dispatches"]), (20, 2))
+            warnings = str(report(directory)["warnings"])
+            self.assertRegex(warnings, "dispatch 1 of gemm.* is negative")
+
+    def test_unlike_dispatches_are_judged_apart(self):
+        idle = launch(GEMM, 2000, grid=64, SQ_ACTIVE_INST_VALU=10)
+        directory = workload([idle, self.busy(), idle])
+        found = report(directory)
+        self.assertEqual(
+            [(d["bound"], d["dispatches"], d["mean_ns"]) for d in found["diagnoses"]],
+            [("compute", 1, 100_000), ("small_grid", 2, 2000)],
+        )
+        self.assertEqual(len(found["roofline"]), 2)
+        page = succeed(LATCHPROF, "report", directory, "--format", "html").stdout
+        self.assertIn("2 dispatches of 2.00 us", page)
+        rows = compared(directory, directory, "-b", "kernel.duration")
+        [duration] = [row for row in rows if row["kind"] == "metric"]
+        self.assertEqual(duration["baseline"]["value"], 100_000)
+
+    def test_a_long_dispatch_that_did_more_work_is_kept(self):
+        found = report(workload([self.busy()] * 9 + [self.busy(4_000_000)]))
+        self.assertEqual([d["dispatches"] for d in found["diagnoses"]], [1, 9])
+        self.assertNotIn("Left out", str(found["warnings"]))
+
+    def test_a_doubtful_diagnosis_is_marked(self):
+        turns = [self.busy(), launch(GEMM, 100_000, grid=640_000, TCC_HIT_sum=1)]
+        brief = {"GRBM_GUI_ACTIVE": 400_000}
+        for doubt, launches in {
+            None: [self.busy()],
+            "above_peak": [self.busy(SQ_ACTIVE_INST_VALU=30_000_000)],
+            "brief": [self.busy(**brief)],
+            "few_dispatches": turns,
+        }.items():
+            directory = workload(files={"pmc_perf.csv": long(launches)})
+            [diagnosis] = report(directory)["diagnoses"]
+            self.assertEqual(
+                (diagnosis["bound"], diagnosis["doubt"]), ("compute", doubt)
+            )
+            self.assertEqual("(unsure)" in diagnosis["text"], doubt is not None)
+
+    def test_a_ratio_is_over_the_dispatches_that_have_its_counters(self):
+        launches = [launch(GEMM, 4000, TCC_REQ_sum=1000), *[launch(GEMM, 1000)] * 3]
+        directory = workload(files={"pmc_perf.csv": long(launches)})
+        # A request is 128 bytes.
+        self.assertEqual(spread(metric(directory, "l2.bandwidth")), (32, 32, 32))
+
+    def test_a_roofline_point_without_every_precision_is_a_lower_bound(self):
+        # One count is 512 operations.
+        directory = workload([launch(GEMM, SQ_INSTS_VALU_MFMA_MOPS_BF16=1000)])
+        [point] = report(directory)["roofline"]
+        self.assertEqual((point["gflops"], point["lower_bound"]), (512, True))
+        self.assertIn("≥512", latchprof("report", directory, "-b", "4").stdout)
+
+    def test_joining_the_passes_changes_no_time(self):
+        passes = [
+            long([launch(GEMM, ns)], [counter])
+            for ns, counter in [
+                (1000, "SQ_WAVES"),
+                (2000, "SQ_WAVES"),
+                (9000, "SQ_WAVES"),
+            ]
+        ]
+        files = {f"results_pmc_perf_{n}.csv": text for n, text in enumerate(passes)}
+        joined = passes[0] + "".join(text.split("\n", 1)[1] for text in passes[1:])
+        for more in {}, {"pmc_perf.csv": joined}:
+            [kernel] = report(workload(files=files | more))["kernels"]
+            self.assertEqual(kernel["total_ns"], 4000)
+
+    def test_operator_markers_count_once_for_all_passes(self):
+        markers = calls_csv(MARKERS, "MARKER_CORE_RANGE_API")
+        files = {
+            f"ml_api_trace_pmc_perf_{n}_marker_api_trace.csv": markers for n in (0, 1)
+        }
+        found = report(workload(files=files | {"pmc_perf.csv": wide(LAUNCHES)}))
+        self.assertEqual([row["calls"] for row in found["regions"]], [len(MARKERS)])
+
+
 class Comparing(unittest.TestCase):
+    def test_a_count_cannot_fall_by_more_than_all(self):
+        old, new = (
+            workload([launch(GEMM, TCC_HIT_sum=count) for count in counts])
+            for counts in ([10, 900, 40, 700], [1, 2, 90, 3])
+        )
+        _, hits = compared(old, new, "-b", "l2.hits")
+        self.assertEqual(hits["against"][0]["interval_percent"][0], -100)
+
     def test_metrics_pair_by_id_across_gpus_and_the_largest_move_leads(self):
         def runs(hits, ns, **gpu):
             counts = {"TCC_HIT_sum": hits, "TCC_MISS_sum": 100_000, "SQ_INSTS": 9000}

@@ -77,6 +77,10 @@ pub struct Sample {
 }
 
 impl Sample {
+    fn has_negative(&self) -> bool {
+        self.runs.iter().any(|run| run.min.or(run.avg).is_some_and(|least| least < 0.0))
+    }
+
     /// With repeats the run is the unit, and without them the dispatch or the pass.
     fn estimate(&self) -> Option<Estimate> {
         let averages: Vec<_> = self.runs.iter().filter_map(|run| run.avg).collect();
@@ -127,8 +131,11 @@ fn judge(
         });
     let unseen = if old.runs.len() > 1 && new.runs.len() > 1 { 0.0 } else { noise_floor * size };
     let margin = sampling.map(|sampling| sampling.hypot(unseen));
+    // A quantity that is never negative cannot fall by more than all of itself.
+    let largest_fall = if old.has_negative() || new.has_negative() { f64::INFINITY } else { size };
     own.interval = margin.and_then(|margin| {
-        relative(difference.value - margin).zip(relative(difference.value + margin))
+        relative((difference.value - margin).max(-largest_fall))
+            .zip(relative(difference.value + margin))
     });
     own.verdict = match (better, difference.value > 0.0) {
         _ if distance == 0.0 && sampling.is_none() => MetricVerdict::Same,

@@ -15,6 +15,13 @@ const FEW_WAVES: f64 = 0.3;
 const MUCH_WAITING: f64 = 50.0;
 /// Below this, cycles that were counted outside the kernel make no difference.
 const MUCH_OVERHEAD: f64 = 1.2;
+/// Above this, most of the cycles that were counted are not the kernel's.
+const MOSTLY_OVERHEAD: f64 = 2.0;
+/// In percent, the most that rounding can make of a peak.
+const ABOVE_PEAK: f64 = 100.5;
+/// A kernel can beat the benchmark that measured a roof by a little, and a share that is corrected
+/// for overhead is an estimate.
+const ABOVE_ESTIMATED_PEAK: f64 = 115.0;
 
 /// Something that a kernel can use up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,11 +63,24 @@ pub enum Bound {
     Unknown,
 }
 
+/// Why a verdict may be wrong.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doubt {
+    /// A figure behind it is impossible. This is that figure, in percent of its peak.
+    AbovePeak(f64),
+    /// The kernel is so brief that most of what was counted happened outside it.
+    Brief,
+    /// Counters took turns, and some are from only one or two of the dispatches.
+    FewDispatches,
+}
+
 /// A verdict and the figures behind it.
 #[derive(Clone, Debug)]
 pub struct Diagnosis {
     /// What limits it.
     pub bound: Bound,
+    /// Why that is unsure, if it is.
+    pub doubt: Option<Doubt>,
     /// Those that are known, busiest first.
     pub loads: Vec<Load>,
     /// In a dispatch.
@@ -92,12 +112,31 @@ const ESSENTIAL: [&str; 6] = [
     "limit.wait_share",
 ];
 
+/// The largest impossible share, in percent, among the figures that a verdict rests on.
+fn above_peak(named: &impl Fn(&str) -> Value, point: &Point, overhead: Option<f64>) -> Option<f64> {
+    let mut shares = vec![(named("limit.wait_share").avg, ABOVE_PEAK)];
+    for id in ["valu.utilization", "mfma.utilization", "salu.utilization", "lds.utilization"] {
+        let share = named(id).avg;
+        shares.push((share, ABOVE_PEAK));
+        shares
+            .push((share.zip(overhead).map(|(share, ratio)| share * ratio), ABOVE_ESTIMATED_PEAK));
+    }
+    for level in point.levels.iter().filter(|traffic| traffic.level != Level::Lds) {
+        let is_measured = level.roof.is_some_and(|roof| roof.is_measured);
+        shares.push((level.share(), if is_measured { ABOVE_ESTIMATED_PEAK } else { ABOVE_PEAK }));
+    }
+    let impossible =
+        shares.into_iter().filter_map(|(share, most)| share.filter(|&share| share > most));
+    impossible.reduce(f64::max)
+}
+
 impl Diagnosis {
     pub(super) fn of(
         named: &impl Fn(&str) -> Value,
         lacks: &impl Fn(&str) -> Option<Vec<String>>,
         point: &Point,
         machine: &Machine,
+        is_sparse: bool,
     ) -> Self {
         let avg = |id: &str| named(id).avg;
         let overhead = avg("limit.active_over_duration").filter(|&ratio| ratio > MUCH_OVERHEAD);
@@ -128,6 +167,7 @@ impl Diagnosis {
             size.zip(machine.value("wave_size")).map(|((_, items), lanes)| (items / lanes).ceil());
         let mut diagnosis = Self {
             bound: Bound::Unknown,
+            doubt: None,
             loads,
             workgroups,
             waves: workgroups.zip(waves_in_workgroup).map(|(groups, waves)| groups * waves),
@@ -140,6 +180,16 @@ impl Diagnosis {
             lacks,
         };
         diagnosis.bound = diagnosis.decide(point, machine);
+        diagnosis.doubt = match diagnosis.bound {
+            // Neither of these rests on what was counted.
+            Bound::Unknown | Bound::SmallGrid => None,
+            _ if let Some(share) = above_peak(named, point, overhead) => {
+                Some(Doubt::AbovePeak(share))
+            }
+            _ if overhead > Some(MOSTLY_OVERHEAD) => Some(Doubt::Brief),
+            _ if is_sparse => Some(Doubt::FewDispatches),
+            _ => None,
+        };
         diagnosis
     }
 

@@ -64,7 +64,7 @@ pub fn rank(launches: &[Launch]) -> Vec<Ranked> {
     let all_ns: f64 = launches.iter().map(|launch| launch.duration_ns.max(0.0)).sum();
     let ranked = |(kernel, mut times): (&Arc<str>, Vec<f64>)| {
         let count = times.len();
-        times.retain(|ns| ns.is_finite());
+        times.retain(|&ns| ns.is_finite() && ns >= 0.0);
         times.sort_by(f64::total_cmp);
         let total_ns = times.iter().copied().reduce(|a, b| a + b);
         Ranked {

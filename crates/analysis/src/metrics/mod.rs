@@ -6,6 +6,7 @@ mod launches;
 mod lines;
 mod machine;
 mod roofline;
+mod screening;
 mod sheets;
 mod tally;
 mod warnings;
@@ -17,7 +18,7 @@ use latchprof_run::Run;
 use rustc_hash::FxHashMap;
 
 use self::columns::Columns;
-pub use self::diagnosis::{Bound, Diagnosis, Load, Resource};
+pub use self::diagnosis::{Bound, Diagnosis, Doubt, Load, Resource};
 pub use self::launches::{Launch, Ranked, launches, rank};
 pub use self::lines::Line;
 use self::lines::Plan;
@@ -107,7 +108,7 @@ impl Value {
     }
 }
 
-/// All that the counters show of one kernel.
+/// All that the counters show of one kernel, or of some of its dispatches if they are not all alike.
 #[derive(Clone, Debug)]
 pub struct KernelMetrics {
     /// Demangled.
@@ -116,6 +117,8 @@ pub struct KernelMetrics {
     pub dispatches: u64,
     /// How long they took.
     pub total_ns: f64,
+    /// Whether other dispatches of the kernel took a very different time, and are judged apart.
+    pub is_split: bool,
     /// What limits it.
     pub diagnosis: Diagnosis,
     /// Its place on the roofline.
@@ -127,6 +130,11 @@ pub struct KernelMetrics {
 }
 
 impl KernelMetrics {
+    /// How long a dispatch took, if they were timed.
+    pub fn mean_ns(&self) -> Option<f64> {
+        (self.total_ns > 0.0).then(|| self.total_ns / self.dispatches as f64)
+    }
+
     /// Its value for one line.
     pub fn value(&self, line: &Line) -> Value {
         self.values[line.instance]
@@ -166,7 +174,7 @@ impl Metrics {
         if kernel.value(line).avg.is_some() { Vec::new() } else { lacks() }
     }
 
-    /// By its demangled name.
+    /// By its demangled name. Of a kernel that is split, it is the entry with the most time.
     pub fn kernel(&self, name: &str) -> Option<&KernelMetrics> {
         self.by_name.get(name).map(|&place| &self.kernels[place])
     }
@@ -181,14 +189,6 @@ impl Metrics {
             Normalisation::PerSecond => {
                 Some(1e9 * kernel.diagnosis.waves? / avg("kernel.duration")?)
             }
-        }
-    }
-
-    /// A kernel's place on the roofline, or the least that it can be if its own has no rate.
-    pub fn least_point(&self, kernel: &KernelMetrics) -> Point {
-        match kernel.point.gflops {
-            Some(_) => kernel.point.clone(),
-            None => kernel.point.at_least(&|id| self.named(kernel, id), &self.machine),
         }
     }
 
@@ -221,12 +221,24 @@ pub fn explain(
         let named = |id: &str| plan.find(id).map(|instance| values[instance]).unwrap_or_default();
         let lacks = |id: &str| plan.find(id).map(|own| plan.lacks(own, &means, row, &machine));
         let point = Point::of(&named, &machine);
-        let diagnosis = Diagnosis::of(&named, &lacks, &point, &machine);
-        let tally::Group { name, dispatches, total_ns } = group;
-        kernels.push(KernelMetrics { name, dispatches, total_ns, diagnosis, point, row, values });
+        let tally::Group { name, dispatches, total_ns, is_split, is_sparse } = group;
+        let diagnosis = Diagnosis::of(&named, &lacks, &point, &machine, is_sparse);
+        kernels.push(KernelMetrics {
+            name,
+            dispatches,
+            total_ns,
+            is_split,
+            diagnosis,
+            point,
+            row,
+            values,
+        });
     }
     kernels.sort_by(|a, b| b.total_ns.total_cmp(&a.total_ns).then_with(|| a.name.cmp(&b.name)));
-    let by_name = kernels.iter().map(|kernel| kernel.name.clone()).zip(0..).collect();
+    let mut by_name = FxHashMap::default();
+    for (place, kernel) in kernels.iter().enumerate() {
+        by_name.entry(kernel.name.clone()).or_insert(place);
+    }
     let (selection, normalisation) = (request.selection.clone(), request.normalisation);
     let metrics = Metrics { machine, selection, normalisation, kernels, by_name, plan, means };
     warnings.extend(warnings::about(&metrics, tally.has_gaps));

@@ -60,6 +60,9 @@ pub struct Point {
     pub compute_roof: Option<Roof>,
     /// In the order of [`Level::ALL`].
     pub levels: [LevelUse; 4],
+    /// Whether the input lacks the counters of some precision. The rate and the intensities are
+    /// then of the others, and the kernel's true place is there, or above and to the right.
+    pub is_lower_bound: bool,
 }
 
 /// For each unit: the key of a measured roof, and the metric with that kind of work.
@@ -106,7 +109,7 @@ fn compute_roof(gflops: f64, named: &impl Fn(&str) -> Value, machine: &Machine) 
 
 impl Point {
     pub(super) fn of(named: &impl Fn(&str) -> Value, machine: &Machine) -> Self {
-        let levels = Level::ALL.map(|level| {
+        let mut levels = Level::ALL.map(|level| {
             let (traffic, specified) = match level {
                 Level::Hbm => ("roofline.hbm_bandwidth", "fabric.read_bandwidth"),
                 Level::L2 => ("roofline.l2_bandwidth", "l2.bandwidth"),
@@ -120,24 +123,17 @@ impl Point {
                 roof: roof(machine, level.name(), named(specified).peak),
             }
         });
-        let gflops = named("roofline.flop_rate").avg;
+        let mut gflops = named("roofline.flop_rate").avg;
+        let counted: f64 = UNITS.into_iter().flatten().filter_map(|(_, id)| named(id).avg).sum();
+        let is_lower_bound = gflops.is_none() && counted > 0.0;
+        if is_lower_bound {
+            gflops = Some(counted);
+            for level in &mut levels {
+                level.intensity = level.gbps.filter(|&gbps| gbps > 0.0).map(|gbps| counted / gbps);
+            }
+        }
         let compute_roof = gflops.and_then(|gflops| compute_roof(gflops, named, machine));
-        Self { gflops, compute_roof, levels }
-    }
-
-    /// The same from the precisions that were counted, for an input that lacks some. The kernel's
-    /// true place is there, or above and to the right.
-    pub(super) fn at_least(&self, named: &impl Fn(&str) -> Value, machine: &Machine) -> Self {
-        let rates = UNITS.into_iter().flatten().filter_map(|(_, id)| named(id).avg);
-        let gflops = rates.reduce(|sum, rate| sum + rate);
-        let levels = self.levels.map(|own| LevelUse {
-            intensity: gflops
-                .zip(own.gbps.filter(|&gbps| gbps > 0.0))
-                .map(|(rate, gbps)| rate / gbps),
-            ..own
-        });
-        let compute_roof = gflops.and_then(|gflops| compute_roof(gflops, named, machine));
-        Self { gflops, compute_roof, levels }
+        Self { gflops, compute_roof, levels, is_lower_bound }
     }
 
     /// Of its compute roof, in percent.

@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use latchprof_metrics::{Formula, Program, Stack};
+use latchprof_metrics::{Formula, Program, Source, Stack};
 use latchprof_run::sheet::Counts;
 use latchprof_run::{Gpu, Names, demangle};
 use rayon::prelude::*;
 
 use super::columns::Columns;
 use super::lines::Plan;
+use super::screening::{Place, Screen};
 use super::sheets::Counted;
 use super::{Machine, Request, Value};
 use crate::Filter;
@@ -22,11 +23,18 @@ const ROWS_WORTH_THREADS: usize = 256;
 const LEFT_OUT: u32 = u32::MAX;
 const POOLED: &str = "all kernels";
 
-/// The dispatches of one kernel.
+/// A counter that took turns with others says little of a kernel in fewer dispatches than this.
+const FEW_DISPATCHES: u64 = 3;
+
+/// The dispatches of one kernel that are alike.
 pub struct Group {
     pub name: String,
     pub dispatches: u64,
     pub total_ns: f64,
+    /// Whether the kernel has other groups.
+    pub is_split: bool,
+    /// Whether some counter is from a few of the dispatches only.
+    pub is_sparse: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -111,42 +119,58 @@ impl<'a> Tally<'a> {
         warnings: &mut Vec<String>,
     ) -> Self {
         let gpu = busiest(sheets, filter, warnings);
-        let (mut names, mut groups, mut kept) = (Names::default(), Vec::new(), Vec::new());
+        let columns: Vec<_> = sheets.iter().map(|counted| Columns::of(&counted.sheet)).collect();
+        let mut screen = Screen::new(sheets, &columns);
+        let (mut names, mut by_kernel) = (Names::default(), Vec::<Vec<Place>>::new());
         let mut is_chosen = (0..).map(|row| chosen.as_ref().is_none_or(|rows| rows.contains(&row)));
-        for counted in sheets {
+        for (sheet, counted) in sheets.iter().enumerate() {
             let shown = counted.sheet.names.texts().map(demangle);
-            let shown: Vec<_> = shown
-                .map(|name| {
-                    filter.keeps_kernel(&name).then(|| if *pool { POOLED.into() } else { name })
-                })
-                .collect();
-            let (mut places, mut is_wanted) = (vec![None; shown.len()], BTreeMap::new());
-            let rows =
-                counted.sheet.dispatches.iter().zip(&mut is_chosen).map(|(dispatch, is_chosen)| {
-                    let is_wanted = is_chosen
-                        && *is_wanted.entry(dispatch.gpu).or_insert_with(|| {
-                            let is_busiest =
-                                gpu.iter().any(|gpu| is_like(gpu, &counted.kind_of(dispatch.gpu)));
-                            is_busiest && filter.keeps_gpu(dispatch.gpu)
-                        });
-                    let name = shown[dispatch.name.index()].as_ref();
-                    let Some(name) =
-                        name.filter(|_| is_wanted && filter.keeps_dispatch(dispatch.id))
-                    else {
-                        return LEFT_OUT;
-                    };
-                    let place = *places[dispatch.name.index()]
-                        .get_or_insert_with(|| names.intern(name).index());
-                    if place == groups.len() {
-                        groups.push(Group { name: name.to_string(), dispatches: 0, total_ns: 0.0 });
-                    }
-                    groups[place].dispatches += 1;
-                    groups[place].total_ns += dispatch.duration_ns.max(0.0);
-                    place as u32
+            let shown: Vec<_> =
+                shown.map(|name| filter.keeps_kernel(&name).then_some(name)).collect();
+            let (mut kernels, mut is_wanted) = (vec![None; shown.len()], BTreeMap::new());
+            let dispatches = counted.sheet.dispatches.iter().zip(&mut is_chosen);
+            for (row, (dispatch, is_chosen)) in dispatches.enumerate() {
+                let is_wanted = *is_wanted.entry(dispatch.gpu).or_insert_with(|| {
+                    let kind = counted.kind_of(dispatch.gpu);
+                    gpu.iter().any(|gpu| is_like(gpu, &kind)) && filter.keeps_gpu(dispatch.gpu)
                 });
-            kept.push((Columns::of(&counted.sheet), rows.collect()));
+                let Some(name) = &shown[dispatch.name.index()] else { continue };
+                let place = Place { sheet, row };
+                let is_kept = is_chosen && is_wanted && filter.keeps_dispatch(dispatch.id);
+                if !is_kept || screen.rejects_negative(place, name) {
+                    continue;
+                }
+                let kernel = *kernels[dispatch.name.index()]
+                    .get_or_insert_with(|| names.intern(if *pool { POOLED } else { name }).index());
+                by_kernel.resize_with(by_kernel.len().max(kernel + 1), Vec::new);
+                by_kernel[kernel].push(place);
+            }
         }
-        Self { gpu: gpu.filter(|_| !groups.is_empty()), groups, has_gaps: false, sheets: kept }
+
+        let all_left_out = |counted: &Counted| vec![LEFT_OUT; counted.sheet.dispatches.len()];
+        let mut group_of_row: Vec<_> = sheets.iter().map(all_left_out).collect();
+        let mut groups = Vec::new();
+        for (name, mut places) in names.texts().zip(by_kernel) {
+            let sets = if *pool {
+                vec![places]
+            } else {
+                screen.remove_wild(&mut places, name);
+                screen.split_unlike(places)
+            };
+            for set in sets.iter().filter(|set| !set.is_empty()) {
+                set.iter().for_each(|at| group_of_row[at.sheet][at.row] = groups.len() as u32);
+                groups.push(Group {
+                    name: name.into(),
+                    dispatches: set.len() as u64,
+                    total_ns: set.iter().map(|&at| screen.dispatch(at).duration_ns.max(0.0)).sum(),
+                    is_split: sets.len() > 1,
+                    is_sparse: false,
+                });
+            }
+        }
+        warnings.extend(screen.warning());
+        let sheets = columns.into_iter().zip(group_of_row).collect();
+        Self { gpu: gpu.filter(|_| !groups.is_empty()), groups, has_gaps: false, sheets }
     }
 
     /// `work` for each number below `count`, in parallel if there is enough of it.
@@ -182,18 +206,66 @@ impl<'a> Tally<'a> {
                     }
                 }
             }
-            let has_gaps = sums
-                .iter()
-                .zip(&self.groups)
-                .any(|((_, count), group)| (1..group.dispatches).contains(count));
-            (sums.into_iter().map(|(sum, count)| sum / count as f64).collect::<Counts>(), has_gaps)
+            let counts = sums.iter().map(|&(_, count)| count).enumerate();
+            let gaps: Vec<_> = counts
+                .filter(|&(group, count)| (1..self.groups[group].dispatches).contains(&count))
+                .collect();
+            (sums.into_iter().map(|(sum, count)| sum / count as f64).collect::<Counts>(), gaps)
         });
         let mut columns = Columns::new(self.groups.len());
-        for ((key, name, _), (means, has_gaps)) in sources.into_iter().zip(means) {
+        for ((key, name, _), (means, gaps)) in sources.into_iter().zip(means) {
             columns.add(key.into(), name, Cow::Owned(means));
-            self.has_gaps |= has_gaps;
+            for (group, count) in gaps {
+                self.has_gaps = true;
+                self.groups[group].is_sparse |= count < FEW_DISPATCHES;
+            }
         }
         columns
+    }
+
+    /// The means of a formula's inputs, each by its column in `means`, over the dispatches that have
+    /// them all. A group with no such dispatch keeps the means that it has there.
+    fn joint_means(
+        &self,
+        formula: &Formula,
+        channel: usize,
+        machine: &Machine,
+        means: &Columns,
+    ) -> Vec<(usize, Vec<f64>)> {
+        let column = |columns: &Columns, input| match columns.find(input, channel, machine)? {
+            Source::Column(column) => Some(column),
+            Source::Constant(_) => None,
+        };
+        let inputs = formula.inputs().into_iter();
+        let inputs: Vec<_> =
+            inputs.filter_map(|input| Some((input, column(means, input)?))).collect();
+        if inputs.len() < 2 {
+            return Vec::new();
+        }
+        let mut sums = vec![vec![0.0; self.groups.len()]; inputs.len()];
+        let mut dispatches = vec![0.0; self.groups.len()];
+        for (columns, groups) in &self.sheets {
+            let counts =
+                inputs.iter().map(|(input, _)| Some(columns.values(column(columns, input)?)));
+            let Some(counts) = counts.collect::<Option<Vec<_>>>() else { continue };
+            for (row, &group) in groups.iter().enumerate() {
+                if group == LEFT_OUT || counts.iter().any(|counts| counts.get(row).is_nan()) {
+                    continue;
+                }
+                dispatches[group as usize] += 1.0;
+                for (sums, counts) in sums.iter_mut().zip(&counts) {
+                    sums[group as usize] += counts.get(row);
+                }
+            }
+        }
+        let divide = |((_, column), sums): ((_, usize), Vec<f64>)| {
+            let mean = |group: usize| match dispatches[group] {
+                0.0 => means.values(column).get(group),
+                count => sums[group] / count,
+            };
+            (column, (0..sums.len()).map(mean).collect())
+        };
+        inputs.into_iter().zip(sums).map(divide).collect()
     }
 
     /// For each group, the value of each of the plan's instances.
@@ -213,8 +285,18 @@ impl<'a> Tally<'a> {
                     columns.find(input, instance.channel, machine)
                 })
             };
+            let joint = match &metric.value {
+                Some(formula) if self.has_gaps => {
+                    self.joint_means(formula, instance.channel, machine, means)
+                }
+                _ => Vec::new(),
+            };
             let [averages, peaks] = [&metric.value, &metric.peak].map(|formula| {
-                let load = |column, out: &mut [f64]| means.values(column).load(0, out);
+                let load =
+                    |column, out: &mut [f64]| match joint.iter().find(|(of, _)| *of == column) {
+                        Some((_, joint)) => out.copy_from_slice(joint),
+                        None => means.values(column).load(0, out),
+                    };
                 Some(program(formula, means)?.run(self.groups.len(), &mut stack, load).to_vec())
             });
             let mut ranges = vec![Range::EMPTY; self.groups.len()];

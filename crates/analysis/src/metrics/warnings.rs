@@ -32,8 +32,8 @@ pub fn about(metrics: &Metrics, has_gaps: bool) -> Vec<String> {
     }
     if has_gaps {
         warnings.push(
-            "Not every dispatch has every counter. An average takes each counter from the \
-            dispatches that have it, so holds only if a kernel's dispatches are alike."
+            "Not every dispatch has every counter. A metric is from the dispatches that have all \
+            of its counters. Where none does, it mixes dispatches, so holds only if they are alike."
                 .into(),
         );
     }

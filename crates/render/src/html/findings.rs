@@ -62,7 +62,7 @@ fn kernels_card(summary: &Summary) -> Option<Markup> {
     let launches = all.iter().fold(0, |sum, row| row.figures.calls.saturating_add(sum));
     let lines = all.iter().map(|row| {
         let counted = summary.metrics.as_ref().and_then(|metrics| metrics.kernel(&row.name));
-        let limit = counted.map(|own| bound(own.diagnosis.bound));
+        let limit = counted.filter(|kernel| kernel.diagnosis.doubt.is_none()).map(|own| bound(own.diagnosis.bound));
         (html! { (name(&shorten(&row.name, if limit.is_some() { 28 } else { 44 }))) " " small { (limit.unwrap_or_default()) } }, row.figures.total.unwrap_or(0))
     });
     Some(html! { article.card {

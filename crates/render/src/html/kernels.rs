@@ -7,7 +7,7 @@ use super::charts::bar;
 use super::table::{Cell, table, words};
 use super::{hierarchy, name};
 use crate::metrics::tables::{self as metric_tables, FIGURES, extent};
-use crate::metrics::words::{self as metric_words, bound, diagnosis, known, share};
+use crate::metrics::words::{self as metric_words, diagnosis, known, share, verdict};
 use crate::names::printable;
 use crate::units::count;
 
@@ -56,9 +56,9 @@ pub fn panel(before: Option<Counted>, now: Counted, is_open: bool, more: Markup)
         summary {
             (name(&kernel.name)) " "
             @if let Some((_, old)) = before.filter(|(_, old)| old.diagnosis.bound != kernel.diagnosis.bound) {
-                span.badge { (bound(old.diagnosis.bound)) } " → "
+                span.badge { (verdict(&old.diagnosis)) } " → "
             }
-            span.badge.limit { (bound(kernel.diagnosis.bound)) } " " small { (extent(kernel)) }
+            span.badge.limit { (verdict(&kernel.diagnosis)) } " " small { (extent(kernel)) }
         }
         ul.sentences { @for sentence in diagnosis(metrics, kernel) { li { (printable(&sentence)) } } }
         div.pair { (speed_of_light(before, now)) (hierarchy::diagram(before, now)) }

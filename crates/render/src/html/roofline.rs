@@ -5,6 +5,7 @@ use maud::{Markup, html};
 
 use super::kernels::Counted;
 use super::name;
+use crate::metrics::tables::extent;
 use crate::metrics::words::level;
 use crate::units::figure;
 
@@ -18,17 +19,20 @@ pub struct Entry<'a> {
     name: &'a str,
     before: Option<Point>,
     now: Point,
-    lacks_counters: bool,
+    /// Tells it from the kernel's other entries, if there are any.
+    extent: Option<String>,
 }
 
 impl<'a> Entry<'a> {
     /// `None` for a kernel that does no floating-point work.
     pub fn of(before: Option<Counted>, now: Counted<'a>) -> Option<Self> {
-        let place = |(metrics, kernel): Counted| metrics.least_point(kernel);
-        let lacks = |(_, kernel): Counted| kernel.point.gflops.is_none();
-        let lacks_counters = lacks(now) || before.is_some_and(lacks);
-        let entry =
-            Self { name: &now.1.name, before: before.map(place), now: place(now), lacks_counters };
+        let (_, kernel) = now;
+        let entry = Self {
+            name: &kernel.name,
+            before: before.map(|(_, old)| old.point.clone()),
+            now: kernel.point.clone(),
+            extent: kernel.is_split.then(|| format!(" ({})", extent(kernel))),
+        };
         Level::ALL.iter().any(|&level| point(&entry.now, level).is_some()).then_some(entry)
     }
 }
@@ -125,7 +129,7 @@ fn plot(entries: &[Entry], own: Level) -> Option<Markup> {
             @for (place, entry) in entries.iter().enumerate().rev() { @if let Some(now) = point(&entry.now, own) {
                 @let (x, y) = at(now);
                 g class={ "c" (place.min(NAMED)) } {
-                    title { (crate::names::shorten(entry.name, 100)) ": " (figure(now.1)) " GFLOP/s at " (figure(now.0)) " FLOP/byte" }
+                    title { (crate::names::shorten(entry.name, 100)) (entry.extent.as_deref().unwrap_or("")) ": " @if entry.now.is_lower_bound { "at least " } (figure(now.1)) " GFLOP/s at " (figure(now.0)) " FLOP/byte" }
                     @if let Some(old) = entry.before.as_ref().and_then(|old| point(old, own)).map(at) { (arrow(old, (x, y))) }
                     circle cx=(x) cy=(y) r="5" {}
                     @if place < NAMED { text x=(x + 7.0) y=(y + 16.0) { (place + 1) } }
@@ -159,9 +163,9 @@ pub fn chart(entries: &[Entry]) -> Markup {
         }
         div {
             ol.legend { @for (place, entry) in entries.iter().enumerate().take(NAMED) {
-                li class={ "c" (place) } { (name(entry.name)) }
+                li class={ "c" (place) } { (name(entry.name)) (entry.extent.as_deref().unwrap_or("")) }
             } }
-            @if entries.iter().any(|entry| entry.lacks_counters) {
+            @if entries.iter().flat_map(|entry| entry.before.iter().chain([&entry.now])).any(|point| point.is_lower_bound) {
                 p.warning { "The input lacks the counters of some precisions, so points may belong higher and further right." }
             }
             p.note {

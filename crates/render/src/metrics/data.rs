@@ -21,6 +21,8 @@ struct Row<'a> {
     peak: Option<f64>,
     percent_of_peak: Option<f64>,
     lacks: Vec<String>,
+    dispatches: u64,
+    mean_ns: Option<f64>,
 }
 
 fn rows(metrics: &Metrics, top: usize) -> impl Iterator<Item = Row<'_>> {
@@ -43,6 +45,8 @@ fn rows(metrics: &Metrics, top: usize) -> impl Iterator<Item = Row<'_>> {
                 peak: value.peak,
                 percent_of_peak: value.percent_of_peak(),
                 lacks: metrics.lacks(kernel, line),
+                dispatches: kernel.dispatches,
+                mean_ns: kernel.mean_ns(),
             }
         })
     })
@@ -87,7 +91,10 @@ fn point(kernel: &KernelMetrics) -> Value {
     };
     json!({
         "kernel": kernel.name,
+        "dispatches": kernel.dispatches,
+        "mean_ns": kernel.mean_ns(),
         "gflops": kernel.point.gflops,
+        "lower_bound": kernel.point.is_lower_bound,
         "roof": roof(kernel.point.compute_roof),
         "levels": kernel.point.levels.iter().map(level).collect::<Value>(),
     })
@@ -103,7 +110,14 @@ impl<'a> Counted<'a> {
         };
         let diagnosis = |(metrics, kernel): (&Metrics, &KernelMetrics)| {
             let text = words::diagnosis(metrics, kernel).join(" ");
-            json!({ "kernel": kernel.name, "bound": words::bound_key(kernel.diagnosis.bound), "text": text })
+            json!({
+                "kernel": kernel.name,
+                "dispatches": kernel.dispatches,
+                "mean_ns": kernel.mean_ns(),
+                "bound": words::bound_key(kernel.diagnosis.bound),
+                "doubt": kernel.diagnosis.doubt.map(words::doubt_key),
+                "text": text,
+            })
         };
         Self {
             machine: metrics.map(machine),
@@ -117,14 +131,17 @@ impl<'a> Counted<'a> {
 /// For `top` kernels, if that is given. Without metrics it is the header alone.
 pub fn metrics_csv(metrics: Option<&Metrics>, top: Option<usize>) -> String {
     let mut text =
-        "kernel,id,compute_id,name,unit,avg,min,max,peak,percent_of_peak,lacks\n".to_owned();
+        "kernel,id,compute_id,name,unit,avg,min,max,peak,percent_of_peak,lacks,dispatches,mean_ns\n".to_owned();
     for row in metrics.iter().flat_map(|metrics| rows(metrics, top.unwrap_or(usize::MAX))) {
         let (number, lacks) = (row.compute_id.unwrap_or_default(), row.lacks.join(" "));
         let texts = [row.kernel, row.id, &number, row.name, row.unit].map(Cell::Text);
         let numbers = [row.avg, row.min, row.max, row.peak, row.percent_of_peak].map(Cell::Number);
-        text += &csv_line(
-            &texts.into_iter().chain(numbers).chain([Cell::Text(&lacks)]).collect::<Vec<_>>(),
-        );
+        let last = [
+            Cell::Text(&lacks),
+            Cell::Number(Some(row.dispatches as f64)),
+            Cell::Number(row.mean_ns),
+        ];
+        text += &csv_line(&texts.into_iter().chain(numbers).chain(last).collect::<Vec<_>>());
     }
     text
 }

@@ -81,7 +81,10 @@ fn roofline(kernel: &KernelMetrics) -> Vec<(&'static str, Vec<String>)> {
         let roof = level.roof.map_or("-".into(), |roof| {
             known(Some(roof.rate)) + if roof.is_measured { "" } else { "*" }
         });
-        let rest = [level.intensity, point.gflops, point.attainable(level)].map(known);
+        let rest = [level.intensity, point.gflops, point.attainable(level)].map(|value| {
+            let mark = if point.is_lower_bound && value.is_some() { "≥" } else { "" };
+            format!("{mark}{}", known(value))
+        });
         (
             words::level(level.level),
             [known(level.gbps), roof, share(level.share())].into_iter().chain(rest).collect(),
@@ -91,6 +94,8 @@ fn roofline(kernel: &KernelMetrics) -> Vec<(&'static str, Vec<String>)> {
 }
 
 const ROOFLINE_TITLE: &str = "4 Roofline (a roof with * is the specification's, not measured)";
+
+const LOWER_BOUND: &str = "≥ marks a lower bound: the input lacks the counters of some precisions.";
 
 fn machine_line(metrics: &Metrics) -> Option<String> {
     let values = MACHINE_VALUES.map(|name| {
@@ -148,6 +153,9 @@ pub fn text(metrics: &Metrics, top: Option<usize>) -> Vec<String> {
                 "\n  {ROOFLINE_TITLE}\n{}",
                 table(&ROOFLINE, "level", &rows.collect::<Vec<_>>())
             );
+            if kernel.point.is_lower_bound {
+                text += &paragraph("  ", LOWER_BOUND);
+            }
         }
         for (title, rows) in tables(metrics, kernel) {
             let (number, title) = title.split_once(' ').unwrap_or(("", &title));
@@ -191,6 +199,9 @@ pub fn markdown(metrics: &Metrics, top: Option<usize>) -> Vec<String> {
                 [name.into()].into_iter().chain(figures.iter().map(|cell| prose(cell))).collect()
             });
             blocks.push(markdown_table(&headings(&[ROOFLINE_TITLE], &ROOFLINE), 1, rows));
+            if kernel.point.is_lower_bound {
+                blocks.push(prose(LOWER_BOUND) + "\n");
+            }
         }
         for (title, rows) in tables(metrics, kernel) {
             let row = |(number, name, figures): Cells| {

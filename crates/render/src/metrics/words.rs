@@ -1,7 +1,7 @@
 //! What limits a kernel, in words.
 
 use latchprof_analysis::metrics::{
-    Bound, Diagnosis, KernelMetrics, Level, Load, Machine, Metrics, Resource,
+    Bound, Diagnosis, Doubt, KernelMetrics, Level, Load, Machine, Metrics, Resource,
 };
 
 use crate::units::figure;
@@ -32,6 +32,33 @@ pub fn bound(bound: Bound) -> &'static str {
         Bound::Latency => "latency-bound",
         Bound::Unclear => "no single limit",
         Bound::Unknown => "limit not known",
+    }
+}
+
+/// The verdict, marked if it is unsure.
+pub fn verdict(diagnosis: &Diagnosis) -> String {
+    let mark = if diagnosis.doubt.is_some() { " (unsure)" } else { "" };
+    format!("{}{mark}", bound(diagnosis.bound))
+}
+
+/// As JSON gives it.
+pub fn doubt_key(doubt: Doubt) -> &'static str {
+    match doubt {
+        Doubt::AbovePeak(_) => "above_peak",
+        Doubt::Brief => "brief",
+        Doubt::FewDispatches => "few_dispatches",
+    }
+}
+
+fn doubt(doubt: Doubt) -> String {
+    match doubt {
+        Doubt::AbovePeak(share) => format!(
+            "It is unsure because a figure behind it is at {share:.0}% of its peak, which cannot be."
+        ),
+        Doubt::Brief => "It is unsure because the kernel is too brief for its counters.".into(),
+        Doubt::FewDispatches => {
+            "It is unsure because some counters are from only one or two dispatches.".into()
+        }
     }
 }
 
@@ -137,7 +164,8 @@ fn reason(kernel: &KernelMetrics, machine: &Machine) -> String {
 /// A few sentences. The first is the verdict.
 pub fn diagnosis(metrics: &Metrics, kernel: &KernelMetrics) -> Vec<String> {
     let (own, point, machine) = (&kernel.diagnosis, &kernel.point, &metrics.machine);
-    let mut sentences = vec![format!("{}: {}.", bound(own.bound), reason(kernel, machine))];
+    let mut sentences = vec![format!("{}: {}.", verdict(own), reason(kernel, machine))];
+    sentences.extend(own.doubt.map(doubt));
     let loads: Vec<_> = (own.loads.iter().filter(|load| load.share >= 0.5))
         .map(|load| format!("{} {:.0}%", resource(load.resource), load.share))
         .collect();
@@ -145,7 +173,8 @@ pub fn diagnosis(metrics: &Metrics, kernel: &KernelMetrics) -> Vec<String> {
 
     let mut facts = Vec::new();
     if let Some(gflops) = point.gflops.filter(|&gflops| gflops > 0.0) {
-        let mut fact = format!("{} GFLOP/s", figure(gflops));
+        let bound = if point.is_lower_bound { "at least " } else { "" };
+        let mut fact = format!("{bound}{} GFLOP/s", figure(gflops));
         fact.extend(point.compute_share().map(|share| format!(" ({share:.0}% of its roof)")));
         fact.extend(
             point.levels[0].intensity.map(|each| format!(" at {} FLOP/byte", figure(each))),
@@ -165,5 +194,8 @@ pub fn diagnosis(metrics: &Metrics, kernel: &KernelMetrics) -> Vec<String> {
     sentences.extend(own.overhead.map(|ratio| {
         format!("Counting ran {ratio:.1}x as long as the kernel; these figures allow for that.")
     }));
+    if kernel.is_split {
+        sentences.push("Its dispatches of very different lengths are judged apart.".into());
+    }
     sentences
 }
