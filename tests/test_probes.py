@@ -162,6 +162,11 @@ class Report(unittest.TestCase):
             self.assertIn(line_of("BRANCH"), text)
             self.assertRegex(text, r"probed: branchy|branchy` \(probed\)")
 
+    def test_lanes_that_leave_a_loop_together_do_not_diverge(self):
+        for passes in "1", "5":
+            run = launched("lanes", passes, binary=program("uniform_loop.hip"))
+            self.assertEqual(probed(run, "bump")["branches"], [])
+
     def test_two_sides_are_one_branch_and_no_loop(self):
         found = probed(launched("lanes", "sides"), "two_sided")
         lanes = [(row["lanes_before"], row["lanes_after"]) for row in found["branches"]]

@@ -76,6 +76,14 @@ impl ProbedKernel {
             (self.latches(), Vec::<Divergence>::new(), Vec::<usize>::new());
         let (mut before, mut line, mut waves_before) = (None::<f64>, None, 0);
         for (block, lanes) in run {
+            // Lanes that all leave together pass a loop's last branch, or a skipped body, with
+            // none active. No lane waits for another there, so it is no divergence.
+            if lanes == 0.0
+                || !block.has_vector_work() && before.is_some_and(|before| lanes < before)
+            {
+                line = block.last_source.as_deref().or(line);
+                continue;
+            }
             open.retain(|&place| lanes < all[place].lanes[0] - SLIGHT_LANES);
             // Lanes that are only partly back may be those of another branch.
             let level = open

@@ -39,6 +39,12 @@ impl Block {
     pub fn executed(&self) -> u64 {
         self.waves.saturating_mul(self.instructions)
     }
+
+    /// Whether it has instructions that each lane runs, as opposed to the wave as a whole.
+    fn has_vector_work(&self) -> bool {
+        let is_for_lanes = |class| matches!(class, "valu" | "matrix" | "vmem" | "lds");
+        CLASSES.into_iter().zip(self.mix).any(|(class, count)| count > 0 && is_for_lanes(class))
+    }
 }
 
 /// An instruction that accesses memory or LDS.
