@@ -133,6 +133,14 @@ impl CallTree {
         Ok(Self { names, nodes, entries })
     }
 
+    /// The functions on a stack that are not a standard library's, innermost first. If all are, it
+    /// is the innermost alone.
+    pub(crate) fn program_stack(&self, stack_id: i64) -> impl Iterator<Item = &Entry> {
+        let mut program = self.stack(stack_id).filter(|entry| !entry.is_system).peekable();
+        let fallback = self.stack(stack_id).next().filter(|_| program.peek().is_none());
+        program.chain(fallback)
+    }
+
     /// The functions on a stack, innermost first.
     pub fn stack(&self, stack_id: i64) -> impl Iterator<Item = &Entry> {
         // Parents have lower ids, so not even a damaged table can make this loop.

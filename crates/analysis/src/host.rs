@@ -1,7 +1,7 @@
 //! Reading the processes that ran together on one host, and so shared its clock and its GPUs.
 //!
-//! GPU work is read in batches, in order of time. Each batch settles some idle spans, and the calls
-//! and samples that can fall within those are read next.
+//! GPU work is read in batches, in order of time. Each batch settles some idle gaps, and the
+//! regions, samples and calls that can fall within those are read next.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -14,8 +14,11 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::Filter;
-use crate::busy::{Launcher, Span, Timeline};
-use crate::idle::{Account, Call, CallMeter, Waits};
+use crate::busy::{Launcher, NO_LAUNCH, Span, Timeline, WorkKind};
+use crate::gaps::{CallMeter, Gaps, TimeInCalls};
+use crate::idle::Account;
+use crate::innermost::{Innermost, Interval, Pass, without_step_number};
+use crate::per_name::PerName;
 use crate::processes::Load;
 use crate::shares::Watch;
 use crate::tables::Tables;
@@ -23,6 +26,8 @@ use crate::timed::Tally;
 
 /// A chunk of a recording holds up to a million rows.
 const CHUNKS_PER_BATCH: usize = 16;
+/// Gaps are explained a window at a time, with this many chunks of each process's regions in memory.
+const REGION_CHUNKS_PER_WINDOW: usize = 2;
 /// Few enough to stay in the processor's cache.
 const CALLS_PER_BLOCK: usize = 4096;
 
@@ -33,6 +38,7 @@ row! {
         duration_ns: i64,
         gpu: Option<i64>,
         thread: Option<i64>,
+        correlation_id: Option<i64>,
         dispatch_id: Option<i64>,
         bytes: Option<i64>,
     }
@@ -44,6 +50,7 @@ row! {
         start_ns: i64,
         duration_ns: i64,
         thread: Option<i64>,
+        correlation_id: Option<i64>,
         nested_ns: Option<i64>,
     }
 }
@@ -53,6 +60,13 @@ pub struct HostGpu {
     pub accounts: FxHashMap<Launcher, Account>,
 }
 
+/// How the GPUs of some processes were used.
+pub struct HostUse {
+    pub gpus: BTreeMap<i64, HostGpu>,
+    /// The names of the regions in the GPUs' accounts.
+    pub region_names: Names,
+}
+
 struct Piece<'a> {
     chunk: Chunk<'a>,
     table: Table,
@@ -60,6 +74,8 @@ struct Piece<'a> {
     earliest_ns: i64,
     /// Known once it has been read.
     latest_ns: Option<i64>,
+    /// For calls that have been read, their highest correlation id.
+    highest_id: i64,
 }
 
 impl Piece<'_> {
@@ -79,6 +95,7 @@ fn pieces<'a>(parts: &'a [Part], tables: &[Table], time_column: &'static str) ->
                 table,
                 part,
                 latest_ns: None,
+                highest_id: i64::MIN,
             };
             pieces.extend(source.chunks(table).into_iter().map(piece));
         }
@@ -87,34 +104,36 @@ fn pieces<'a>(parts: &'a [Part], tables: &[Table], time_column: &'static str) ->
     pieces
 }
 
-/// Per thread, its waits for each GPU.
-type Batch = FxHashMap<Launcher, Vec<(i64, Waits)>>;
+/// Per thread, its gaps on each GPU.
+type Batch = FxHashMap<Launcher, Vec<(i64, Gaps)>>;
 
 struct Reader<'a> {
     filter: &'a Filter,
     tables: Mutex<&'a mut Tables>,
     loads: Mutex<&'a mut [Load]>,
     gpus: BTreeMap<i64, HostGpu>,
+    region_names: Names,
 }
 
-/// Adds `parts` to `tables` and each to its place in `loads`, and returns how each GPU was used.
+/// Adds `parts` to `tables` and each to its place in `loads`.
 pub fn read(
     parts: &[Part],
     Watch { start_ns, end_ns }: Watch,
     filter: &Filter,
     tables: &mut Tables,
     loads: &mut [Load],
-) -> Result<BTreeMap<i64, HostGpu>, Error> {
+) -> Result<HostUse, Error> {
     let work = pieces(parts, &[Table::Kernels, Table::Copies], "start_ns");
-    let (mut calls, mut samples) = (
-        pieces(parts, &[Table::ApiCalls], "start_ns"),
-        pieces(parts, &[Table::Samples, Table::PythonSamples], "time_ns"),
-    );
+    let mut calls = pieces(parts, &[Table::ApiCalls], "start_ns");
+    let mut samples = pieces(parts, &[Table::Samples, Table::PythonSamples], "time_ns");
+    let mut regions =
+        if work.is_empty() { Vec::new() } else { pieces(parts, &[Table::Regions], "start_ns") };
     let mut reader = Reader {
         filter,
         tables: Mutex::new(tables),
         loads: Mutex::new(loads),
         gpus: BTreeMap::new(),
+        region_names: Names::default(),
     };
     let mut unread = &work[..];
     loop {
@@ -123,44 +142,46 @@ pub fn read(
         reader.read_work(batch, start_ns)?;
 
         let horizon_ns = unread.first().map_or(i64::MAX, |next| next.earliest_ns);
-        let (mut waits, mut from_ns) = (Batch::default(), i64::MAX);
-        for (&id, gpu) in &mut reader.gpus {
-            let mut idle = FxHashMap::<Launcher, Waits>::default();
-            let mut add = |span: Span| {
-                from_ns = from_ns.min(span.start_ns);
-                idle.entry(span.launcher).or_default().add_span(span.start_ns..span.end_ns);
-            };
-            gpu.timeline.settle(horizon_ns, &mut add);
-            let end_ns = end_ns.filter(|_| unread.is_empty());
-            end_ns.and_then(|end_ns| gpu.timeline.end_at(end_ns)).into_iter().for_each(add);
-            for (launcher, spans) in idle {
-                waits.entry(launcher).or_default().push((id, spans));
+        let (mut gaps, mut from_ns) =
+            reader.settle(horizon_ns, end_ns.filter(|_| unread.is_empty()));
+        loop {
+            let begun = regions.partition_point(|piece| piece.earliest_ns <= from_ns);
+            let beyond = regions.get(begun + REGION_CHUNKS_PER_WINDOW * parts.len());
+            let until_ns = beyond.map_or(horizon_ns, |piece| piece.earliest_ns.min(horizon_ns));
+            let later = (until_ns < horizon_ns).then(|| split_off(&mut gaps, until_ns));
+            if !gaps.is_empty() {
+                reader.read_regions(&mut regions, (from_ns, until_ns), &mut gaps)?;
+                samples
+                    .iter_mut()
+                    .filter(|piece| piece.is_needed(from_ns, until_ns))
+                    .try_for_each(|piece| read_samples(piece, &mut gaps))?;
             }
+            reader.read_calls(&mut calls, (from_ns, until_ns), gaps)?;
+            let Some(later) = later else { break };
+            (gaps, from_ns) = (later, until_ns);
         }
-        if !waits.is_empty() {
-            samples
-                .iter_mut()
-                .filter(|piece| piece.is_needed(from_ns, horizon_ns))
-                .try_for_each(|piece| read_samples(piece, &mut waits))?;
-        }
-        reader.read_calls(
-            calls.iter_mut().filter(|piece| piece.is_needed(from_ns, horizon_ns)).collect(),
-            waits,
-        )?;
         if unread.is_empty() {
-            return Ok(reader.gpus);
+            return Ok(HostUse { gpus: reader.gpus, region_names: reader.region_names });
         }
     }
 }
 
-fn read_samples(piece: &mut Piece, waits: &mut Batch) -> Result<(), Error> {
+/// Takes out of `batch` all from `time_ns` on.
+fn split_off(batch: &mut Batch, time_ns: i64) -> Batch {
+    let later = |gpus: &mut Vec<(i64, Gaps)>| {
+        gpus.iter_mut().map(|(gpu, gaps)| (*gpu, gaps.split_off(time_ns))).collect()
+    };
+    batch.iter_mut().map(|(&launcher, gpus)| (launcher, later(gpus))).collect()
+}
+
+fn read_samples(piece: &mut Piece, batch: &mut Batch) -> Result<(), Error> {
     let latest_ns = piece.latest_ns.insert(i64::MIN);
     let mut offer = |time_ns: i64, thread, stack_id, python| {
         *latest_ns = time_ns.max(*latest_ns);
-        for (_, waits) in
-            waits.get_mut(&Launcher::new(piece.part, Some(thread))).into_iter().flatten()
+        for (_, gaps) in
+            batch.get_mut(&Launcher::new(piece.part, Some(thread))).into_iter().flatten()
         {
-            waits.offer_sample(time_ns, stack_id, python);
+            gaps.offer_sample(time_ns, stack_id, python);
         }
     };
     let names = &mut Names::default();
@@ -175,15 +196,14 @@ fn read_samples(piece: &mut Piece, waits: &mut Batch) -> Result<(), Error> {
     })
 }
 
-type TimeByName = Vec<(String, u64)>;
-
 /// What one piece's calls came to.
 struct ScannedCalls {
     names: Names,
     tally: Tally,
     latest_ns: i64,
-    /// The GPU, the thread, and the idle time by name.
-    idle_times: Vec<(i64, Launcher, TimeByName)>,
+    highest_id: i64,
+    /// For each thread, the idle time in its calls on each of its GPUs.
+    idle_times: Vec<(Launcher, Vec<TimeInCalls>)>,
     /// If not, those times need larger blocks.
     in_order: bool,
 }
@@ -197,20 +217,24 @@ impl ScannedCalls {
     }
 }
 
-fn scan_calls(piece: &Piece, waits: &Batch, block_calls: usize) -> Result<ScannedCalls, Error> {
-    let (mut names, mut tally, mut latest_ns) = (Names::default(), Tally::default(), i64::MIN);
-    let mut meters: Vec<_> = waits
+fn scan_calls(piece: &Piece, batch: &Batch, block_calls: usize) -> Result<ScannedCalls, Error> {
+    let (mut names, mut tally) = (Names::default(), Tally::default());
+    let (mut latest_ns, mut highest_id) = (i64::MIN, i64::MIN);
+    let mut meters: Vec<_> = batch
         .iter()
         .filter(|(launcher, _)| launcher.part as usize == piece.part && launcher.thread != 0)
-        .map(|(&launcher, waits)| (launcher, CallMeter::new(waits, block_calls)))
+        .map(|(&launcher, gpus)| {
+            (launcher, CallMeter::new(gpus.iter().map(|(_, gaps)| gaps), block_calls))
+        })
         .collect();
     meters.sort_by_key(|(launcher, _)| launcher.thread);
     // A thread's calls come in long runs.
     let (mut last_thread, mut place) = (None, None);
-    piece.chunk.scan(&mut names, |call: ThreadCall, names| {
-        let ThreadCall { name, start_ns, duration_ns, thread, nested_ns } = call;
+    piece.chunk.scan(&mut names, |call: ThreadCall, _| {
+        let ThreadCall { name, start_ns, duration_ns, thread, correlation_id, nested_ns } = call;
         let end_ns = start_ns.saturating_add(duration_ns);
         latest_ns = latest_ns.max(end_ns);
+        highest_id = highest_id.max(correlation_id.unwrap_or(i64::MIN));
         tally.add(name, duration_ns, None);
         nested_ns.into_iter().for_each(|nested_ns| tally.add_nested(name, nested_ns));
         if thread != last_thread {
@@ -219,91 +243,175 @@ fn scan_calls(piece: &Piece, waits: &Batch, block_calls: usize) -> Result<Scanne
             last_thread = thread;
         }
         if let Some(place) = place {
-            meters[place].1.add(Call { start_ns, end_ns, name }, names);
+            meters[place].1.add(Interval { start_ns, end_ns, name }, correlation_id);
         }
     })?;
-    let mut idle_times = Vec::new();
-    for (launcher, meter) in &mut meters {
-        let times = meter.finish(&names).into_iter();
-        idle_times.extend(times.map(|(gpu, times)| (gpu, *launcher, times)));
-    }
+    let idle_times =
+        meters.iter_mut().map(|(launcher, meter)| (*launcher, meter.finish())).collect();
     let in_order = meters.iter().all(|(_, meter)| meter.in_order);
-    Ok(ScannedCalls { names, tally, latest_ns, idle_times, in_order })
+    Ok(ScannedCalls { names, tally, latest_ns, highest_id, idle_times, in_order })
+}
+
+/// TraceLens counts a memset as compute, and these figures are meant to be comparable with its.
+fn kind_of(table: Table, name: &str) -> WorkKind {
+    match table {
+        Table::Kernels if is_collective(name) => WorkKind::Communication,
+        Table::Copies if name != "Fill" => WorkKind::Copy,
+        _ => WorkKind::Compute,
+    }
 }
 
 impl Reader<'_> {
     fn read_work(&mut self, batch: &[Piece], start_ns: Option<i64>) -> Result<(), Error> {
         let read = |piece: &Piece| {
-            let (mut names, mut tally, mut spans) =
-                (Names::default(), Tally::default(), FxHashMap::<i64, Vec<Span>>::default());
+            let (mut names, mut tally) = (Names::default(), Tally::default());
+            let mut spans = FxHashMap::<i64, [Vec<Span>; 3]>::default();
+            let mut kinds = PerName::default();
             let is_kernel = piece.table == Table::Kernels;
-            piece.chunk.scan(&mut names, |work: Work, _| {
+            piece.chunk.scan(&mut names, |work: Work, names| {
                 if !self.filter.keeps_gpu(work.gpu) {
                     return;
                 }
                 if !is_kernel || self.filter.keeps_dispatch(work.dispatch_id) {
                     tally.add(work.name, work.duration_ns, work.bytes);
                 }
-                if let Some(gpu) = work.gpu {
-                    let (start_ns, launcher) =
-                        (work.start_ns, Launcher::new(piece.part, work.thread));
-                    spans.entry(gpu).or_default().push(Span {
-                        start_ns,
-                        end_ns: start_ns.saturating_add(work.duration_ns.max(0)),
-                        launcher,
-                    });
-                }
+                let Some(gpu) = work.gpu else { return };
+                let kind = kinds.get(work.name, names, |name| kind_of(piece.table, name));
+                spans.entry(gpu).or_default()[kind as usize].push(Span {
+                    start_ns: work.start_ns,
+                    end_ns: work.start_ns.saturating_add(work.duration_ns.max(0)),
+                    launcher: Launcher::new(piece.part, work.thread),
+                    launch: work.correlation_id.unwrap_or(NO_LAUNCH),
+                });
             })?;
             if is_kernel {
-                let load = &mut self.loads.lock().expect("nothing panics with it")[piece.part];
                 let (kernels, ns) = tally.sum_of(&names, |_| true);
+                let (_, collective_ns) = tally.sum_of(&names, is_collective);
+                let load = &mut self.loads.lock().expect("nothing panics with it")[piece.part];
                 load.kernels += kernels;
                 load.kernel_ns = load.kernel_ns.saturating_add(ns);
-                load.collective_ns =
-                    load.collective_ns.saturating_add(tally.sum_of(&names, is_collective).1);
+                load.collective_ns = load.collective_ns.saturating_add(collective_ns);
             }
             let mut tables = self.tables.lock().expect("nothing panics with it");
             if is_kernel { &mut tables.kernels } else { &mut tables.copies }.absorb(&tally, &names);
             Ok(spans)
         };
-        for (id, spans) in
+        for (id, lists) in
             batch.par_iter().map(read).collect::<Result<Vec<_>, Error>>()?.into_iter().flatten()
         {
             let new = || HostGpu {
                 timeline: Timeline::starting_at(start_ns),
                 accounts: FxHashMap::default(),
             };
-            self.gpus.entry(id).or_insert_with(new).timeline.add(spans);
+            let timeline = &mut self.gpus.entry(id).or_insert_with(new).timeline;
+            WorkKind::ALL
+                .into_iter()
+                .zip(lists)
+                .for_each(|(kind, spans)| timeline.add(kind, spans));
         }
         Ok(())
     }
 
-    fn read_calls(&mut self, pieces: Vec<&mut Piece>, mut waits: Batch) -> Result<(), Error> {
-        waits.values_mut().flatten().for_each(|(_, waits)| waits.order_samples());
-        let read = |piece: &mut Piece| {
-            let mut calls = scan_calls(piece, &waits, CALLS_PER_BLOCK)?;
-            if !calls.in_order {
-                calls = scan_calls(piece, &waits, usize::MAX)?;
+    /// The gaps before `horizon_ns`, and up to `end_ns` if that is given, and when the first began.
+    fn settle(&mut self, horizon_ns: i64, end_ns: Option<i64>) -> (Batch, i64) {
+        let (mut batch, mut from_ns) = (Batch::default(), i64::MAX);
+        for (&id, gpu) in &mut self.gpus {
+            let mut idle = FxHashMap::<Launcher, Gaps>::default();
+            let mut add = |span: Span| {
+                from_ns = from_ns.min(span.start_ns);
+                idle.entry(span.launcher).or_default().add(span);
+            };
+            gpu.timeline.settle(horizon_ns, &mut add);
+            end_ns.and_then(|end_ns| gpu.timeline.end_at(end_ns)).into_iter().for_each(add);
+            for (launcher, gaps) in idle {
+                batch.entry(launcher).or_default().push((id, gaps));
             }
+        }
+        (batch, from_ns)
+    }
+
+    fn read_regions(
+        &mut self,
+        pieces: &mut [Piece],
+        (from_ns, until_ns): (i64, i64),
+        batch: &mut Batch,
+    ) -> Result<(), Error> {
+        let mut threads = FxHashMap::<Launcher, Vec<Interval>>::default();
+        for piece in pieces.iter_mut().filter(|piece| piece.is_needed(from_ns, until_ns)) {
+            let latest_ns = piece.latest_ns.insert(i64::MIN);
+            let mut shown = PerName::default();
+            piece.chunk.scan(&mut Names::default(), |pass: Pass, names| {
+                if !pass.has_times() {
+                    return;
+                }
+                let region = pass.interval();
+                *latest_ns = region.end_ns.max(*latest_ns);
+                let launcher = Launcher::new(piece.part, pass.thread);
+                let is_in_window = from_ns < region.end_ns && region.start_ns < until_ns;
+                if is_in_window && launcher.thread != 0 && batch.contains_key(&launcher) {
+                    let intern = |name: &str| self.region_names.intern(without_step_number(name));
+                    let name = shown.get(region.name, names, intern);
+                    threads.entry(launcher).or_default().push(Interval { name, ..region });
+                }
+            })?;
+        }
+        for (launcher, mut regions) in threads {
+            regions.sort_by_key(Interval::order);
+            let (mut innermost, mut stretches) = (Innermost::default(), Vec::new());
+            for region in regions {
+                innermost.enter(region, |stretch| stretches.push(stretch));
+            }
+            innermost.advance(i64::MAX, |stretch| stretches.push(stretch));
+            for (_, gaps) in batch.get_mut(&launcher).into_iter().flatten() {
+                gaps.split_by_region(&stretches);
+            }
+        }
+        Ok(())
+    }
+
+    fn read_calls(
+        &mut self,
+        pieces: &mut [Piece],
+        (from_ns, until_ns): (i64, i64),
+        mut batch: Batch,
+    ) -> Result<(), Error> {
+        // Work can wait in a queue for long, so its launch may be in calls from before the window.
+        let mut lowest_ids = FxHashMap::<usize, i64>::default();
+        for (launcher, gpus) in &mut batch {
+            let lowest_id = lowest_ids.entry(launcher.part as usize).or_insert(NO_LAUNCH);
+            gpus.iter_mut().for_each(|(_, gaps)| *lowest_id = gaps.prepare().min(*lowest_id));
+        }
+        let is_needed = |piece: &&mut Piece| {
+            let may_launch = lowest_ids.get(&piece.part).is_some_and(|&id| id <= piece.highest_id);
+            may_launch || piece.is_needed(from_ns, until_ns)
+        };
+        let read = |piece: &mut Piece| {
+            let mut calls = scan_calls(piece, &batch, CALLS_PER_BLOCK)?;
+            if !calls.in_order {
+                calls = scan_calls(piece, &batch, usize::MAX)?;
+            }
+            piece.highest_id = calls.highest_id;
             if piece.latest_ns.replace(calls.latest_ns).is_none() {
                 let mut tables = self.tables.lock().expect("nothing panics with it");
                 tables.api_calls.absorb(&calls.tally, &calls.names);
                 let load = &mut self.loads.lock().expect("nothing panics with it")[piece.part];
                 load.mpi_call_ns = load.mpi_call_ns.saturating_add(calls.mpi_ns());
             }
-            Ok(calls.idle_times)
+            Ok((calls.names, calls.idle_times))
         };
-        for (gpu, launcher, times) in pieces
-            .into_par_iter()
-            .map(read)
-            .collect::<Result<Vec<_>, Error>>()?
-            .into_iter()
-            .flatten()
+        let needed: Vec<_> = pieces.iter_mut().filter(is_needed).collect();
+        for (names, threads) in
+            needed.into_par_iter().map(read).collect::<Result<Vec<_>, Error>>()?
         {
-            self.account(gpu, launcher).add_calls(times);
+            for (launcher, times) in threads {
+                for ((gpu, gaps), mut time) in batch[&launcher].iter().zip(times) {
+                    gaps.settle(&mut time);
+                    self.account(*gpu, launcher).add_calls(time, &names);
+                }
+            }
         }
-        for (launcher, waits) in waits {
-            waits.into_iter().for_each(|(gpu, waits)| self.account(gpu, launcher).add_waits(waits));
+        for (launcher, gpus) in batch {
+            gpus.iter().for_each(|(gpu, gaps)| self.account(*gpu, launcher).add_gaps(gaps));
         }
         Ok(())
     }
@@ -311,7 +419,7 @@ impl Reader<'_> {
     fn account(&mut self, gpu: i64, launcher: Launcher) -> &mut Account {
         self.gpus
             .get_mut(&gpu)
-            .expect("its waits came from it")
+            .expect("its gaps came from it")
             .accounts
             .entry(launcher)
             .or_default()

@@ -1,20 +1,18 @@
-//! What a GPU was waiting for: each idle span is put down to the thread that launched the work
-//! which ended it, and split between that thread's traced calls and its samples outside them.
+//! What a GPU was waiting for. Each gap is put down to the thread that launched the work which ended
+//! it, until that launch returned. The thread's time is split between its traced calls and, outside
+//! them, its regions and samples.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::ops::Range;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use latchprof_run::{Name, Names, PartInfo};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::busy::{Launcher, length};
-use crate::call_tree::{CallTree, Entry};
-
-/// With fewer readings of Python's stack in the idle time, the kernel's samples say more.
-const MIN_PYTHON_READINGS: u64 = 5;
+use crate::call_tree::CallTree;
+use crate::doubt::MIN_SAMPLES;
+use crate::gaps::{Gaps, TimeInCalls};
 
 /// A Python function in which a launching thread was.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -30,6 +28,8 @@ pub struct PythonCode {
 /// Something that a launching thread did.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Activity {
+    /// It had launched the next work already, so the GPU was not waiting for it.
+    Queued,
     /// It was inside this call into the GPU runtime.
     Call(String),
     /// It ran this function, or the system libraries from it.
@@ -51,172 +51,77 @@ pub enum Activity {
 pub struct IdleCause {
     /// What the launching thread did.
     pub activity: Activity,
-    /// For how long. It is exact for a call, and otherwise an estimate from samples.
+    /// The innermost region that the thread had open. Time in calls is not split by region.
+    pub region: Option<String>,
+    /// For how long.
     pub duration_ns: u64,
+    /// If that is an estimate, the samples or readings behind it. For time off the processor, it is
+    /// the samples that the thread would have given by running.
+    pub samples: Option<u64>,
     /// For a function, the callers that all its samples share, innermost first.
     pub callers: Vec<String>,
     /// For a Python function, the line with most of that time.
     pub line: Option<i64>,
 }
 
-pub struct Call {
-    pub start_ns: i64,
-    pub end_ns: i64,
-    pub name: Name,
+impl IdleCause {
+    /// Whether it is an estimate that chance alone could have made.
+    pub fn has_few_samples(&self) -> bool {
+        self.samples.is_some_and(|samples| samples < MIN_SAMPLES)
+    }
 }
 
-struct IdleSample {
-    time_ns: i64,
-    stack_id: i64,
-    /// For a reading of Python's stack, the time that it stands for and whether the thread ran.
-    python: Option<(u64, bool)>,
-    in_call: AtomicBool,
-}
-
-/// Some idle spans of one GPU that one thread answers for.
+/// The idle time that a thread spent in one region, or in none.
 #[derive(Default)]
-pub struct Waits {
-    /// In order.
-    spans: Vec<Range<i64>>,
-    samples: Vec<IdleSample>,
-}
-
-impl Waits {
-    /// Spans come in order.
-    #[inline]
-    pub fn add_span(&mut self, span: Range<i64>) {
-        self.spans.push(span);
-    }
-
-    pub fn offer_sample(&mut self, time_ns: i64, stack_id: i64, python: Option<(u64, bool)>) {
-        if self
-            .spans
-            .get(self.spans.partition_point(|span| span.end <= time_ns))
-            .is_some_and(|span| span.contains(&time_ns))
-        {
-            self.samples.push(IdleSample { time_ns, stack_id, python, in_call: false.into() });
-        }
-    }
-
-    /// Call this between offering samples and measuring calls.
-    pub fn order_samples(&mut self) {
-        self.samples.sort_by_key(|sample| sample.time_ns);
-    }
-
-    /// Adds the idle time within `calls` to `times`, which is by name. They are in order and do not
-    /// overlap.
-    pub fn add_time_in(&self, calls: &[Call], times: &mut [u64]) {
-        let first_ns = calls.first().map_or(0, |call| call.start_ns);
-        let mut spans = &self.spans[self.spans.partition_point(|span| span.end <= first_ns)..];
-        let mut samples = self.samples
-            [self.samples.partition_point(|sample| sample.time_ns < first_ns)..]
-            .iter()
-            .peekable();
-        for call in calls {
-            spans = &spans[spans.iter().take_while(|span| span.end <= call.start_ns).count()..];
-            for span in spans.iter().take_while(|span| span.start < call.end_ns) {
-                let time = &mut times[call.name.index()];
-                *time = time.saturating_add(length(
-                    span.start.max(call.start_ns),
-                    span.end.min(call.end_ns),
-                ));
-            }
-            while let Some(sample) = samples.next_if(|sample| sample.time_ns < call.end_ns) {
-                sample.in_call.fetch_or(sample.time_ns >= call.start_ns, Relaxed);
-            }
-        }
-    }
-}
-
-/// Measures one thread's calls against its waits for each GPU, a block of calls at a time.
-pub struct CallMeter<'a> {
-    waits: &'a [(i64, Waits)],
-    /// For each of those, by name.
-    times: Vec<Vec<u64>>,
-    block: Vec<Call>,
-    block_calls: usize,
-    reached_ns: i64,
-    /// Whether each block has begun after the one before ended. If not, the times are wrong.
-    pub in_order: bool,
-}
-
-impl<'a> CallMeter<'a> {
-    pub fn new(waits: &'a [(i64, Waits)], block_calls: usize) -> Self {
-        let (times, block) = (vec![Vec::new(); waits.len()], Vec::new());
-        Self { waits, times, block, block_calls, reached_ns: i64::MIN, in_order: true }
-    }
-
-    #[inline]
-    pub fn add(&mut self, call: Call, names: &Names) {
-        self.block.push(call);
-        if self.block.len() == self.block_calls {
-            // A call comes after those inside it, so the last ones may yet get one around them.
-            self.measure_block(self.block_calls / 16, names);
-        }
-    }
-
-    fn measure_block(&mut self, held_back: usize, names: &Names) {
-        self.block.sort_by_key(|call| (call.start_ns, !call.end_ns));
-        self.in_order &= self.block.first().is_none_or(|call| call.start_ns >= self.reached_ns);
-        // The time of nested calls is left to the outermost.
-        let mut reached_ns = self.reached_ns;
-        self.block.retain_mut(|call| {
-            call.start_ns = call.start_ns.max(reached_ns);
-            reached_ns = reached_ns.max(call.end_ns);
-            call.start_ns < call.end_ns
-        });
-        let settled = &self.block[..self.block.len().saturating_sub(held_back)];
-        self.reached_ns = settled.last().map_or(self.reached_ns, |call| call.end_ns);
-        for ((_, waits), times) in self.waits.iter().zip(&mut self.times) {
-            times.resize(names.texts().count(), 0);
-            waits.add_time_in(settled, times);
-        }
-        self.block.drain(..settled.len());
-    }
-
-    /// For each GPU, its idle time within the calls by name.
-    pub fn finish(&mut self, names: &Names) -> Vec<(i64, Vec<(String, u64)>)> {
-        self.measure_block(0, names);
-        let named = |times: &Vec<u64>| {
-            let used = names.texts().zip(times).filter(|&(_, &time)| time > 0);
-            used.map(|(name, &time)| (name.into(), time)).collect()
-        };
-        self.waits.iter().map(|&(gpu, _)| gpu).zip(self.times.iter().map(named)).collect()
-    }
+struct RegionAccount {
+    idle_ns: u64,
+    in_calls_ns: u64,
+    /// The samples outside calls, by stack.
+    stacks: FxHashMap<i64, u64>,
+    /// The readings outside calls and their time, by Python stack and whether the thread ran.
+    python: BTreeMap<(i64, bool), (u64, u64)>,
 }
 
 /// All the idle time of one GPU that one thread answers for.
 #[derive(Default)]
 pub struct Account {
-    idle_ns: u64,
+    queued_ns: u64,
     calls: FxHashMap<String, u64>,
-    stacks: FxHashMap<i64, u64>,
-    /// The time by Python stack and whether the thread ran.
-    python_ns: BTreeMap<(i64, bool), u64>,
-    python_readings: u64,
+    regions: FxHashMap<Option<Name>, RegionAccount>,
 }
 
 impl Account {
-    pub fn add_calls(&mut self, times: Vec<(String, u64)>) {
-        for (name, time) in times {
-            let sum = self.calls.entry(name).or_default();
-            *sum = sum.saturating_add(time);
+    /// `names` has the names of the calls.
+    pub fn add_calls(&mut self, time: TimeInCalls, names: &Names) {
+        for (name, ns) in names.texts().zip(time.by_call).filter(|&(_, ns)| ns > 0) {
+            let sum = self.calls.entry(name.into()).or_default();
+            *sum = sum.saturating_add(ns);
+        }
+        for (region, ns) in time.by_region.into_iter().chain([(None, time.outside_regions_ns)]) {
+            let account = self.regions.entry(region).or_default();
+            account.in_calls_ns = account.in_calls_ns.saturating_add(ns);
         }
     }
 
-    /// Call this once the calls in `waits` are measured.
-    pub fn add_waits(&mut self, waits: Waits) {
-        self.idle_ns = waits
-            .spans
-            .iter()
-            .fold(self.idle_ns, |sum, span| sum.saturating_add(length(span.start, span.end)));
-        for sample in waits.samples.into_iter().filter(|sample| !sample.in_call.load(Relaxed)) {
+    /// Call this once the calls in `gaps` are measured.
+    pub fn add_gaps(&mut self, gaps: &Gaps) {
+        for (region, stretch) in gaps.by_region() {
+            let account = self.regions.entry(region).or_default();
+            for gap in stretch {
+                let host_end_ns = gap.host_end_ns();
+                account.idle_ns = account.idle_ns.saturating_add(length(gap.start_ns, host_end_ns));
+                self.queued_ns = self.queued_ns.saturating_add(length(host_end_ns, gap.end_ns));
+            }
+        }
+        for (region, sample) in gaps.samples_of_host_outside_calls() {
+            let account = self.regions.entry(region).or_default();
             let Some((ns, is_running)) = sample.python else {
-                *self.stacks.entry(sample.stack_id).or_default() += 1;
+                *account.stacks.entry(sample.stack_id).or_default() += 1;
                 continue;
             };
-            let sum = self.python_ns.entry((sample.stack_id, is_running)).or_default();
-            (*sum, self.python_readings) = (sum.saturating_add(ns), self.python_readings + 1);
+            let (readings, sum) = account.python.entry((sample.stack_id, is_running)).or_default();
+            *readings += 1;
+            *sum = sum.saturating_add(ns);
         }
     }
 
@@ -224,138 +129,162 @@ impl Account {
         self,
         launcher: Launcher,
         info: &PartInfo,
-        tree: &CallTree,
+        (tree, region_names): (&CallTree, &Names),
         causes: &mut Causes,
     ) {
-        let mut left_ns = self.idle_ns;
-        for (name, time) in self.calls {
-            left_ns = left_ns.saturating_sub(time);
-            causes.add(Activity::Call(name), time, &[], None);
+        let has_python = self.python_says_more();
+        causes.add((None, Activity::Queued), Cause::exact(self.queued_ns));
+        for (name, ns) in self.calls {
+            causes.add((None, Activity::Call(name)), Cause::exact(ns));
         }
-        let python_ns = self.python_ns.values().copied().fold(0, u64::saturating_add);
-        if self.python_readings >= MIN_PYTHON_READINGS && python_ns > left_ns / 2 {
-            let scale = (left_ns as f64 / python_ns as f64).min(1.0);
-            for ((stack_id, is_running), ns) in self.python_ns {
-                let (own, callers) = first_own(tree, stack_id);
-                let Some(own) = own else { continue };
-                let (file, line) = own.source.unzip();
-                let (function, file) =
-                    (tree.names[own.function].into(), file.map(|file| tree.names[file].into()));
-                let time = (ns as f64 * scale) as u64;
-                left_ns = left_ns.saturating_sub(time);
-                causes.add(
-                    Activity::Python(PythonCode { function, file, is_running }),
-                    time,
-                    &callers,
-                    line,
-                );
-            }
-            return causes.add(Activity::Unsampled, left_ns, &[], None);
-        }
-        // Chance can put more samples in short spans than their length allows.
-        let samples: u64 = self.stacks.values().sum();
-        let sample_ns =
-            (info.sample_period_ns.unwrap_or(0) as f64).min(left_ns as f64 / samples as f64);
-        for (stack_id, count) in self.stacks {
-            let (own, callers) = first_own(tree, stack_id);
-            let function = own.map_or("[unknown]", |entry| &tree.names[entry.function]);
-            let time = (count as f64 * sample_ns) as u64;
-            left_ns = left_ns.saturating_sub(time);
-            causes.add(Activity::Function(function.into()), time, &callers, None);
-        }
-        let rest = match info.sample_period_ns {
+        let period_ns = info.sample_period_ns.unwrap_or(0).max(0) as u64;
+        let rest = match period_ns {
             _ if launcher.thread == 0 => Activity::Unknown,
-            None => Activity::Unsampled,
-            Some(_) if info.samples_include_kernel => Activity::Waiting,
-            Some(_) => Activity::WaitingOrInKernel,
+            _ if has_python => Activity::Unsampled,
+            0 => Activity::Unsampled,
+            _ if info.samples_include_kernel => Activity::Waiting,
+            _ => Activity::WaitingOrInKernel,
         };
-        causes.add(rest, left_ns, &[], None);
+        for (region, account) in self.regions {
+            let region = region.map(|name| region_names[name].to_owned());
+            let mut left_ns = account.outside_calls_ns();
+            let sampled = if has_python {
+                account.in_python(tree)
+            } else {
+                account.in_functions(tree, period_ns)
+            };
+            for (activity, cause) in sampled {
+                left_ns = left_ns.saturating_sub(cause.duration_ns);
+                causes.add((region.clone(), activity), cause);
+            }
+            let is_off_cpu = matches!(rest, Activity::Waiting | Activity::WaitingOrInKernel);
+            let samples = is_off_cpu.then(|| left_ns as f64 / period_ns as f64);
+            causes.add((region, rest.clone()), Cause { samples, ..Cause::exact(left_ns) });
+        }
+    }
+
+    /// Whether readings of Python's stack cover enough of the time to stand in for samples.
+    fn python_says_more(&self) -> bool {
+        let python = || self.regions.values().flat_map(|account| account.python.values());
+        let readings: u64 = python().map(|&(readings, _)| readings).sum();
+        let python_ns = python().map(|&(_, ns)| ns).fold(0, u64::saturating_add);
+        let outside_calls = self.regions.values().map(RegionAccount::outside_calls_ns);
+        readings >= MIN_SAMPLES && python_ns > outside_calls.fold(0, u64::saturating_add) / 2
     }
 }
 
-/// The innermost function of a stack that is not a library's, and its callers that are not.
-fn first_own(tree: &CallTree, stack_id: i64) -> (Option<&Entry>, Vec<&str>) {
-    let place = tree.stack(stack_id).position(|entry| !entry.is_system).unwrap_or(0);
-    let mut chain = tree.stack(stack_id).skip(place);
-    let own = chain.next();
-    let callers = chain.filter(|entry| !entry.is_system).map(|entry| &tree.names[entry.function]);
-    (own, callers.collect())
+impl RegionAccount {
+    fn outside_calls_ns(&self) -> u64 {
+        self.idle_ns.saturating_sub(self.in_calls_ns)
+    }
+
+    fn in_python(&self, tree: &CallTree) -> Vec<(Activity, Cause)> {
+        let python_ns = self.python.values().map(|&(_, ns)| ns).fold(0, u64::saturating_add);
+        let scale = (self.outside_calls_ns() as f64 / python_ns as f64).min(1.0);
+        let mut causes = Vec::new();
+        for (&(stack_id, is_running), &(readings, ns)) in &self.python {
+            let Some(entry) = tree.program_stack(stack_id).next() else { continue };
+            let (file, line) = entry.source.unzip();
+            let code = PythonCode {
+                function: tree.names[entry.function].into(),
+                file: file.map(|file| tree.names[file].into()),
+                is_running,
+            };
+            let duration_ns = (ns as f64 * scale) as u64;
+            let cause = Cause {
+                duration_ns,
+                samples: Some(readings as f64),
+                callers: callers(tree, stack_id),
+                ns_by_line: line.map(|line| (line, duration_ns)).into_iter().collect(),
+            };
+            causes.push((Activity::Python(code), cause));
+        }
+        causes
+    }
+
+    fn in_functions(&self, tree: &CallTree, period_ns: u64) -> Vec<(Activity, Cause)> {
+        // Chance can put more samples in short gaps than their length allows.
+        let samples: u64 = self.stacks.values().sum();
+        let sample_ns = (period_ns as f64).min(self.outside_calls_ns() as f64 / samples as f64);
+        let cause = |(&stack_id, &count): (&i64, &u64)| {
+            let entry = tree.program_stack(stack_id).next();
+            let function = entry.map_or("[unknown]", |entry| &tree.names[entry.function]);
+            let cause = Cause {
+                samples: Some(count as f64),
+                callers: callers(tree, stack_id),
+                ..Cause::exact((count as f64 * sample_ns) as u64)
+            };
+            (Activity::Function(function.into()), cause)
+        };
+        self.stacks.iter().map(cause).collect()
+    }
+}
+
+fn callers(tree: &CallTree, stack_id: i64) -> Vec<String> {
+    tree.program_stack(stack_id).skip(1).map(|entry| tree.names[entry.function].into()).collect()
 }
 
 #[derive(Serialize, Deserialize)]
 struct Cause {
     duration_ns: u64,
+    samples: Option<f64>,
     callers: Vec<String>,
     ns_by_line: BTreeMap<i64, u64>,
 }
 
+impl Cause {
+    fn exact(duration_ns: u64) -> Self {
+        Self { duration_ns, samples: None, callers: Vec::new(), ns_by_line: BTreeMap::new() }
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.duration_ns = self.duration_ns.saturating_add(other.duration_ns);
+        self.samples = self.samples.zip(other.samples).map(|(ours, theirs)| ours + theirs);
+        let shared = self.callers.iter().zip(&other.callers).take_while(|(a, b)| a == b).count();
+        self.callers.truncate(shared);
+        for (line, ns) in other.ns_by_line {
+            let sum = self.ns_by_line.entry(line).or_default();
+            *sum = sum.saturating_add(ns);
+        }
+    }
+}
+
+/// By region and activity.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Causes(BTreeMap<Activity, Cause>);
+pub struct Causes(BTreeMap<(Option<String>, Activity), Cause>);
 
 impl Causes {
-    fn add(&mut self, activity: Activity, duration_ns: u64, callers: &[&str], line: Option<i64>) {
-        let cause = self.0.entry(activity).or_insert_with(|| Cause {
-            duration_ns: 0,
-            callers: callers.iter().map(|&caller| caller.into()).collect(),
-            ns_by_line: BTreeMap::new(),
-        });
-        cause.duration_ns = cause.duration_ns.saturating_add(duration_ns);
-        let shared = cause.callers.iter().zip(callers).take_while(|(a, b)| a == *b).count();
-        cause.callers.truncate(shared);
-        if let Some(sum) = line.map(|line| cause.ns_by_line.entry(line).or_default()) {
-            *sum = sum.saturating_add(duration_ns);
+    fn add(&mut self, key: (Option<String>, Activity), cause: Cause) {
+        match self.0.get_mut(&key) {
+            Some(known) => known.merge(cause),
+            None => _ = self.0.insert(key, cause),
         }
     }
 
     pub fn merge(&mut self, other: Self) {
-        for (activity, Cause { duration_ns, callers, ns_by_line }) in other.0 {
-            let callers: Vec<_> = callers.iter().map(String::as_str).collect();
-            let on_lines = ns_by_line.values().copied().fold(0, u64::saturating_add);
-            for (line, ns) in ns_by_line {
-                self.add(activity.clone(), ns, &callers, Some(line));
-            }
-            self.add(activity, duration_ns.saturating_sub(on_lines), &callers, None);
-        }
+        other.0.into_iter().for_each(|(key, cause)| self.add(key, cause));
     }
 
     /// Longest first.
     pub fn into_rows(self) -> Vec<IdleCause> {
-        let rows = self.0.into_iter().map(|(activity, cause)| {
-            let Cause { duration_ns, callers, ns_by_line } = cause;
+        // A region's time is measured, so it stands even where samples cannot split it further.
+        let mut causes = Self::default();
+        for ((region, activity), cause) in self.0 {
+            let has_few = cause.samples.is_some_and(|samples| samples < MIN_SAMPLES as f64);
+            if region.is_some() && has_few {
+                causes.add((region, Activity::Unsampled), Cause::exact(cause.duration_ns));
+            } else {
+                causes.add((region, activity), cause);
+            }
+        }
+        let rows = causes.0.into_iter().map(|((region, activity), cause)| {
+            let Cause { duration_ns, samples, callers, ns_by_line } = cause;
             let line = ns_by_line.into_iter().max_by_key(|&(_, ns)| ns).map(|(line, _)| line);
-            IdleCause { activity, duration_ns, callers, line }
+            let samples = samples.map(|samples| samples as u64);
+            IdleCause { activity, region, duration_ns, samples, callers, line }
         });
         let mut rows: Vec<_> = rows.filter(|cause| cause.duration_ns > 0).collect();
-        rows.sort_by_key(|cause| !cause.duration_ns);
+        rows.sort_by_key(|cause| Reverse(cause.duration_ns));
         rows
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn measure(calls: &[Range<i64>], block_calls: usize) -> Option<u64> {
-        let mut names = Names::default();
-        let name = names.intern("call");
-        let mut waits = Waits::default();
-        waits.add_span(5..100);
-        let waits = [(0, waits)];
-        let mut meter = CallMeter::new(&waits, block_calls);
-        for call in calls {
-            meter.add(Call { start_ns: call.start, end_ns: call.end, name }, &names);
-        }
-        let time = meter.finish(&names)[0].1[0].1;
-        meter.in_order.then_some(time)
-    }
-
-    #[test]
-    fn blocks_give_the_same_time_or_say_that_they_cannot() {
-        let nested = [0..10, 22..24, 20..30, 40..50];
-        assert_eq!(measure(&nested, usize::MAX), Some(25));
-        assert_eq!(measure(&nested, 3), Some(25));
-        assert_eq!(measure(&nested, 2), None);
-        let pairs = (0..20).flat_map(|at| [5 * at + 1..5 * at + 2, 5 * at..5 * at + 3]);
-        assert_eq!(measure(&Vec::from_iter(pairs), 17), Some(57));
     }
 }

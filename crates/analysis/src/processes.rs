@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use latchprof_run::PartInfo;
+use latchprof_run::{Origin, PartInfo};
 use serde::{Deserialize, Serialize};
 
 use crate::busy::length;
-
-/// A rank is called the straggler only when it is this far behind the mean, in each of three ways.
-const MIN_MAX_OVER_MEAN: f64 = 1.1;
-const MIN_SHARE_OF_WALL: f64 = 0.05;
-const MIN_EXCESS_NS: f64 = 20e6;
+use crate::stragglers::work::{self, Circumstances};
+use crate::stragglers::{AllWaits, Verdict};
+use crate::{CauseKind, Delay, Doubt, Filter, Waiting};
 
 /// What one part's tables add up to.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -26,6 +24,16 @@ pub struct Load {
     pub mpi_samples: u64,
     /// Of those, in that or in a GPU's runtime, which both spin while they wait.
     pub spinning_samples: u64,
+    /// Whether any of its kernels ran with a probe.
+    pub is_probed: bool,
+}
+
+/// What taints figures that rest on all these processes.
+pub fn taint<'a>(parts: impl Iterator<Item = (&'a PartInfo, &'a Load)> + Clone) -> Option<Doubt> {
+    if parts.clone().any(|(_, load)| load.is_probed) {
+        return Some(Doubt::Probes);
+    }
+    parts.into_iter().any(|(info, _)| info.lost_events > 0).then_some(Doubt::LostEvents)
 }
 
 /// One process.
@@ -57,6 +65,8 @@ pub struct RankUse {
     pub cpu_ns: Option<u64>,
     /// The time of its kernels, but for collectives.
     pub gpu_ns: Option<u64>,
+    /// The time of its communication kernels.
+    pub communication_ns: Option<u64>,
     /// In MPI: the time of its traced calls or, without those, its sampled time there.
     pub mpi_ns: Option<u64>,
 }
@@ -70,6 +80,10 @@ pub enum Measure {
     Cpu,
     /// Wall time that was not spent in MPI, where the others wait for the slowest.
     OutsideMpi,
+    /// Time in which none of its communication kernels ran.
+    OutsideCommunication,
+    /// Time that was not spent waiting, before the collectives of one phase.
+    Phase,
 }
 
 /// How one measure is spread over the ranks.
@@ -89,7 +103,7 @@ impl Spread {
         self.max_ns as f64 / self.mean_ns
     }
 
-    fn excess_ns(&self) -> f64 {
+    pub(crate) fn excess_ns(&self) -> f64 {
         self.max_ns as f64 - self.mean_ns
     }
 }
@@ -101,8 +115,14 @@ pub struct Ranks {
     pub each: Vec<RankUse>,
     /// For each measure that all ranks have.
     pub spreads: Vec<Spread>,
-    /// The one of those in which a rank is furthest behind, if that is enough to matter.
+    /// How well the input shows who waited for whom.
+    pub waiting: Waiting,
+    /// The ranks that hold up the others: those without a doubt first, and then the longest.
+    pub delays: Vec<Delay>,
+    /// The spread of the first of those, unless it has a doubt.
     pub straggler: Option<Spread>,
+    /// What taints all these figures.
+    pub doubt: Option<Doubt>,
 }
 
 fn sampled_ns(info: &PartInfo, samples: u64) -> Option<u64> {
@@ -153,21 +173,30 @@ impl RankUse {
             gpu_ns: sum(&|info, load| {
                 is_traced(info, load).then(|| load.kernel_ns.saturating_sub(load.collective_ns))
             }),
+            communication_ns: sum(&|info, load| {
+                is_traced(info, load).then_some(load.collective_ns)
+            }),
             mpi_ns,
         }
     }
 
-    fn measured(&self, measure: Measure) -> Option<u64> {
+    pub(crate) fn measured(&self, measure: Measure) -> Option<u64> {
         match measure {
             Measure::Gpu => self.gpu_ns,
             Measure::Cpu => self.cpu_ns,
             Measure::OutsideMpi => Some(self.wall_ns.saturating_sub(self.mpi_ns.unwrap_or(0))),
+            Measure::OutsideCommunication | Measure::Phase => None,
         }
     }
 }
 
 impl Ranks {
-    pub(crate) fn of(infos: &[PartInfo], loads: &[Load]) -> Self {
+    pub(crate) fn of(
+        infos: &[PartInfo],
+        loads: &[Load],
+        waits: &AllWaits,
+        filter: &Filter,
+    ) -> Self {
         let mut parts = BTreeMap::<u32, Vec<_>>::new();
         for (info, load) in infos.iter().zip(loads) {
             info.rank
@@ -185,7 +214,7 @@ impl Ranks {
         let knows_wall = parts
             .values()
             .flatten()
-            .all(|(info, _)| info.complete && info.origin != latchprof_run::Origin::Import);
+            .all(|(info, _)| info.complete && info.origin != Origin::Import);
         let spread = |measure| {
             (knows_wall || measure != Measure::OutsideMpi).then_some(())?;
             let values: Vec<_> =
@@ -202,13 +231,62 @@ impl Ranks {
             .into_iter()
             .filter_map(spread)
             .collect();
-        let wall_ns = mean(&each.iter().map(|rank| rank.wall_ns).collect::<Vec<_>>());
-        let matters = |spread: &&Spread| {
-            spread.max_over_mean() >= MIN_MAX_OVER_MEAN
-                && spread.excess_ns() >= MIN_EXCESS_NS.max(MIN_SHARE_OF_WALL * wall_ns)
+        let ranked = || parts.values().flatten().copied();
+        let Verdict { waiting, delays } = waits.judge(&Vec::from_iter(parts.keys().copied()));
+        let is_cut = |info: &PartInfo| match info.origin {
+            Origin::Launch => !info.complete,
+            Origin::Attach | Origin::DelayedLaunch => true,
+            Origin::Import => waiting == Waiting::Unmatched,
         };
-        let straggler =
-            spreads.iter().filter(matters).max_by(|a, b| a.excess_ns().total_cmp(&b.excess_ns()));
-        Self { straggler: straggler.copied(), spreads, each }
+        let circumstances = Circumstances {
+            waiting,
+            has_mpi_calls: ranked().any(|(_, load)| load.mpi_call_ns > 0),
+            has_windows: ranked().any(|(info, _)| is_cut(info)),
+            sample_period_ns: ranked().filter_map(|(info, _)| info.sample_period_ns).max(),
+        };
+        let doubt = taint(ranked());
+        let mut ranks = Self { each, spreads, waiting, delays, straggler: None, doubt };
+        // A filter that leaves out some of the kernels makes the ranks' work look uneven.
+        let has_all_kernels = filter.keeps_gpu(None) && filter.keeps_dispatch(None);
+        ranks.weigh_work(&circumstances, has_all_kernels);
+        ranks.delays.iter_mut().for_each(|delay| delay.doubt = doubt.or(delay.doubt));
+        ranks.straggler = ranks.findings().first().map(|delay| delay.spread);
+        ranks
+    }
+
+    /// The delays that have no doubt, longest first.
+    pub fn findings(&self) -> &[Delay] {
+        &self.delays[..self.delays.partition_point(|delay| delay.doubt.is_none())]
+    }
+
+    /// Adds what the ranks' work shows to what their waits do.
+    fn weigh_work(&mut self, circumstances: &Circumstances, has_all_kernels: bool) {
+        let usable =
+            self.spreads.iter().filter(|spread| has_all_kernels || spread.measure != Measure::Gpu);
+        let by_work = usable.filter_map(|spread| work::delay(spread, &self.each, circumstances));
+        let Some(by_work) = by_work.max_by_key(|delay| (delay.doubt.is_none(), delay.late_ns))
+        else {
+            return;
+        };
+        match self.delays.first_mut() {
+            Some(first) if first.doubt.is_none() => {
+                let is_kernels = |kind| matches!(kind, CauseKind::Kernel | CauseKind::Kernels);
+                if by_work.spread.measure == Measure::Gpu
+                    && by_work.spread.slowest == first.spread.slowest
+                    && first.spread.measure != Measure::Phase
+                    && first.causes.iter().any(|cause| is_kernels(cause.kind))
+                {
+                    first.spread = by_work.spread;
+                }
+            }
+            Some(first) if by_work.doubt.is_none() => {
+                let is_same_rank = first.spread.slowest == by_work.spread.slowest;
+                let causes =
+                    if is_same_rank { std::mem::take(&mut first.causes) } else { Vec::new() };
+                self.delays = vec![Delay { causes, ..by_work }];
+            }
+            Some(_) => {}
+            None => self.delays.push(by_work),
+        }
     }
 }

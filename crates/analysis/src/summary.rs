@@ -6,8 +6,8 @@ use latchprof_run::{Error, Origin, Run};
 
 use crate::metrics::Metrics;
 use crate::{
-    Filter, Function, IdleCause, Probes, ProcessUse, Ranks, RegionTree, RegionUse, Share, Timed,
-    Totals,
+    BusySplit, Doubt, Filter, Function, IdleCause, Probes, ProcessUse, Ranks, RegionTree,
+    RegionUse, Share, Timed, Totals,
 };
 
 /// Everything that a report shows.
@@ -81,6 +81,8 @@ pub struct GpuUse {
     pub name: Option<String>,
     /// With at least one kernel or copy running.
     pub busy_ns: u64,
+    /// What it was busy with.
+    pub split: BusySplit,
     /// With none.
     pub idle_ns: u64,
     /// The part of that before the first work after an attach. Work queued earlier is never seen,
@@ -88,6 +90,8 @@ pub struct GpuUse {
     pub unsure_ns: u64,
     /// They add up to the idle time. Longest first.
     pub idle_causes: Vec<IdleCause>,
+    /// What taints all these figures.
+    pub doubt: Option<Doubt>,
 }
 
 impl GpuUse {

@@ -2,19 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use latchprof_run::{Error, Origin, Part, PartInfo, Run, demangle};
+use latchprof_run::tables::Probed;
+use latchprof_run::{Error, Names, Origin, Part, PartInfo, Run, Table, demangle};
 use serde::{Deserialize, Serialize};
 
 use crate::call_tree::{CallTree, Spinner};
 use crate::functions::Functions;
+use crate::host::HostUse;
 use crate::idle::Causes;
 use crate::processes::{self, Load};
 use crate::python::Sampled;
 use crate::shares::Watch;
+use crate::stragglers::AllWaits;
 use crate::tables::Tables;
 use crate::wall::{WallTimes, wall_times};
 use crate::warnings::{self, Caveats};
-use crate::{Filter, GpuUse, Probes, Ranks, Share, Summary, Timed, host};
+use crate::{BusySplit, Doubt, Filter, GpuUse, Probes, Ranks, Share, Summary, Timed, host};
 
 #[derive(Default, Serialize, Deserialize)]
 struct GpuTotals {
@@ -22,7 +25,30 @@ struct GpuTotals {
     busy_ns: u64,
     idle_ns: u64,
     unsure_ns: u64,
+    split: BusySplit,
     causes: Causes,
+    doubt: Option<Doubt>,
+}
+
+impl GpuTotals {
+    fn merge(&mut self, other: Self) {
+        self.name = self.name.take().or(other.name);
+        self.busy_ns = self.busy_ns.saturating_add(other.busy_ns);
+        self.idle_ns = self.idle_ns.saturating_add(other.idle_ns);
+        self.unsure_ns = self.unsure_ns.saturating_add(other.unsure_ns);
+        self.split.add(other.split);
+        self.causes.merge(other.causes);
+        self.doubt = self.doubt.or(other.doubt);
+    }
+}
+
+/// Whether any kernel ran with a probe, whatever the filter shows.
+fn is_probed(part: &Part) -> Result<bool, Error> {
+    let mut is_probed = false;
+    part.scan(Table::Probed, &mut Names::default(), |row: Probed, _| {
+        is_probed |= row.reason.is_none()
+    })?;
+    Ok(is_probed)
 }
 
 /// What is kept of some shares of a run. Its serial form is for this very build alone.
@@ -31,6 +57,7 @@ pub struct Totals {
     infos: Vec<PartInfo>,
     /// For each of those.
     loads: Vec<Load>,
+    waits: AllWaits,
     python_readings: u64,
     tables: Tables,
     functions: Functions,
@@ -46,6 +73,9 @@ impl Totals {
         let parts = share.parts.iter().filter_map(|&place| run.part(place));
         let (parts, mut totals) = (parts.collect::<Result<Vec<_>, _>>()?, Self::default());
         totals.add_together(&parts, share.watch, filter)?;
+        for (part, load) in parts.iter().zip(&totals.loads) {
+            totals.waits.add(part, load, run.size())?;
+        }
         totals.infos = parts.into_iter().map(|part| part.info).collect();
         Ok(totals)
     }
@@ -54,17 +84,13 @@ impl Totals {
     pub fn merge(&mut self, other: Self) {
         self.infos.extend(other.infos);
         self.loads.extend(other.loads);
+        self.waits.merge(other.waits);
         self.python_readings += other.python_readings;
         self.tables.merge(other.tables);
         self.functions.merge(other.functions);
         self.probes.merge(other.probes);
         for (key, gpu) in other.gpus {
-            let own = self.gpus.entry(key).or_default();
-            own.name = own.name.take().or(gpu.name);
-            own.busy_ns = own.busy_ns.saturating_add(gpu.busy_ns);
-            own.idle_ns = own.idle_ns.saturating_add(gpu.idle_ns);
-            own.unsure_ns = own.unsure_ns.saturating_add(gpu.unsure_ns);
-            own.causes.merge(gpu.causes);
+            self.gpus.entry(key).or_default().merge(gpu);
         }
         self.samples += other.samples;
         self.sampled_ns = self.sampled_ns.saturating_add(other.sampled_ns);
@@ -77,12 +103,14 @@ impl Totals {
         filter: &Filter,
     ) -> Result<(), Error> {
         let mut loads = vec![Load::default(); together.len()];
-        let mut gpus = host::read(together, watch, filter, &mut self.tables, &mut loads)?;
+        let HostUse { mut gpus, region_names } =
+            host::read(together, watch, filter, &mut self.tables, &mut loads)?;
         for (index, part) in together.iter().enumerate() {
             self.tables.add_untimed(part, filter)?;
             self.probes.add(part, filter)?;
             let (info, tree) = (&part.info, CallTree::load(part)?);
             let (sampled, load) = (Sampled::of(part)?, &mut loads[index]);
+            load.is_probed = is_probed(part)?;
             self.functions.add(&sampled.native, &tree, false);
             self.functions.add(&sampled.python, &tree, true);
             self.python_readings += sampled.readings;
@@ -99,10 +127,6 @@ impl Totals {
                 .saturating_add(samples.saturating_mul(info.sample_period_ns.unwrap_or(0) as u64));
             for (&id, gpu) in &mut gpus {
                 let totals = self.gpus.entry((info.host.clone(), id)).or_default();
-                totals.busy_ns =
-                    totals.busy_ns.saturating_add(std::mem::take(&mut gpu.timeline.busy_ns));
-                totals.idle_ns =
-                    totals.idle_ns.saturating_add(std::mem::take(&mut gpu.timeline.idle_ns));
                 if info.origin != Origin::Launch {
                     totals.unsure_ns =
                         totals.unsure_ns.saturating_add(std::mem::take(&mut gpu.timeline.lead_ns));
@@ -114,9 +138,21 @@ impl Totals {
                 for (launcher, account) in
                     gpu.accounts.extract_if(|launcher, _| launcher.part as usize == index)
                 {
-                    account.explain(launcher, info, &tree, &mut totals.causes);
+                    account.explain(launcher, info, (&tree, &region_names), &mut totals.causes);
                 }
             }
+        }
+        for (id, gpu) in gpus {
+            let may_use =
+                |info: &PartInfo| info.gpus.is_empty() || info.gpus.iter().any(|gpu| gpu.id == id);
+            let users = together.iter().map(|part| &part.info).zip(&loads);
+            self.gpus.entry((together[0].info.host.clone(), id)).or_default().merge(GpuTotals {
+                busy_ns: gpu.timeline.busy_ns,
+                idle_ns: gpu.timeline.idle_ns,
+                split: gpu.timeline.split(),
+                doubt: processes::taint(users.filter(|(info, _)| may_use(info))),
+                ..GpuTotals::default()
+            });
         }
         self.loads.extend(loads);
         Ok(())
@@ -127,6 +163,7 @@ impl Totals {
         let Self {
             infos,
             loads,
+            waits,
             python_readings,
             tables,
             functions,
@@ -139,8 +176,9 @@ impl Totals {
         let first =
             infos.iter().min_by_key(|info| (info.repeat, info.rank, info.start_ns, info.pid));
         let gpu_use = |((host, id), totals): (_, GpuTotals)| {
-            let GpuTotals { name, busy_ns, idle_ns, unsure_ns, causes } = totals;
-            GpuUse { host, id, name, busy_ns, idle_ns, unsure_ns, idle_causes: causes.into_rows() }
+            let GpuTotals { name, busy_ns, idle_ns, unsure_ns, split, causes, doubt } = totals;
+            let idle_causes = causes.into_rows();
+            GpuUse { host, id, name, busy_ns, split, idle_ns, unsure_ns, idle_causes, doubt }
         };
         let mut kernels = tables.kernels.into_rows(demangle);
         kernels.retain(|row| filter.keeps_kernel(&row.name));
@@ -151,7 +189,7 @@ impl Totals {
             gpu_traced: infos.iter().any(|info| info.gpu_traced),
             processes: infos.len(),
             each_process: processes::list(&infos, &loads),
-            ranks: Ranks::of(&infos, &loads),
+            ranks: Ranks::of(&infos, &loads, &waits, filter),
             python_readings,
             repeats: wall_ns.len(),
             wall_ns: Some(wall_ns.into_values().fold(0, u64::saturating_add)).filter(|&ns| ns > 0),

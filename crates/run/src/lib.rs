@@ -31,7 +31,7 @@ pub use error::Error;
 pub use guard::{guarded, silence_caught_panics};
 pub use info::{Cpu, Event, Gpu, Origin, PartInfo};
 pub use journal::SEGMENT_BYTES;
-pub use library::{Library, is_collective, is_fortran_mpi};
+pub use library::{Library, MpiCall, is_collective, is_fortran_mpi};
 pub use memory::MemoryPart;
 pub use names::{Name, Names};
 pub use reader::{Chunk, Part, Run};

@@ -1,14 +1,14 @@
 //! The opening of a report: the answers, before the pictures.
 
-use latchprof_analysis::{Activity, GpuUse, Summary};
+use latchprof_analysis::{Doubt, GpuUse, MIN_SAMPLES, Summary, Timed};
 use maud::{Markup, html};
 
 use super::charts::bar;
 use super::{name, warnings};
 use crate::metrics::words::bound;
 use crate::names::{printable, shorten};
-use crate::report::processes::straggler_text;
-use crate::report::text::{idle_row, is_lower_bound};
+use crate::report::gpus::{idle_rows, is_lower_bound, split_text, watched_ns};
+use crate::report::{doubts, stragglers};
 use crate::units::{count, duration, percent};
 
 const MAX_GPUS: usize = 2;
@@ -24,19 +24,12 @@ fn shares(lines: impl Iterator<Item = (Markup, u64)>, whole_ns: u64, class: &str
     } } } }
 }
 
-fn watched_ns(gpu: &GpuUse) -> u64 {
-    gpu.busy_ns.saturating_add(gpu.idle_ns)
-}
-
 fn gpu_card(gpu: &GpuUse, others: usize) -> Markup {
-    let is_explained = (gpu.idle_causes.iter())
-        .any(|cause| !matches!(cause.activity, Activity::Unknown | Activity::Unsampled));
-    let causes = gpu.idle_causes.iter().filter(|cause| cause.duration_ns >= gpu.idle_ns / 100).map(
-        |cause| {
-            let row = idle_row(cause, gpu.idle_ns);
-            (html! { (row.name) " " small { (row.aside.unwrap_or_default()) } }, cause.duration_ns)
-        },
-    );
+    let rows = idle_rows(gpu);
+    let is_explained = !rows.is_empty();
+    let causes = rows.into_iter().map(|(row, ns)| {
+        (html! { (printable(&row.name)) " " small { (printable(&row.aside.unwrap_or_default())) } }, ns)
+    });
     html! { article.card {
         h3 {
             "GPU " (gpu.id)
@@ -48,7 +41,8 @@ fn gpu_card(gpu: &GpuUse, others: usize) -> Markup {
             (percent(gpu.busy_ns, watched_ns(gpu))) " "
             small { "busy, of " (duration(watched_ns(gpu) as f64)) }
         }
-        @if is_explained && gpu.idle_ns > 0 {
+        @if let Some(split) = split_text(gpu) { p { (split) } }
+        @if is_explained {
             p { "While it sat idle for " (duration(gpu.idle_ns as f64)) ", the launching thread was:" }
             (shares(causes, gpu.idle_ns, "idle"))
         } @else { (bar(gpu.busy_ns as f64 / watched_ns(gpu) as f64, "now")) }
@@ -56,7 +50,8 @@ fn gpu_card(gpu: &GpuUse, others: usize) -> Markup {
 }
 
 fn kernels_card(summary: &Summary) -> Option<Markup> {
-    let all = &summary.kernels;
+    let is_unprobed = |row: &&Timed| summary.probes.probe_of(&row.name).is_none();
+    let all: Vec<_> = summary.kernels.iter().filter(is_unprobed).collect();
     let total_ns =
         all.iter().map(|row| row.figures.total).reduce(|a, b| Some(a?.saturating_add(b?)))??;
     let launches = all.iter().fold(0, |sum, row| row.figures.calls.saturating_add(sum));
@@ -66,17 +61,23 @@ fn kernels_card(summary: &Summary) -> Option<Markup> {
         (html! { (name(&shorten(&row.name, if limit.is_some() { 28 } else { 44 }))) " " small { (limit.unwrap_or_default()) } }, row.figures.total.unwrap_or(0))
     });
     Some(html! { article.card {
-        h3 { "Kernels" }
+        h3 { "Kernels" @if all.len() < summary.kernels.len() { " without probes" } }
         p.big { (duration(total_ns as f64)) " " small { "in " (count(launches)) @if launches == 1 { " launch" } @else { " launches" } } }
         (shares(lines, total_ns, "now"))
     } })
 }
 
 fn cpu_card(summary: &Summary) -> Option<Markup> {
-    let has_python = summary.functions.iter().any(|own| own.is_python);
+    let has_python = summary.functions.iter().any(|own| own.is_python)
+        && doubts::too_few_to_rank(summary, true).is_none();
+    if doubts::too_few_to_rank(summary, has_python).is_some() {
+        return None;
+    }
     let each_ns = summary.sampled_ns.checked_div(summary.samples)?;
-    let busiest =
-        summary.functions.iter().filter(|own| own.is_python == has_python && own.self_samples > 0);
+    let busiest = summary
+        .functions
+        .iter()
+        .filter(|own| own.is_python == has_python && own.self_samples >= MIN_SAMPLES);
     let lines = busiest
         .map(|own| (name(&shorten(&own.name, 44)), own.self_samples.saturating_mul(each_ns)));
     Some(html! { article.card {
@@ -116,22 +117,31 @@ fn regions_card(summary: &Summary) -> Option<Markup> {
     } })
 }
 
+/// Why some cards are left out, if they are.
+fn left_out(summary: &Summary) -> Option<String> {
+    let lost = (summary.lost_events > 0).then_some(Doubt::LostEvents);
+    let few = doubts::too_few_to_rank(summary, false).filter(|_| summary.samples > 0);
+    let doubt = lost.or(summary.gpus.iter().find_map(|gpu| gpu.doubt));
+    let reason = doubts::reason(doubt.or(few.map(|_| Doubt::FewSamples))?);
+    Some(format!("Some figures are unsure, because {reason}. They are only in the tables below."))
+}
+
 pub fn of(summary: &Summary) -> Markup {
-    let mut gpus: Vec<_> = summary.gpus.iter().collect();
+    let mut gpus: Vec<_> = summary.gpus.iter().filter(|gpu| gpu.doubt.is_none()).collect();
     let busy = |gpu: &GpuUse| gpu.busy_ns as f64 / watched_ns(gpu).max(1) as f64;
     gpus.sort_by(|a, b| busy(a).total_cmp(&busy(b)));
     let others = gpus.len().saturating_sub(MAX_GPUS);
     let mut cards: Vec<_> =
         gpus.into_iter().take(MAX_GPUS).map(|gpu| gpu_card(gpu, others)).collect();
-    cards.extend(
-        [kernels_card(summary), calls_card(summary), cpu_card(summary), regions_card(summary)]
-            .into_iter()
-            .flatten(),
-    );
-    let straggler = straggler_text(summary);
+    if summary.lost_events == 0 {
+        let totals = [kernels_card, calls_card, cpu_card, regions_card];
+        cards.extend(totals.into_iter().filter_map(|card| card(summary)));
+    }
+    let left_out = left_out(summary);
     html! {
-        @if !straggler.is_empty() { p.lead { (straggler) } }
-        @if cards.is_empty() { p { "No kernels, regions or CPU samples were found." } }
+        @for sentence in stragglers::opening(summary) { p.lead { (printable(&sentence)) } }
+        @if let Some(note) = &left_out { p.note { (note) } }
+        @if cards.is_empty() && left_out.is_none() { p { "No kernels, regions or CPU samples were found." } }
         div.cards { @for card in cards { (card) } }
         (warnings(&summary.warnings))
     }

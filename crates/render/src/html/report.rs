@@ -1,7 +1,7 @@
 //! A report's page.
 
 use latchprof_analysis::metrics::Metrics;
-use latchprof_analysis::{Function, Summary, Timed};
+use latchprof_analysis::{BusySplit, Doubt, Function, Summary, Timed};
 use maud::{Markup, html};
 
 use super::charts::{bar, histograms};
@@ -11,10 +11,13 @@ use super::{
 };
 use crate::compare::words::time;
 use crate::names::{printable, shell_word};
+use crate::report::gpus::watched_ns;
+use crate::report::processes::{RANK_HEADINGS, is_straggler, rank_times};
 use crate::report::region_tables::{
     self, COUNTERS_TITLE, IMBALANCE_HEADINGS, IMBALANCE_TITLE, Tree,
 };
 use crate::report::text::facts;
+use crate::report::{doubts, stragglers};
 use crate::table::Row;
 use crate::units::{bytes, count, percent};
 
@@ -103,7 +106,15 @@ fn timed(summary: &Summary, noun: &str, all: &[&Timed], class: &str, top: usize)
     let mut headings = vec![noun, "share", "", "total", "calls", "mean", "median", "max"];
     headings.extend(has_sizes.then_some("size"));
     headings.push("durations");
-    table(&headings, all.iter().map(cells), top)
+    html! {
+        @if !all.is_empty() { (unsure((summary.lost_events > 0).then_some(Doubt::LostEvents))) }
+        (table(&headings, all.iter().map(cells), top))
+    }
+}
+
+/// The mark that goes above a table.
+fn unsure(doubt: Option<Doubt>) -> Markup {
+    html! { @if let Some(doubt) = doubt { p.note { "Unsure, because " (doubts::reason(doubt)) "." } } }
 }
 
 fn regions(summary: &Summary, top: usize) -> Markup {
@@ -152,28 +163,51 @@ fn functions(summary: &Summary, of_python: bool, top: usize) -> Markup {
         cells
     };
     let all = Vec::from_iter(summary.functions.iter().filter(|own| own.is_python == of_python));
-    table(&["function", "hottest line", "self", "", "total", ""], all.into_iter().map(cells), top)
+    let few = doubts::too_few_to_rank(summary, of_python).map(|_| Doubt::FewSamples);
+    let lost = (summary.lost_events > 0).then_some(Doubt::LostEvents);
+    html! {
+        @if !all.is_empty() { (unsure(few.or(lost))) }
+        (table(&["function", "hottest line", "self", "", "total", ""], all.into_iter().map(cells), top))
+    }
 }
 
 fn gpus(summary: &Summary, top: usize) -> Markup {
     let rows = summary.gpus.iter().map(|gpu| {
-        let name = gpu.name.as_deref().unwrap_or_default();
-        let mut cells = vec![words(&gpu.host), Cell::Figure(gpu.id.to_string()), words(name)];
-        cells.extend(share(Some(gpu.busy_ns), gpu.busy_ns.saturating_add(gpu.idle_ns), "now"));
-        cells.push(ns(Some(gpu.idle_ns)));
+        let name = gpu.name.clone().unwrap_or_default() + &doubts::mark(gpu.doubt);
+        let mut cells = vec![words(&gpu.host), Cell::Figure(gpu.id.to_string()), words(&name)];
+        cells.extend(share(Some(gpu.busy_ns), watched_ns(gpu), "now"));
+        let BusySplit { compute_ns, exposed_communication_ns, exposed_copy_ns } = gpu.split;
+        cells.extend(
+            [compute_ns, exposed_communication_ns, exposed_copy_ns, gpu.idle_ns].map(Some).map(ns),
+        );
         cells
     });
-    html! { @if summary.gpus.len() > 2 { (table(&["host", "GPU", "name", "busy", "", "idle"], rows, top)) } }
+    let headings = [
+        "host",
+        "GPU",
+        "name",
+        "busy",
+        "",
+        "compute",
+        "exposed communication",
+        "exposed copies",
+        "idle",
+    ];
+    let says_more = summary.gpus.len() > 2 || summary.gpus.iter().any(|gpu| gpu.doubt.is_some());
+    html! { @if says_more { (table(&headings, rows, top)) } }
 }
 
 fn ranks(summary: &Summary, top: usize) -> Markup {
-    let straggler = summary.ranks.straggler.map(|spread| spread.slowest);
-    let rows = summary.ranks.each.iter().map(|own| {
-        let host = html! { (printable(&own.host)) @if straggler == Some(own.rank) { " " span.badge.slower { "straggler" } } };
-        let times = [Some(own.wall_ns), own.gpu_ns, own.cpu_ns, own.mpi_ns].map(ns);
-        Vec::from_iter([Cell::Figure(own.rank.to_string()), Cell::Words(host)].into_iter().chain(times))
+    let rows = summary.ranks.each.iter().map(|rank| {
+        let host = html! { (printable(&rank.host)) @if is_straggler(summary, rank) { " " span.badge.slower { "straggler" } } };
+        let names = [Cell::Figure(rank.rank.to_string()), Cell::Words(host)];
+        Vec::from_iter(names.into_iter().chain(rank_times(rank).map(ns)))
     });
-    table(&["rank", "host", "wall", "kernels", "CPU work", "in MPI"], rows, top)
+    html! {
+        (unsure(summary.ranks.doubt))
+        (table(&[&["rank", "host"], &RANK_HEADINGS[..]].concat(), rows, top))
+        @for sentence in stragglers::unsure(&summary.ranks) { p.note { (sentence) } }
+    }
 }
 
 fn processes(summary: &Summary, top: usize) -> Markup {

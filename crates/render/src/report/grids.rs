@@ -3,7 +3,7 @@
 use latchprof_analysis::{Figures, Summary, Timed};
 
 use super::text::overview_text;
-use super::{probes, region_tables};
+use super::{doubts, gpus, probes, region_tables, stragglers};
 use crate::DEFAULT_ROWS;
 use crate::compare::words::time;
 use crate::grid::{Cell, code, csv_line, markdown_table, prose};
@@ -73,9 +73,12 @@ pub fn report_csv(summary: &Summary, top: Option<usize>) -> String {
 
 /// With `top` rows in each table.
 pub fn report_markdown(summary: &Summary, top: Option<usize>) -> String {
-    let mut blocks: Vec<String> =
-        vec![overview_text(summary).lines().map(|line| format!("    {line}\n")).collect()];
+    let indented = |text: String| text.lines().map(|line| format!("    {line}\n")).collect();
+    let mut blocks: Vec<String> = vec![indented(overview_text(summary))];
     blocks.extend(summary.warnings.iter().map(|warning| format!("> {}\n", prose(warning))));
+    blocks.extend(Some(gpus::unsure_text(summary)).filter(|text| !text.is_empty()).map(indented));
+    blocks.extend(stragglers::unsure(&summary.ranks).iter().map(|text| prose(text) + "\n"));
+    let lost = doubts::of_totals(summary);
     blocks.extend(summary.metrics.iter().flat_map(|metrics| metric_tables::markdown(metrics, top)));
     blocks.extend(probes::markdown(summary, top));
     let (regions, top) = (region_tables::markdown(summary, top), top.unwrap_or(DEFAULT_ROWS));
@@ -91,7 +94,7 @@ pub fn report_markdown(summary: &Summary, top: Option<usize>) -> String {
         let headings =
             ["name", "calls", "total", "mean", "median", "min", "max", "stddev"].map(String::from);
         blocks.push(format!(
-            "### {title}\n\n{}",
+            "### {title}{lost}\n\n{}",
             markdown_table(&headings, 1, rows.into_iter().take(top).map(line))
         ));
     }
@@ -108,8 +111,10 @@ pub fn report_markdown(summary: &Summary, top: Option<usize>) -> String {
                 percent(row.total_samples, summary.samples),
             ]
         });
+        let too_few = doubts::too_few_to_rank(summary, is_python);
+        let too_few = too_few.map_or(String::new(), |words| format!(": {words}"));
         blocks.push(format!(
-            "### {title} functions\n\n{}",
+            "### {title} functions{too_few}{lost}\n\n{}",
             markdown_table(&["name", "self", "total"].map(String::from), 1, lines)
         ));
     }

@@ -1,10 +1,10 @@
 //! A report for programs. These keys are public: `docs/report.md` lists them, and none may change.
 
-use latchprof_analysis::{Activity, Function, GpuUse, IdleCause, Summary, Timed};
+use latchprof_analysis::{Activity, Doubt, Function, GpuUse, IdleCause, Summary, Timed};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{probes, processes, regions_data};
+use super::{doubts, probes, processes, regions_data, stragglers};
 use crate::metrics::data::Counted;
 
 /// The report, with each list cut to `top` rows if that is given.
@@ -18,7 +18,9 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
         "processes": list(&summary.each_process, top, processes::process_json),
         "ranks": list(&summary.ranks.each, top, processes::rank_json),
         "imbalance": list(&summary.ranks.spreads, usize::MAX, processes::spread_json),
-        "straggler": summary.ranks.straggler.as_ref().map(processes::spread_json),
+        "straggler": summary.ranks.findings().first().map(stragglers::delay_json),
+        "delays": list(&summary.ranks.delays, top, stragglers::delay_json),
+        "waiting_share": stragglers::waiting_share(&summary.ranks),
         "kernels": list(&summary.kernels, top, |row| kernel(summary, row)),
         "api_calls": list(&summary.api_calls, top, timed),
         "copies": list(&summary.copies, top, sized),
@@ -56,14 +58,19 @@ fn gpu(gpu: &GpuUse, top: usize) -> Value {
         "id": gpu.id,
         "name": gpu.name,
         "busy_ns": gpu.busy_ns,
+        "compute_ns": gpu.split.compute_ns,
+        "exposed_communication_ns": gpu.split.exposed_communication_ns,
+        "exposed_copy_ns": gpu.split.exposed_copy_ns,
+        "doubt": gpu.doubt.map(doubts::key),
         "idle_ns": gpu.idle_ns,
         "unsure_ns": gpu.unsure_ns,
-        "idle_causes": list(&gpu.idle_causes, top, idle_cause),
+        "idle_causes": list(&gpu.idle_causes, top, |cause| idle_cause(cause, gpu.doubt)),
     })
 }
 
-fn idle_cause(cause: &IdleCause) -> Value {
+fn idle_cause(cause: &IdleCause, taint: Option<Doubt>) -> Value {
     let (kind, name) = match &cause.activity {
+        Activity::Queued => ("queued", None),
         Activity::Call(name) => ("api_call", Some(name)),
         Activity::Function(name) => ("function", Some(name)),
         Activity::Python(code) => {
@@ -77,7 +84,22 @@ fn idle_cause(cause: &IdleCause) -> Value {
         _ => None,
     };
     let source = source.map(|(file, line)| format!("{file}:{line}"));
-    json!({ "kind": kind, "name": name, "source": source, "total_ns": cause.duration_ns })
+    let doubt = taint.or(cause.has_few_samples().then_some(Doubt::FewSamples));
+    let mut value = json!({
+        "kind": kind,
+        "name": name,
+        "source": source,
+        "total_ns": cause.duration_ns,
+        "samples": cause.samples,
+        "doubt": doubt.map(doubts::key),
+    });
+    if let Some(region) = &cause.region {
+        value["kind"] = "region".into();
+        value["name"] = json!(region);
+        value["activity"] = kind.into();
+        value["function"] = json!(name);
+    }
+    value
 }
 
 pub fn timed(Timed { name, figures, .. }: &Timed) -> Value {

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use latchprof_analysis::{Measure, ProcessUse, RankUse, Spread, Summary};
 use serde_json::{Value, json};
 
+use super::{doubts, stragglers};
 use crate::names::{shell_word, without_middle};
 use crate::table::{Row, name_room, paragraph, table};
 use crate::units::{count, duration};
@@ -73,48 +74,26 @@ pub fn processes_text(summary: &Summary, top: Option<usize>) -> String {
 }
 
 /// Its key in JSON, and its words.
-fn names(measure: Measure) -> (&'static str, &'static str) {
+pub fn measure_names(measure: Measure) -> (&'static str, &'static str) {
     match measure {
         Measure::Gpu => ("gpu", "in kernels"),
         Measure::Cpu => ("cpu", "of CPU work"),
         Measure::OutsideMpi => ("outside_mpi", "outside MPI"),
+        Measure::OutsideCommunication => ("outside_communication", "outside collectives"),
+        Measure::Phase => ("phase", "of work"),
     }
 }
 
-/// For the report's opening.
-pub fn straggler_text(summary: &Summary) -> String {
-    let ranks = &summary.ranks;
-    let Some(spread) = ranks.straggler else {
-        let count = ranks.each.len();
-        let knows_waits = ranks.spreads.iter().any(|own| own.measure == Measure::OutsideMpi);
-        return match (ranks.spreads.is_empty(), knows_waits) {
-            (true, _) => String::new(),
-            (false, true) => format!("None of the {count} ranks lags behind the others\n"),
-            (false, false) => paragraph(
-                "",
-                &format!(
-                    "The {count} ranks have even work, but the input cannot tell whether they waited for one"
-                ),
-            ),
-        };
-    };
-    let slowest = ranks.each.iter().find(|own| own.rank == spread.slowest);
-    let several_hosts = ranks.each.iter().any(|own| own.host != ranks.each[0].host);
-    let host = slowest.filter(|_| several_hosts).map(|own| format!(" on {}", own.host));
-    let has_mpi = ranks.each.iter().any(|own| own.mpi_ns > Some(0));
-    let what = match spread.measure {
-        Measure::OutsideMpi if !has_mpi => "of wall time",
-        measure => names(measure).1,
-    };
-    let text = format!(
-        "Rank {}{} is the straggler: {} {what}, {:.2}x the mean of {} ranks",
-        spread.slowest,
-        host.unwrap_or_default(),
-        duration(spread.max_ns as f64),
-        spread.max_over_mean(),
-        ranks.each.len()
-    );
-    paragraph("", &text)
+/// Whether the report names `rank` as late, in the whole run or in a phase.
+pub fn is_straggler(summary: &Summary, rank: &RankUse) -> bool {
+    summary.ranks.findings().iter().any(|delay| delay.ranks.contains(&rank.rank))
+}
+
+pub const RANK_HEADINGS: [&str; 5] = ["wall", "kernels", "collectives", "CPU work", "in MPI"];
+
+/// The figures under [`RANK_HEADINGS`].
+pub fn rank_times(rank: &RankUse) -> [Option<u64>; 5] {
+    [Some(rank.wall_ns), rank.gpu_ns, rank.communication_ns, rank.cpu_ns, rank.mpi_ns]
 }
 
 /// A line for each rank, and the imbalance of each measure.
@@ -123,10 +102,9 @@ pub fn ranks_text(summary: &Summary, top: Option<usize>) -> String {
     if ranks.each.is_empty() {
         return String::new();
     }
-    let is_straggler =
-        |own: &RankUse| ranks.straggler.is_some_and(|spread| spread.slowest == own.rank);
+    let is_straggler = |rank: &RankUse| is_straggler(summary, rank);
     let line = |own: &RankUse| {
-        let times = [Some(own.wall_ns), own.gpu_ns, own.cpu_ns, own.mpi_ns].map(time);
+        let times = rank_times(own).map(time);
         Row {
             figures: [own.rank.to_string()].into_iter().chain(times).collect(),
             name: own.host.clone(),
@@ -137,14 +115,17 @@ pub fn ranks_text(summary: &Summary, top: Option<usize>) -> String {
         heaviest(&ranks.each, top, |own| (is_straggler(own), own.gpu_ns, own.cpu_ns));
     let rows: Vec<_> = shown.into_iter().map(line).collect();
     let imbalance = |spread: &Spread| {
-        let what = names(spread.measure).1.trim_start_matches("of ");
+        let what = measure_names(spread.measure).1.trim_start_matches("of ");
         format!("{what} {:.2} (rank {})", spread.max_over_mean(), spread.slowest)
     };
     let imbalances: Vec<_> = ranks.spreads.iter().map(imbalance).collect();
-    let table = table(&["rank", "wall", "kernels", "CPU work", "in MPI"], "host", &rows);
+    let table = table(&[&["rank"], &RANK_HEADINGS[..]].concat(), "host", &rows);
     let imbalances = (!imbalances.is_empty())
         .then(|| paragraph("  Imbalance, max over mean: ", &imbalances.join(", ")));
-    format!("Ranks\n{table}{rest}{}", imbalances.unwrap_or_default())
+    let unsure: String =
+        stragglers::unsure(ranks).iter().map(|text| paragraph("  ", text)).collect();
+    let mark = doubts::mark(ranks.doubt);
+    format!("Ranks{mark}\n{table}{rest}{}{unsure}", imbalances.unwrap_or_default())
 }
 
 pub fn process_json(own: &ProcessUse) -> Value {
@@ -167,6 +148,7 @@ pub fn rank_json(own: &RankUse) -> Value {
         "host": own.host,
         "wall_ns": own.wall_ns,
         "gpu_ns": own.gpu_ns,
+        "communication_ns": own.communication_ns,
         "cpu_ns": own.cpu_ns,
         "mpi_ns": own.mpi_ns,
     })
@@ -174,7 +156,7 @@ pub fn rank_json(own: &RankUse) -> Value {
 
 pub fn spread_json(spread: &Spread) -> Value {
     json!({
-        "measure": names(spread.measure).0,
+        "measure": measure_names(spread.measure).0,
         "rank": spread.slowest,
         "max_ns": spread.max_ns,
         "mean_ns": spread.mean_ns,

@@ -2,12 +2,10 @@
 
 use latchprof_analysis::{Function, Summary, Timed};
 
-use super::region_tables;
+use super::{doubts, region_tables};
 use crate::DEFAULT_ROWS;
 use crate::table::{Row, table};
 use crate::units::{bytes, count, duration, percent};
-
-const MIN_RANKED_SAMPLES: u64 = 20;
 
 /// Each with as many rows as were `asked` for. One with no rows is empty.
 pub fn sections(summary: &Summary, asked: Option<usize>) -> [String; 10] {
@@ -16,6 +14,8 @@ pub fn sections(summary: &Summary, asked: Option<usize>) -> [String; 10] {
     for row in kernels.iter_mut().filter(|row| summary.probes.probe_of(&row.name).is_some()) {
         row.name.insert_str(0, "probed: ");
     }
+    // Lost events may have been of any kind, so the mark goes on every title.
+    let marked = |section: String| section.replacen('\n', &(doubts::of_totals(summary) + "\n"), 1);
     [
         summed_section("Kernels", ["median", "max", "kernel"], &kernels, top, spread),
         region_tables::tree_text(summary, asked),
@@ -40,6 +40,7 @@ pub fn sections(summary: &Summary, asked: Option<usize>) -> [String; 10] {
         functions_section(summary, top, true),
         functions_section(summary, top, false),
     ]
+    .map(marked)
 }
 
 fn section(title: String, table: String, rows: usize, top: usize) -> String {
@@ -165,19 +166,14 @@ fn functions_section(summary: &Summary, top: usize, of_python: bool) -> String {
     let functions: Vec<_> = summary.functions.iter().filter(is_telling).collect();
     let lines: Vec<_> = functions.iter().copied().take(top).map(line).collect();
     let readings = summary.python_readings;
-    let title = match summary.samples {
-        _ if of_python && readings < MIN_RANKED_SAMPLES => {
-            format!("Python functions: too few readings ({readings}) to rank them")
+    let basis = doubts::too_few_to_rank(summary, of_python).unwrap_or_else(|| {
+        if of_python {
+            format!("{} readings, as shares of all CPU time", count(readings))
+        } else {
+            format!("{} samples", count(summary.samples))
         }
-        _ if of_python => {
-            format!("Python functions: {} readings, as shares of all CPU time", count(readings))
-        }
-        1 => "CPU functions: 1 sample, too few to rank them".into(),
-        samples @ ..MIN_RANKED_SAMPLES => {
-            format!("CPU functions: {samples} samples, too few to rank them")
-        }
-        samples => format!("CPU functions: {} samples", count(samples)),
-    };
+    });
+    let title = format!("{} functions: {basis}", if of_python { "Python" } else { "CPU" });
     section(
         title,
         table(&["self", "total"], "function and hottest line", &lines),

@@ -1,0 +1,21 @@
+//! When a figure has too little behind it, or is tainted, and so must not be a finding.
+
+use serde::{Deserialize, Serialize};
+
+/// With fewer samples or readings than this, a share of time may be mere chance.
+pub const MIN_SAMPLES: u64 = 5;
+/// With fewer in all, functions and ranks are not ranked by them.
+pub const MIN_RANKED_SAMPLES: u64 = 20;
+
+/// Why a figure cannot be relied on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Doubt {
+    /// It rests on a handful of samples or readings.
+    FewSamples,
+    /// Some of the events that it should count may have been dropped.
+    LostEvents,
+    /// Probes slowed kernels that it counts, or that it waited for.
+    Probes,
+    /// It compares the waits of ranks that may not have been waiting for each other.
+    UnmatchedWaits,
+}

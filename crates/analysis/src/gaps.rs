@@ -1,0 +1,351 @@
+//! A GPU's idle gaps, measured against the regions, samples and calls of the thread behind them.
+//!
+//! A gap is the host's until the call that launched the next work has returned. From then on the
+//! work is queued. Chunks of calls are measured in parallel, so one may meet a gap whose launch is
+//! in another. Its time in that gap is then put off until all have been read.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
+
+use latchprof_run::Name;
+use rustc_hash::FxHashMap;
+
+use crate::busy::{NO_LAUNCH, Span, length};
+use crate::innermost::Interval;
+
+/// The launching call has not been read yet, or was not traced.
+const NOT_SEEN: i64 = i64::MAX;
+
+/// A stretch in which a GPU had no work.
+pub struct Gap {
+    pub start_ns: i64,
+    pub end_ns: i64,
+    /// The correlation id of the work that ended it.
+    launch: i64,
+    /// When the call with that id returned.
+    returned_ns: AtomicI64,
+}
+
+impl Gap {
+    fn new(start_ns: i64, end_ns: i64, launch: i64) -> Self {
+        Self { start_ns, end_ns, launch, returned_ns: NOT_SEEN.into() }
+    }
+
+    /// Where the host's part of it ends.
+    #[inline]
+    pub fn host_end_ns(&self) -> i64 {
+        self.returned_ns.load(Relaxed).min(self.end_ns).max(self.start_ns)
+    }
+
+    #[inline]
+    fn awaits_launch(&self) -> bool {
+        self.launch != NO_LAUNCH && self.returned_ns.load(Relaxed) == NOT_SEEN
+    }
+}
+
+pub struct IdleSample {
+    time_ns: i64,
+    /// The place of its gap.
+    gap: usize,
+    pub stack_id: i64,
+    /// For a reading of Python's stack, the time that it stands for and whether the thread ran.
+    pub python: Option<(u64, bool)>,
+    in_call: AtomicBool,
+}
+
+/// Some gaps of one GPU that one thread answers for. They are added, split by region, offered
+/// samples, prepared and measured, in that order.
+#[derive(Default)]
+pub struct Gaps {
+    /// In order of time.
+    gaps: Vec<Gap>,
+    /// For each gap, the thread's innermost region. Empty if it has no regions.
+    regions: Vec<Option<Name>>,
+    /// The places of the gaps in order of launch. Empty if that is their order already.
+    by_launch: Vec<u32>,
+    samples: Vec<IdleSample>,
+}
+
+impl Gaps {
+    /// Gaps come in order.
+    #[inline]
+    pub fn add(&mut self, span: Span) {
+        self.gaps.push(Gap::new(span.start_ns, span.end_ns, span.launch));
+    }
+
+    /// Takes out all from `time_ns` on.
+    pub fn split_off(&mut self, time_ns: i64) -> Self {
+        let mut later = self.gaps.split_off(self.gaps.partition_point(|gap| gap.end_ns <= time_ns));
+        if let Some(gap) = later.first_mut().filter(|gap| gap.start_ns < time_ns) {
+            self.gaps.push(Gap::new(gap.start_ns, time_ns, gap.launch));
+            gap.start_ns = time_ns;
+        }
+        Self { gaps: later, ..Self::default() }
+    }
+
+    /// Cuts the gaps where the thread's innermost region changes. The `stretches` are in order.
+    pub fn split_by_region(&mut self, mut stretches: &[Interval]) {
+        for gap in std::mem::take(&mut self.gaps) {
+            let mut start_ns = gap.start_ns;
+            while start_ns < gap.end_ns {
+                stretches = &stretches
+                    [stretches.iter().take_while(|past| past.end_ns <= start_ns).count()..];
+                let (region, change_ns) = match stretches.first() {
+                    Some(open) if open.start_ns <= start_ns => (Some(open.name), open.end_ns),
+                    Some(next) => (None, next.start_ns),
+                    None => (None, i64::MAX),
+                };
+                let end_ns = change_ns.min(gap.end_ns);
+                self.gaps.push(Gap::new(start_ns, end_ns, gap.launch));
+                self.regions.push(region);
+                start_ns = end_ns;
+            }
+        }
+    }
+
+    pub fn offer_sample(&mut self, time_ns: i64, stack_id: i64, python: Option<(u64, bool)>) {
+        let gap = self.gaps.partition_point(|gap| gap.end_ns <= time_ns);
+        if self.gaps.get(gap).is_some_and(|gap| gap.start_ns <= time_ns) {
+            self.samples.push(IdleSample { time_ns, gap, stack_id, python, in_call: false.into() });
+        }
+    }
+
+    /// Returns the lowest correlation id whose call is wanted.
+    pub fn prepare(&mut self) -> i64 {
+        self.samples.sort_by_key(|sample| sample.time_ns);
+        if !self.gaps.is_sorted_by_key(|gap| gap.launch) {
+            self.by_launch = (0..self.gaps.len() as u32).collect();
+            self.by_launch.sort_by_key(|&place| self.gaps[place as usize].launch);
+        }
+        self.in_launch_order(0).map_or(NO_LAUNCH, |gap| gap.launch)
+    }
+
+    #[inline]
+    fn in_launch_order(&self, index: usize) -> Option<&Gap> {
+        self.gaps.get(self.by_launch.get(index).map_or(index, |&place| place as usize))
+    }
+
+    #[inline]
+    fn region(&self, gap: usize) -> Option<Name> {
+        self.regions.get(gap).copied().flatten()
+    }
+
+    /// Tells the gaps that the call `id` ended, if any, when it returned.
+    #[inline]
+    fn note_return(&self, id: i64, returned_ns: i64, cursor: &mut LaunchCursor) {
+        // Ids mostly rise from call to call, so a search is seldom needed.
+        if cursor.passed < id && id < cursor.next {
+            return;
+        }
+        if id != cursor.next {
+            cursor.index = if self.by_launch.is_empty() {
+                self.gaps.partition_point(|gap| gap.launch < id)
+            } else {
+                self.by_launch.partition_point(|&place| self.gaps[place as usize].launch < id)
+            };
+        }
+        // A graph's one launch can end many gaps.
+        while let Some(gap) = self.in_launch_order(cursor.index).filter(|gap| gap.launch == id) {
+            gap.returned_ns.store(returned_ns, Relaxed);
+            cursor.index += 1;
+        }
+        let launch_at = |index| self.in_launch_order(index).map(|gap| gap.launch);
+        cursor.passed = cursor.index.checked_sub(1).and_then(launch_at).unwrap_or(i64::MIN);
+        cursor.next = launch_at(cursor.index).unwrap_or(NO_LAUNCH);
+    }
+
+    /// Adds the host's idle time within `calls`, which are in order and do not overlap.
+    fn add_time_in(&self, calls: &[Interval], time: &mut TimeInCalls) {
+        let first_ns = calls.first().map_or(0, |call| call.start_ns);
+        let mut first = self.gaps.partition_point(|gap| gap.end_ns <= first_ns);
+        let later_samples = self.samples.partition_point(|sample| sample.time_ns < first_ns);
+        let mut samples = self.samples[later_samples..].iter().peekable();
+        for call in calls {
+            first +=
+                self.gaps[first..].iter().take_while(|gap| gap.end_ns <= call.start_ns).count();
+            let overlapping =
+                self.gaps[first..].iter().take_while(|gap| gap.start_ns < call.end_ns);
+            for (gap, place) in overlapping.zip(first..) {
+                let start_ns = gap.start_ns.max(call.start_ns);
+                let awaits_launch = gap.awaits_launch();
+                let ns = length(start_ns, gap.host_end_ns().min(call.end_ns));
+                if awaits_launch {
+                    time.put_off.entry((place, call.name)).or_insert((start_ns, 0)).1 += ns;
+                } else {
+                    time.add(call.name, self.region(place), ns);
+                }
+            }
+            while let Some(sample) = samples.next_if(|sample| sample.time_ns < call.end_ns) {
+                sample.in_call.fetch_or(sample.time_ns >= call.start_ns, Relaxed);
+            }
+        }
+    }
+
+    /// Counts the time that was put off. Call this once all calls have been read.
+    pub fn settle(&self, time: &mut TimeInCalls) {
+        for ((place, call), (start_ns, ns)) in std::mem::take(&mut time.put_off) {
+            // The calls were made either all before the launch or all after it.
+            let room_ns = length(start_ns, self.gaps[place].host_end_ns());
+            time.add(call, self.region(place), ns.min(room_ns));
+        }
+    }
+
+    /// The gaps, in runs that are in one region.
+    pub fn by_region(&self) -> impl Iterator<Item = (Option<Name>, &[Gap])> {
+        let mut rest = &self.gaps[..];
+        let runs = self.regions.chunk_by(|a, b| a == b).map(move |run| {
+            let gaps;
+            (gaps, rest) = rest.split_at(run.len());
+            (run[0], gaps)
+        });
+        runs.chain(self.regions.is_empty().then_some((None, &self.gaps[..])))
+    }
+
+    /// The samples in the host's part of the gaps but in no call, each with its region.
+    pub fn samples_of_host_outside_calls(
+        &self,
+    ) -> impl Iterator<Item = (Option<Name>, &IdleSample)> {
+        let is_wanted = |sample: &&IdleSample| {
+            !sample.in_call.load(Relaxed) && sample.time_ns < self.gaps[sample.gap].host_end_ns()
+        };
+        self.samples.iter().filter(is_wanted).map(|sample| (self.region(sample.gap), sample))
+    }
+}
+
+/// A place among the gaps in order of launch, with the correlation ids on either side of it.
+struct LaunchCursor {
+    index: usize,
+    passed: i64,
+    next: i64,
+}
+
+/// The idle time that some calls of one thread cover.
+#[derive(Default)]
+pub struct TimeInCalls {
+    /// By the index of the call's name.
+    pub by_call: Vec<u64>,
+    /// The same time, by the region that the calls were in.
+    pub by_region: FxHashMap<Option<Name>, u64>,
+    /// The part that is in no region, which is kept apart for speed.
+    pub outside_regions_ns: u64,
+    /// By the place of a gap and a call's name: when the first such call began, and their time.
+    put_off: FxHashMap<(usize, Name), (i64, u64)>,
+}
+
+impl TimeInCalls {
+    #[inline]
+    fn add(&mut self, call: Name, region: Option<Name>, ns: u64) {
+        if self.by_call.len() <= call.index() {
+            self.by_call.resize(call.index() + 1, 0);
+        }
+        self.by_call[call.index()] = self.by_call[call.index()].saturating_add(ns);
+        let in_region = match region {
+            None => &mut self.outside_regions_ns,
+            Some(_) => self.by_region.entry(region).or_default(),
+        };
+        *in_region = in_region.saturating_add(ns);
+    }
+}
+
+/// Measures one thread's calls against its gaps on each GPU, a block of calls at a time.
+pub struct CallMeter<'a> {
+    gpus: Vec<(&'a Gaps, LaunchCursor, TimeInCalls)>,
+    block: Vec<Interval>,
+    block_calls: usize,
+    reached_ns: i64,
+    /// Whether each block has begun after the one before ended. If not, the times are wrong.
+    pub in_order: bool,
+}
+
+impl<'a> CallMeter<'a> {
+    pub fn new(gaps: impl Iterator<Item = &'a Gaps>, block_calls: usize) -> Self {
+        let start = || LaunchCursor { index: 0, passed: i64::MIN, next: i64::MIN };
+        let gpus = gaps.map(|gaps| (gaps, start(), TimeInCalls::default())).collect();
+        Self { gpus, block: Vec::new(), block_calls, reached_ns: i64::MIN, in_order: true }
+    }
+
+    #[inline]
+    pub fn add(&mut self, call: Interval, correlation_id: Option<i64>) {
+        if let Some(id) = correlation_id.filter(|&id| id != NO_LAUNCH) {
+            for (gaps, cursor, _) in &mut self.gpus {
+                gaps.note_return(id, call.end_ns, cursor);
+            }
+        }
+        self.block.push(call);
+        if self.block.len() == self.block_calls {
+            // A call comes after those inside it, so the last ones may yet get one around them.
+            self.measure_block(self.block_calls / 16);
+        }
+    }
+
+    fn measure_block(&mut self, held_back: usize) {
+        self.block.sort_by_key(Interval::order);
+        self.in_order &= self.block.first().is_none_or(|call| call.start_ns >= self.reached_ns);
+        // The time of nested calls is left to the outermost.
+        let mut reached_ns = self.reached_ns;
+        self.block.retain_mut(|call| {
+            call.start_ns = call.start_ns.max(reached_ns);
+            reached_ns = reached_ns.max(call.end_ns);
+            call.start_ns < call.end_ns
+        });
+        let settled = &self.block[..self.block.len().saturating_sub(held_back)];
+        self.reached_ns = settled.last().map_or(self.reached_ns, |call| call.end_ns);
+        for (gaps, _, time) in &mut self.gpus {
+            gaps.add_time_in(settled, time);
+        }
+        self.block.drain(..settled.len());
+    }
+
+    /// For each GPU, in the order given. Each has yet to go through [`Gaps::settle`].
+    pub fn finish(&mut self) -> Vec<TimeInCalls> {
+        self.measure_block(0);
+        self.gpus.drain(..).map(|(.., time)| time).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use super::*;
+
+    fn call(range: &Range<i64>) -> Interval {
+        Interval { start_ns: range.start, end_ns: range.end, name: Name::default() }
+    }
+
+    fn measure(calls: &[Range<i64>], block_calls: usize) -> Option<u64> {
+        let gaps = Gaps { gaps: vec![Gap::new(5, 100, NO_LAUNCH)], ..Gaps::default() };
+        let mut meter = CallMeter::new([&gaps].into_iter(), block_calls);
+        calls.iter().for_each(|range| meter.add(call(range), None));
+        let time = meter.finish()[0].by_call[0];
+        meter.in_order.then_some(time)
+    }
+
+    #[test]
+    fn blocks_give_the_same_time_or_say_that_they_cannot() {
+        let nested = [0..10, 22..24, 20..30, 40..50];
+        assert_eq!(measure(&nested, usize::MAX), Some(25));
+        assert_eq!(measure(&nested, 3), Some(25));
+        assert_eq!(measure(&nested, 2), None);
+        let pairs = (0..20).flat_map(|at| [5 * at + 1..5 * at + 2, 5 * at..5 * at + 3]);
+        assert_eq!(measure(&Vec::from_iter(pairs), 17), Some(57));
+    }
+
+    #[test]
+    fn calls_after_the_launch_do_not_count_whichever_chunk_is_read_first() {
+        let chunks = [(10..20, 1), (30..35, 2), (40..90, 3)];
+        for order in [[0, 1, 2], [2, 1, 0], [0, 2, 1]] {
+            let gaps = Gaps { gaps: vec![Gap::new(0, 100, 2)], ..Gaps::default() };
+            let times = order.map(|chunk| {
+                let mut meter = CallMeter::new([&gaps].into_iter(), usize::MAX);
+                meter.add(call(&chunks[chunk].0), Some(chunks[chunk].1));
+                meter.finish().remove(0)
+            });
+            let settled = times.map(|mut time| {
+                gaps.settle(&mut time);
+                time.by_call[0]
+            });
+            assert_eq!((settled.iter().sum(), gaps.gaps[0].host_end_ns()), (15_u64, 35));
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Judging the waits of all ranks in one transport.
+
+use std::collections::BTreeMap;
+
+use latchprof_run::{Names, demangle};
+
+use super::matching::{self, Collective};
+use super::phases::{self, Phase};
+use super::spending::{self, Contrast};
+use super::waits::{Transport, Waits};
+use super::{
+    Collectives, Delay, Lateness, MIN_HOST_NS, MIN_MAX_OVER_MEAN, MIN_SHARE, MIN_STEADY_SHARE,
+    Verdict, Waiting, mean,
+};
+use crate::{Doubt, Measure, Spread};
+
+/// A late rank's spending is compared with that of this many others at most.
+const MAX_COMPARED: usize = 32;
+/// A total stands out from the jitter of the other ranks at this many standard deviations.
+const MIN_DEVIATIONS: f64 = 4.0;
+/// Windows that differ in length by more than this factor hold different parts of the run.
+const MAX_WINDOW_RATIO: f64 = 1.1;
+
+pub struct Job<'a> {
+    transport: Transport,
+    ranks: &'a [u32],
+    /// For each repeat, each rank's waits.
+    repeats: Vec<Vec<&'a Waits>>,
+    names: &'a Names,
+}
+
+impl<'a> Job<'a> {
+    /// `None` if a rank has no waits. Of a rank's several processes, the one with most stands for it.
+    pub fn of(processes: &[&'a Waits], ranks: &'a [u32], names: &'a Names) -> Option<Self> {
+        let mut processes = processes.to_vec();
+        processes.sort_by_key(|waits| (waits.collectives(), waits.waited_ns));
+        let mut repeats = BTreeMap::<u32, BTreeMap<u32, &Waits>>::new();
+        for &waits in &processes {
+            repeats.entry(waits.repeat).or_default().insert(waits.rank, waits);
+        }
+        let repeats: Vec<Vec<_>> =
+            repeats.into_values().map(|each| each.into_values().collect()).collect();
+        let has_all = repeats.iter().all(|each| each.len() == ranks.len());
+        has_all.then(|| Self { transport: processes[0].transport, ranks, repeats, names })
+    }
+
+    pub fn judge(&self) -> Verdict {
+        let paired: Option<Vec<_>> = self.repeats.iter().map(|each| matching::pair(each)).collect();
+        let Some(paired) = paired else {
+            let doubtful = |delay| Delay { doubt: Some(Doubt::UnmatchedWaits), ..delay };
+            let delays = self.by_totals(&[]).map(doubtful).into_iter().collect();
+            return Verdict { waiting: Waiting::Unmatched, delays };
+        };
+        let collectives: Vec<_> = paired.into_iter().flatten().collect();
+        let min_late_ns = self.at_least(MIN_STEADY_SHARE);
+        let phases = phases::find(&collectives, min_late_ns);
+        let mut delays: Vec<_> =
+            phases.iter().map(|phase| self.of_phase(phase, collectives.len())).collect();
+        // Totals also hold rare stalls, and the time after the last collective.
+        let in_phases_ns: u64 =
+            delays.iter().map(|delay| delay.late_ns).fold(0, u64::saturating_add);
+        if let Some(delay) =
+            self.by_totals(&collectives).filter(|delay| delay.late_ns / 2 > in_phases_ns)
+        {
+            delays.retain(|phase| phase.spread.slowest != delay.spread.slowest);
+            delays.push(delay);
+        }
+        Verdict { waiting: self.waiting(&collectives), delays }
+    }
+
+    fn waiting(&self, collectives: &[Collective]) -> Waiting {
+        if collectives.is_empty() {
+            return Waiting::Unknown;
+        }
+        let (mut waited_ns, mut whole_ns) = (0.0, 0.0);
+        for collective in collectives {
+            let spans = collective
+                .arrivals
+                .iter()
+                .map(|each| crate::busy::length(each.since_ns, each.end_ns) as f64);
+            waited_ns += collective.mean_wait_ns();
+            whole_ns += mean(spans);
+        }
+        Waiting::Matched { share: (waited_ns / whole_ns.max(1.0)).min(1.0) }
+    }
+
+    /// `share` of the run's time, but no less than noise.
+    fn at_least(&self, share: f64) -> f64 {
+        let window_ns: f64 = self.repeats.iter().map(|each| mean_window_ns(each)).sum();
+        match self.transport {
+            Transport::Gpu => share * window_ns,
+            Transport::Mpi => MIN_HOST_NS.max(share * window_ns),
+        }
+    }
+
+    fn measure(&self) -> Measure {
+        match self.transport {
+            Transport::Gpu => Measure::OutsideCommunication,
+            Transport::Mpi => Measure::OutsideMpi,
+        }
+    }
+
+    /// The places of some ranks that are not late, spread over the job.
+    fn others(&self, lateness: &Lateness) -> Vec<usize> {
+        let others: Vec<_> =
+            (0..self.ranks.len()).filter(|rank| !lateness.ranks.contains(rank)).collect();
+        let stride = others.len().div_ceil(MAX_COMPARED);
+        others.into_iter().step_by(stride).collect()
+    }
+
+    fn delay(
+        &self,
+        measure: Measure,
+        work_ns: &[f64],
+        lateness: &Lateness,
+        contrasts: &[Contrast],
+    ) -> Delay {
+        let spread = Spread {
+            measure,
+            mean_ns: mean(work_ns.iter().copied()),
+            max_ns: work_ns[lateness.latest] as u64,
+            slowest: self.ranks[lateness.latest],
+        };
+        Delay {
+            spread,
+            ranks: lateness.ranks.iter().map(|&place| self.ranks[place]).collect(),
+            late_ns: lateness.ns.round() as u64,
+            collectives: None,
+            causes: spending::causes(contrasts, lateness.ns, self.names),
+            doubt: None,
+        }
+    }
+
+    fn of_phase(&self, phase: &Phase, all_collectives: usize) -> Delay {
+        let others = self.others(&phase.lateness);
+        let contrasts = phase.collectives.iter().map(|collective| Contrast {
+            late: &collective.arrivals[phase.lateness.latest].spending,
+            others: others.iter().map(|&rank| &collective.arrivals[rank].spending).collect(),
+            weight: collective.weight,
+        });
+        let is_whole_run = phase.collectives.len() == all_collectives;
+        let measure = if is_whole_run { self.measure() } else { Measure::Phase };
+        let collectives = Collectives {
+            name: phase.name().map(|name| demangle(&self.names[name]).into_owned()),
+            count: phase.collectives.iter().map(|each| each.weight).sum::<f64>().round() as u64,
+            is_sampled: phase.collectives.iter().any(|each| each.weight > 1.0),
+        };
+        let delay =
+            self.delay(measure, &phase.work_ns, &phase.lateness, &Vec::from_iter(contrasts));
+        Delay { collectives: Some(collectives), ..delay }
+    }
+
+    /// Compares the time that each rank did not spend waiting. `collectives` show how much of a
+    /// difference can be jitter.
+    fn by_totals(&self, collectives: &[Collective]) -> Option<Delay> {
+        let mut work_ns = vec![0.0; self.ranks.len()];
+        let mut windows_differ = false;
+        for each in &self.repeats {
+            let (is_whole, mean_ns) =
+                (each.iter().all(|waits| waits.is_whole), mean_window_ns(each));
+            for (sum, waits) in work_ns.iter_mut().zip(each) {
+                let window_ns = waits.window_length_ns().max(1) as f64;
+                let ns = (window_ns - waits.waited_ns as f64).max(0.0);
+                // A window that was cut out of the run says how busy a rank was, but not for how long.
+                *sum += if is_whole { ns } else { ns / window_ns * mean_ns };
+                windows_differ |=
+                    !is_whole && (window_ns / mean_ns).max(mean_ns / window_ns) > MAX_WINDOW_RATIO;
+            }
+        }
+        let lateness = Lateness::of(&work_ns, |_| true)?;
+        let (max_ns, mean_ns) = (work_ns[lateness.latest], mean(work_ns.iter().copied()));
+        let others = self.others(&lateness);
+        let min_excess_ns =
+            self.at_least(MIN_SHARE).max(MIN_DEVIATIONS * jitter_ns(collectives, &others));
+        if max_ns < MIN_MAX_OVER_MEAN * mean_ns || max_ns - mean_ns < min_excess_ns {
+            return None;
+        }
+        let contrasts = self.repeats.iter().map(|each| Contrast {
+            late: &each[lateness.latest].spending,
+            others: others.iter().map(|&rank| &each[rank].spending).collect(),
+            weight: 1.0,
+        });
+        let delay = self.delay(self.measure(), &work_ns, &lateness, &Vec::from_iter(contrasts));
+        let doubt = (windows_differ && collectives.is_empty()).then_some(Doubt::UnmatchedWaits);
+        Some(Delay { doubt, ..delay })
+    }
+}
+
+fn mean_window_ns(ranks: &[&Waits]) -> f64 {
+    mean(ranks.iter().map(|waits| waits.window_length_ns() as f64))
+}
+
+/// The standard deviation of a rank's total lateness, if it were late only as the `others` are.
+fn jitter_ns(collectives: &[Collective], others: &[usize]) -> f64 {
+    let variance = |collective: &Collective| {
+        let mean_wait_ns = collective.mean_wait_ns();
+        let lateness =
+            others.iter().map(|&rank| (mean_wait_ns - collective.waits_ns[rank]).max(0.0));
+        // Their being early may be the late rank's doing, so their lateness stands for both sides.
+        2.0 * collective.weight * mean(lateness.map(|ns| ns * ns))
+    };
+    collectives.iter().map(variance).sum::<f64>().sqrt()
+}

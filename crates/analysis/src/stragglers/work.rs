@@ -1,0 +1,88 @@
+//! Naming a straggler by how much work each rank did, where its waits name none.
+
+use super::{
+    Delay, Lateness, MIN_HOST_NS, MIN_MAX_OVER_MEAN, MIN_SHARE, MIN_STEADY_SHARE, Waiting, mean,
+};
+use crate::doubt::MIN_RANKED_SAMPLES;
+use crate::{Doubt, Measure, RankUse, Spread};
+
+/// A sampled time stands out from chance at this many standard deviations.
+const MIN_DEVIATIONS: f64 = 3.0;
+/// A rank that waited this many times as long as the others was not holding them up.
+const MAX_WAIT_RATIO: f64 = 1.05;
+
+/// What is known of a job, beside its ranks' totals.
+pub struct Circumstances {
+    pub waiting: Waiting,
+    pub has_mpi_calls: bool,
+    /// Whether the ranks' recordings may cover different stretches of the run.
+    pub has_windows: bool,
+    /// The longest time that a sample stands for.
+    pub sample_period_ns: Option<i64>,
+}
+
+/// The delay that `spread` shows, if it is large enough and the waits do not contradict it.
+pub fn delay(spread: &Spread, ranks: &[RankUse], job: &Circumstances) -> Option<Delay> {
+    let is_superseded = match spread.measure {
+        Measure::Gpu => false,
+        Measure::Cpu => job.has_mpi_calls && job.waiting != Waiting::Unmatched,
+        _ => job.has_mpi_calls,
+    };
+    let wall_ns = mean(ranks.iter().map(|rank| rank.wall_ns as f64));
+    let min_excess_ns = match spread.measure {
+        Measure::Gpu => MIN_STEADY_SHARE * wall_ns,
+        _ => MIN_HOST_NS.max(MIN_SHARE * wall_ns),
+    };
+    if is_superseded
+        || spread.max_over_mean() < MIN_MAX_OVER_MEAN
+        || spread.excess_ns() < min_excess_ns
+    {
+        return None;
+    }
+    let times_ns: Vec<_> =
+        ranks.iter().map(|rank| rank.measured(spread.measure).unwrap_or(0) as f64).collect();
+    let lateness = Lateness::of(&times_ns, |_| true)?;
+    let latest = &ranks[lateness.latest];
+
+    // A rank that was merely recorded for longer has more of everything.
+    let longer_by = (latest.wall_ns as f64 / wall_ns).max(1.0);
+    if job.has_windows && spread.max_over_mean() / longer_by < MIN_MAX_OVER_MEAN {
+        return None;
+    }
+    let waited_ns = |rank: &RankUse| {
+        rank.communication_ns.unwrap_or(0) as f64 + rank.mpi_ns.unwrap_or(0) as f64
+    };
+    let others = ranks.iter().filter(|rank| rank.rank != latest.rank);
+    if job.waiting != Waiting::Unknown
+        && waited_ns(latest) > MAX_WAIT_RATIO * mean(others.map(waited_ns))
+    {
+        return None;
+    }
+    // Several ranks with more work may be a group of their own, for which nobody waits.
+    let may_be_group = lateness.ranks.len() > 1 && job.waiting != Waiting::Unknown;
+    let doubt = if has_few_samples(spread, ranks, job) {
+        Some(Doubt::FewSamples)
+    } else {
+        may_be_group.then_some(Doubt::UnmatchedWaits)
+    };
+    Some(Delay {
+        spread: *spread,
+        ranks: lateness.ranks.iter().map(|&place| ranks[place].rank).collect(),
+        late_ns: lateness.ns as u64,
+        collectives: None,
+        causes: Vec::new(),
+        doubt,
+    })
+}
+
+fn has_few_samples(spread: &Spread, ranks: &[RankUse], job: &Circumstances) -> bool {
+    let sampled_ns = match spread.measure {
+        Measure::Cpu => Some(spread.max_ns),
+        Measure::OutsideMpi => ranks.iter().filter_map(|rank| rank.mpi_ns).max(),
+        _ => None,
+    };
+    let Some((ns, period_ns)) = sampled_ns.zip(job.sample_period_ns) else { return false };
+    let samples = ns as f64 / period_ns as f64;
+    let is_too_few = spread.measure == Measure::Cpu && samples < MIN_RANKED_SAMPLES as f64;
+    is_too_few || spread.excess_ns() / (period_ns as f64) < MIN_DEVIATIONS * samples.sqrt()
+}

@@ -1,0 +1,211 @@
+//! Which ranks the others wait for, in words and in JSON.
+
+use latchprof_analysis::{CauseKind, Delay, Excess, Measure, Ranks, Summary, Waiting};
+use serde_json::{Value, json};
+
+use super::doubts;
+use super::processes::{measure_names, spread_json};
+use crate::names::{shorten, without_middle};
+use crate::units::{count, duration};
+
+const MAX_PHASES: usize = 4;
+const MAX_LISTED_RANKS: usize = 6;
+const NAME_WIDTH: usize = 40;
+/// Ranks that wait for less than this share of their time are said to keep pace.
+const SLIGHT_WAITING: f64 = 0.05;
+
+/// The sentences with which a report of several ranks opens.
+pub fn opening(summary: &Summary) -> Vec<String> {
+    let ranks = &summary.ranks;
+    match ranks.findings() {
+        [] => no_straggler(ranks).into_iter().collect(),
+        [delay] if delay.spread.measure != Measure::Phase => {
+            let headline =
+                format!("{} is the straggler: {}", slowest(ranks, delay), figures(ranks, delay));
+            let says_more =
+                delay.collectives.is_some() || !delay.causes.is_empty() || delay.ranks.len() > 1;
+            let subject = if delay.ranks.len() > 1 { listed(delay) } else { "It".into() };
+            [headline].into_iter().chain(says_more.then(|| lateness(&subject, delay))).collect()
+        }
+        [delay] => vec![
+            format!(
+                "{} is the straggler in one phase: {}",
+                slowest(ranks, delay),
+                figures(ranks, delay)
+            ),
+            lateness(&listed(delay), delay),
+        ],
+        delays => {
+            let headline = format!(
+                "The {} ranks have stragglers in {} phases:",
+                ranks.each.len(),
+                delays.len()
+            );
+            let phases =
+                delays.iter().take(MAX_PHASES).map(|delay| lateness(&listed(delay), delay));
+            [headline].into_iter().chain(phases).collect()
+        }
+    }
+}
+
+/// A marked sentence for each delay that the opening leaves out for a doubt.
+pub fn unsure(ranks: &Ranks) -> Vec<String> {
+    let sentence = |delay: &Delay| {
+        let reason = doubts::reason(delay.doubt?);
+        Some(format!(
+            "Unsure, because {reason}: rank {} has {}",
+            delay.spread.slowest,
+            figures(ranks, delay)
+        ))
+    };
+    ranks.delays.iter().filter_map(sentence).take(MAX_PHASES).collect()
+}
+
+fn no_straggler(ranks: &Ranks) -> Option<String> {
+    let count = ranks.each.len();
+    if ranks.spreads.is_empty() && ranks.waiting == Waiting::Unknown {
+        return None;
+    }
+    if let Some(doubt) = ranks.doubt.or(ranks.delays.first().and_then(|delay| delay.doubt)) {
+        let reason = doubts::reason(doubt);
+        return Some(format!("Whether one of the {count} ranks lags is unsure, because {reason}"));
+    }
+    Some(match ranks.waiting {
+        Waiting::Unknown => format!(
+            "No straggler shows in the totals of the {count} ranks, which cannot tell who waited for whom"
+        ),
+        Waiting::Unmatched => format!(
+            "Whether one of the {count} ranks lags is unsure, because their collectives do not pair up"
+        ),
+        Waiting::Matched { share } if share < SLIGHT_WAITING => {
+            format!(
+                "The {count} ranks wait for each other for only {:.1}% of the time",
+                100.0 * share
+            )
+        }
+        Waiting::Matched { share } => format!(
+            "The {count} ranks wait for each other for {:.1}% of the time, but no rank stands out as the cause",
+            100.0 * share
+        ),
+    })
+}
+
+fn slowest(ranks: &Ranks, delay: &Delay) -> String {
+    let number = delay.spread.slowest;
+    let several_hosts = ranks.each.iter().any(|rank| rank.host != ranks.each[0].host);
+    match ranks.each.iter().find(|rank| rank.rank == number) {
+        Some(rank) if several_hosts => format!("Rank {number} on {}", rank.host),
+        _ => format!("Rank {number}"),
+    }
+}
+
+fn listed(delay: &Delay) -> String {
+    let mut numbers: Vec<_> = delay.ranks.iter().take(MAX_LISTED_RANKS).collect();
+    numbers.sort_unstable();
+    let mut words: Vec<_> = numbers.into_iter().map(u32::to_string).collect();
+    if delay.ranks.len() > words.len() {
+        words.push(format!("{} more", count((delay.ranks.len() - words.len()) as u64)));
+    }
+    let last = words.pop().unwrap_or_default();
+    if words.is_empty() {
+        format!("Rank {last}")
+    } else {
+        format!("Ranks {} and {last}", words.join(", "))
+    }
+}
+
+fn is_sampled(delay: &Delay) -> bool {
+    delay.collectives.as_ref().is_some_and(|collectives| collectives.is_sampled)
+}
+
+fn figures(ranks: &Ranks, delay: &Delay) -> String {
+    let spread = delay.spread;
+    let has_mpi = ranks.each.iter().any(|rank| rank.mpi_ns > Some(0));
+    let what = match spread.measure {
+        Measure::OutsideMpi if !has_mpi => "of wall time",
+        measure => measure_names(measure).1,
+    };
+    format!(
+        "{}{} {what}, {:.2}x the mean of {} ranks",
+        if is_sampled(delay) && spread.measure != Measure::Gpu { "about " } else { "" },
+        duration(spread.max_ns as f64),
+        spread.max_over_mean(),
+        ranks.each.len()
+    )
+}
+
+/// How late the ranks of `subject` are, and why.
+fn lateness(subject: &str, delay: &Delay) -> String {
+    let about = if is_sampled(delay) { "about " } else { "" };
+    let mut text = match &delay.collectives {
+        None => format!("{subject} took {} longer than the others", duration(delay.late_ns as f64)),
+        Some(collectives) => {
+            // A communication kernel's name says little, and is long.
+            let call = collectives
+                .name
+                .as_ref()
+                .filter(|name| name.to_ascii_lowercase().starts_with("mpi_"));
+            format!(
+                "{subject} came {about}{} late on average to {about}{} {}",
+                duration(delay.late_ns as f64 / collectives.count as f64),
+                count(collectives.count),
+                call.map_or("collectives".into(), |call| format!("calls of {call}")),
+            )
+        }
+    };
+    let causes: Vec<_> =
+        delay.causes.iter().map(|cause| format!("{about}{}", cause_text(cause))).collect();
+    if !causes.is_empty() {
+        let who = if delay.ranks.len() > 1 {
+            format!("; rank {}", delay.spread.slowest)
+        } else {
+            ", and".into()
+        };
+        text += &format!("{who} spent {}", causes.join(" and "));
+    }
+    text
+}
+
+fn cause_text(cause: &Excess) -> String {
+    let name = cause.name.as_deref().unwrap_or_default();
+    let place = match cause.kind {
+        CauseKind::Kernels => "in kernels".into(),
+        CauseKind::Kernel => format!("in the kernel {}", shorten(name, NAME_WIDTH)),
+        CauseKind::Region => format!("in {}", without_middle(name, NAME_WIDTH)),
+        CauseKind::Call | CauseKind::Python => format!("in {}", shorten(name, NAME_WIDTH)),
+        CauseKind::Function => format!("running {}", shorten(name, NAME_WIDTH)),
+        CauseKind::OffCpu => "off the CPU or in system calls".into(),
+    };
+    format!("{} more {place}", duration(cause.excess_ns as f64))
+}
+
+pub fn delay_json(delay: &Delay) -> Value {
+    let cause = |cause: &Excess| {
+        let kind = match cause.kind {
+            CauseKind::Kernels | CauseKind::Kernel => "kernel",
+            CauseKind::Region => "region",
+            CauseKind::Call => "api_call",
+            CauseKind::Python | CauseKind::Function => "function",
+            CauseKind::OffCpu => "waiting",
+        };
+        json!({ "kind": kind, "name": cause.name, "excess_ns": cause.excess_ns })
+    };
+    let collectives = delay.collectives.as_ref();
+    let mut value = spread_json(&delay.spread);
+    value["ranks"] = json!(delay.ranks);
+    value["late_ns"] = delay.late_ns.into();
+    value["collective"] = json!(collectives.and_then(|collectives| collectives.name.as_ref()));
+    value["collectives"] = json!(collectives.map(|collectives| collectives.count));
+    value["is_sampled"] = is_sampled(delay).into();
+    value["causes"] = delay.causes.iter().map(cause).collect();
+    value["doubt"] = delay.doubt.map(doubts::key).into();
+    value
+}
+
+/// The share of their time that the ranks waited for each other, if their collectives pair up.
+pub fn waiting_share(ranks: &Ranks) -> Option<f64> {
+    match ranks.waiting {
+        Waiting::Matched { share } if ranks.doubt.is_none() => Some(share),
+        _ => None,
+    }
+}
