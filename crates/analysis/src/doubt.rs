@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 pub const MIN_SAMPLES: u64 = 5;
 /// With fewer in all, functions and ranks are not ranked by them.
 pub const MIN_RANKED_SAMPLES: u64 = 20;
+/// A difference in sampled time stands out from chance at this many standard deviations.
+pub const MIN_DEVIATIONS: f64 = 3.0;
 
 /// Why a figure cannot be relied on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,8 +9,8 @@ use super::phases::{self, Phase};
 use super::spending::{self, Contrast};
 use super::waits::{Transport, Waits};
 use super::{
-    Collectives, Delay, Lateness, MIN_HOST_NS, MIN_MAX_OVER_MEAN, MIN_SHARE, MIN_STEADY_SHARE,
-    Verdict, Waiting, mean,
+    CauseKind, Collectives, Delay, Excess, Lateness, MIN_HOST_NS, MIN_MAX_OVER_MEAN, MIN_SHARE,
+    MIN_STEADY_SHARE, Verdict, Waiting, mean,
 };
 use crate::{Doubt, Measure, Spread};
 
@@ -20,6 +20,10 @@ const MAX_COMPARED: usize = 32;
 const MIN_DEVIATIONS: f64 = 4.0;
 /// Windows that differ in length by more than this factor hold different parts of the run.
 const MAX_WINDOW_RATIO: f64 = 1.1;
+/// Ranks that are on a processor for less of their working time than this may be sharing cores.
+const MIN_SHARE_ON_CPU: f64 = 0.9;
+/// The scheduler can then make one rank take up to this many times as long as the others.
+const MAX_SCHEDULING_RATIO: f64 = 1.4;
 
 pub struct Job<'a> {
     transport: Transport,
@@ -55,7 +59,7 @@ impl<'a> Job<'a> {
         let min_late_ns = self.at_least(MIN_STEADY_SHARE);
         let phases = phases::find(&collectives, min_late_ns);
         let mut delays: Vec<_> =
-            phases.iter().map(|phase| self.of_phase(phase, collectives.len())).collect();
+            phases.iter().filter_map(|phase| self.of_phase(phase, collectives.len())).collect();
         // Totals also hold rare stalls, and the time after the last collective.
         let in_phases_ns: u64 =
             delays.iter().map(|delay| delay.late_ns).fold(0, u64::saturating_add);
@@ -78,7 +82,9 @@ impl<'a> Job<'a> {
                 .arrivals
                 .iter()
                 .map(|each| crate::busy::length(each.since_ns, each.end_ns) as f64);
-            waited_ns += collective.mean_wait_ns();
+            // The time that even the last rank spent in other calls went on the transfers.
+            let least_ns = collective.waits_ns.iter().copied().fold(f64::INFINITY, f64::min);
+            waited_ns += collective.mean_wait_ns() - least_ns;
             whole_ns += mean(spans);
         }
         Waiting::Matched { share: (waited_ns / whole_ns.max(1.0)).min(1.0) }
@@ -108,30 +114,51 @@ impl<'a> Job<'a> {
         others.into_iter().step_by(stride).collect()
     }
 
+    /// Whether the ranks may be sharing cores, and that alone could make one this late.
+    fn may_be_scheduling(&self, work_ns: &[f64], lateness: &Lateness) -> bool {
+        let others = self.others(lateness);
+        let on_cpu = self.repeats.iter().flat_map(|each| {
+            others.iter().map(|&rank| each[rank].spending.share_on_cpu().unwrap_or(0.0))
+        });
+        let others_ns = mean(others.iter().map(|&rank| work_ns[rank]));
+        self.transport == Transport::Mpi
+            && mean(on_cpu) < MIN_SHARE_ON_CPU
+            && work_ns[lateness.latest] < MAX_SCHEDULING_RATIO * others_ns
+    }
+
+    /// `None` if it may be the scheduler's doing.
     fn delay(
         &self,
         measure: Measure,
         work_ns: &[f64],
         lateness: &Lateness,
         contrasts: &[Contrast],
-    ) -> Delay {
+    ) -> Option<Delay> {
+        let causes = spending::causes(contrasts, lateness.ns, self.names);
+        // Time in a region, a call or Python is wall time, which grows when a thread loses its core.
+        let is_work = |cause: &Excess| {
+            matches!(cause.kind, CauseKind::Function | CauseKind::Kernel | CauseKind::Kernels)
+        };
+        if !causes.iter().any(is_work) && self.may_be_scheduling(work_ns, lateness) {
+            return None;
+        }
         let spread = Spread {
             measure,
             mean_ns: mean(work_ns.iter().copied()),
             max_ns: work_ns[lateness.latest] as u64,
             slowest: self.ranks[lateness.latest],
         };
-        Delay {
+        Some(Delay {
             spread,
             ranks: lateness.ranks.iter().map(|&place| self.ranks[place]).collect(),
             late_ns: lateness.ns.round() as u64,
             collectives: None,
-            causes: spending::causes(contrasts, lateness.ns, self.names),
+            causes,
             doubt: None,
-        }
+        })
     }
 
-    fn of_phase(&self, phase: &Phase, all_collectives: usize) -> Delay {
+    fn of_phase(&self, phase: &Phase, all_collectives: usize) -> Option<Delay> {
         let others = self.others(&phase.lateness);
         let contrasts = phase.collectives.iter().map(|collective| Contrast {
             late: &collective.arrivals[phase.lateness.latest].spending,
@@ -146,8 +173,8 @@ impl<'a> Job<'a> {
             is_sampled: phase.collectives.iter().any(|each| each.weight > 1.0),
         };
         let delay =
-            self.delay(measure, &phase.work_ns, &phase.lateness, &Vec::from_iter(contrasts));
-        Delay { collectives: Some(collectives), ..delay }
+            self.delay(measure, &phase.work_ns, &phase.lateness, &Vec::from_iter(contrasts))?;
+        Some(Delay { collectives: Some(collectives), ..delay })
     }
 
     /// Compares the time that each rank did not spend waiting. `collectives` show how much of a
@@ -170,9 +197,11 @@ impl<'a> Job<'a> {
         let lateness = Lateness::of(&work_ns, |_| true)?;
         let (max_ns, mean_ns) = (work_ns[lateness.latest], mean(work_ns.iter().copied()));
         let others = self.others(&lateness);
-        let min_excess_ns =
-            self.at_least(MIN_SHARE).max(MIN_DEVIATIONS * jitter_ns(collectives, &others));
-        if max_ns < MIN_MAX_OVER_MEAN * mean_ns || max_ns - mean_ns < min_excess_ns {
+        let is_jitter = max_ns - mean_ns < MIN_DEVIATIONS * jitter_ns(collectives, &others);
+        if is_jitter
+            || max_ns < MIN_MAX_OVER_MEAN * mean_ns
+            || lateness.ns < self.at_least(MIN_SHARE)
+        {
             return None;
         }
         let contrasts = self.repeats.iter().map(|each| Contrast {
@@ -180,7 +209,7 @@ impl<'a> Job<'a> {
             others: others.iter().map(|&rank| &each[rank].spending).collect(),
             weight: 1.0,
         });
-        let delay = self.delay(self.measure(), &work_ns, &lateness, &Vec::from_iter(contrasts));
+        let delay = self.delay(self.measure(), &work_ns, &lateness, &Vec::from_iter(contrasts))?;
         let doubt = (windows_differ && collectives.is_empty()).then_some(Doubt::UnmatchedWaits);
         Some(Delay { doubt, ..delay })
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use latchprof_run::tables::{PythonSample, Sample};
-use latchprof_run::{Error, MpiCall, Name, Names, Part, Table, is_collective};
+use latchprof_run::{Error, MpiCall, Name, Names, Part, Table, demangle, is_collective};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ use super::in_order::{self, Event};
 use super::waits::{Transport, Waits};
 use crate::busy::length;
 use crate::call_tree::{CallTree, Spinner};
-use crate::doubt::MIN_SAMPLES;
+use crate::doubt::MIN_DEVIATIONS;
 use crate::innermost::{Innermost, Interval, Pass, without_step_number};
 use crate::per_name::PerName;
 
@@ -21,6 +21,8 @@ const KEPT_PER_COLLECTIVE: usize = 4;
 const KEPT_PER_PROCESS: usize = 32;
 /// A cause is named only if it explains this much of the lateness.
 const MIN_EXPLAINED: f64 = 1.0 / 3.0;
+/// A thread with less of a core than this is taken to be asleep, and not merely sharing it.
+const MIN_SHARE_OF_CORE: f64 = 0.15;
 
 /// A kind of thing on which a rank spends time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -70,6 +72,16 @@ impl Spending {
         named.max_by_key(|(_, amount)| amount.ns).map(|&(item, _)| item)
     }
 
+    /// The share of the time outside waits that was spent on a processor, if that was sampled.
+    pub fn share_on_cpu(&self) -> Option<f64> {
+        let sum = |wanted| -> f64 {
+            let of_kind = self.entries.iter().filter(|((kind, _), _)| *kind == wanted);
+            of_kind.map(|(_, amount)| amount.ns as f64).sum()
+        };
+        let (on_ns, off_ns) = (sum(CauseKind::Function), sum(CauseKind::OffCpu));
+        (on_ns + off_ns > 0.0).then(|| on_ns / (on_ns + off_ns))
+    }
+
     /// An item that was not kept had no more time than the least of its kind that was.
     fn at_most_ns(&self, item: Item) -> u64 {
         let of_kind = || self.entries.iter().filter(|((kind, _), _)| *kind == item.0);
@@ -98,7 +110,8 @@ pub struct Contrast<'a> {
     pub weight: f64,
 }
 
-/// What explains `late_ns`: work on the GPU, or else a region or call and a function.
+/// What explains `late_ns`: work on the GPU, or else a region or call, a function, and time
+/// off the processor.
 pub fn causes(contrasts: &[Contrast], late_ns: f64, names: &Names) -> Vec<Excess> {
     let mut spent = BTreeMap::<Item, (f64, u64)>::new();
     for contrast in contrasts {
@@ -115,24 +128,37 @@ pub fn causes(contrasts: &[Contrast], late_ns: f64, names: &Names) -> Vec<Excess
         };
         contrasts.iter().map(mean).sum()
     };
-    let largest = |kinds: &[CauseKind]| {
-        let is_candidate = |&(&(kind, _), &(ns, samples)): &(&Item, &(f64, u64))| {
-            let has_few_samples = (1..MIN_SAMPLES).contains(&samples);
-            kinds.contains(&kind) && ns >= MIN_EXPLAINED * late_ns && !has_few_samples
+    let largest = |kinds: &[CauseKind], late_ns: f64| {
+        let min_ns = MIN_EXPLAINED * late_ns;
+        let excess = |(&item, &(ns, samples)): (&Item, &(f64, u64))| {
+            if !kinds.contains(&item.0) || ns < min_ns {
+                return None;
+            }
+            let excess_ns = ns - by_others(item);
+            let is_chance =
+                samples > 0 && excess_ns < MIN_DEVIATIONS * ns / (samples as f64).sqrt();
+            (excess_ns >= min_ns && !is_chance).then_some((item, excess_ns))
         };
-        let excesses =
-            spent.iter().filter(is_candidate).map(|(&item, &(ns, _))| (item, ns - by_others(item)));
-        let ((kind, name), ns) = excesses.max_by(|a, b| a.1.total_cmp(&b.1))?;
-        let name = name.map(|name| latchprof_run::demangle(&names[name]).into_owned());
-        (ns >= MIN_EXPLAINED * late_ns).then_some(Excess { kind, name, excess_ns: ns as u64 })
+        let ((kind, name), ns) =
+            spent.iter().filter_map(excess).max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let name = name.map(|name| demangle(&names[name]).into_owned());
+        Some(Excess { kind, name, excess_ns: ns as u64 })
     };
     // A host that waits longer for its GPU shows an effect of the lateness, and not a cause.
-    if let Some(kernels) = largest(&[CauseKind::Kernels]) {
-        return vec![largest(&[CauseKind::Kernel]).unwrap_or(kernels)];
+    if let Some(kernels) = largest(&[CauseKind::Kernels], late_ns) {
+        return vec![largest(&[CauseKind::Kernel], late_ns).unwrap_or(kernels)];
     }
-    let code = largest(&[CauseKind::Python])
-        .or_else(|| largest(&[CauseKind::Function, CauseKind::OffCpu]));
-    largest(&[CauseKind::Region, CauseKind::Call]).into_iter().chain(code).collect()
+    let mut causes = Vec::from_iter(largest(&[CauseKind::Region, CauseKind::Call], late_ns));
+    if let Some(python) = largest(&[CauseKind::Python], late_ns) {
+        causes.push(python);
+        return causes;
+    }
+    // A rank that shares its core is late by more than the processor time that it needed.
+    let on_cpu = super::mean(contrasts.iter().filter_map(|contrast| contrast.late.share_on_cpu()));
+    let share = if on_cpu > 0.0 { on_cpu.max(MIN_SHARE_OF_CORE) } else { 1.0 };
+    causes.extend(largest(&[CauseKind::Function], share * late_ns));
+    causes.extend(largest(&[CauseKind::OffCpu], late_ns));
+    causes
 }
 
 /// One stretch of time, and all that was spent in it.

@@ -3,11 +3,9 @@
 use super::{
     Delay, Lateness, MIN_HOST_NS, MIN_MAX_OVER_MEAN, MIN_SHARE, MIN_STEADY_SHARE, Waiting, mean,
 };
-use crate::doubt::MIN_RANKED_SAMPLES;
+use crate::doubt::{MIN_DEVIATIONS, MIN_RANKED_SAMPLES};
 use crate::{Doubt, Measure, RankUse, Spread};
 
-/// A sampled time stands out from chance at this many standard deviations.
-const MIN_DEVIATIONS: f64 = 3.0;
 /// A rank that waited this many times as long as the others was not holding them up.
 const MAX_WAIT_RATIO: f64 = 1.05;
 

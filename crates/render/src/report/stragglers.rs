@@ -161,7 +161,8 @@ fn lateness(subject: &str, delay: &Delay) -> String {
         } else {
             ", and".into()
         };
-        text += &format!("{who} spent {}", causes.join(" and "));
+        let in_all = if delay.collectives.is_some() { " in all" } else { "" };
+        text += &format!("{who}{in_all} spent {}", causes.join(" and "));
     }
     text
 }
