@@ -185,14 +185,27 @@ class Tree(unittest.TestCase):
 
 
 class Rates(unittest.TestCase):
+    def test_none_is_given_with_too_little_behind_it(self):
+        def rates(ns, **counts):
+            return by_name(serial(region("a", ns, **counts)))["a"]["rates"]
+
+        self.assertEqual(rates(80, PAPI_FP_OPS=40, **{"perf::TASK-CLOCK": 60}), {})
+        self.assertEqual(rates(2000, **{"perf::TASK-CLOCK": 9000}), {})
+        self.assertEqual(
+            rates(100_000, **{"perf::TASK-CLOCK": 101_000}), {"cpu_percent": 100}
+        )
+        self.assertEqual(rates(5000, **{"rapl:::PACKAGE_ENERGY:PACKAGE0": 10**8}), {})
+
     def test_each_is_a_ratio_of_sums(self):
         def counts(instructions, cycles):
-            energy = {f"rapl:::PACKAGE_ENERGY:PACKAGE{n}": 50_000 for n in (0, 1)}
+            energy = {f"rapl:::PACKAGE_ENERGY:PACKAGE{n}": 500_000_000 for n in (0, 1)}
             work = {"PAPI_TOT_INS": instructions, "PAPI_TOT_CYC": cycles}
-            return {**work, **energy, "PAPI_DP_OPS": 6000, "perf::TASK-CLOCK": 500}
+            more = {"PAPI_DP_OPS": 60_000_000, "perf::TASK-CLOCK": 5_000_000}
+            return work | energy | more
 
         path = serial(
-            region("a", 1000, **counts(100, 100)), region("a", 3000, **counts(900, 300))
+            region("a", 10_000_000, **counts(100, 100)),
+            region("a", 30_000_000, **counts(900, 300)),
         )
         right = {"ipc": 2.5, "dp_gflops": 3, "cpu_percent": 25, "package_watts": 50}
         self.assertEqual(by_name(path)["a"]["rates"], right)

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import unittest
+from statistics import median
 
 from support import (
     DEPS,
@@ -127,6 +128,14 @@ class LikePapi(unittest.TestCase):
             for job in (Job(*words), Job(*words, LD_PRELOAD=""))
         )
         self.assertEqual(ours, real)
+
+    def test_reading_a_file_s_event_is_not_the_region_s_cpu_time(self):
+        def cpu_ns(events):
+            job = Job("*2000", PAPI_EVENTS=events)
+            return median(int(row["perf::TASK-CLOCK"]) for row in job.instances())
+
+        alone = cpu_ns("perf::TASK-CLOCK")
+        self.assertLess(cpu_ns("perf::TASK-CLOCK,memory:::resident"), 2 * alone + 500)
 
     def test_our_own_bookkeeping_is_not_counted(self):
         job = Job("+outer", "t300", "*1000000", "t200", "-outer", "k9")

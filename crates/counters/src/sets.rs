@@ -36,6 +36,19 @@ impl EventSets {
     #[inline]
     pub fn read(&mut self, values: &mut [i64]) {
         self.perf.read(values);
+        self.read_slow_sources(values);
+    }
+
+    /// Like [`Self::read`], for the start of what is measured. The perf events are read last, so
+    /// that they do not count the time and work of reading the others.
+    #[inline]
+    pub fn read_at_start(&mut self, values: &mut [i64]) {
+        self.read_slow_sources(values);
+        self.perf.read(values);
+    }
+
+    #[inline]
+    fn read_slow_sources(&mut self, values: &mut [i64]) {
         if !self.files.is_empty() {
             self.files.read(values);
         }

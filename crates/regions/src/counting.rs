@@ -47,8 +47,19 @@ impl Counting {
     /// Comes before any bookkeeping, and [`Self::settle`] after it.
     #[inline]
     pub fn read(&mut self) {
+        self.read_by(EventSets::read);
+    }
+
+    /// Like [`Self::read`], where a region begins.
+    #[inline]
+    pub fn read_at_start(&mut self) {
+        self.read_by(EventSets::read_at_start);
+    }
+
+    #[inline]
+    fn read_by(&mut self, read: impl FnOnce(&mut EventSets, &mut [i64])) {
         let Some(sets) = &mut self.sets else { return };
-        sets.read(&mut self.readings);
+        read(sets, &mut self.readings);
         self.read_at = self.clock.ticks();
         for (reading, hidden) in self.readings.iter_mut().zip(&self.hidden) {
             *reading = if *reading == MISSING {
@@ -80,7 +91,7 @@ impl Counting {
         else {
             return;
         };
-        sets.read(&mut self.scratch);
+        sets.read_at_start(&mut self.scratch);
         for ((hidden, &shown), &raw) in
             self.hidden.iter_mut().zip(&self.readings).zip(&self.scratch)
         {

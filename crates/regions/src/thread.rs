@@ -166,7 +166,7 @@ impl Thread {
     #[inline(never)]
     fn read_at_begin(&mut self) {
         if let Some(counting) = &mut self.recording.counting {
-            counting.read();
+            counting.read_at_start();
             self.at_begin.extend_from_slice(&counting.readings);
         }
     }

@@ -6,6 +6,13 @@ use serde::{Deserialize, Serialize};
 use super::counts::Counted;
 use crate::Figures;
 
+/// Counters are read outside the clock's readings, which spoils a rate over shorter passes.
+const SHORTEST_PASS_NS: f64 = 1e3;
+/// The processor updates its energy about once a millisecond.
+const LEAST_TIME_FOR_ENERGY_NS: f64 = 1e7;
+/// Up to this, a share of the CPU over 100% comes from the time of reading the counter.
+const MOST_CPU_PERCENT: f64 = 110.0;
+
 /// What a rate is made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Quantity {
@@ -100,7 +107,7 @@ pub struct RateValue {
     pub(crate) deviation: Option<f64>,
 }
 
-/// From the events that every pass counted.
+/// From the events that every pass counted, where the passes are long enough to give a rate.
 pub(super) fn of(counted: &Counted, times: &Figures) -> Vec<RateValue> {
     let mean_and_deviation = |quantity| {
         let events = counted.events().filter(|(event, _)| event.quantity == Some(quantity));
@@ -108,7 +115,10 @@ pub(super) fn of(counted: &Counted, times: &Figures) -> Vec<RateValue> {
             (counts.missed == 0 && !counts.instant).then(|| (counts.mean(), counts.deviation()))
         });
         match quantity {
-            Quantity::WallNs => Some((times.mean()?, times.deviation)),
+            Quantity::WallNs => {
+                Some((times.mean().filter(|&ns| ns >= SHORTEST_PASS_NS)?, times.deviation))
+            }
+            Quantity::PackageNanojoules if (times.total? as f64) < LEAST_TIME_FOR_ENERGY_NS => None,
             Quantity::PackageNanojoules => {
                 each.reduce(|a, b| Some((a?.0 + b?.0, a?.1.zip(b?.1).map(|(a, b)| a + b))))?
             }
@@ -121,7 +131,15 @@ pub(super) fn of(counted: &Counted, times: &Figures) -> Vec<RateValue> {
         let ratio = (below.0 > 0.0).then(|| above.0 / below.0)?;
         let deviation =
             above.1.zip(below.1).map(|(a, b)| rate.scale * a.hypot(ratio * b) / below.0);
-        Some(RateValue { rate, value: rate.scale * ratio, deviation })
+        let mut value = rate.scale * ratio;
+        if rate.of[0] == Quantity::CpuNs {
+            // One thread cannot be on a CPU for longer than the region lasts.
+            if value > MOST_CPU_PERCENT {
+                return None;
+            }
+            value = value.min(100.0);
+        }
+        Some(RateValue { rate, value, deviation })
     };
     RATES.iter().filter_map(value).collect()
 }
