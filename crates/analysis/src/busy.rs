@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
+use latchprof_run::{Table, is_collective};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +36,15 @@ pub enum WorkKind {
 impl WorkKind {
     /// In the order of their numbers.
     pub const ALL: [Self; 3] = [Self::Compute, Self::Communication, Self::Copy];
+
+    /// TraceLens counts a memset as compute, and these figures are meant to be comparable with its.
+    pub fn of(table: Table, name: &str) -> Self {
+        match table {
+            Table::Kernels if is_collective(name) => Self::Communication,
+            Table::Copies if name != "Fill" => Self::Copy,
+            _ => Self::Compute,
+        }
+    }
 }
 
 /// A GPU's busy time, in three parts that add up to it.

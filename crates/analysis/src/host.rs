@@ -17,10 +17,11 @@ use crate::Filter;
 use crate::busy::{Launcher, NO_LAUNCH, Span, Timeline, WorkKind};
 use crate::gaps::{CallMeter, Gaps, TimeInCalls};
 use crate::idle::Account;
-use crate::innermost::{Innermost, Interval, Pass, without_step_number};
+use crate::innermost::{Innermost, Interval, Pass};
 use crate::per_name::PerName;
 use crate::processes::Load;
 use crate::shares::Watch;
+use crate::steps::without_step_number;
 use crate::tables::Tables;
 use crate::timed::Tally;
 
@@ -252,15 +253,6 @@ fn scan_calls(piece: &Piece, batch: &Batch, block_calls: usize) -> Result<Scanne
     Ok(ScannedCalls { names, tally, latest_ns, highest_id, idle_times, in_order })
 }
 
-/// TraceLens counts a memset as compute, and these figures are meant to be comparable with its.
-fn kind_of(table: Table, name: &str) -> WorkKind {
-    match table {
-        Table::Kernels if is_collective(name) => WorkKind::Communication,
-        Table::Copies if name != "Fill" => WorkKind::Copy,
-        _ => WorkKind::Compute,
-    }
-}
-
 impl Reader<'_> {
     fn read_work(&mut self, batch: &[Piece], start_ns: Option<i64>) -> Result<(), Error> {
         let read = |piece: &Piece| {
@@ -276,7 +268,7 @@ impl Reader<'_> {
                     tally.add(work.name, work.duration_ns, work.bytes);
                 }
                 let Some(gpu) = work.gpu else { return };
-                let kind = kinds.get(work.name, names, |name| kind_of(piece.table, name));
+                let kind = kinds.get(work.name, names, |name| WorkKind::of(piece.table, name));
                 spans.entry(gpu).or_default()[kind as usize].push(Span {
                     start_ns: work.start_ns,
                     end_ns: work.start_ns.saturating_add(work.duration_ns.max(0)),

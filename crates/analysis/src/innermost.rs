@@ -89,11 +89,6 @@ impl Innermost {
     }
 }
 
-pub fn without_step_number(name: &str) -> &str {
-    let stem = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
-    stem.strip_suffix('#').filter(|_| stem.len() < name.len()).unwrap_or(name)
-}
-
 #[cfg(test)]
 mod tests {
     use latchprof_run::Names;

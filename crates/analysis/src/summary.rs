@@ -7,7 +7,7 @@ use latchprof_run::{Error, Origin, Run};
 use crate::metrics::Metrics;
 use crate::{
     BusySplit, Doubt, Filter, Function, IdleCause, Probes, ProcessUse, Ranks, RegionTree,
-    RegionUse, Share, Timed, Totals,
+    RegionUse, Share, Steps, Timed, Totals,
 };
 
 /// Everything that a report shows.
@@ -29,6 +29,8 @@ pub struct Summary {
     pub repeats: usize,
     /// The time recorded, summed over repeats. Summaries and PAPI's files do not have it.
     pub wall_ns: Option<u64>,
+    /// The passes of the job's main loop, if it has one.
+    pub steps: Option<Steps>,
     /// Those that did any work.
     pub gpus: Vec<GpuUse>,
     /// Largest total first.

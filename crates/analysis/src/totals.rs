@@ -165,7 +165,7 @@ impl Totals {
             loads,
             waits,
             python_readings,
-            tables,
+            mut tables,
             functions,
             probes,
             gpus,
@@ -182,6 +182,7 @@ impl Totals {
         };
         let mut kernels = tables.kernels.into_rows(demangle);
         kernels.retain(|row| filter.keeps_kernel(&row.name));
+        let steps = std::mem::take(&mut tables.regions.steps).finish();
         let (regions, region_tree, about_regions) = tables.regions.finish();
         let mut summary = Summary {
             command: first.map(|info| info.command.clone()).unwrap_or_default(),
@@ -193,6 +194,7 @@ impl Totals {
             python_readings,
             repeats: wall_ns.len(),
             wall_ns: Some(wall_ns.into_values().fold(0, u64::saturating_add)).filter(|&ns| ns > 0),
+            steps,
             gpus: gpus.into_iter().map(gpu_use).collect(),
             kernels,
             api_calls: tables.api_calls.into_rows(demangle),

@@ -100,6 +100,9 @@ pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filt
             100 * unsure.total_samples / python_samples.max(1)
         ));
     }
+    if let (Some(pattern), None) = (&filter.step, &summary.steps) {
+        warnings.push(format!("--step {pattern} matches no region, call or kernel that repeats."));
+    }
     if caveats.has_gaps && summary.origin == Origin::Import {
         warnings.push(
             "The input holds recordings that were made at different times, \

@@ -1,5 +1,6 @@
 //! What a comparison needs of one run of a program, with all its processes.
 
+mod exposed;
 mod regions;
 mod samples;
 mod scan;
@@ -101,6 +102,11 @@ impl Profile {
         let mut load = RankLoad { wall_ns, ..Default::default() };
         load.waiting_ns = self.add_kernels(part, filter)?;
         if !filter.narrows() {
+            if load.waiting_ns > 0.0 {
+                let exposed_ns = exposed::communication_ns(part, filter)?;
+                self.exposed_communication_ns =
+                    self.exposed_communication_ns.into_iter().chain(exposed_ns).reduce(f64::max);
+            }
             self.add_host(part, filter, &mut load)?;
         }
         if let Some(rank) = info.rank {

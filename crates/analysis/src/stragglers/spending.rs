@@ -13,8 +13,9 @@ use super::waits::{Transport, Waits};
 use crate::busy::length;
 use crate::call_tree::{CallTree, Spinner};
 use crate::doubt::MIN_DEVIATIONS;
-use crate::innermost::{Innermost, Interval, Pass, without_step_number};
+use crate::innermost::{Innermost, Interval, Pass};
 use crate::per_name::PerName;
+use crate::steps::without_step_number;
 
 /// How many entries of each kind are kept for one collective, and for a whole process.
 const KEPT_PER_COLLECTIVE: usize = 4;

@@ -8,7 +8,7 @@ use super::{name, warnings};
 use crate::metrics::words::bound;
 use crate::names::{printable, shorten};
 use crate::report::gpus::{idle_rows, is_lower_bound, split_text, watched_ns};
-use crate::report::{doubts, stragglers};
+use crate::report::{doubts, steps, stragglers};
 use crate::units::{count, duration, percent};
 
 const MAX_GPUS: usize = 2;
@@ -139,6 +139,7 @@ pub fn of(summary: &Summary) -> Markup {
     }
     let left_out = left_out(summary);
     html! {
+        @if let Some(all) = &summary.steps { p.lead { (printable(&steps::sentence(all))) } }
         @for sentence in stragglers::opening(summary) { p.lead { (printable(&sentence)) } }
         @if let Some(note) = &left_out { p.note { (note) } }
         @if cards.is_empty() && left_out.is_none() { p { "No kernels, regions or CPU samples were found." } }

@@ -4,7 +4,7 @@ use latchprof_analysis::{Activity, Doubt, Function, GpuUse, IdleCause, Summary, 
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{doubts, probes, processes, regions_data, stragglers};
+use super::{doubts, probes, processes, regions_data, steps, stragglers};
 use crate::metrics::data::Counted;
 
 /// The report, with each list cut to `top` rows if that is given.
@@ -14,6 +14,7 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
         "schema": 1,
         "warnings": summary.warnings,
         "wall_ns": summary.wall_ns,
+        "steps": summary.steps.as_ref().map(steps::json),
         "gpus": list(&summary.gpus, usize::MAX, |row| gpu(row, top)),
         "processes": list(&summary.each_process, top, processes::process_json),
         "ranks": list(&summary.ranks.each, top, processes::rank_json),

@@ -8,6 +8,7 @@ pub mod probes;
 pub mod processes;
 pub mod region_tables;
 pub mod regions_data;
+pub mod steps;
 pub mod stragglers;
 pub mod tables;
 pub mod text;

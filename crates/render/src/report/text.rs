@@ -4,7 +4,7 @@ use latchprof_analysis::Summary;
 use latchprof_run::Origin;
 
 use super::tables::sections;
-use super::{gpus, probes, processes, stragglers};
+use super::{gpus, probes, processes, steps, stragglers};
 use crate::WIDTH;
 use crate::metrics::tables as metric_tables;
 use crate::names::{shell_word, without_middle};
@@ -34,6 +34,7 @@ pub fn overview_text(summary: &Summary) -> String {
         without_middle(&command.join(" "), WIDTH) + "\n"
     };
     text += &paragraph("", &facts(summary).join(", "));
+    text.extend(summary.steps.iter().map(|all| paragraph("", &steps::sentence(all))));
     text.extend(stragglers::opening(summary).iter().map(|sentence| paragraph("", sentence)));
     text += &gpus::opening_text(summary);
     if summary.gpus.is_empty() && summary.kernels.is_empty() && summary.origin != Origin::Import {
