@@ -2,50 +2,12 @@
 
 import csv
 import io
-import json
-import random
 import unittest
 
-from support import ROOT, latchprof, new_run, program, record, temporary_directory
+from comparing import changes, compared, trace, verdicts
+from support import ROOT, latchprof, new_run, program, record
 
 TRACES = ROOT.parent / "shared/data/traces"
-COLUMNS = (
-    "Kernel_Name,Agent_Id,Start_Timestamp,End_Timestamp,Grid_Size_X,Workgroup_Size_X"
-)
-
-
-def trace(*launches, seed=0, gpu=None):
-    """A rocprofv3 directory. Each launch is a name, a count, a time and perhaps sizes."""
-    directory, noise, now = temporary_directory(), random.Random(seed), 10**12
-    with open(directory / "1_kernel_trace.csv", "w", newline="") as file:
-        rows = csv.writer(file)
-        rows.writerow(COLUMNS.split(","))
-        for name, count, ns, *size in launches:
-            for _ in range(count):
-                start, now = now, now + round(ns * noise.gauss(1, 0.005))
-                rows.writerow([name, 1, start, now, *size, *(1024, 64)[len(size) :]])
-    if gpu:
-        agents = "Logical_Node_Id,Agent_Type,Name,Max_Engine_Clk_Fcompute\n"
-        (directory / "1_agent_info.csv").write_text(f"{agents}1,GPU,{gpu}\n")
-    return directory
-
-
-def compared(*arguments):
-    result = latchprof("compare", *arguments, "--format", "json")
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
-
-
-def changes(*arguments):
-    return {row["name"]: row["against"][0] for row in compared(*arguments)["rows"]}
-
-
-def verdicts(*arguments):
-    return {name: change["verdict"] for name, change in changes(*arguments).items()}
-
-
-def status(*arguments):
-    return latchprof("compare", *arguments).returncode
 
 
 class Pairing(unittest.TestCase):
@@ -103,12 +65,17 @@ class Pairing(unittest.TestCase):
             self.assertEqual(result.returncode, 1)
             self.assertIn(words, result.stderr)
 
-    def test_a_changed_mix_of_sizes_is_not_a_changed_kernel(self):
+    def test_a_changed_mix_of_sizes_is_a_change_though_each_size_is_the_same(self):
         base = trace(("k", 90, 1000, 64), ("k", 10, 50_000, 4096))
         new = trace(("k", 10, 1000, 64), ("k", 90, 50_000, 4096))
         change = changes(base, new)["k"]
-        self.assertEqual(change["verdict"], "same")
-        self.assertIn("mix of sizes changed", change["notes"][0])
+        self.assertEqual(change["verdict"], "slower")
+        self.assertAlmostEqual(
+            change["change_percent"], 100 * (4510 / 590 - 1), delta=5
+        )
+        self.assertRegex(
+            " ".join(change["notes"]), "mix of sizes changed.*typical call"
+        )
 
     def test_a_changed_size_alone_is_noted_and_paired(self):
         change = changes(trace(("k", 20, 1000, 64)), trace(("k", 20, 700, 128)))["k"]
@@ -124,12 +91,14 @@ class Pairing(unittest.TestCase):
             self.assertRegex(change["notes"][0], "sizes? changed")
             self.assertEqual(verdicts(new, base), {"k": "faster"}, (kept, size))
 
-    def test_launches_added_at_other_sizes_leave_the_rest_the_same(self):
+    def test_launches_added_at_other_sizes_leave_the_typical_call_the_same(self):
         base = trace(("k", 100, 1000))
         for size in [(1024, 256), (4096, 64)]:
             new = trace(("k", 100, 1000), ("k", 900, 3000, *size))
-            self.assertEqual(verdicts(base, new), {"k": "same"}, size)
-            self.assertEqual(verdicts(new, base), {"k": "same"}, size)
+            for sides, verdict in [((base, new), "slower"), ((new, base), "faster")]:
+                change = changes(*sides)["k"]
+                self.assertEqual(change["verdict"], verdict, size)
+                self.assertRegex(change["notes"][-1], r"typical call changed by .0\.\d%")
 
     def test_sizes_that_each_come_once_are_compared_one_by_one(self):
         base = trace(*(("k", 1, 100 * size, size) for size in range(1, 60)))
@@ -148,8 +117,14 @@ class Pairing(unittest.TestCase):
 
 class Verdicts(unittest.TestCase):
     def test_warm_up_and_outliers_do_not_decide(self):
-        new = trace(("k", 5, 90_000), ("k", 95, 1000))
+        new = trace(("k", 1, 90_000), ("k", 99, 1000))
         self.assertEqual(verdicts(trace(("k", 100, 1000)), new), {"k": "same"})
+
+    def test_a_slow_tail_is_a_change(self):
+        new = trace(*[("k", 1, 20_000), ("k", 9, 1000)] * 50)
+        change = changes(trace(("k", 500, 1000)), new)["k"]
+        self.assertEqual(change["verdict"], "slower")
+        self.assertAlmostEqual(change["change_percent"], 190, delta=2)
 
     def test_slow_calls_that_are_the_work_itself_do_decide(self):
         base, new = (trace(("k", 85, 100), ("k", 15, ns)) for ns in (10_000, 20_000))
@@ -231,44 +206,6 @@ class Verdicts(unittest.TestCase):
         self.assertAlmostEqual(change["change_percent"], 100, delta=35)
 
 
-class Gate(unittest.TestCase):
-    def test_it_fails_only_above_its_limit(self):
-        base, new = trace(("k", 50, 1000)), trace(("k", 50, 1200))
-        self.assertEqual(status(base, new, "--fail-above", "5%"), 3)
-        self.assertEqual(status(base, base, new, "--fail-above", "5%", "--top", 1), 3)
-        self.assertEqual(status(base, new, "--fail-above", "25%"), 0)
-        self.assertEqual(status(new, base, "--fail-above", "5%"), 0)
-        self.assertEqual(status(base, new), 0)
-
-    def test_a_row_too_small_to_matter_passes(self):
-        base, new = (trace(("big", 50, 10**6), ("tiny", 50, ns)) for ns in (100, 300))
-        self.assertEqual(verdicts(base, new, "--fail-above", "5%")["tiny"], "slower")
-        self.assertEqual(status(base, new, "--fail-above", "5%", "-k", "tiny"), 3)
-
-    def test_many_small_rows_matter_together(self):
-        base, new = (
-            trace(*((f"k{n}", 9, ns) for n in range(150))) for ns in (1000, 2000)
-        )
-        self.assertEqual(status(base, new, "--fail-above", "5%"), 3)
-
-    def test_a_major_kernel_that_it_cannot_judge_is_pointed_out(self):
-        base, new = (trace(("big", 4, ns), ("small", 50, 100)) for ns in (10**5, 10**6))
-        self.assertIn(
-            "could not judge", compared(base, new, "--fail-above", "5%")["warnings"][0]
-        )
-
-    def test_nothing_paired_is_a_failure(self):
-        base = trace(("a", 9, 9))
-        self.assertEqual(status(base, trace(("b", 9, 9)), "--fail-above", "5%"), 1)
-        self.assertEqual(status(base, base, "--fail-above", "5%", "-k", "typo"), 1)
-
-    def test_wrong_usage(self):
-        run = trace(("a", 9, 9))
-        self.assertEqual(status(run), 2)
-        self.assertEqual(status(run, run, "--fail-above", "lots"), 2)
-        self.assertEqual(status("--baseline", run, run, "--against", run), 2)
-
-
 class Forms(unittest.TestCase):
     NAME = '=k|<img src=x>`\x1b[2J, "' + "long" * 50
 
@@ -314,6 +251,12 @@ class RealTraces(unittest.TestCase):
             (row["name"], row["against"][1]["verdict"]), ("laplacian_kernel", "faster")
         )
         self.assertAlmostEqual(row["against"][1]["change_percent"], -27, delta=0.5)
+
+    def test_real_repeats_pass_in_both_orders(self):
+        for pair in ["v3-rocpd-repeat", "v3-csv-flashattn-pair"]:
+            runs = sorted((TRACES / pair).glob("run*"))
+            for order in [runs, runs[::-1]]:
+                self.assertEqual(compared(*order, "--fail-above=5%")["gate"], "passed")
 
     def test_a_gemm_that_did_not_change(self):
         runs = sorted((TRACES / "v3-rocpd-repeat").glob("*.db"))

@@ -7,6 +7,7 @@ from ..workshop import Workshop
 from . import (
     calls,
     compare,
+    field,
     kill,
     library_calls,
     memory,
@@ -33,7 +34,7 @@ GROUPS: dict[str, Callable[[Workshop], Iterator[Row]]] = {
     "page": page.measure,
     "ranks": ranks.measure,
     "compare": compare.measure,
-    "gate": compare.measure_gate,
+    "field": field.measure,
     "memory": memory.measure,
     "regions": regions.measure,
     "csv": kernel_csv.measure,

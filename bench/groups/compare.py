@@ -1,26 +1,19 @@
-"""The speed of `latchprof compare`, and how its gate does on a real CPU program."""
+"""The speed of `latchprof compare`."""
 
 from __future__ import annotations
 
-import random
-import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from ..processes import launched
 from ..table import Row
 from ..timing import interleaved, wall_seconds
-from ..workshop import BenchError, Workshop, output_of
+from ..workshop import Workshop, output_of
 from .report import EVENTS, LAUNCHES
 
 ROUNDS = 7
 MAX_RATIO = 3
-RECORDINGS = 60
-DRAWS = 300
-GATE_CROSSED = 3
-# Runs a side, the gate and the slowdown, both in percent.
-CASES = ((5, 2, 6), (1, 5, 15))
 
 
 def measure(shop: Workshop) -> Iterator[Row]:
@@ -39,42 +32,3 @@ def measure(shop: Workshop) -> Iterator[Row]:
         f"<= {MAX_RATIO}x",
         ours <= MAX_RATIO * report,
     )
-
-
-def fails(shop: Workshop, base: Sequence[Path], new: Sequence[Path], gate: int) -> bool:
-    command: list[str | Path] = [shop.latchprof, "compare", f"--fail-above={gate}%"]
-    command += ["--baseline", *base, "--against", *new]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode not in (0, GATE_CROSSED):
-        raise BenchError(f"compare failed: {result.stderr}")
-    return result.returncode == GATE_CROSSED
-
-
-def measure_gate(shop: Workshop) -> Iterator[Row]:
-    """Sides are drawn from pools of recordings that were made in turns."""
-    program = shop.program("two_phases.c")
-    pools: dict[int, list[Path]] = {0: [], **{slowdown: [] for *_, slowdown in CASES}}
-    for _ in range(RECORDINGS):
-        for slowdown, pool in pools.items():
-            pool.append(shop.new_path())
-            record: list[str | Path] = [
-                shop.latchprof,
-                "record",
-                "-F",
-                "4999",
-                "-o",
-                pool[-1],
-            ]
-            output_of([*record, "--", *program, str(100 + slowdown)])
-
-    draw = random.Random(1).sample
-    for runs, gate, slowdown in CASES:
-        wrongly = rightly = 0
-        for _ in range(DRAWS):
-            unchanged = draw(pools[0], 2 * runs)
-            wrongly += fails(shop, unchanged[:runs], unchanged[runs:], gate)
-            rightly += fails(shop, unchanged[:runs], draw(pools[slowdown], runs), gate)
-        name = f"gate at {gate}%, {runs} a side"
-        wrong, right = 100 * wrongly / DRAWS, 100 * rightly / DRAWS
-        yield Row(f"{name}, unchanged", f"{wrong:.1f} in 100 fail")
-        yield Row(f"{name}, {slowdown}% slower", f"{right:.1f} in 100 fail")

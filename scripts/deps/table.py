@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .field import FIELD
 from .nvidia import NVIDIA
 from .recipes import Conda, Debian, Recipe, Rocm, Venv, WheelFiles, WheelFolder
 from .targets import TARGETS
@@ -10,6 +11,7 @@ from .targets import TARGETS
 DEBUGINFOD = ("gnutls", "libarchive", "libcurl", "libmicrohttpd", "libsqlite")
 
 TABLE: dict[str, Recipe] = {
+    **FIELD,
     **NVIDIA,
     **TARGETS,
     "python": Venv(

@@ -152,7 +152,17 @@ impl Store {
     /// Counts events that `part` will never have.
     pub fn count_lost(&self, writer: &mut PartWriter, events: u64) {
         writer.info.lost_events = writer.info.lost_events.saturating_add(events);
+        if events > 0 {
+            writer.info.lost_samples.get_or_insert(0);
+        }
         self.lost.fetch_add(events, Relaxed);
+    }
+
+    /// Counts CPU samples that `part` will never have.
+    pub fn count_lost_samples(&self, writer: &mut PartWriter, samples: u64) {
+        self.count_lost(writer, samples);
+        writer.info.lost_samples =
+            writer.info.lost_samples.map(|lost| lost.saturating_add(samples));
     }
 
     pub fn progress(&self) -> Progress {

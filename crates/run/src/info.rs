@@ -106,6 +106,9 @@ pub struct PartInfo {
     pub events: Vec<Event>,
     /// Events and samples that were dropped.
     pub lost_events: u64,
+    /// How many of those were samples, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost_samples: Option<u64>,
     /// Launches whose kernels the runtime had not reported when recording ended.
     pub unreported_launches: u64,
     /// What a reader of the results needs to know.

@@ -42,6 +42,8 @@ pub enum Note {
     RateOnly,
     /// The wall time grew by the first of these, and the GPU or CPU time by only the second.
     Unexplained(Kind, f64, f64),
+    /// The wall time grew by the first of these, and exposed communication by the second.
+    ExposedCommunication(f64, f64),
     /// The wall time of a window is only how long it was recorded.
     Window,
     /// The sides were recorded in ways that give their wall times unlike meanings.

@@ -4,6 +4,7 @@ mod exposed;
 mod regions;
 mod samples;
 mod scan;
+mod start_up;
 
 use std::collections::BTreeMap;
 
@@ -44,6 +45,8 @@ pub struct Profile {
     pub entries: [BTreeMap<String, Entry>; Kind::ALL.len()],
     pub probes: Probes,
     pub wall_ns: Option<f64>,
+    /// The part of that in which a process got its kernels ready.
+    pub start_up_ns: u64,
     /// Whether the recording began after the program, or ended before it.
     pub is_window: bool,
     /// Its place in time among the runs of all sides, if they were recorded in turns.
@@ -62,7 +65,9 @@ pub struct Profile {
     /// The most time in which one GPU did nothing but communicate.
     pub exposed_communication_ns: Option<f64>,
     pub samples: u64,
+    /// A run that does not say which it lost may have lost either, so has the count in both.
     pub lost_events: u64,
+    pub lost_samples: u64,
     /// Collecting hardware counters runs kernels one at a time, and slows their launch.
     pub has_counters: bool,
 }
@@ -94,7 +99,10 @@ impl Profile {
     pub fn add(&mut self, part: &Part, filter: &Filter) -> Result<(), Error> {
         let info = &part.info;
         self.is_window |= is_window(info);
-        self.lost_events = self.lost_events.saturating_add(info.lost_events);
+        let lost_events = info.lost_events.saturating_sub(info.lost_samples.unwrap_or(0));
+        self.lost_events = self.lost_events.saturating_add(lost_events);
+        let lost_samples = info.lost_samples.unwrap_or(info.lost_events);
+        self.lost_samples = self.lost_samples.saturating_add(lost_samples);
         self.has_counters |= !part.chunks(Table::Counters).is_empty();
         self.probes.add(part, filter)?;
         self.add_summaries(part, filter)?;
@@ -102,6 +110,7 @@ impl Profile {
         let mut load = RankLoad { wall_ns, ..Default::default() };
         load.waiting_ns = self.add_kernels(part, filter)?;
         if !filter.narrows() {
+            self.start_up_ns = self.start_up_ns.max(start_up::before_first_launches_ns(part)?);
             if load.waiting_ns > 0.0 {
                 let exposed_ns = exposed::communication_ns(part, filter)?;
                 self.exposed_communication_ns =

@@ -276,7 +276,7 @@ impl Pair<'_> {
             Some(Note::TooFew)
         } else if self.names.iter().all(Option::is_some) && (is_probed(0) || is_probed(1)) {
             Some(Note::Probed)
-        } else if is_sampled && self.sides.iter().any(|side| side.has_lost_events()) {
+        } else if is_sampled && self.sides.iter().any(|side| side.has_lost(Kind::Function)) {
             Some(Note::LostEvents)
         } else {
             None

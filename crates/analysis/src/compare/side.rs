@@ -12,7 +12,7 @@ use crate::wall::wall_times;
 use crate::{Filter, Histogram};
 
 /// With more of its events lost than this share, a run's sums are too low to be judged.
-const MAX_LOST_SHARE: f64 = 0.005;
+const MAX_LOST_SHARE: f64 = 0.01;
 
 /// The runs that stand for one version of a program.
 pub struct Side {
@@ -121,12 +121,19 @@ impl Side {
         self.infos.iter().filter_map(|info| info.exit_status).find(|&status| status != 0)
     }
 
-    /// Whether a run lost so many events that its sums are too low.
-    pub(super) fn has_lost_events(&self) -> bool {
-        self.profiles.iter().filter(|profile| profile.lost_events > 0).any(|profile| {
-            let entries = profile.entries.iter().flat_map(BTreeMap::values);
-            let events = entries.map(Entry::calls).fold(profile.samples, u64::saturating_add);
-            profile.lost_events as f64 > MAX_LOST_SHARE * events as f64
+    /// Whether a run lost so much that its sums of this kind are too low.
+    pub(super) fn has_lost(&self, kind: Kind) -> bool {
+        self.profiles.iter().any(|run| {
+            let calls = || {
+                let entries = run.entries.iter().flat_map(BTreeMap::values);
+                entries.map(Entry::calls).fold(0, u64::saturating_add)
+            };
+            match kind {
+                Kind::Function => run.lost_samples as f64 > MAX_LOST_SHARE * run.samples as f64,
+                _ => {
+                    run.lost_events > 0 && run.lost_events as f64 > MAX_LOST_SHARE * calls() as f64
+                }
+            }
         })
     }
 

@@ -19,6 +19,10 @@ use crate::Durations;
 const FALSE_ALARMS: f64 = 0.01;
 /// Starting one program can take this much longer than starting another, however short it is.
 const START_UP_NOISE_NS: f64 = 20e6;
+/// Getting kernels ready can take this many times as long in a run whose caches are cold.
+const COLD_CACHE_FACTOR: f64 = 10.0;
+/// Communication that is exposed for less than this share of the wall time counts as hidden.
+const HIDDEN_SHARE: f64 = 0.01;
 
 /// What a total is of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,10 +139,15 @@ fn wall(sides: [&Side; 2], context: &Context) -> Result<Option<Ratio>, Note> {
             {
                 return Err(Note::RecordedOtherwise);
             }
-            if !sides[0].is_import() {
-                let shortest_ns = runs().filter_map(|run| run.wall_ns).fold(f64::MAX, f64::min);
-                noise.between_runs = noise.between_runs.hypot(START_UP_NOISE_NS / shortest_ns);
-            }
+            let least = |figure: fn(&Profile) -> Option<f64>| {
+                runs().filter_map(figure).fold(f64::MAX, f64::min)
+            };
+            let warm_ns = least(|run| Some(run.start_up_ns as f64));
+            let cold_ns = runs().map(|run| run.start_up_ns).max().unwrap_or(0) as f64;
+            let loading_ns = cold_ns.min(COLD_CACHE_FACTOR * warm_ns) - warm_ns;
+            let process_ns = if sides[0].is_import() { 0.0 } else { START_UP_NOISE_NS };
+            let start_up = (process_ns + loading_ns) / least(|run| run.wall_ns);
+            noise.between_runs = noise.between_runs.hypot(start_up);
             Ok(ratio(sides, noise, |run| Some(exact(run.wall_ns?, 1.0))))
         }
         Basis::Step => {
@@ -179,7 +188,7 @@ fn step(sides: [&Side; 2], context: &Context) -> Ratios {
 }
 
 fn of_rows(sides: [&Side; 2], kind: Kind, context: &Context) -> Result<Option<Ratio>, Note> {
-    if sides.iter().any(|side| side.has_lost_events()) {
+    if sides.iter().any(|side| side.has_lost(kind)) {
         return Err(Note::LostEvents);
     }
     let samples = |side: &&Side| side.profiles.iter().map(|run| run.samples as f64).sum::<f64>();
@@ -212,10 +221,9 @@ fn ratios(measure: Measure, sides: [&Side; 2], context: &Context) -> Result<Rati
         Measure::Rows(kind) => of_rows(sides, kind, context)?,
         Measure::ExposedCommunication => {
             let noise = Noise { bias: context.footing.bias, ..context.noise(Steadiness::Host) };
-            // Communication that was all hidden took no time, which no ratio can start from.
-            let exposed =
-                |run: &Profile| Some(exact(run.exposed_communication_ns?.max(1.0), run.divisor));
+            let exposed = |run: &Profile| Some(exact(run.exposed_communication_ns?, run.divisor));
             ratio(sides, noise, exposed)
+                .filter(|_| sides.into_iter().all(has_exposed_communication))
         }
     };
     Ok(Ratios { whole, typical: None })
@@ -233,8 +241,13 @@ fn applies(measure: Measure, sides: [&Side; 2]) -> bool {
             Measure::Rows(Kind::Region) => is_recorded(sides, Kind::Region) && !has_wall(),
             Measure::Rows(kind) => is_recorded(sides, kind),
             Measure::Step => sides[0].step() == sides[1].step(),
-            Measure::Wall | Measure::ExposedCommunication => true,
+            Measure::ExposedCommunication => sides.into_iter().any(has_exposed_communication),
+            Measure::Wall => true,
         }
+}
+
+fn has_exposed_communication(side: &Side) -> bool {
+    side.mean(|run| Some(run.exposed_communication_ns? / run.wall_ns?)) > Some(HIDDEN_SHARE)
 }
 
 fn is_recorded(sides: [&Side; 2], kind: Kind) -> bool {
@@ -288,6 +301,16 @@ fn against(
                     _ => {}
                 }
             }
+            Measure::ExposedCommunication => {
+                let exposed_ns = |run: &Profile| Some(run.exposed_communication_ns? / run.divisor);
+                let values_ns = sides.map(|side| side.mean(exposed_ns).unwrap_or(0.0));
+                match sides.map(has_exposed_communication) {
+                    [false, _] => change.judgement = Judgement::only(Verdict::New),
+                    [_, false] => change.judgement = Judgement::only(Verdict::Gone),
+                    _ => {}
+                }
+                change.judgement.values_ns.get_or_insert(values_ns);
+            }
             Measure::Wall | Measure::Step if change.judgement.verdict == Verdict::Slower => {
                 change.slowest = slowest::late_rank(sides);
             }
@@ -301,23 +324,22 @@ fn against(
         }
         Some(change)
     });
-    if let [Some(wall), _, gpu, cpu, ..] = &mut changes {
-        wall.notes.extend(unexplained(wall, gpu.as_ref(), cpu.as_ref()));
+    if let [Some(wall), _, gpu, cpu, _, exposed, ..] = &mut changes {
+        wall.notes.extend(unexplained(wall, [gpu, cpu, exposed].map(|total| total.as_ref())));
     }
     changes
 }
 
 /// What the rows cannot show of a wall time that is slower: time in which no more work was done.
-fn unexplained(
-    wall: &TotalChange,
-    gpu: Option<&TotalChange>,
-    cpu: Option<&TotalChange>,
-) -> Vec<Note> {
+fn unexplained(wall: &TotalChange, [gpu, cpu, exposed]: [Option<&TotalChange>; 3]) -> Vec<Note> {
     let growth = |total: &TotalChange| total.judgement.values_ns.map(|[old, new]| new - old);
     let mut notes = Vec::new();
     let Some(wall_ns) = growth(wall).filter(|_| wall.judgement.verdict == Verdict::Slower) else {
         return notes;
     };
+    if let Some(exposed_ns) = exposed.and_then(growth).filter(|&ns| ns >= wall_ns / 2.0) {
+        return vec![Note::ExposedCommunication(wall_ns, exposed_ns)];
+    }
     for (kind, total) in [(Kind::Kernel, gpu), (Kind::Function, cpu)] {
         match total.and_then(growth) {
             Some(ns) if ns < wall_ns / 2.0 => notes.push(Note::Unexplained(kind, wall_ns, ns)),

@@ -122,7 +122,9 @@ impl Processes {
         match body {
             Body::Lost(count) => {
                 let store = self.store.clone();
-                return self.root.write_later(move |writer| store.count_lost(writer, count));
+                return self
+                    .root
+                    .write_later(move |writer| store.count_lost_samples(writer, count));
             }
             Body::Throttled => {
                 return self.root.write_later(|writer| {

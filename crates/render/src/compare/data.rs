@@ -124,7 +124,7 @@ pub fn compare_json(comparison: &Comparison, top: Option<usize>) -> String {
     serde_json::to_string_pretty(&document).expect("plain data serialises") + "\n"
 }
 
-/// A line for each row and side, with `top` rows if that is given, and then for each total.
+/// A line for each row and side, with `top` rows if that is given. A gate adds the totals that it judges.
 pub fn compare_csv(comparison: &Comparison, top: Option<usize>) -> String {
     let mut text =
         "kind,name,baseline,run,verdict,change_percent,low_percent,high_percent,baseline_calls,\
@@ -160,6 +160,9 @@ pub fn compare_csv(comparison: &Comparison, top: Option<usize>) -> String {
             );
         }
         text += &metrics::csv_lines(comparison, row, top);
+    }
+    if comparison.outcome.is_none() {
+        return text;
     }
     for side in 0..comparison.sides.len() - 1 {
         for (total, change) in comparison.totals_of(side) {

@@ -2,7 +2,7 @@
 //! the gate.
 
 use latchprof_analysis::compare::{
-    Basis, Comparison, Gating, Judgement, Kind, Measure, Obstacle, Outcome, Split, Total,
+    Basis, Comparison, Excuse, Gating, Judgement, Kind, Measure, Obstacle, Outcome, Split, Total,
     TotalChange, Verdict, Worker,
 };
 
@@ -83,8 +83,14 @@ pub fn notes(total: &Total, judged: &TotalChange, basis: Basis) -> Vec<String> {
         });
     }
     notes.extend(judged.notes.iter().map(|note| words::note(note, kind, basis)));
-    if let Gating::Excused(why) = judged.gating {
-        notes.push(format!("does not fail the gate: {}", words::excuse(why)));
+    match judged.gating {
+        Gating::Excused(Excuse::OnlyExplains) => {
+            notes.push("it only explains, and does not fail the gate".into())
+        }
+        Gating::Excused(why) => {
+            notes.push(format!("does not fail the gate: {}", words::excuse(why)))
+        }
+        Gating::Passes | Gating::Fails => {}
     }
     notes
 }
@@ -101,9 +107,15 @@ fn causes(comparison: &Comparison, kind: Kind, side: usize, split: Split) -> Str
     ];
     let size_ns: f64 = parts.iter().map(|(ns, _)| ns.abs()).sum();
     let notable = parts.iter().filter(|(ns, _)| ns.abs() > NOTABLE_PART * size_ns);
-    let parts: Vec<_> = notable.map(|&(ns, what)| format!("{} {what}", added(Some(ns)))).collect();
+    let parts = match Vec::from_iter(notable)[..] {
+        [(_, only)] => format!("all {only}"),
+        ref several => {
+            let each = several.iter().map(|&&(ns, what)| format!("{} {what}", added(Some(ns))));
+            format!("with {}", Vec::from_iter(each).join(", "))
+        }
+    };
     let sum = format!("{}{}", added(Some(split.sum())), on_basis(comparison.basis));
-    let mut text = format!("the rows add up to {sum}, with {}", parts.join(", "));
+    let mut text = format!("the rows add up to {sum}, {parts}");
     let main = comparison.main_rows(kind, side, split.sum());
     let named = main
         .iter()
@@ -146,11 +158,6 @@ pub fn sentences(comparison: &Comparison, side: usize) -> Vec<String> {
             && split != Split::default()
         {
             notes.push(causes(comparison, kind, side, split));
-        }
-        if total.measure == Measure::ExposedCommunication
-            && judged.judgement.verdict == Verdict::Slower
-        {
-            notes.push("the GPU computes nothing during more of its communication".into());
         }
         if !notes.is_empty() {
             let name = total_name(total.measure);

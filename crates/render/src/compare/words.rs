@@ -163,8 +163,13 @@ pub fn note(note: &Note, kind: Option<Kind>, basis: Basis) -> String {
                 _ => ("CPU", "the job waited longer, or less of its work ran in parallel"),
             };
             let (wall, work) = (added(Some(wall_ns)), added(Some(ns)));
-            format!("{wall}, but {name} time only {work}, so {cause}")
+            format!("{wall}, against {work} of {name} time, so {cause}")
         }
+        Note::ExposedCommunication(wall_ns, ns) => format!(
+            "{}, with {} of exposed communication, during which the GPU computes nothing",
+            added(Some(wall_ns)),
+            added(Some(ns))
+        ),
         Note::Window => "not judged, as it is only how long each side was recorded".into(),
         Note::RecordedOtherwise => {
             "not judged, as the sides were recorded in unlike ways, or with counters".into()

@@ -1,0 +1,15 @@
+"""The programs of the field trial, `scripts/bench field`."""
+
+from __future__ import annotations
+
+from .recipes import Conda, Debian, Recipe, Venv
+
+FIELD: dict[str, Recipe] = {
+    "lammps": Conda(specs=("lammps ==2024.08.29 cpu*openmpi*",)),
+    # Debian 12's, with the library that it needs beside Open MPI.
+    "hpcc": Debian(package="hpcc=1.5.0-3"),
+    "blas": Debian(package="libblas3=3.11.0-2"),
+    "xz": Conda(specs=("xz=5.8.1",)),
+    "pygments": Venv(requirements=("pygments==2.19.2",)),
+    "pytorch": Conda(specs=("pytorch 2.13.* cpu_generic*", "python=3.12")),
+}
