@@ -56,7 +56,7 @@ def lammps(_: Workshop) -> Program:
     melt: Command = [home / "bin/lmp", "-log", "none", "-in", PROGRAMS / "melt.lammps"]
     return Program(
         "LAMMPS",
-        lambda work: [*melt, "-var", "steps", str(round(1500 * work))],
+        lambda work: [*melt, "-var", "steps", str(round(1000 * work))],
         mpirun(home),
         {"OMP_NUM_THREADS": "1"},
         is_parallel=True,
