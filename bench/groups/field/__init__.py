@@ -6,12 +6,12 @@ import json
 import os
 import random
 import re
-import statistics
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from statistics import mean, median, stdev
 
 from ...table import Row
 from ...workshop import BenchError, Command, Workshop, output_of, say
@@ -64,9 +64,8 @@ def report(shop: Workshop, run: Path, *options: str) -> str:
     return output_of([shop.latchprof, "report", run, *options])
 
 
-def median_wall_ns(shop: Workshop, runs: Sequence[Path]) -> float:
-    reports = (json.loads(report(shop, run, "--format=json")) for run in runs)
-    return float(statistics.median(each["wall_ns"] for each in reports))
+def wall_times(shop: Workshop, runs: Sequence[Path]) -> list[float]:
+    return [json.loads(report(shop, run, "--format=json"))["wall_ns"] for run in runs]
 
 
 def false_alarms(
@@ -77,8 +76,15 @@ def false_alarms(
         drawn = draw(runs, 2 * RUNS_A_SIDE)
         failed += compare(shop, drawn[:RUNS_A_SIDE], drawn[RUNS_A_SIDE:], 5)[0]
     name, target = f"{program.name}, unchanged, {where}", f"<= {MAX_FALSE_ALARMS}"
+    walls = wall_times(shop, runs)
+    scatter = f"wall times scatter by {stdev(walls) / mean(walls):.0%}"
     yield Row(
-        name, f"{failed} in {DRAWS} fail", "", None, target, failed <= MAX_FALSE_ALARMS
+        name,
+        f"{failed} in {DRAWS} fail",
+        scatter,
+        None,
+        target,
+        failed <= MAX_FALSE_ALARMS,
     )
     if program.is_parallel:
         reports = (json.loads(report(shop, run, "--format=json")) for run in runs)
@@ -103,7 +109,7 @@ def found(
         f"{program.name}, {fault.name}",
         f"{failed} in {DRAWS} fail, {named} name it",
         "unchanged wall time",
-        median_wall_ns(shop, new) / median_wall_ns(shop, old),
+        median(wall_times(shop, new)) / median(wall_times(shop, old)),
         f">= {MIN_FOUND}",
         failed >= MIN_FOUND,
     )
