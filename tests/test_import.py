@@ -214,6 +214,13 @@ class BadInput(Case):
         for text in kernel_csv(named), traces.stats_csv(named):
             self.assert_holds(report(one_file(text)), kernels=named)
 
+    def test_a_row_of_units_is_no_kernel(self):
+        for text in kernel_csv(), traces.counters_csv(traces.UNTIMED_COUNTERS):
+            header, rows = text.split("\n", 1)
+            units = ["ns" if "Timestamp" in name else "-" for name in header.split(",")]
+            found = report(one_file(f"{header}\n{','.join(units)}\n{rows}"))
+            self.assertEqual(found, report(one_file(text)))
+
     def test_other_columns_are_not_counters(self):
         reordered = ",".join(traces.V1.split(",")[::-1])
         for layout in reordered, f"{traces.V1},Kind":

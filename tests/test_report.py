@@ -95,8 +95,9 @@ class Options(unittest.TestCase):
 class Text(unittest.TestCase):
     def test_it_opens_with_the_answer(self):
         lines = latchprof("report", FIXTURE).stdout.splitlines()
-        for line, start in zip(lines[1:4], ["Wall time", "GPU 1", "While it sat idle"]):
-            self.assertTrue(line.startswith(start), line)
+        expected = ["^Wall time", "^GPU 1", "exposed copies$", "^While it sat idle"]
+        for line, pattern in zip(lines[1:5], expected):
+            self.assertRegex(line, pattern)
 
     def test_any_text_fits_80_columns_and_stays_text(self):
         run = copy_of_fixture()

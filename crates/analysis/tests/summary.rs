@@ -91,6 +91,21 @@ fn idle_time_goes_to_calls_then_to_the_programs_own_functions() {
 }
 
 #[test]
+fn an_idle_cause_with_a_handful_of_samples_is_marked() {
+    let mut writer = process(1000);
+    stacks(&mut writer, &[("/app", "main"), ("/app", "prepare")]);
+    kernel(&mut writer, "k", 0, 0, 100);
+    kernel(&mut writer, "k", 0, 900, 100);
+    samples(&mut writer, 2, 100..870);
+    samples(&mut writer, 1, 870..900);
+
+    let summary = summary([writer]);
+    let causes = summary.gpus[0].idle_causes.iter();
+    let marks: Vec<_> = causes.map(|cause| (cause.samples, cause.has_few_samples())).collect();
+    assert_eq!(marks, [(Some(77), false), (Some(3), true)]);
+}
+
+#[test]
 fn processes_that_share_a_gpu_overlap_on_it() {
     let (mut first, mut second) = (process(1000), process(1000));
     kernel(&mut first, "_Z5saxpyf", 0, 100, 300);

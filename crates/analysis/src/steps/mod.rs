@@ -57,7 +57,8 @@ pub(crate) struct Found {
 /// Looks for the step that `asked` matches, or else for the likeliest.
 pub(crate) fn find(part: &Part, asked: Option<&Regex>) -> Result<Found, Error> {
     let mut survey = Survey::of(part, Table::Regions)?;
-    let unnumbered = survey.unnumbered(asked);
+    let mut unnumbered = survey.unnumbered(asked);
+    let has_timeline = survey.has_timeline();
     let process_ns = length(part.info.start_ns, part.info.end_ns) as f64;
     let mut choice = match asked {
         Some(pattern) => survey.asked(pattern, &unnumbered),
@@ -70,6 +71,10 @@ pub(crate) fn find(part: &Part, asked: Option<&Regex>) -> Result<Found, Error> {
         }
     }
     let series = choice.map(|choice| Series::read(part, survey, choice)).transpose()?;
+    // PAPI's files have no start times. Their regions keep their names, as in PAPI's own summary.
+    if !has_timeline {
+        unnumbered.clear();
+    }
     Ok(Found { unnumbered, series: series.filter(|series| series.times().count() > 0) })
 }
 

@@ -109,6 +109,11 @@ impl Survey {
         Ok(Self { table, names, passes })
     }
 
+    /// Whether any pass has a start time.
+    pub fn has_timeline(&self) -> bool {
+        self.passes.values().any(|passes| passes.first_ns != i64::MAX)
+    }
+
     /// For each name that has its step's number in it, the name without.
     pub fn unnumbered(&self, asked: Option<&Regex>) -> FxHashMap<String, String> {
         let mut families = FxHashMap::<&str, (FxHashSet<Name>, bool)>::default();

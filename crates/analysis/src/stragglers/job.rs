@@ -24,6 +24,8 @@ const MAX_WINDOW_RATIO: f64 = 1.1;
 const MIN_SHARE_ON_CPU: f64 = 0.9;
 /// The scheduler can then make one rank take up to this many times as long as the others.
 const MAX_SCHEDULING_RATIO: f64 = 1.4;
+/// Collectives that follow this much of every rank's work are the whole run, and not a phase of it.
+const WHOLE_RUN_SHARE: f64 = 0.9;
 
 pub struct Job<'a> {
     transport: Transport,
@@ -59,7 +61,7 @@ impl<'a> Job<'a> {
         let min_late_ns = self.at_least(MIN_STEADY_SHARE);
         let phases = phases::find(&collectives, min_late_ns);
         let mut delays: Vec<_> =
-            phases.iter().filter_map(|phase| self.of_phase(phase, collectives.len())).collect();
+            phases.iter().filter_map(|phase| self.of_phase(phase, &collectives)).collect();
         // Totals also hold rare stalls, and the time after the last collective.
         let in_phases_ns: u64 =
             delays.iter().map(|delay| delay.late_ns).fold(0, u64::saturating_add);
@@ -76,18 +78,22 @@ impl<'a> Job<'a> {
         if collectives.is_empty() {
             return Waiting::Unknown;
         }
-        let (mut waited_ns, mut whole_ns) = (0.0, 0.0);
+        let (mut waited_ns, mut unpaired_ns, mut whole_ns) = (0.0, 0.0, 0.0);
         for collective in collectives {
             let spans = collective
                 .arrivals
                 .iter()
                 .map(|each| crate::busy::length(each.since_ns, each.end_ns) as f64);
-            // The time that even the last rank spent in other calls went on the transfers.
             let least_ns = collective.waits_ns.iter().copied().fold(f64::INFINITY, f64::min);
             waited_ns += collective.mean_wait_ns() - least_ns;
+            unpaired_ns += least_ns;
             whole_ns += mean(spans);
         }
-        Waiting::Matched { share: (waited_ns / whole_ns.max(1.0)).min(1.0) }
+        let share_of_whole = |ns: f64| (ns / f64::max(whole_ns, 1.0)).min(1.0);
+        Waiting::Matched {
+            share: share_of_whole(waited_ns),
+            unpaired_share: share_of_whole(unpaired_ns),
+        }
     }
 
     /// `share` of the run's time, but no less than noise.
@@ -158,22 +164,30 @@ impl<'a> Job<'a> {
         })
     }
 
-    fn of_phase(&self, phase: &Phase, all_collectives: usize) -> Option<Delay> {
+    fn of_phase(&self, phase: &Phase, all: &[Collective]) -> Option<Delay> {
         let others = self.others(&phase.lateness);
         let contrasts = phase.collectives.iter().map(|collective| Contrast {
             late: &collective.arrivals[phase.lateness.latest].spending,
             others: others.iter().map(|&rank| &collective.arrivals[rank].spending).collect(),
             weight: collective.weight,
         });
-        let is_whole_run = phase.collectives.len() == all_collectives;
-        let measure = if is_whole_run { self.measure() } else { Measure::Phase };
+        let work_of = |rank: usize| -> f64 {
+            all.iter().map(|each| each.weight * each.arrivals[rank].work_ns() as f64).sum()
+        };
+        let all_work_ns: Vec<_> = (0..self.ranks.len()).map(work_of).collect();
+        let is_whole_run = (phase.work_ns.iter().zip(&all_work_ns))
+            .all(|(in_phase_ns, all_ns)| *in_phase_ns >= WHOLE_RUN_SHARE * all_ns);
+        let (measure, work_ns) = if is_whole_run {
+            (self.measure(), &all_work_ns)
+        } else {
+            (Measure::Phase, &phase.work_ns)
+        };
         let collectives = Collectives {
             name: phase.name().map(|name| demangle(&self.names[name]).into_owned()),
             count: phase.collectives.iter().map(|each| each.weight).sum::<f64>().round() as u64,
             is_sampled: phase.collectives.iter().any(|each| each.weight > 1.0),
         };
-        let delay =
-            self.delay(measure, &phase.work_ns, &phase.lateness, &Vec::from_iter(contrasts))?;
+        let delay = self.delay(measure, work_ns, &phase.lateness, &Vec::from_iter(contrasts))?;
         Some(Delay { collectives: Some(collectives), ..delay })
     }
 

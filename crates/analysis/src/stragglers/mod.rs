@@ -70,6 +70,9 @@ pub enum Waiting {
     Matched {
         /// How much of their time the ranks spent waiting for later ones, from 0 to 1.
         share: f64,
+        /// The further share that even the last rank spent in other MPI calls, such as `MPI_Wait`.
+        /// That may have been transfers, or the ranks taking turns to wait for each other.
+        unpaired_share: f64,
     },
 }
 
@@ -156,9 +159,10 @@ impl AllWaits {
                 Job::of(&processes, ranks, &self.names).map_or_else(unmatched, |job| job.judge());
             all.waiting = match (all.waiting, verdict.waiting) {
                 (known, Waiting::Unknown) | (Waiting::Unknown, known) => known,
-                (Waiting::Matched { share: gpu }, Waiting::Matched { share: mpi }) => {
-                    Waiting::Matched { share: gpu.max(mpi) }
-                }
+                (
+                    Waiting::Matched { share: gpu, .. },
+                    Waiting::Matched { share, unpaired_share },
+                ) => Waiting::Matched { share: gpu.max(share), unpaired_share },
                 _ => Waiting::Unmatched,
             };
             all.delays.extend(verdict.delays);

@@ -50,7 +50,8 @@ impl<'a> Phase<'a> {
         let mean_waits: Vec<_> = collectives.iter().map(|each| each.mean_wait_ns()).collect();
         let chance = |rank: usize| {
             let each = collectives.iter().zip(&mean_waits);
-            chance_of_mean(&Vec::from_iter(each.map(|(each, mean)| mean - each.waits_ns[rank])))
+            let late_ns = Vec::from_iter(each.map(|(each, mean)| mean - each.waits_ns[rank]));
+            Scatter::default().with_group(&late_ns).chance_of_mean(&late_ns)
         };
         let behind_ns = sums(&|each, rank| -each.waits_ns[rank]);
         let lateness = Lateness::of(&behind_ns, |rank| chance(rank) < COMPANION_LEVEL)?;
@@ -66,17 +67,42 @@ impl<'a> Phase<'a> {
     }
 }
 
-/// The chance of a mean this far above 0 if the true one is 0, by Student's t-test.
-fn chance_of_mean(values: &[f64]) -> f64 {
-    let (count, mean) = (values.len() as f64, mean(values.iter().copied()));
-    let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
-    if mean <= 0.0 {
-        return 1.0;
+/// How much later than the mean `rank` came to each of `collectives`.
+fn lateness_ns(collectives: &[&Collective], rank: usize) -> Vec<f64> {
+    collectives.iter().map(|each| each.mean_wait_ns() - each.waits_ns[rank]).collect()
+}
+
+/// How much values vary about the means of their groups.
+#[derive(Clone, Copy, Default)]
+struct Scatter {
+    sum_of_squares: f64,
+    degrees_of_freedom: f64,
+}
+
+impl Scatter {
+    fn with_group(self, values: &[f64]) -> Self {
+        let mean = mean(values.iter().copied());
+        let squares = values.iter().map(|value| (value - mean).powi(2));
+        Self {
+            sum_of_squares: self.sum_of_squares + squares.sum::<f64>(),
+            degrees_of_freedom: self.degrees_of_freedom + values.len() as f64 - 1.0,
+        }
     }
-    if variance == 0.0 {
-        return 0.0;
+
+    /// The chance that the mean of `values` is this far above 0 if the true one is 0, by Student's
+    /// t-test.
+    fn chance_of_mean(self, values: &[f64]) -> f64 {
+        let mean = mean(values.iter().copied());
+        let variance = self.sum_of_squares / self.degrees_of_freedom;
+        if mean <= 0.0 {
+            return 1.0;
+        }
+        if variance == 0.0 {
+            return 0.0;
+        }
+        let t = mean / (variance / values.len() as f64).sqrt();
+        StudentsT::new(0.0, 1.0, self.degrees_of_freedom).map_or(1.0, |students| students.sf(t))
     }
-    StudentsT::new(0.0, 1.0, count - 1.0).map_or(1.0, |t| t.sf(mean / (variance / count).sqrt()))
 }
 
 /// The phases that stand out when collectives are grouped by `key`.
@@ -89,10 +115,21 @@ fn grouped<'a, K: Ord>(
     let mut groups = BTreeMap::<K, Vec<_>>::new();
     all.iter().for_each(|collective| groups.entry(key(collective)).or_default().push(collective));
     let level = FALSE_ALARMS / (groups.len() * all[0].arrivals.len()) as f64;
+    // A pause of fixed length can strike one rank three times in a row, and so look steady. The
+    // rank must therefore also stand out from the scatter of its lateness in all the groups.
+    let mut scatters = BTreeMap::new();
+    let mut stands_out = |phase: &Phase| {
+        let rank = phase.lateness.latest;
+        let scatter = scatters.entry(rank).or_insert_with(|| {
+            let each = groups.values().map(|group| lateness_ns(group, rank));
+            each.fold(Scatter::default(), |all, group| all.with_group(&group))
+        });
+        scatter.chance_of_mean(&lateness_ns(&phase.collectives, rank)) < level
+    };
     // Groups with one name and the same late ranks are one phase.
     let mut joined = BTreeMap::<_, Vec<_>>::new();
-    for phase in groups.into_values().filter_map(|group| Phase::among(group, level)) {
-        if phase.max_over_mean() >= min_max_over_mean {
+    for phase in groups.values().filter_map(|group| Phase::among(group.clone(), level)) {
+        if phase.max_over_mean() >= min_max_over_mean && stands_out(&phase) {
             let mut ranks = phase.lateness.ranks.clone();
             ranks.sort_unstable();
             joined.entry((phase.name(), ranks)).or_default().extend(phase.collectives);

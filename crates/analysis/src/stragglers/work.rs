@@ -8,6 +8,10 @@ use crate::{Doubt, Measure, RankUse, Spread};
 
 /// A rank that waited this many times as long as the others was not holding them up.
 const MAX_WAIT_RATIO: f64 = 1.05;
+/// Work below this many times the mean makes a straggler only if the others waited for it.
+const CLEAR_MAX_OVER_MEAN: f64 = 1.25;
+/// They did if they waited longer by this share of the extra work.
+const MIN_SHARE_WAITED: f64 = 0.5;
 
 /// What is known of a job, beside its ranks' totals.
 pub struct Circumstances {
@@ -51,17 +55,23 @@ pub fn delay(spread: &Spread, ranks: &[RankUse], job: &Circumstances) -> Option<
         rank.communication_ns.unwrap_or(0) as f64 + rank.mpi_ns.unwrap_or(0) as f64
     };
     let others = ranks.iter().filter(|rank| rank.rank != latest.rank);
-    if job.waiting != Waiting::Unknown
-        && waited_ns(latest) > MAX_WAIT_RATIO * mean(others.map(waited_ns))
-    {
+    let others_waited_ns = mean(others.map(waited_ns));
+    let has_waits = job.waiting != Waiting::Unknown;
+    if has_waits && waited_ns(latest) > MAX_WAIT_RATIO * others_waited_ns {
+        return None;
+    }
+    let is_unconfirmed = has_waits
+        && spread.max_over_mean() < CLEAR_MAX_OVER_MEAN
+        && others_waited_ns - waited_ns(latest) < MIN_SHARE_WAITED * lateness.ns;
+    if is_unconfirmed && job.waiting != Waiting::Unmatched {
         return None;
     }
     // Several ranks with more work may be a group of their own, for which nobody waits.
-    let may_be_group = lateness.ranks.len() > 1 && job.waiting != Waiting::Unknown;
+    let may_be_group = lateness.ranks.len() > 1 && has_waits;
     let doubt = if has_few_samples(spread, ranks, job) {
         Some(Doubt::FewSamples)
     } else {
-        may_be_group.then_some(Doubt::UnmatchedWaits)
+        (may_be_group || is_unconfirmed).then_some(Doubt::UnmatchedWaits)
     };
     Some(Delay {
         spread: *spread,

@@ -25,12 +25,12 @@ pub fn opening_text(summary: &Summary) -> String {
     let mut tainted = summary.gpus.iter().filter_map(|gpu| Some((gpu.id, gpu.doubt?)));
     if let Some((id, doubt)) = tainted.next() {
         let which = match tainted.count() {
-            0 => format!("GPU {id} was"),
-            others => format!("{} GPUs were", others + 1),
+            0 => format!("GPU {id}"),
+            others => format!("{} GPUs", others + 1),
         };
         text += &paragraph(
             "",
-            &format!("How busy {which} is unsure, because {}", doubts::reason(doubt)),
+            &format!("The busy time of {which} is unsure, because {}", doubts::reason(doubt)),
         );
     }
     text

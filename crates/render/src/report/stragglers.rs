@@ -77,13 +77,17 @@ fn no_straggler(ranks: &Ranks) -> Option<String> {
         Waiting::Unmatched => format!(
             "Whether one of the {count} ranks lags is unsure, because their collectives do not pair up"
         ),
-        Waiting::Matched { share } if share < SLIGHT_WAITING => {
+        Waiting::Matched { share, unpaired_share } if unpaired_share >= SLIGHT_WAITING => format!(
+            "No rank stands out as late, but the {count} ranks spend {:.1}% of the time in MPI waiting or exchanging messages",
+            100.0 * (share + unpaired_share).min(1.0)
+        ),
+        Waiting::Matched { share, .. } if share < SLIGHT_WAITING => {
             format!(
                 "The {count} ranks wait for each other for only {:.1}% of the time",
                 100.0 * share
             )
         }
-        Waiting::Matched { share } => format!(
+        Waiting::Matched { share, .. } => format!(
             "The {count} ranks wait for each other for {:.1}% of the time, but no rank stands out as the cause",
             100.0 * share
         ),
@@ -157,12 +161,11 @@ fn lateness(subject: &str, delay: &Delay) -> String {
         delay.causes.iter().map(|cause| format!("{about}{}", cause_text(cause))).collect();
     if !causes.is_empty() {
         let who = if delay.ranks.len() > 1 {
-            format!("; rank {}", delay.spread.slowest)
+            format!("rank {}", delay.spread.slowest)
         } else {
-            ", and".into()
+            "it".into()
         };
-        let in_all = if delay.collectives.is_some() { " in all" } else { "" };
-        text += &format!("{who}{in_all} spent {}", causes.join(" and "));
+        text += &format!(". In all, {who} spent {}", causes.join(" and "));
     }
     text
 }
@@ -203,10 +206,13 @@ pub fn delay_json(delay: &Delay) -> Value {
     value
 }
 
-/// The share of their time that the ranks waited for each other, if their collectives pair up.
+/// The share of their time that the ranks waited for each other, if their collectives pair up and
+/// other calls cannot hide much more waiting.
 pub fn waiting_share(ranks: &Ranks) -> Option<f64> {
     match ranks.waiting {
-        Waiting::Matched { share } if ranks.doubt.is_none() => Some(share),
+        Waiting::Matched { share, unpaired_share } => {
+            (ranks.doubt.is_none() && unpaired_share < SLIGHT_WAITING).then_some(share)
+        }
         _ => None,
     }
 }

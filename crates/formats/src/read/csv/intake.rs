@@ -4,12 +4,18 @@ use super::Header;
 use super::line::Line;
 use super::rows::{Found, Shape};
 use crate::read::error::{Problem, Result};
-use crate::read::layout::Field;
+use crate::read::layout::{Field, Layout};
 use crate::read::sink::Sink;
 use crate::read::table::{Cells, is_total};
 
 /// A spreadsheet keeps 15 digits.
 const LARGEST_EXACT_IN_SPREADSHEET: i64 = 999_999_999_999_999;
+
+/// Whether `line` has neither a name nor a number, like a row of units under the header.
+fn is_units(line: &Line, layout: &Layout) -> bool {
+    let name = layout.name_place().map_or(&[][..], |place| line.cell(place).0);
+    matches!(name, b"" | b"-") && !line.bytes.iter().any(u8::is_ascii_digit)
+}
 
 pub struct Intake<'a, F> {
     header: &'a Header,
@@ -17,17 +23,19 @@ pub struct Intake<'a, F> {
     add: F,
     /// How many timestamps there have been, while all have lost their 16th digit.
     rounded: Option<u64>,
+    is_first_row: bool,
 }
 
 impl<'a, F: FnMut(&Line, bool, &mut Sink) -> Result<(), String>> Intake<'a, F> {
     /// `add` is given each row of data, and whether the file ends in it, so that it may be cut.
     pub fn new(header: &'a Header, sink: &'a mut Sink, add: F) -> Self {
-        Self { header, sink, add, rounded: Some(0) }
+        Self { header, sink, add, rounded: Some(0), is_first_row: true }
     }
 
     #[inline]
     pub fn take(&mut self, found: &Found, line_number: impl FnOnce() -> u64) -> Result<()> {
         let (&Found { ref line, shape, is_last }, layout) = (found, &self.header.layout);
+        let is_first_row = std::mem::take(&mut self.is_first_row);
         let added = match shape {
             Shape::Blank => return Ok(()),
             Shape::Cut => return Err(Problem::CutShort),
@@ -36,6 +44,7 @@ impl<'a, F: FnMut(&Line, bool, &mut Sink) -> Result<(), String>> Intake<'a, F> {
                 self.header.columns()
             )),
             _ if is_total(line.cell(0).0) && layout.name_place() != Some(0) => Ok(()),
+            _ if is_first_row && is_units(line, layout) => Ok(()),
             Shape::Whole | Shape::Doubtful => (self.add)(line, is_last, self.sink),
         };
         if shape == Shape::Doubtful && added.is_ok() {
