@@ -240,6 +240,7 @@ impl Ranks {
         };
         let circumstances = Circumstances {
             waiting,
+            waits_name_nobody: delays.is_empty(),
             has_mpi_calls: ranked().any(|(_, load)| load.mpi_call_ns > 0),
             has_windows: ranked().any(|(info, _)| is_cut(info)),
             sample_period_ns: ranked().filter_map(|(info, _)| info.sample_period_ns).max(),

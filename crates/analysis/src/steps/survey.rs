@@ -173,7 +173,7 @@ impl Survey {
         };
         let mut names = self.names_where(matches);
         let (thread, mut passes) = self.busiest_thread(&names)?;
-        let mut titles = Vec::from_iter(self.by_title(unnumbered).into_iter());
+        let mut titles = Vec::from_iter(self.by_title(unnumbered));
         let matched: FxHashSet<_> =
             names.iter().map(|&name| title(&self.names[name], unnumbered)).collect();
         titles.retain(|((title, on), _)| *on == thread && matched.contains(title));

@@ -17,6 +17,8 @@ const FALSE_ALARMS: f64 = 1e-4;
 /// Once one rank is surely late, others are listed beside it at this level.
 const COMPANION_LEVEL: f64 = 0.01;
 const MIN_COLLECTIVES: usize = 3;
+/// A t-test is too hopeful about fewer collectives than this, if lateness comes in rare pauses.
+const FEW_COLLECTIVES: usize = 8;
 /// A step with up to this many collectives of one name is taken apart.
 const MAX_PERIOD: u64 = 32;
 /// A busy machine slows one rank for a while, so a stretch of the run needs more to be a phase.
@@ -77,14 +79,16 @@ fn lateness_ns(collectives: &[&Collective], rank: usize) -> Vec<f64> {
 struct Scatter {
     sum_of_squares: f64,
     degrees_of_freedom: f64,
+    largest_deviation: f64,
 }
 
 impl Scatter {
     fn with_group(self, values: &[f64]) -> Self {
         let mean = mean(values.iter().copied());
-        let squares = values.iter().map(|value| (value - mean).powi(2));
+        let deviations = || values.iter().map(|value| (value - mean).abs());
         Self {
-            sum_of_squares: self.sum_of_squares + squares.sum::<f64>(),
+            sum_of_squares: self.sum_of_squares + deviations().map(|ns| ns * ns).sum::<f64>(),
+            largest_deviation: deviations().fold(self.largest_deviation, f64::max),
             degrees_of_freedom: self.degrees_of_freedom + values.len() as f64 - 1.0,
         }
     }
@@ -124,7 +128,10 @@ fn grouped<'a, K: Ord>(
             let each = groups.values().map(|group| lateness_ns(group, rank));
             each.fold(Scatter::default(), |all, group| all.with_group(&group))
         });
-        scatter.chance_of_mean(&lateness_ns(&phase.collectives, rank)) < level
+        let late_ns = lateness_ns(&phase.collectives, rank);
+        let pauses_elsewhere = scatter.largest_deviation > mean(late_ns.iter().copied()) / 2.0;
+        scatter.chance_of_mean(&late_ns) < level
+            && (late_ns.len() >= FEW_COLLECTIVES || !pauses_elsewhere)
     };
     // Groups with one name and the same late ranks are one phase.
     let mut joined = BTreeMap::<_, Vec<_>>::new();

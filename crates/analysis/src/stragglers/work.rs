@@ -16,6 +16,7 @@ const MIN_SHARE_WAITED: f64 = 0.5;
 /// What is known of a job, beside its ranks' totals.
 pub struct Circumstances {
     pub waiting: Waiting,
+    pub waits_name_nobody: bool,
     pub has_mpi_calls: bool,
     /// Whether the ranks' recordings may cover different stretches of the run.
     pub has_windows: bool,
@@ -60,12 +61,13 @@ pub fn delay(spread: &Spread, ranks: &[RankUse], job: &Circumstances) -> Option<
     if has_waits && waited_ns(latest) > MAX_WAIT_RATIO * others_waited_ns {
         return None;
     }
-    let is_unconfirmed = has_waits
-        && spread.max_over_mean() < CLEAR_MAX_OVER_MEAN
-        && others_waited_ns - waited_ns(latest) < MIN_SHARE_WAITED * lateness.ns;
-    if is_unconfirmed && job.waiting != Waiting::Unmatched {
+    let is_slight = has_waits && spread.max_over_mean() < CLEAR_MAX_OVER_MEAN;
+    // Collectives that pair up have been judged already, and against the ranks' jitter.
+    if is_slight && job.waiting != Waiting::Unmatched && job.waits_name_nobody {
         return None;
     }
+    let is_unconfirmed =
+        is_slight && others_waited_ns - waited_ns(latest) < MIN_SHARE_WAITED * lateness.ns;
     // Several ranks with more work may be a group of their own, for which nobody waits.
     let may_be_group = lateness.ranks.len() > 1 && has_waits;
     let doubt = if has_few_samples(spread, ranks, job) {
