@@ -288,6 +288,10 @@ def thread_names(pid: int) -> list[str]:
     return names
 
 
+def has_agent(pid: int) -> bool:
+    return "latchprof-agent" in Path(f"/proc/{pid}/maps").read_text()
+
+
 def wait_for_quiet_agent(process: Process) -> None:
     wait_until(
         lambda: "latchprof-agent" not in thread_names(process.pid),

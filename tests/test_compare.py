@@ -98,7 +98,9 @@ class Pairing(unittest.TestCase):
             for sides, verdict in [((base, new), "slower"), ((new, base), "faster")]:
                 change = changes(*sides)["k"]
                 self.assertEqual(change["verdict"], verdict, size)
-                self.assertRegex(change["notes"][-1], r"typical call changed by .0\.\d%")
+                self.assertRegex(
+                    change["notes"][-1], r"typical call changed by .0\.\d%"
+                )
 
     def test_sizes_that_each_come_once_are_compared_one_by_one(self):
         base = trace(*(("k", 1, 100 * size, size) for size in range(1, 60)))

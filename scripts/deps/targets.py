@@ -9,6 +9,9 @@ TARGETS: dict[str, Recipe] = {
     "old-glibc": Conda(specs=("sysroot_linux-64=2.28",), omit=("tzdata",)),
     # With the network libraries that libmpi needs to load at all.
     "libmpi": Conda(specs=("openmpi=5",)),
+    # For `scripts/bench harm` alone.
+    "java": Conda(specs=("openjdk=21",)),
+    "node": Conda(specs=("nodejs=22",)),
     "musl": Debian(package="musl"),
     "musl-dev": Debian(package="musl-dev"),
 }

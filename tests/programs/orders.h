@@ -10,6 +10,11 @@
 #include <time.h>
 #include <unistd.h>
 
+// latchprof enters only a process with something to trace, and a name like this counts as MPI's.
+#if !defined NOTHING_TO_TRACE && !defined __HIP__
+__asm__(".pushsection .text; .weak MPI_Never_defined; mov MPI_Never_defined@GOTPCREL(%rip), %rax; .popsection");
+#endif
+
 #define CHECK(condition)                                                    \
     do {                                                                    \
         if (!(condition)) {                                                 \

@@ -1,99 +1,164 @@
-//! How the agent of a launched program gets its arena: the recorder sends it over a socket.
+//! How the agent of a launched program makes its arena, and sends it to the recorder.
+//!
+//! Nothing here waits, so a recorder that is stopped or starved costs the program no time.
 
 use core::ffi::c_int;
 use core::mem::{offset_of, zeroed};
+use core::sync::atomic::Ordering::Relaxed;
 
-use latchprof_wire::RECORDER_VARIABLE;
+use latchprof_wire::{
+    ARENA_NAME, Arena, CALLS_VARIABLE, Greeting, Lease, Obstacle, RECORDER_VARIABLE, Room,
+    Settings, Size,
+};
 use libc::{SOL_SOCKET, sockaddr_un, socklen_t};
 
-/// A recorder that does not answer in this time is stopped or stuck; the program runs untraced.
-const PATIENCE: libc::timeval = libc::timeval { tv_sec: 5, tv_usec: 0 };
+use crate::environment::variable;
+use crate::shared::{self, Active};
+use crate::threads;
 
-fn recorder_name() -> Option<&'static [u8]> {
-    Some(crate::environment::variable(RECORDER_VARIABLE)).filter(|name| !name.is_empty())
-}
+const PAGE_BYTES: u64 = 4096;
 
 pub fn has_recorder() -> bool {
-    recorder_name().is_some()
+    !variable(RECORDER_VARIABLE).is_empty()
 }
 
-pub fn ask_for_arena() -> Option<c_int> {
-    let name = recorder_name()?;
+/// Begins a recording, if the recorder wants this process and could be told of it.
+pub fn join() -> Option<Active> {
+    let name = variable(RECORDER_VARIABLE);
+    let settings = Settings::of(name)?;
+    let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
     // SAFETY: no preconditions.
-    let socket = unsafe { libc::socket(libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_CLOEXEC, 0) };
-    if socket < 0 {
+    let socket = Descriptor::new(unsafe { libc::socket(libc::AF_UNIX, kind, 0) })?;
+    if !connect(&socket, name) || !is_wanted(&socket, settings) {
         return None;
     }
-    let arena = (connect(socket, name) && peer_is_trusted(socket)).then(|| receive(socket));
-    // SAFETY: the socket is this function's own.
-    unsafe { libc::close(socket) };
-    arena.flatten()
+    let start_ns = threads::boot_time_ns();
+    let made = room(settings).size().and_then(|size| Ok((new_arena(size)?, size)));
+    let (arena, size) = made
+        .map_err(|obstacle| send(&socket, Greeting { start_ns, obstacle: Some(obstacle) }, None))
+        .ok()?;
+    let mut is_sent = false;
+    let active = shared::activate(arena.0, size, |mapped| {
+        apply(settings, mapped);
+        is_sent = send(&socket, Greeting { start_ns, obstacle: None }, Some(&arena));
+    })?;
+    if !is_sent {
+        active.arena().header().lease.store(Lease::ABANDONED, Relaxed);
+    }
+    Some(active)
 }
 
-/// Whether `call` succeeds once no signal interrupts it.
-fn retrying(mut call: impl FnMut() -> isize) -> bool {
-    loop {
-        let succeeded = call() >= 0;
-        // SAFETY: every thread has an `errno`.
-        if succeeded || unsafe { *libc::__errno_location() } != libc::EINTR {
-            return succeeded;
-        }
+/// Closed when it is dropped.
+struct Descriptor(c_int);
+
+impl Descriptor {
+    fn new(result: c_int) -> Option<Self> {
+        if result < 0 { None } else { Some(Self(result)) }
     }
 }
 
-fn connect(socket: c_int, name: &[u8]) -> bool {
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: nothing else has this descriptor.
+        unsafe { libc::close(self.0) };
+    }
+}
+
+fn connect(socket: &Descriptor, name: &[u8]) -> bool {
     let mut address = sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; _] };
     // The leading zero makes the name abstract.
     for (cell, &byte) in address.sun_path.iter_mut().skip(1).zip(name) {
         *cell = byte as _;
     }
     let length = (offset_of!(sockaddr_un, sun_path) + 1 + name.len()).min(size_of::<sockaddr_un>());
-    let patience = PATIENCE;
-    // SAFETY: each pointer is to a local of at least the length given with it.
-    unsafe {
-        for option in [libc::SO_SNDTIMEO, libc::SO_RCVTIMEO] {
-            let bytes = size_of::<libc::timeval>() as socklen_t;
-            libc::setsockopt(socket, SOL_SOCKET, option, (&raw const patience).cast(), bytes);
-        }
-        retrying(|| {
-            libc::connect(socket, (&raw const address).cast(), length as socklen_t) as isize
-        })
-    }
+    // SAFETY: the pointer is to a local of at least that length.
+    unsafe { libc::connect(socket.0, (&raw const address).cast(), length as socklen_t) == 0 }
 }
 
-/// Anyone can take an abstract name once its recorder is gone.
-fn peer_is_trusted(socket: c_int) -> bool {
+/// Anyone can take an abstract name once its recorder is gone, so the user has to be the same.
+fn is_wanted(socket: &Descriptor, settings: Settings) -> bool {
     let mut peer = libc::ucred { pid: 0, uid: !0, gid: !0 };
     let mut bytes = size_of::<libc::ucred>() as socklen_t;
     // SAFETY: `peer` has the size given.
     unsafe {
-        libc::getsockopt(
-            socket,
-            SOL_SOCKET,
-            libc::SO_PEERCRED,
-            (&raw mut peer).cast(),
-            &raw mut bytes,
-        );
-        peer.uid == 0 || peer.uid == libc::geteuid()
+        let answer = (&raw mut peer).cast();
+        libc::getsockopt(socket.0, SOL_SOCKET, libc::SO_PEERCRED, answer, &raw mut bytes);
+        peer.uid == libc::geteuid() && (!settings.omits_children || peer.pid == libc::getppid())
     }
 }
 
-fn receive(socket: c_int) -> Option<c_int> {
+fn limit(resource: libc::__rlimit_resource_t) -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: `limit` is writable.
+    unsafe { libc::getrlimit(resource, &raw mut limit) };
+    limit.rlim_cur
+}
+
+fn mapped_bytes() -> Option<u64> {
+    let mut text = [0_u8; 32];
+    // SAFETY: the path ends in a zero, and `text` has the length given.
+    unsafe {
+        let flags = libc::O_RDONLY | libc::O_CLOEXEC;
+        let file = Descriptor::new(libc::open(c"/proc/self/statm".as_ptr(), flags))?;
+        libc::read(file.0, text.as_mut_ptr().cast(), text.len());
+    }
+    let digits = text.iter().map_while(|&letter| char::from(letter).to_digit(10));
+    let pages =
+        digits.fold(0_u64, |pages, digit| pages.wrapping_mul(10).wrapping_add(digit.into()));
+    Some(pages.wrapping_mul(PAGE_BYTES))
+}
+
+fn room(settings: Settings) -> Room {
+    let address_space = match limit(libc::RLIMIT_AS) {
+        libc::RLIM_INFINITY => u64::MAX,
+        limit => limit.saturating_sub(mapped_bytes().unwrap_or(0)),
+    };
+    // The recorder has seen that there is enough for a small arena.
+    let memory = if settings.is_short_of_memory { Size::Full.bytes() as u64 } else { u64::MAX };
+    Room { address_space, memory, file_size: limit(libc::RLIMIT_FSIZE) }
+}
+
+fn new_arena(size: Size) -> Result<Descriptor, Obstacle> {
+    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+    let seals = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
+    // SAFETY: the name is a C string, and the other calls take no pointer.
+    unsafe {
+        let made = libc::syscall(libc::SYS_memfd_create, ARENA_NAME.as_ptr(), flags);
+        let file = Descriptor::new(made as c_int).ok_or(Obstacle::Other)?;
+        let is_ready = libc::ftruncate(file.0, size.bytes() as libc::off_t) == 0
+            && libc::fcntl(file.0, libc::F_ADD_SEALS, seals) == 0;
+        if is_ready { Ok(file) } else { Err(Obstacle::Other) }
+    }
+}
+
+fn apply(settings: Settings, arena: Arena) {
+    arena.header().set_clock(settings.clock);
+    arena.calls().set_patterns(variable(CALLS_VARIABLE));
+    arena.calls().omits_known.store(settings.omits_known.into(), Relaxed);
+    arena.calls().starts_paused.store(settings.starts_paused.into(), Relaxed);
+    arena.mailbox().is_wanted.store(settings.is_probed.into(), Relaxed);
+}
+
+fn send(socket: &Descriptor, greeting: Greeting, arena: Option<&Descriptor>) -> bool {
     #[repr(C)]
     struct OneDescriptor {
         header: libc::cmsghdr,
         descriptor: c_int,
     }
-    let mut byte = 0_u8;
-    let mut data = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
+    let mut words = greeting.words();
+    let mut data =
+        libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(&words) };
     // SAFETY: zeros are valid for these C structures, and `message` points only at locals.
-    let control = unsafe {
+    unsafe {
         let (mut control, mut message): (OneDescriptor, libc::msghdr) = zeroed();
         (message.msg_iov, message.msg_iovlen) = (&raw mut data, 1);
-        message.msg_control = (&raw mut control).cast();
-        message.msg_controllen = size_of::<OneDescriptor>();
-        retrying(|| libc::recvmsg(socket, &raw mut message, libc::MSG_CMSG_CLOEXEC));
-        control
-    };
-    (control.header.cmsg_type == libc::SCM_RIGHTS).then_some(control.descriptor)
+        if let Some(arena) = arena {
+            control.header.cmsg_len = offset_of!(OneDescriptor, descriptor) + size_of::<c_int>();
+            (control.header.cmsg_level, control.header.cmsg_type) = (SOL_SOCKET, libc::SCM_RIGHTS);
+            control.descriptor = arena.0;
+            message.msg_control = (&raw mut control).cast();
+            message.msg_controllen = size_of::<OneDescriptor>();
+        }
+        libc::sendmsg(socket.0, &raw const message, libc::MSG_NOSIGNAL) > 0
+    }
 }

@@ -17,18 +17,21 @@ mod libraries;
 mod lock;
 mod markers;
 mod nvtx;
+mod own_imports;
 mod probes;
 mod sender;
 mod session;
 mod shared;
+mod signals;
 mod text;
 mod threads;
+mod watcher;
 
 use core::ffi::c_void;
 use core::ptr;
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use latchprof_wire::{AGENT_INITIALISED, Header};
+use latchprof_wire::{AGENT_INITIALISED, Arena, Header};
 
 #[link(name = "c")]
 unsafe extern "C" {}
@@ -39,12 +42,12 @@ trait Source: Sync {
     fn is_present(&self) -> bool;
 
     /// Hooks what is loaded and not yet hooked. Called again whenever that may have changed.
-    fn start(&self, header: &Header);
+    fn start(&self, arena: Arena);
 
     /// Takes the hooks out.
     fn stop(&self, header: &Header);
 
-    /// Forgets the arena, which is about to be replaced, and leaves the hooks in.
+    /// Forgets the arena, which is about to go, and leaves the hooks in.
     fn forget_session(&self);
 }
 
@@ -54,18 +57,23 @@ const SOURCES: &[&dyn Source] =
 
 /// The routine of the thread that an attaching recorder starts. It lasts as long as the recording.
 #[unsafe(no_mangle)]
-pub extern "C" fn latchprof_agent_v2(arena_descriptor: *mut c_void) -> *mut c_void {
+pub extern "C" fn latchprof_agent_v3(arena_descriptor: *mut c_void) -> *mut c_void {
     session::serve_attach(arena_descriptor.addr() as i32);
     ptr::null_mut()
 }
 
-#[unsafe(export_name = "latchprof_agent_v2_initialised")]
+#[unsafe(export_name = "latchprof_agent_v3_initialised")]
 static INITIALISED: AtomicU64 = AtomicU64::new(0);
 
 #[used]
 #[unsafe(link_section = ".init_array")]
 static INITIALISER: extern "C" fn() = {
     extern "C" fn initialise() {
+        own_imports::bind_to_glibc();
+        // With no better sign that the program starts, this is the last one.
+        if session::awaits_start() && !libraries::program_imports(c"__gmon_start__") {
+            threads::keeping_errno(session::program_starts);
+        }
         INITIALISED.store(AGENT_INITIALISED.1, Ordering::Release);
     }
     initialise
@@ -75,8 +83,20 @@ static INITIALISER: extern "C" fn() = {
 /// agent learns of a `dlopen` before the new library can be called, without wrapping `dlopen`,
 /// whose search path depends on its caller.
 #[unsafe(no_mangle)]
+#[unsafe(naked)]
 pub extern "C" fn __gmon_start__() {
-    threads::keeping_errno(session::library_loaded);
+    core::arch::naked_asm!("endbr64", "mov rdi, [rsp]", "jmp {}", sym before_initialisers)
+}
+
+extern "C" fn before_initialisers(caller: u64) {
+    own_imports::bind_to_glibc();
+    threads::keeping_errno(|| {
+        session::library_loaded();
+        // The program's own initialisers come after those of all its libraries.
+        if session::awaits_start() && libraries::is_in_program(caller) {
+            session::program_starts();
+        }
+    });
 }
 
 /// Unreachable: a test checks that the built library has no use for `abort`.

@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use latchprof_wire::{Image, Import, Memory, ProcessAddress};
 
-use crate::lock::lock;
+use crate::lock::{lock, lock_unless_held_here};
 use crate::text::Text;
 
 /// This process's memory, read only through the tables of images that the loader has accepted.
@@ -113,6 +113,37 @@ pub fn path_of(prefix: &[u8]) -> Option<Text> {
 fn image(info: &libc::dl_phdr_info) -> Image<'static, OwnMemory> {
     let headers = ProcessAddress(info.dlpi_phdr.expose_provenance() as u64);
     Image::new(&OwnMemory(()), info.dlpi_addr, headers, info.dlpi_phnum)
+}
+
+/// The image whose ELF header is at `address`.
+///
+/// # Safety
+/// The loader has put one there, and never unloads it.
+pub unsafe fn image_at(address: u64) -> Option<Image<'static, OwnMemory>> {
+    Image::at(&OwnMemory(()), ProcessAddress(address))
+}
+
+/// What `ask` says of the program itself, which the loader lists first.
+fn ask_of_program(ask: impl Fn(&Image<OwnMemory>) -> bool) -> bool {
+    let Some(_locked) = lock_unless_held_here() else { return false };
+    let mut answer = false;
+    visit(|info| {
+        answer = ask(&image(info));
+        true
+    });
+    answer
+}
+
+pub fn is_in_program(address: u64) -> bool {
+    ask_of_program(|program| program.has_code_at(ProcessAddress(address)))
+}
+
+pub fn program_imports(name: &CStr) -> bool {
+    ask_of_program(|program| {
+        let mut is_imported = false;
+        program.each_import(|import| is_imported |= name_of(&import) == name);
+        is_imported
+    })
 }
 
 /// Calls `each` with every library whose file name starts with `prefix`, private ones included.

@@ -5,8 +5,8 @@ use latchprof_wire::{Arena, Event, Reported, Ring, name_key};
 use crate::threads::Writer;
 
 const STEP_MICROSECONDS: u32 = 500;
-/// A recorder that takes nothing for half a second is dead or stuck.
-const STEPS: u32 = 1000;
+/// A recorder that takes nothing for a tenth of a second is stopped or starved.
+const STEPS: u32 = 200;
 
 /// Unlike a hook it waits for room, since the program does not wait for it.
 pub struct Sender<'a> {
@@ -17,7 +17,7 @@ pub struct Sender<'a> {
 
 impl<'a> Sender<'a> {
     pub fn new(arena: Arena<'a>) -> Self {
-        Self { arena, writer: Writer::current(arena), steps_left: STEPS }
+        Self { arena, writer: Writer::current(), steps_left: STEPS }
     }
 
     pub fn count_lost(&self, events: u64) {
@@ -25,10 +25,14 @@ impl<'a> Sender<'a> {
     }
 
     fn write(&mut self, write: impl Fn(Ring) -> bool) {
-        while let Some((ring, announced)) =
-            self.writer.and_then(|writer| writer.announced_ring(self.arena))
-        {
-            if announced && write(ring) {
+        let attempt = |writer: &Writer| {
+            let in_ring = |arena: Arena| {
+                writer.announced_ring(arena).map(|(ring, announced)| announced && write(ring))
+            };
+            writer.with_arena(in_ring).flatten()
+        };
+        while let Some(is_written) = self.writer.and_then(attempt) {
+            if is_written {
                 self.steps_left = STEPS;
                 return;
             }

@@ -1,77 +1,180 @@
-//! The arena's place in the target.
-//!
-//! A hook may still be running when a recording ends, so the address range is never given back.
-//! Between recordings it holds private zeros, where a late write harms nothing.
+//! The arena's place in the target, from the beginning of a recording until no hook can be using it.
 
 use core::ffi::c_int;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicPtr, AtomicU32};
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
 
-use latchprof_wire::{Arena, Header, Phase};
-use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED};
+use latchprof_wire::{Arena, Hazard, Header, Hold, Phase, Published, Refusal, Size};
+use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED};
 
 const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
+/// An arena begins on a page, so the lowest bit of its published address is free to give its size.
+const IS_SMALL: usize = 1;
+/// How long the end of a recording waits for hooks that are still running.
+const PATIENCE_MILLISECONDS: u32 = 1000;
 
-static RESERVED: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
-static ACTIVE: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
+static PUBLISHED: Published = Published::new();
 
-/// The arena of the recording in progress.
-#[inline]
-pub fn active() -> Option<Arena<'static>> {
-    // SAFETY: only the reserved range is published, and it stays mapped for the process's life.
-    NonNull::new(ACTIVE.load(Acquire)).map(|base| unsafe { Arena::at(base) })
+#[inline(always)]
+fn base_and_size(published: usize) -> (*mut u8, Size) {
+    let size = if published & IS_SMALL == 0 { Size::Full } else { Size::Small };
+    (ptr::with_exposed_provenance_mut(published & !IS_SMALL), size)
 }
 
-/// Maps an arena's worth of memory at the reserved range, reserving one on first use.
-fn replace(flags: c_int, descriptor: c_int) -> Option<*mut u8> {
-    let reserved = RESERVED.load(Relaxed);
-    // SAFETY: the new mapping is the agent's alone, and it replaces only the agent's own range, in
-    // one step.
-    unsafe {
-        // Mapped without access first: after `mlockall` the kernel would fill all of it at once.
-        let fresh =
-            libc::mmap(ptr::null_mut(), Arena::BYTES, libc::PROT_NONE, flags, descriptor, 0);
-        if fresh == MAP_FAILED {
-            return None;
-        }
-        libc::munlock(fresh, Arena::BYTES);
-        libc::madvise(fresh, Arena::BYTES, libc::MADV_DONTDUMP);
-        let placed = if libc::mprotect(fresh, Arena::BYTES, READ_WRITE) != 0 {
-            MAP_FAILED
-        } else if reserved.is_null() {
-            fresh
-        } else {
-            let how = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-            libc::mremap(fresh, Arena::BYTES, Arena::BYTES, how, reserved)
-        };
-        if placed == MAP_FAILED {
-            libc::munmap(fresh, Arena::BYTES);
-            return None;
-        }
-        RESERVED.store(placed.cast(), Relaxed);
-        Some(placed.cast())
+/// # Safety
+/// `published` came from [`PUBLISHED`], is not 0, and its arena stays mapped for `'a`.
+#[inline(always)]
+unsafe fn arena_at<'a>(published: usize) -> Arena<'a> {
+    let (base, size) = base_and_size(published);
+    // SAFETY: the caller vouches for it, and `activate` publishes only whole arenas.
+    unsafe { Arena::at(NonNull::new_unchecked(base), size) }
+}
+
+/// Whether a recording is in progress, which may change at once.
+#[inline]
+pub fn is_active() -> bool {
+    PUBLISHED.is_some()
+}
+
+/// Keeps a recording's arena mapped.
+pub struct Active(Hold<'static>);
+
+impl Active {
+    pub fn arena(&self) -> Arena<'_> {
+        // SAFETY: the hold keeps it mapped.
+        unsafe { arena_at(self.0.address) }
     }
 }
 
-/// A program that is starting may close every descriptor, and give the number to a file of its own.
-pub fn is_arena(descriptor: c_int) -> bool {
+/// The recording in progress. Hooks that run often use [`with_hazard`], which is quicker.
+pub fn active() -> Option<Active> {
+    PUBLISHED.hold().map(Active)
+}
+
+/// Runs `work` on the arena, for the thread that owns `hazard`. A signal handler that interrupts it
+/// is kept out, so that the thread's ring has one writer, and its event is counted as lost.
+#[inline(always)]
+pub fn with_hazard<T>(hazard: &Hazard, work: impl FnOnce(Arena) -> T) -> Option<T> {
+    match hazard.protect(&PUBLISHED) {
+        // SAFETY: the hazard pointer keeps it mapped until `protected` is dropped, after the work.
+        Ok(protected) => Some(work(unsafe { arena_at(protected.address) })),
+        Err(Refusal::Nested) => {
+            count_lost(1);
+            None
+        }
+        Err(Refusal::Withdrawn) => None,
+    }
+}
+
+/// Counts events that reached no ring.
+#[cold]
+pub fn count_lost(events: u64) {
+    if let Some(active) = active() {
+        active.arena().header().lost.fetch_add(events, Relaxed);
+    }
+}
+
+/// The size of the arena behind `descriptor`. A program that is starting may have closed it, and
+/// given the number to a file of its own.
+pub fn size_of_arena(descriptor: c_int) -> Option<Size> {
     const SEALS: c_int = libc::F_SEAL_SEAL | libc::F_SEAL_SHRINK | libc::F_SEAL_GROW;
     // SAFETY: it only asks, whatever the descriptor is.
     let seals = unsafe { libc::fcntl(descriptor, libc::F_GET_SEALS) };
-    seals >= 0 && seals & (SEALS | libc::F_SEAL_WRITE) == SEALS
+    if seals < 0 || seals & (SEALS | libc::F_SEAL_WRITE) != SEALS {
+        return None;
+    }
+    // SAFETY: it takes no pointer, and nothing reads an arena through its descriptor.
+    Size::of(unsafe { libc::lseek(descriptor, 0, libc::SEEK_END) } as u64)
 }
 
-/// Starts to use the arena behind `descriptor`.
-pub fn activate(descriptor: c_int) -> Option<Arena<'static>> {
-    ACTIVE.store(replace(MAP_SHARED, descriptor)?, Release);
+/// Maps the arena behind `descriptor`, lets `prepare` write to it, and then lets hooks use it.
+pub fn activate(descriptor: c_int, size: Size, prepare: impl FnOnce(Arena)) -> Option<Active> {
+    let bytes = size.bytes();
+    // SAFETY: the mapping is new, and is the agent's alone until it is published.
+    unsafe {
+        // Mapped without access first: after `mlockall` the kernel would fill all of it at once.
+        let base = libc::mmap(ptr::null_mut(), bytes, libc::PROT_NONE, MAP_SHARED, descriptor, 0);
+        if base == MAP_FAILED {
+            return None;
+        }
+        libc::munlock(base, bytes);
+        libc::madvise(base, bytes, libc::MADV_DONTDUMP);
+        if libc::mprotect(base, bytes, READ_WRITE) != 0 {
+            libc::munmap(base, bytes);
+            return None;
+        }
+        let published = base.expose_provenance() | if size == Size::Small { IS_SMALL } else { 0 };
+        prepare(arena_at(published));
+        PUBLISHED.publish(published);
+    }
     active()
 }
 
-/// Lets go of the arena and its memory.
-pub fn deactivate() {
-    if !ACTIVE.swap(ptr::null_mut(), Release).is_null() {
-        replace(MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+/// An arena that no new hook can get, and that is still mapped.
+pub struct Withdrawn(usize);
+
+pub fn withdraw() -> Option<Withdrawn> {
+    Some(PUBLISHED.withdraw()).filter(|&published| published != 0).map(Withdrawn)
+}
+
+impl Withdrawn {
+    /// Waits for the hooks that are using it, tells the recorder that all is written, and unmaps it.
+    pub fn finish<'a>(self, hazards: impl Iterator<Item = &'a Hazard> + Clone) {
+        fence_every_thread();
+        let is_in_use = || PUBLISHED.is_in_use(self.0, hazards.clone());
+        let mut is_free = false;
+        for _ in 0..PATIENCE_MILLISECONDS {
+            is_free = !is_in_use();
+            if is_free {
+                break;
+            }
+            // SAFETY: no preconditions.
+            unsafe { libc::usleep(1000) };
+        }
+        // SAFETY: only `release`, below, unmaps it.
+        unsafe { arena_at(self.0) }.header().set_phase(Phase::Finished);
+        self.release(is_free);
+    }
+
+    /// A hook that is stuck keeps the range for good. It gets private zeros, where it harms nothing.
+    fn release(self, is_free: bool) {
+        let (base, size) = base_and_size(self.0);
+        let zeros = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
+        // SAFETY: the range is the agent's own, and it is unmapped only if no thread can use it.
+        unsafe {
+            if is_free {
+                libc::munmap(base.cast(), size.bytes());
+            } else {
+                libc::mmap(base.cast(), size.bytes(), READ_WRITE, zeros, -1, 0);
+            }
+        }
+    }
+}
+
+/// For a forked child, which must not write to its parent's arena. `own` is the hazard pointer of
+/// its one thread, which may have forked in a signal handler that interrupted a hook.
+pub fn leave_to_parent(own: Option<&Hazard>) {
+    let withdrawn = withdraw();
+    // The agent's thread always has a hold. Any other may be this thread's.
+    let may_be_held = PUBLISHED.forget_holders() > 1;
+    if let Some(withdrawn) = withdrawn {
+        let is_free = !may_be_held && !PUBLISHED.is_in_use(withdrawn.0, own.into_iter());
+        withdrawn.release(is_free);
+    }
+}
+
+/// Makes every thread's hazard pointer visible to this one.
+fn fence_every_thread() {
+    // SAFETY: none of the calls takes a pointer.
+    unsafe {
+        let membarrier = |command: c_int| libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0;
+        let is_done = membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+            && membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+        if !is_done {
+            // A sandbox may forbid the call. A processor keeps a store to itself for microseconds.
+            libc::usleep(10_000);
+        }
     }
 }
 

@@ -2,10 +2,12 @@
 
 use core::ffi::c_void;
 use core::ptr;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, compiler_fence};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use latchprof_wire::{Arena, Clock, Correlation, Event, RING_COUNT, Ring, name_key};
+use latchprof_wire::{Arena, Clock, Correlation, Event, Hazard, RING_COUNT, Ring, name_key};
+
+use crate::shared;
 
 const NO_KEY: u32 = u32::MAX;
 
@@ -21,8 +23,8 @@ pub struct Writer {
     sequence: AtomicU64,
     /// Set while the agent itself calls the traced library.
     pub muted: AtomicBool,
-    /// Set while a hook writes, so that a signal handler's calls keep out of the ring.
-    busy: AtomicBool,
+    /// The arena that one of the thread's hooks is using.
+    hazard: Hazard,
     /// How many ranges the thread has pushed and not popped.
     pub depth: AtomicU32,
     /// By depth, whether the recorder was told of each.
@@ -33,7 +35,9 @@ pub struct Writer {
 pub fn prepare() -> Option<()> {
     unsafe extern "C" fn vacate(writer: *mut c_void) {
         // SAFETY: the key's only values are addresses of static writers.
-        unsafe { &*writer.cast::<Writer>() }.tid.store(0, Release);
+        let writer = unsafe { &*writer.cast::<Writer>() };
+        writer.hazard.clear();
+        writer.tid.store(0, Release);
     }
     if KEY.load(Relaxed) == NO_KEY {
         let mut key = 0;
@@ -47,13 +51,21 @@ pub fn prepare() -> Option<()> {
 /// For a forked child, where the one thread left has a new id.
 pub fn forget_all() {
     if KEY.load(Relaxed) != NO_KEY {
-        WRITERS
-            .iter()
-            .filter(|writer| writer.tid.load(Relaxed) != 0)
-            .for_each(|writer| writer.tid.store(0, Relaxed));
+        WRITERS.iter().filter(|writer| writer.tid.load(Relaxed) != 0).for_each(|writer| {
+            writer.hazard.clear();
+            writer.tid.store(0, Relaxed);
+        });
         // SAFETY: the key exists.
         unsafe { libc::pthread_setspecific(KEY.load(Relaxed), ptr::null()) };
     }
+}
+
+pub fn hazards() -> impl Iterator<Item = &'static Hazard> + Clone {
+    WRITERS.iter().map(|writer| &writer.hazard)
+}
+
+pub fn own_hazard() -> Option<&'static Hazard> {
+    Writer::claimed().map(|writer| &writer.hazard)
 }
 
 /// Runs `work` on one of the program's threads without the program seeing `errno` change.
@@ -98,15 +110,25 @@ pub fn handle() -> u64 {
     unsafe { libc::pthread_self() }
 }
 
+/// How many threads the process has, if /proc is there to say.
+pub fn count() -> Option<u64> {
+    /// A directory is linked from its parent, from itself and from each directory in it.
+    const OTHER_LINKS: u64 = 2;
+    let mut status = core::mem::MaybeUninit::<libc::stat>::uninit();
+    // SAFETY: the path ends in a zero, and a call that succeeds has filled in `status`.
+    unsafe {
+        let error = libc::syscall(libc::SYS_stat, c"/proc/self/task".as_ptr(), status.as_mut_ptr());
+        (error == 0).then(|| status.assume_init().st_nlink.saturating_sub(OTHER_LINKS))
+    }
+}
+
 /// Whether all the program's threads have ended, so that only this one keeps it from exiting.
 pub fn is_the_last() -> bool {
-    const WITH_TWO_THREADS: u64 = 4;
-    let (mut status, mut byte) = (core::mem::MaybeUninit::<libc::stat>::uninit(), 0);
-    // SAFETY: the paths end in zeros, and the call that succeeds has filled in `status`.
+    let mut byte = 0;
+    // SAFETY: the path ends in a zero, and there is room for the one byte.
     unsafe {
         // The first thread stays listed when it has ended, but no longer has a program.
-        libc::syscall(libc::SYS_stat, c"/proc/self/task".as_ptr(), status.as_mut_ptr()) == 0
-            && status.assume_init().st_nlink == WITH_TWO_THREADS
+        count() == Some(2)
             && libc::readlink(c"/proc/self/exe".as_ptr(), &raw mut byte, 1) < 0
             && *libc::__errno_location() == libc::ENOENT
     }
@@ -132,37 +154,36 @@ impl Writer {
             ring: AtomicU32::new(0),
             sequence: AtomicU64::new(0),
             muted: AtomicBool::new(false),
-            busy: AtomicBool::new(false),
+            hazard: Hazard::new(),
             depth: AtomicU32::new(0),
             told_ranges: AtomicU64::new(0),
         }
     }
 
-    /// This thread's writer. If every ring is taken, counts the caller's event as lost.
+    /// This thread's writer. Only during a recording. If every ring is taken, counts the caller's event as lost.
     #[inline]
-    pub fn current(arena: Arena) -> Option<&'static Self> {
-        Self::claimed().or_else(|| Self::claim(arena))
+    pub fn current() -> Option<&'static Self> {
+        Self::claimed().or_else(Self::claim)
     }
 
-    /// This thread's writer, if it has one already. Only for a thread that has seen an arena.
+    /// This thread's writer, if it has one already.
     #[inline]
     pub fn claimed() -> Option<&'static Self> {
-        // SAFETY: the key exists before any arena does, and its values are static writers.
+        // SAFETY: the key's values are static writers, and glibc gives null for one that does not exist.
         unsafe { libc::pthread_getspecific(KEY.load(Relaxed)).cast::<Self>().as_ref() }
     }
 
     #[cold]
-    fn claim(arena: Arena) -> Option<&'static Self> {
+    fn claim() -> Option<&'static Self> {
         let mut vacant =
             WRITERS.iter().zip(0..).filter(|(writer, _)| writer.tid.load(Relaxed) == 0);
         let claimed = vacant
             .find(|(writer, _)| writer.tid.compare_exchange(0, own_id(), Acquire, Relaxed).is_ok());
         let Some((writer, ring)) = claimed else {
-            arena.header().lost.fetch_add(1, Relaxed);
+            shared::count_lost(1);
             return None;
         };
         writer.ring.store(ring, Relaxed);
-        writer.busy.store(false, Relaxed);
         writer.depth.store(0, Relaxed);
         // SAFETY: the key exists, and the value is a static writer.
         keeping_errno(|| unsafe {
@@ -182,19 +203,10 @@ impl Writer {
         self.tid.load(Relaxed)
     }
 
-    /// Runs `send`, unless a signal has interrupted another. Then its event counts as lost.
+    /// Runs `work` with the recording's arena, in which only it may use this thread's ring.
     #[inline(always)]
-    pub fn alone(&self, arena: Arena, send: impl FnOnce() -> bool) -> bool {
-        if self.busy.load(Relaxed) {
-            arena.header().lost.fetch_add(1, Relaxed);
-            return false;
-        }
-        self.busy.store(true, Relaxed);
-        compiler_fence(SeqCst);
-        let is_sent = send();
-        compiler_fence(SeqCst);
-        self.busy.store(false, Relaxed);
-        is_sent
+    pub fn with_arena<T>(&self, work: impl FnOnce(Arena) -> T) -> Option<T> {
+        shared::with_hazard(&self.hazard, work)
     }
 
     /// Numbers this thread's next call.
@@ -234,7 +246,11 @@ impl Writer {
     /// Lets `write` append one event, and counts it as lost if that returns false.
     #[inline(always)]
     fn write(&self, arena: Arena, write: impl FnOnce(Ring) -> bool) -> bool {
-        let Some((ring, announced)) = self.announced_ring(arena) else { return false };
+        let Some((ring, announced)) = self.announced_ring(arena) else {
+            // A small arena has no ring for this thread.
+            arena.header().lost.fetch_add(1, Relaxed);
+            return false;
+        };
         let is_written = announced && write(ring);
         if !is_written {
             ring.count_lost();

@@ -5,6 +5,7 @@ use nix::errno::Errno;
 use nix::sys::ptrace;
 
 use crate::frame::Frame;
+use crate::heap::Glibc;
 use crate::stopped::{Stop, Stopped};
 use crate::stubs::Stubs;
 use crate::{Error, Process, Registers};
@@ -19,6 +20,9 @@ const SIGSETXID: i32 = 33;
 pub struct Borrowed {
     stopped: Stopped,
     stubs: Stubs,
+    glibc: Glibc,
+    /// The thread that it has started, which waits for us.
+    pub started: Option<Stopped>,
     frame: ProcessAddress,
     extended_state: Vec<u8>,
     blocked_signals: u64,
@@ -31,6 +35,7 @@ impl Borrowed {
     pub fn new(
         stopped: Stopped,
         stubs: Stubs,
+        glibc: Glibc,
         errno_location: ProcessAddress,
     ) -> Result<Self, Error> {
         let (extended_state, blocked_signals) =
@@ -41,6 +46,8 @@ impl Borrowed {
         let mut borrowed = Self {
             stopped,
             stubs,
+            glibc,
+            started: None,
             frame: frame.address,
             extended_state,
             blocked_signals,
@@ -54,6 +61,11 @@ impl Borrowed {
 
     pub fn thread(&self) -> Process {
         self.stopped.thread
+    }
+
+    /// Makes the next thread that it starts wait in [`Self::started`].
+    pub fn hold_next_thread(&self) -> Result<(), Error> {
+        self.stopped.follow_clones()
     }
 
     /// Copies a few bytes to the thread's stack, over those copied before.
@@ -141,7 +153,9 @@ impl Borrowed {
                     if registers.rip == self.stubs.returning().0 {
                         return Ok(registers);
                     }
+                    self.glibc.refuse_heap(self.thread(), &registers)?;
                 }
+                Stop::Cloned => self.started = self.stopped.cloned().ok(),
                 // A positive code says that the kernel raised it, and that nobody sent it.
                 Stop::Signal(signal)
                     if FAULTS.contains(&signal) && ptrace::getsiginfo(pid)?.si_code > 0 =>

@@ -59,6 +59,13 @@ pub enum Error {
     Io(std::io::Error),
 }
 
+impl Error {
+    /// Whether the process may well be entered a moment later.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::NoSafePoint | Self::Occupied | Self::InVfork)
+    }
+}
+
 impl From<Errno> for Error {
     fn from(errno: Errno) -> Self {
         std::io::Error::from(errno).into()

@@ -8,12 +8,13 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
-use latchprof_wire::{Image, Memory, ProcessAddress};
+use latchprof_wire::{AGENT_STACK_BYTES, Image, Memory, ProcessAddress};
 use nix::errno::Errno;
 
 use crate::borrowed::Borrowed;
 use crate::files::open_new_memfd;
-use crate::search::{Disturbance, check_enterable, find_thread};
+use crate::heap::{Glibc, Loading};
+use crate::search::{Disturbance, Search, check_enterable};
 use crate::stubs::{Errand, Stubs};
 use crate::turn::Turn;
 use crate::{Error, Mapping, Process, SafePoints};
@@ -21,6 +22,8 @@ use crate::{Error, Mapping, Process, SafePoints};
 const SEARCH_PATIENCE: Duration = Duration::from_secs(5);
 /// How long one reading of the memory map is trusted.
 const SEARCH_ROUND: Duration = Duration::from_millis(50);
+/// A thread in the middle of a transfer is stopped only if no other has been found in this time.
+const BEFORE_STOPPING_TRANSFERS: Duration = Duration::from_millis(300);
 /// A process that has only just started may not have mapped libc yet.
 const STARTUP_PATIENCE: Duration = Duration::from_millis(300);
 /// The borrowed thread is held while the library loads, so that it cannot fork a half-loaded
@@ -65,6 +68,9 @@ struct Plan {
     errno_location: ProcessAddress,
     syscall: ProcessAddress,
     pthread_create: ProcessAddress,
+    /// It says how much of a thread's stack glibc takes for thread-local data.
+    least_stack: Option<ProcessAddress>,
+    glibc: Glibc,
     routine: Routine,
 }
 
@@ -134,6 +140,10 @@ impl Plan {
             errno_location: function(c"__errno_location")?,
             syscall: function(c"syscall")?,
             pthread_create: function(c"pthread_create")?,
+            least_stack: function(c"__pthread_get_minstack").ok(),
+            glibc: Glibc(
+                mappings.iter().filter(|own| own.is_libc()).map(|own| own.range.clone()).collect(),
+            ),
             routine,
         })
     }
@@ -164,7 +174,7 @@ pub fn start_thread(
     // The borrowed thread waits for us at each of its stops.
     ask_for_prompt_wakeups();
     let began = Instant::now();
-    let mut tolerated = Disturbance::Pause;
+    let mut search = Search::new(process);
     let check_wanted = || (payload.is_wanted)().then_some(()).ok_or(Error::Unwanted);
     let mut obstacle = Error::NoSafePoint;
     while began.elapsed() < SEARCH_PATIENCE {
@@ -188,10 +198,10 @@ pub fn start_thread(
         safe_points.prepare(&mappings);
         let deadline = Instant::now() + SEARCH_ROUND;
         if let Some((stopped, since)) =
-            find_thread(process, &mappings, safe_points, tolerated, deadline)?
+            search.find_thread(&mappings, plan.stubs, safe_points, deadline)?
         {
             check_wanted()?;
-            match Borrowed::new(stopped, plan.stubs, plan.errno_location) {
+            match Borrowed::new(stopped, plan.stubs, plan.glibc.clone(), plan.errno_location) {
                 Err(Error::NoSafePoint) => {}
                 thread => {
                     return Visit { process, thread: thread?, plan, opened: Vec::new() }
@@ -199,7 +209,9 @@ pub fn start_thread(
                 }
             }
         }
-        (tolerated, obstacle) = (Disturbance::Restart, Error::NoSafePoint);
+        let is_late = began.elapsed() >= BEFORE_STOPPING_TRANSFERS;
+        search.tolerated = if is_late { Disturbance::Transfer } else { Disturbance::Restart };
+        obstacle = Error::NoSafePoint;
     }
     Err(obstacle)
 }
@@ -255,6 +267,7 @@ impl Visit {
                     [0, size_of::<Errand>() as u64, access as u64, kind as u64, u64::MAX, 0];
                 let address = ProcessAddress(self.thread.checked_call("mmap", mmap, &arguments)?);
                 self.thread.thread().write(address, errand.bytes())?;
+                self.thread.hold_next_thread()?;
                 self.create_thread(self.plan.stubs.load(), address.0)?;
                 Some(address)
             }
@@ -263,13 +276,20 @@ impl Visit {
         let settle = |patience| {
             wait_for_routine(process, errand, || (payload.is_running)(&memory), patience)
         };
+        let started = self.thread.started.take();
+        let mut loading = started.map(|own| Loading::new(own, self.plan.glibc.clone(), descriptor));
+        // Whatever ends the following early, the thread then runs on by itself.
+        let mut follow = |patience| {
+            loading.take_if(|loading| loading.follow(patience).unwrap_or(true));
+            loading.is_none()
+        };
         // A forked child may be about to close the descriptors that it does not know.
-        if errand.is_some() || !process.has_own_program() {
+        if (errand.is_some() || !process.has_own_program()) && follow(HOLD_WHILE_LOADING) {
             let _ = settle(HOLD_WHILE_LOADING);
         }
         drop(self);
         let pause = since.elapsed();
-        settle(LOAD_PATIENCE)?;
+        settle(if follow(LOAD_PATIENCE) { LOAD_PATIENCE } else { Duration::ZERO })?;
         Ok(Started { memory, pause })
     }
 
@@ -316,9 +336,19 @@ impl Visit {
 
     /// The thread starts with the borrowed thread's signal mask, which blocks what can be blocked.
     fn create_thread(&mut self, routine: ProcessAddress, argument: u64) -> Result<(), Error> {
-        let handle = self.thread.scratch(&[0; 8])?;
+        // glibc keeps an ended thread's stack, and by default that is as large as `ulimit -s`.
+        let mut stack_bytes = None;
+        if let Some(least_stack) = self.plan.least_stack {
+            let attributes = self.thread.scratch(&thread_attributes(None))?;
+            let least = self.thread.call(least_stack, &[attributes.0])? as usize;
+            stack_bytes = least.checked_add(AGENT_STACK_BYTES);
+        }
+        let attributes = self.thread.scratch(&thread_attributes(stack_bytes))?;
+        let handle = attributes + size_of::<libc::pthread_attr_t>() as u64;
         let opened = std::mem::take(&mut self.opened);
-        match self.thread.call(self.plan.pthread_create, &[handle.0, 0, routine.0, argument])?
+        match self
+            .thread
+            .call(self.plan.pthread_create, &[handle.0, attributes.0, routine.0, argument])?
             as i32
         {
             0 => Ok(()),
@@ -335,6 +365,19 @@ impl Drop for Visit {
         while let Some(descriptor) = self.opened.pop() {
             let _ = self.syscall("close", libc::SYS_close, &[descriptor]);
         }
+    }
+}
+
+/// A `pthread_attr_t`, which has the same layout in every glibc.
+fn thread_attributes(stack_bytes: Option<usize>) -> [u8; size_of::<libc::pthread_attr_t>()] {
+    // SAFETY: the attributes are initialised before they are used, and they hold no pointer.
+    unsafe {
+        let mut attributes = std::mem::zeroed();
+        libc::pthread_attr_init(&raw mut attributes);
+        if let Some(bytes) = stack_bytes {
+            libc::pthread_attr_setstacksize(&raw mut attributes, bytes);
+        }
+        std::mem::transmute(attributes)
     }
 }
 

@@ -1,17 +1,22 @@
 //! Finding a thread that is safe to borrow: interrupt, look, let go, try again.
 
+use std::collections::HashMap;
 use std::fs;
 use std::time::{Duration, Instant};
 
 use latchprof_wire::ProcessAddress;
 
 use crate::stopped::{Stop, Stopped};
+use crate::stubs::Stubs;
+use crate::transfer::{Call, Transfer};
 use crate::{Error, Mapping, Process, Registers, Status};
 
 /// Room for a signal frame, lazy binding and `pthread_create`, several times over.
 const STACK_HEADROOM_BYTES: u64 = 48 << 10;
 /// Between looks at a running thread, so that it gets somewhere else.
 const BETWEEN_LOOKS: Duration = Duration::from_micros(100);
+/// The looks come further apart as the search goes on, by this part of the time so far.
+const BACK_OFF: u32 = 200;
 
 /// Knows where a thread may call `malloc` and `pthread_create`.
 pub trait SafePoints {
@@ -60,11 +65,14 @@ pub enum Disturbance {
     None,
     /// It loses the time of the pause.
     Pause,
-    /// Its timeout starts again, or its transfer returns early with a part done.
+    /// Its timeout starts again.
     Restart,
+    /// Its transfer returns early with a part done, and has to be finished for it.
+    Transfer,
 }
 
-fn disturbance(thread: Process) -> Option<Disturbance> {
+/// With the kernel's line on the call that it sleeps in. `None` for a thread that must be left alone.
+fn disturbance(thread: Process) -> Option<(Disturbance, String)> {
     use libc::*;
     const RESUMABLE: [i64; 13] = [
         SYS_futex,
@@ -82,14 +90,17 @@ fn disturbance(thread: Process) -> Option<Disturbance> {
         SYS_read,
     ];
     match thread.status().ok()?.state()? {
-        'R' => Some(Disturbance::Pause),
+        'R' => Some((Disturbance::Pause, String::new())),
         'S' => {
-            let text = fs::read_to_string(thread.path("syscall")).unwrap_or_default();
-            Some(match text.split(' ').next()?.parse() {
-                Ok(call) if RESUMABLE.contains(&call) => Disturbance::None,
-                Ok(_) => Disturbance::Restart,
-                Err(_) => Disturbance::Pause,
-            })
+            let line = fs::read_to_string(thread.path("syscall")).unwrap_or_default();
+            let Some(call) = Call::parse(&line) else { return Some((Disturbance::Pause, line)) };
+            let disturbance = match Transfer::of(call, thread) {
+                Some(Transfer::Unfinishable) => return None,
+                Some(_) => Disturbance::Transfer,
+                None if RESUMABLE.contains(&call.number) => Disturbance::None,
+                None => Disturbance::Restart,
+            };
+            Some((disturbance, line))
         }
         // It would not stop, or not for long enough.
         _ => None,
@@ -107,44 +118,82 @@ fn has_stack_to_spare(registers: &Registers, mappings: &[Mapping]) -> bool {
     })
 }
 
-/// Looks at threads until `deadline`. Returns the first at a safe point and when it was stopped.
-pub fn find_thread(
+/// One search of one process, over several readings of its memory map.
+pub struct Search {
     process: Process,
-    mappings: &[Mapping],
-    safe_points: &mut impl SafePoints,
-    tolerated: Disturbance,
-    deadline: Instant,
-) -> Result<Option<(Stopped, Instant)>, Error> {
-    let ranked =
-        process.threads()?.into_iter().filter_map(|thread| Some((disturbance(thread)?, thread)));
-    let mut candidates: Vec<_> =
-        ranked.filter(|&(disturbance, _)| disturbance <= tolerated).collect();
-    candidates.sort();
-    loop {
-        for &(_, thread) in &candidates {
-            let since = Instant::now();
-            let stopped = match Stopped::new(thread) {
-                Err(Error::Gone) => continue,
-                // The kernel says the same of a thread that is exiting.
-                Err(Error::Denied) if disturbance(thread).is_none() => continue,
-                other => other?,
-            };
-            if stopped.stop == Stop::Job {
-                return Err(Error::JobStopped);
-            }
-            if stopped.stop == Stop::Interrupted
-                && has_stack_to_spare(&stopped.registers, mappings)
-                && !stopped.in_restartable_sequence()
-                && safe_points.accepts(&stopped.registers)
-            {
-                return Ok(Some((stopped, since)));
-            }
+    began: Instant,
+    /// The most that a thread may notice of being looked at.
+    pub tolerated: Disturbance,
+    /// The calls in which threads were of no use. Another look would only restart their timeouts.
+    rejected: HashMap<Process, String>,
+}
+
+impl Search {
+    pub fn new(process: Process) -> Self {
+        Self {
+            process,
+            began: Instant::now(),
+            tolerated: Disturbance::Pause,
+            rejected: HashMap::new(),
         }
-        // A sleeping thread will still be where it was.
-        candidates.retain(|&(disturbance, _)| disturbance == Disturbance::Pause);
-        if Instant::now() > deadline {
-            return Ok(None);
-        }
-        std::thread::sleep(BETWEEN_LOOKS);
     }
+
+    /// Looks at threads until `deadline`. Returns the first at a safe point and when it was stopped.
+    pub fn find_thread(
+        &mut self,
+        mappings: &[Mapping],
+        stubs: Stubs,
+        safe_points: &mut impl SafePoints,
+        deadline: Instant,
+    ) -> Result<Option<(Stopped, Instant)>, Error> {
+        let threads = self.process.threads()?.into_iter();
+        let mut candidates: Vec<_> =
+            threads.filter_map(|thread| Some((disturbance(thread)?.0, thread))).collect();
+        candidates.sort();
+        loop {
+            for &(_, thread) in &candidates {
+                // It may have gone into another call since the list was made.
+                let Some((now, call)) = disturbance(thread) else { continue };
+                if now > self.tolerated || self.rejected.get(&thread) == Some(&call) {
+                    continue;
+                }
+                let since = Instant::now();
+                let stopped = match Stopped::new(thread, stubs) {
+                    Err(Error::Gone) => continue,
+                    // The kernel says the same of a thread that is exiting.
+                    Err(Error::Denied) if disturbance(thread).is_none() => continue,
+                    other => other?,
+                };
+                match stopped.stop {
+                    Stop::Job => return Err(Error::JobStopped),
+                    Stop::Interrupted if is_safe(&stopped, mappings, stubs, safe_points) => {
+                        return Ok(Some((stopped, since)));
+                    }
+                    Stop::Interrupted if now >= Disturbance::Restart => {
+                        drop(self.rejected.insert(thread, call))
+                    }
+                    _ => {}
+                }
+            }
+            // A sleeping thread will still be where it was.
+            candidates.retain(|&(disturbance, _)| disturbance == Disturbance::Pause);
+            if Instant::now() > deadline {
+                return Ok(None);
+            }
+            std::thread::sleep(BETWEEN_LOOKS + self.began.elapsed() / BACK_OFF);
+        }
+    }
+}
+
+fn is_safe(
+    stopped: &Stopped,
+    mappings: &[Mapping],
+    stubs: Stubs,
+    safe_points: &mut impl SafePoints,
+) -> bool {
+    // Our stubs have no unwind information, so what called them cannot be judged.
+    !stubs.contain(stopped.place.rip)
+        && has_stack_to_spare(&stopped.place, mappings)
+        && !stopped.in_restartable_sequence()
+        && safe_points.accepts(&stopped.place)
 }

@@ -10,47 +10,15 @@ use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{SigSet, Signal};
 
+use crate::resume::{self, Resumption};
+use crate::stubs::Stubs;
 use crate::{Error, Process, Registers};
-
-/// What the kernel leaves in `rax` of an interrupted call, to say how the call goes on.
-pub const ERESTARTSYS: i64 = 512;
-pub const ERESTARTNOINTR: i64 = 513;
-pub const ERESTARTNOHAND: i64 = 514;
-pub const ERESTART_RESTARTBLOCK: i64 = 516;
 
 const NT_X86_XSTATE: usize = 0x202;
 /// Several times what any processor has, AMX included. The kernel says how much it used.
 const MAX_XSTATE_BYTES: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_secs(5);
-
-/// Calls that fail with `EINTR` after any stop, though no handler ran (see signal(7)).
-const FAIL_AFTER_A_STOP: [i64; 22] = {
-    use libc::*;
-    [
-        SYS_epoll_wait,
-        SYS_epoll_pwait,
-        SYS_epoll_pwait2,
-        SYS_rt_sigtimedwait,
-        SYS_semop,
-        SYS_semtimedop,
-        SYS_io_getevents,
-        SYS_io_uring_enter,
-        SYS_accept,
-        SYS_accept4,
-        SYS_connect,
-        SYS_read,
-        SYS_readv,
-        SYS_recvfrom,
-        SYS_recvmsg,
-        SYS_recvmmsg,
-        SYS_write,
-        SYS_writev,
-        SYS_sendto,
-        SYS_sendmsg,
-        SYS_sendmmsg,
-        SYS_sendfile,
-    ]
-};
+const LONG_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Why a thread is not running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +27,8 @@ pub enum Stop {
     /// Its process was stopped, as by Ctrl-Z.
     Job,
     Syscall,
+    /// It has started a thread, which we trace too.
+    Cloned,
     /// It is about to take this signal.
     Signal(i32),
 }
@@ -66,25 +36,54 @@ pub enum Stop {
 pub struct Stopped {
     pub thread: Process,
     pub stop: Stop,
+    /// Those with which it goes on.
     pub registers: Registers,
+    /// Where it is in the program. It differs from `registers` if a call is being finished for it.
+    pub place: Registers,
+    /// Whether we let it run, and have yet to see it stop.
+    is_running: bool,
 }
 
 impl Stopped {
-    pub fn new(thread: Process) -> Result<Self, Error> {
+    pub fn new(thread: Process, stubs: Stubs) -> Result<Self, Error> {
         SigSet::from(Signal::SIGCHLD).thread_block()?;
         // Without this option, our death at a system-call stop would kill the target with SIGTRAP.
         ptrace::seize(thread.pid(), Options::PTRACE_O_TRACESYSGOOD)?;
         ptrace::interrupt(thread.pid())?;
-        let stop = wait(thread)?;
-        let mut stopped = Self { thread, stop, registers: ptrace::getregs(thread.pid())? };
-        let registers = &mut stopped.registers;
-        if registers.rax as i64 == -i64::from(libc::EINTR)
-            && FAIL_AFTER_A_STOP.contains(&(registers.orig_rax as i64))
-        {
-            registers.rax = -ERESTARTNOHAND as u64;
-            ptrace::setregs(thread.pid(), *registers)?;
-        }
+        // A thread that the kernel holds up may stop late, and its call still has to be put right.
+        let mut stopped = Self::awaited(thread, LONG_PATIENCE)?;
+        let has_signal = || stopped.stop == Stop::Job || stopped.is_about_to_handle_a_signal();
+        let Resumption { registers, place } =
+            resume::plan(thread, stopped.registers, stubs, has_signal)?;
+        ptrace::setregs(thread.pid(), registers)?;
+        (stopped.registers, stopped.place) = (registers, place);
         Ok(stopped)
+    }
+
+    fn awaited(thread: Process, patience: Duration) -> Result<Self, Error> {
+        let stop = wait(thread, Instant::now() + patience)?;
+        let registers = ptrace::getregs(thread.pid())?;
+        Ok(Self { thread, stop, registers, place: registers, is_running: false })
+    }
+
+    fn is_about_to_handle_a_signal(&self) -> bool {
+        let Ok(status) = self.thread.status() else { return false };
+        let set = |key| {
+            status.field(key).and_then(|bits| u64::from_str_radix(bits, 16).ok()).unwrap_or(0)
+        };
+        let taken = if let Stop::Signal(signal) = self.stop { 1 << (signal - 1) } else { 0 };
+        (taken | set("SigPnd") & !set("SigBlk")) & set("SigCgt") != 0
+    }
+
+    /// Makes the next thread that it starts stop too, with [`Stop::Cloned`].
+    pub fn follow_clones(&self) -> Result<(), Error> {
+        let options = Options::PTRACE_O_TRACESYSGOOD | Options::PTRACE_O_TRACECLONE;
+        Ok(ptrace::setoptions(self.thread.pid(), options)?)
+    }
+
+    /// At [`Stop::Cloned`], the new thread.
+    pub fn cloned(&self) -> Result<Self, Error> {
+        Self::awaited(Process(ptrace::getevent(self.thread.pid())? as u32), PATIENCE)
     }
 
     /// # Safety
@@ -106,8 +105,16 @@ impl Stopped {
 
     /// Lets it run, with any signal that it was about to take, to its next stop or system call.
     pub fn advance(&mut self) -> Result<Stop, Error> {
-        self.go(libc::PTRACE_SYSCALL)?;
-        self.stop = wait(self.thread)?;
+        self.advance_until(Instant::now() + PATIENCE)
+    }
+
+    /// After a timeout it is still running, and this can be called again.
+    pub fn advance_until(&mut self, deadline: Instant) -> Result<Stop, Error> {
+        if !std::mem::replace(&mut self.is_running, true) {
+            self.go(libc::PTRACE_SYSCALL)?;
+        }
+        self.stop = wait(self.thread, deadline)?;
+        self.is_running = false;
         Ok(self.stop)
     }
 
@@ -177,8 +184,7 @@ impl Drop for Stopped {
     }
 }
 
-fn wait(thread: Process) -> Result<Stop, Error> {
-    let deadline = Instant::now() + PATIENCE;
+fn wait(thread: Process, deadline: Instant) -> Result<Stop, Error> {
     let mut status = 0;
     // SAFETY: `status` is writable. nix's wrapper cannot report real-time signals.
     while Errno::result(unsafe {
@@ -201,6 +207,7 @@ fn wait(thread: Process) -> Result<Stop, Error> {
     Ok(match (status >> 16, libc::WSTOPSIG(status)) {
         (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Stop::Interrupted,
         (libc::PTRACE_EVENT_STOP, _) => Stop::Job,
+        (libc::PTRACE_EVENT_CLONE, _) => Stop::Cloned,
         (_, signal) if signal == libc::SIGTRAP | 0x80 => Stop::Syscall,
         (_, signal) => Stop::Signal(signal),
     })

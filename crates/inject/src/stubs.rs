@@ -39,6 +39,7 @@ impl Errand {
 std::arch::global_asm!(
     ".pushsection .rodata.latchprof_stubs, \"a\"",
     ".globl latchprof_stub_call, latchprof_stub_restore, latchprof_stub_load, latchprof_stub_end",
+    ".globl latchprof_stub_finish, latchprof_stub_finished",
     // Calls r11, then returns from the signal frame at rbx. The result is left in rdi.
     "latchprof_stub_call:",
     "call r11",
@@ -84,9 +85,36 @@ std::arch::global_asm!(
     "inc qword ptr [rbx + {failed}]",
     "pop rbx",
     "ret",
+    // Makes the rest of a system call, adds what the first part did, and goes back to the program
+    // with the registers that `resume.rs` saved. Any system call may change rcx.
+    // A `recvmmsg` that was cut short leaves ERESTARTSYS as its socket's next error, which this uses up.
+    "5:",
+    "mov eax, {recvmmsg}",
+    "latchprof_stub_finish:",
+    "syscall",
+    "latchprof_stub_finished:",
+    "cmp rax, -{restart}",
+    "je 5b",
+    "pop rcx",
+    "test rax, rax",
+    "jns 4f",
+    "xor eax, eax",
+    "4:",
+    "add rax, rcx",
+    "pop rdi",
+    "pop rsi",
+    "pop rdx",
+    "pop r10",
+    "pop r8",
+    "popfq",
+    "pop rcx",
+    "pop rsp",
+    "jmp rcx",
     "latchprof_stub_end:",
     ".popsection",
     rt_sigreturn = const libc::SYS_rt_sigreturn,
+    recvmmsg = const libc::SYS_recvmmsg,
+    restart = const crate::resume::ERESTARTSYS,
     close = const libc::SYS_close,
     // Global, so that libraries loaded later find the agent's load notification.
     mode = const libc::RTLD_NOW | libc::RTLD_GLOBAL | libc::RTLD_NODELETE,
@@ -107,6 +135,8 @@ unsafe extern "C" {
     static latchprof_stub_call: u8;
     static latchprof_stub_restore: u8;
     static latchprof_stub_load: u8;
+    static latchprof_stub_finish: u8;
+    static latchprof_stub_finished: u8;
     static latchprof_stub_end: u8;
 }
 
@@ -151,6 +181,19 @@ impl Stubs {
     /// Just past the restoring system call.
     pub fn returning(self) -> ProcessAddress {
         self.load()
+    }
+
+    pub fn finish(self) -> ProcessAddress {
+        self.0 + offset(&raw const latchprof_stub_finish)
+    }
+
+    /// Just past the finishing system call.
+    pub fn finished(self) -> ProcessAddress {
+        self.0 + offset(&raw const latchprof_stub_finished)
+    }
+
+    pub fn contain(self, address: u64) -> bool {
+        address.wrapping_sub(self.0.0) < code().len() as u64
     }
 
     pub fn load(self) -> ProcessAddress {

@@ -1,5 +1,6 @@
 //! The run's clock, `CLOCK_BOOTTIME`, which the GPU runtime and perf events can both use.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use latchprof_wire::Clock;
@@ -61,11 +62,19 @@ pub struct AgentClock {
 }
 
 impl AgentClock {
-    pub fn new() -> Self {
+    /// The clock that agents are to use.
+    pub fn choose() -> Clock {
         // The kernel keeps to the counter only while it is steady and the same on all processors.
-        let kernel_source =
-            std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
-        if !kernel_source.is_ok_and(|source| source.trim_ascii() == b"tsc") {
+        static IS_STEADY: LazyLock<bool> = LazyLock::new(|| {
+            let source =
+                std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
+            source.is_ok_and(|source| source.trim_ascii() == b"tsc")
+        });
+        if *IS_STEADY { Clock::Tsc } else { Clock::Boottime }
+    }
+
+    pub fn new() -> Self {
+        if Self::choose() == Clock::Boottime {
             let last = Reading { ticks: 0, ns: 0 };
             return Self {
                 source: Clock::Boottime,

@@ -13,11 +13,11 @@ use nix::unistd::geteuid;
 use crate::attach::{check_entering, process_of};
 use crate::code::{is_gpu_runtime, is_python};
 use crate::launch::{AGENT_NAME, install};
+use crate::limits;
 use crate::permission::{why_ptrace_is_denied, yama_scope};
 use crate::python::Interpreter;
 use crate::sample::Events;
 use crate::session::raise_descriptor_limit;
-use crate::trace::{explain_sharing, new_arena};
 
 /// So long that no sample is taken.
 const PERIOD: Duration = Duration::from_secs(3600);
@@ -58,7 +58,7 @@ pub fn examine(pid: Option<u32>, agent: &'static [u8]) -> Result<Vec<(&'static s
 }
 
 fn sharing() -> Result<(), String> {
-    new_arena().map(drop).map_err(|error| explain_sharing(&error))
+    limits::room_in(Process::own()).size().map(drop).map_err(limits::explain)
 }
 
 fn attaching_at_all() -> Outcome {
@@ -102,7 +102,7 @@ fn amd_driver() -> Outcome {
 }
 
 fn entering(process: Process) -> Outcome {
-    check_entering(process).and_then(|()| sharing())?;
+    check_entering(process)?;
     Ok("It can be entered, to trace its GPU work".into())
 }
 

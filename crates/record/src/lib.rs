@@ -8,6 +8,7 @@ mod code;
 mod doctor;
 mod job;
 mod launch;
+mod limits;
 mod nvidia;
 mod permission;
 mod probe;

@@ -60,8 +60,8 @@ impl Session {
             clock_offset_ns: Some(unix_offset_ns()),
             sample_period_ns: events.as_ref().and(options.sample_period).map(nanoseconds),
             samples_include_kernel: events.as_ref().is_some_and(Events::include_kernel),
-            // An attach enters each process on its own.
-            gpu_traced: gpu_traced && origin != Origin::Attach,
+            // An attach takes this back for each process that it fails to enter.
+            gpu_traced: gpu_traced || origin == Origin::Attach && options.agent.is_some(),
             ..PartInfo::default()
         };
         let store = Arc::new(Store::new(template, (!options.children).then_some(process)));

@@ -1,7 +1,7 @@
 //! The layout of the memory that one agent shares with one recorder.
 //!
 //! ```text
-//! | Header | CallTable | Mailbox | window | RING_COUNT ring controls | ring 0 | ring 1 | ... |
+//! | Header | CallTable | Mailbox | window | a control for each ring | ring 0 | ring 1 | ... |
 //! ```
 //!
 //! It starts as zeros, and only the pages that get written take memory.
@@ -14,20 +14,55 @@ use crate::calls::CallTable;
 use crate::probing::{Mailbox, WINDOW_BYTES};
 use crate::ring::{Control, Ring};
 
-/// (rings, bytes in each). Most programs call the GPU from one or two threads, so the first rings
-/// are large enough to ride out a 70 ms stall of the recorder at 5 million events a second.
-const TIERS: [(usize, usize); 3] = [(3, 8 << 20), (61, 512 << 10), (960, 128 << 10)];
-
 /// How many threads can trace at one time.
-pub const RING_COUNT: usize = TIERS[0].0 + TIERS[1].0 + TIERS[2].0;
+pub const RING_COUNT: usize = Size::Full.rings();
 
 const CALL_NAME_BYTES: usize = 96;
 const CALLS_OFFSET: usize = size_of::<Header>().next_multiple_of(128);
 const MAILBOX_OFFSET: usize = (CALLS_OFFSET + size_of::<CallTable>()).next_multiple_of(128);
 const WINDOW_OFFSET: usize = (MAILBOX_OFFSET + size_of::<Mailbox>()).next_multiple_of(4096);
 const CONTROLS_OFFSET: usize = WINDOW_OFFSET + WINDOW_BYTES;
-const RINGS_OFFSET: usize =
-    (CONTROLS_OFFSET + RING_COUNT * size_of::<Control>()).next_multiple_of(4096);
+
+/// Which of two layouts an arena has. The length of its file says which.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Size {
+    /// The usual one.
+    Full,
+    /// For a process that is near a limit. It has fewer rings, and they fill sooner.
+    Small,
+}
+
+impl Size {
+    /// (rings, bytes in each). Most programs call the GPU from one or two threads, so the first full
+    /// rings are large enough to ride out a 70 ms stall of the recorder at 5 million events a second.
+    const fn tiers(self) -> [(usize, usize); 3] {
+        match self {
+            Self::Full => [(3, 8 << 20), (61, 512 << 10), (960, 128 << 10)],
+            Self::Small => [(3, 512 << 10), (5, 128 << 10), (56, 32 << 10)],
+        }
+    }
+
+    /// How many threads can trace at one time.
+    pub const fn rings(self) -> usize {
+        let [first, second, third] = self.tiers();
+        first.0 + second.0 + third.0
+    }
+
+    const fn rings_offset(self) -> usize {
+        (CONTROLS_OFFSET + self.rings() * size_of::<Control>()).next_multiple_of(4096)
+    }
+
+    /// The length of the mapping.
+    pub const fn bytes(self) -> usize {
+        let [first, second, third] = self.tiers();
+        self.rings_offset() + first.0 * first.1 + second.0 * second.1 + third.0 * third.1
+    }
+
+    /// That of a file with this length.
+    pub fn of(bytes: u64) -> Option<Self> {
+        [Self::Full, Self::Small].into_iter().find(|size| size.bytes() as u64 == bytes)
+    }
+}
 
 /// How far the agent has got. Only the agent moves it, and only forwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,6 +100,8 @@ pub enum Notice {
     HipHookKept,
     /// The program paused the profiler.
     Paused,
+    /// The agent left, since the program was about to do what a second thread would spoil.
+    SteppedAside,
 }
 
 /// What the time stamps of calls count.
@@ -163,7 +200,7 @@ impl Header {
         if self.tsc.load(Relaxed) == 0 { Clock::Boottime } else { Clock::Tsc }
     }
 
-    /// Chooses the clock. The recorder does so before it takes the lease.
+    /// Chooses the clock. Whoever makes the arena does so, before tracing begins.
     pub fn set_clock(&self, clock: Clock) {
         self.tsc.store(u32::from(clock == Clock::Tsc), Relaxed);
     }
@@ -188,19 +225,21 @@ impl Header {
 pub struct Arena<'a> {
     header: &'a Header,
     base: NonNull<u8>,
+    size: Size,
 }
 
 impl<'a> Arena<'a> {
-    /// The size of the mapping.
-    pub const BYTES: usize =
-        RINGS_OFFSET + TIERS[0].0 * TIERS[0].1 + TIERS[1].0 * TIERS[1].1 + TIERS[2].0 * TIERS[2].1;
-
     /// # Safety
-    /// `base` is page-aligned, and [`Self::BYTES`] from it stay readable and writable for `'a`.
+    /// `base` is page-aligned, and the bytes of `size` from it stay readable and writable for `'a`.
     #[inline]
-    pub unsafe fn at(base: NonNull<u8>) -> Self {
+    pub unsafe fn at(base: NonNull<u8>, size: Size) -> Self {
         // SAFETY: the caller vouches for the memory, and a header is atomics, valid with any bits.
-        Self { header: unsafe { base.cast().as_ref() }, base }
+        Self { header: unsafe { base.cast().as_ref() }, base, size }
+    }
+
+    /// Which layout it has.
+    pub fn size(self) -> Size {
+        self.size
     }
 
     /// The part that is not rings.
@@ -227,11 +266,20 @@ impl<'a> Arena<'a> {
         self.base.as_ptr().wrapping_add(WINDOW_OFFSET)
     }
 
-    /// Ring number `index`, if it is below [`RING_COUNT`].
+    /// Ring number `index`, if it has that many.
     #[inline]
     pub fn ring(self, index: usize) -> Option<Ring<'a>> {
-        let (mut offset, mut rest) = (RINGS_OFFSET, index);
-        for (count, bytes) in TIERS {
+        // Each arm is compiled with its own constants, which keeps the hooks quick.
+        match self.size {
+            Size::Full => self.ring_in(Size::Full, index),
+            Size::Small => self.ring_in(Size::Small, index),
+        }
+    }
+
+    #[inline(always)]
+    fn ring_in(self, size: Size, index: usize) -> Option<Ring<'a>> {
+        let (mut offset, mut rest) = (size.rings_offset(), index);
+        for (count, bytes) in size.tiers() {
             if rest < count {
                 // SAFETY: both ranges are aligned, lie inside the arena, and hold only atomics.
                 return Some(unsafe {

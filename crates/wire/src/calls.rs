@@ -4,7 +4,7 @@ use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
-/// Set for a launched program in which functions beyond the known libraries' are wanted.
+/// For a launched program: the user's patterns, with spaces between them.
 pub const CALLS_VARIABLE: &CStr = c"LATCHPROF_CALLS";
 /// How many functions a process can have rebound in its life.
 pub const FUNCTION_COUNT: usize = 4096;
@@ -12,7 +12,7 @@ pub const FUNCTION_COUNT: usize = 4096;
 pub const SITE_COUNT: usize = 8192;
 /// The length of the stub that each has.
 pub const STUB_BYTES: u64 = 16;
-/// The room for all patterns, each with a zero after it.
+/// The room for all patterns, with a space after each.
 pub const PATTERN_BYTES: usize = 4096;
 
 const TEXT_BYTES: usize = 512 << 10;
@@ -32,7 +32,7 @@ pub enum Skip {
     Unwritable,
 }
 
-/// The recorder writes the wishes before it takes the lease, and the agent writes the rest.
+/// Whoever makes the arena writes what is wanted, before tracing begins. The agent writes the rest.
 #[repr(C)]
 pub struct CallTable {
     /// 1 if the known libraries are traced only where a pattern says so.
@@ -53,13 +53,12 @@ pub struct CallTable {
 }
 
 impl CallTable {
-    /// Asks for the functions that match any of `patterns`.
-    pub fn set_patterns<'a>(&self, patterns: impl Iterator<Item = &'a str>) {
-        let bytes = patterns.flat_map(|pattern| pattern.bytes().chain([0]));
-        self.patterns.iter().zip(bytes).for_each(|(cell, byte)| cell.store(byte, Relaxed));
+    /// Asks for the functions that match any of `patterns`, which have spaces between them.
+    pub fn set_patterns(&self, patterns: &[u8]) {
+        self.patterns.iter().zip(patterns).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
     }
 
-    /// The patterns, each with a zero after it.
+    /// The patterns, with spaces between them.
     pub fn patterns<'a>(&self, room: &'a mut [u8; PATTERN_BYTES]) -> &'a [u8] {
         room.iter_mut().zip(&self.patterns).for_each(|(byte, cell)| *byte = cell.load(Relaxed));
         let length = room.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);

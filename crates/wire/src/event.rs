@@ -335,16 +335,16 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::{Arena, RING_COUNT};
+    use crate::{Arena, RING_COUNT, Size};
 
     fn words_written(write: impl FnOnce(Ring)) -> Vec<u64> {
-        let layout = Layout::from_size_align(Arena::BYTES, 4096).unwrap();
+        let layout = Layout::from_size_align(Size::Full.bytes(), 4096).unwrap();
         let mut words = Vec::new();
         // SAFETY: the memory has an arena's size and alignment, and is freed after its last use.
         unsafe {
             let base = NonNull::new(alloc_zeroed(layout)).unwrap();
-            assert!(Arena::at(base).ring(RING_COUNT).is_none());
-            let ring = Arena::at(base).ring(RING_COUNT - 1).unwrap();
+            assert!(Arena::at(base, Size::Full).ring(RING_COUNT).is_none());
+            let ring = Arena::at(base, Size::Full).ring(RING_COUNT - 1).unwrap();
             write(ring);
             ring.drain(&mut words).unwrap();
             dealloc(base.as_ptr(), layout);

@@ -198,6 +198,12 @@ impl<'a, M: Memory> Image<'a, M> {
         [STT_FUNC, STT_GNU_IFUNC].contains(&(info & 0xf)).then_some(symbol + 8)
     }
 
+    /// Whether `name` is an indirect function, whose own code only returns the address to call.
+    pub fn is_indirect(&self, name: &CStr) -> bool {
+        let info = self.definition(name).and_then(|symbol| self.memory.bytes(symbol + 4));
+        info.is_some_and(|[info]| info & 0xf == STT_GNU_IFUNC)
+    }
+
     fn definition(&self, name: &CStr) -> Option<ProcessAddress> {
         let (symbols, strings) = (self.table(DT_SYMTAB)?, self.table(DT_STRTAB)?);
         let definition = |index: u32| {

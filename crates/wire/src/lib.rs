@@ -11,31 +11,42 @@ mod arena;
 mod calls;
 mod event;
 mod glob;
+mod hazard;
 mod image;
+mod joining;
 mod probing;
 mod reported;
 mod ring;
+#[cfg(test)]
+mod ring_tests;
+mod room;
+mod subjects;
 
 use core::ffi::CStr;
+use core::sync::atomic as sync;
 
-pub use arena::{Arena, Clock, Header, Lease, Notice, Phase, RING_COUNT};
+pub use arena::{Arena, Clock, Header, Lease, Notice, Phase, RING_COUNT, Size};
 pub use calls::{
     CALLS_VARIABLE, CallTable, FUNCTION_COUNT, PATTERN_BYTES, SITE_COUNT, STUB_BYTES, Skip,
 };
 pub use event::{Correlation, Direction, Event, GpuWork, LaunchSize, Marker, name_key};
 pub use glob::glob_matches;
+pub use hazard::{Hazard, Hold, Protected, Published, Refusal};
 pub use image::{Image, Import, Memory, ProcessAddress, Segment};
+pub use joining::{Greeting, Obstacle, RECORDER_VARIABLE, Settings};
 pub use probing::{Happening, Loaded, Mailbox, Request, Start, Switch, WINDOW_BYTES};
 pub use reported::{Reported, ReportedWork, Resources};
 pub use ring::{Corrupt, Ring};
+pub use room::Room;
+pub use subjects::{GPU_LIBRARIES, is_asked_for, is_known_call, is_left_alone};
 
 /// The agent's thread routine, whose argument is an arena's descriptor. The number changes with
 /// any layout in this crate, so that a recorder never talks to another version's resident agent.
-pub const AGENT_ENTRY: &CStr = c"latchprof_agent_v2";
+pub const AGENT_ENTRY: &CStr = c"latchprof_agent_v3";
 
 /// A word in the agent, and the value that it has once the loader has relocated the agent.
 pub const AGENT_INITIALISED: (&CStr, u64) =
-    (c"latchprof_agent_v2_initialised", 0x9e37_79b9_7f4a_7c15);
+    (c"latchprof_agent_v3_initialised", 0x9e37_79b9_7f4a_7c15);
 
 /// What the arena is called in a memory map.
 pub const ARENA_NAME: &CStr = c"latchprof-rings";
@@ -43,8 +54,8 @@ pub const ARENA_NAME: &CStr = c"latchprof-rings";
 /// The name of the agent's thread, which is no part of the target's profile.
 pub const AGENT_THREAD: &CStr = c"latchprof-agent";
 
-/// Names the abstract socket from which a launched program's agent receives its arena.
-pub const RECORDER_VARIABLE: &CStr = c"LATCHPROF_RECORDER_V2";
+/// How much stack the agent's thread gets, beside what glibc takes from it for thread-local data.
+pub const AGENT_STACK_BYTES: usize = 2 << 20;
 
 /// Names the library that a GPU's driver loads as the program initialises it.
 pub const DRIVER_TOOL_VARIABLE: &CStr = c"CUDA_INJECTION64_PATH";

@@ -1,7 +1,7 @@
 //! A queue of 64-bit words from one thread of the target to the recorder.
 
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{AtomicU32, AtomicU64};
 
 const REMEMBERED_NAMES: usize = 992;
 /// How far ahead the writer asks for memory.
@@ -73,7 +73,7 @@ impl<'a> Ring<'a> {
         if let Some(word) = self.word(position) {
             // SAFETY: it is only a hint, and every x86-64 processor accepts it.
             unsafe {
-                core::arch::asm!("prefetchw [{}]", in(reg) word.as_ptr(), options(nostack, preserves_flags, readonly));
+                core::arch::asm!("prefetchw [{}]", in(reg) core::ptr::from_ref(word), options(nostack, preserves_flags, readonly));
             }
         }
     }
@@ -122,56 +122,18 @@ impl<'a> Ring<'a> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn with_ring(test: impl FnOnce(Ring)) {
-        // SAFETY: a control is atomics, for which zeros are valid.
-        let control: Control = unsafe { core::mem::zeroed() };
-        let words: Vec<_> = (0..16).map(|_| AtomicU64::new(0)).collect();
-        test(Ring::new(&control, &words));
+impl Default for Control {
+    fn default() -> Self {
+        let (head, lost, thread, tail) = Default::default();
+        let sent_names = core::array::from_fn(|_| AtomicU64::default());
+        Self { writer: Apart(WriterState { head, lost, thread }), tail: Apart(tail), sent_names }
     }
+}
 
-    #[test]
-    fn a_full_ring_refuses_the_whole_event() {
-        with_ring(|ring| {
-            assert_eq!((0..9).filter(|&n| ring.push(3, [n; 3])).count(), 5);
-            let mut words = Vec::new();
-            ring.drain(&mut words).unwrap();
-            assert_eq!(words, [[0; 3], [1; 3], [2; 3], [3; 3], [4; 3]].concat());
-        });
-    }
-
-    #[test]
-    fn words_cross_threads_in_order_over_many_laps() {
-        with_ring(|ring| {
-            let mut words = Vec::new();
-            std::thread::scope(|scope| {
-                scope.spawn(|| {
-                    for n in (0..3000).step_by(3) {
-                        while !ring.push(3, [n, n + 1, n + 2]) {
-                            std::thread::yield_now();
-                        }
-                    }
-                });
-                while words.len() < 3000 {
-                    ring.drain(&mut words).unwrap();
-                    std::thread::yield_now();
-                }
-            });
-            assert!(words.into_iter().eq(0..3000));
-        });
-    }
-
-    #[test]
-    fn a_wild_position_is_reported_and_the_ring_recovers() {
-        with_ring(|ring| {
-            ring.control.writer.0.head.store(u64::MAX - 1, Relaxed);
-            let mut words = Vec::new();
-            assert_eq!(ring.drain(&mut words), Err(Corrupt));
-            assert!(ring.push(3, [7, 8, 9]));
-            ring.drain(&mut words).unwrap();
-            assert_eq!(words, [7, 8, 9]);
-        });
+#[cfg(test)]
+impl Control {
+    /// As a target that writes to memory at random would.
+    pub(crate) fn overwrite_head(&self, position: u64) {
+        self.writer.0.head.store(position, Relaxed);
     }
 }

@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use latchprof_wire::{CallTable, Image, Import, ProcessAddress, Skip};
 
+use super::guards::Guard;
 use super::uses::AddressUses;
 use super::wishes::{self, Wishes};
 use super::{functions, stubs};
@@ -44,8 +45,11 @@ fn switch_on(
 pub fn bind(image: &Image<OwnMemory>, wishes: &Wishes, table: &CallTable) {
     let mut uses = AddressUses::of(image);
     image.each_import(|import| {
-        if let Err(why) = bind_import(image, &import, wishes, &mut uses, table) {
-            table.skip(libraries::name_of(&import).to_bytes(), why);
+        let name = libraries::name_of(&import).to_bytes();
+        if let Err(why) = bind_import(image, &import, wishes, &mut uses, table)
+            && (Guard::of_name(name).is_none() || wishes.include(name))
+        {
+            table.skip(name, why);
         }
     });
     for hook in markers::hooks() {
@@ -67,7 +71,12 @@ fn bind_import(
     let (symbol, slot) = (libraries::name_of(import), slot_of(import));
     let name = symbol.to_bytes();
     let wrapper = markers::hooks().find(|hook| hook.name == symbol).map(|hook| hook.wrapper);
-    let is_wanted = wrapper.is_some() || wishes.include(name);
+    let guard = Guard::of_name(name);
+    let mut is_wanted = wrapper.is_some() || wishes.include(name);
+    if is_wanted && guard.is_some() && wishes::is_unsafe(name) {
+        table.skip(name, Skip::Unsafe);
+        is_wanted = false;
+    }
     // SAFETY: the loader's tables name the slot, and the image is held.
     let value = unsafe { imports::read(slot) };
     if let Some(number) = stubs::entry_number(value) {
@@ -78,17 +87,19 @@ fn bind_import(
         }
         return Ok(());
     }
-    if !is_wanted
+    if !is_wanted && guard.is_none()
         || value == 0
         || !import.is_for_calls && !is_function(symbol, ProcessAddress(value))
     {
         return Ok(());
     }
-    if wishes::is_unsafe(name) {
+    // A guard only looks at the arguments, and then jumps to the function.
+    if is_wanted && wishes::is_unsafe(name) {
         return Err(Skip::Unsafe);
     }
     if !import.is_for_calls
         && wrapper.is_none()
+        && guard.is_none()
         && !wishes::is_only_called(name)
         && uses.include(slot)
     {
@@ -103,7 +114,9 @@ fn bind_import(
     }
     let number = functions::find_or_add(name, value, if is_lazy { slot.0 } else { 0 });
     let (number, function) = number.zip(number.and_then(functions::get)).ok_or(Skip::NoRoom)?;
-    let stub = switch_on(number, name, wrapper, table)?;
+    function.guard.store(guard.map_or(0, |guard| guard as u8), Relaxed);
+    let stub =
+        if is_wanted { switch_on(number, name, wrapper, table)? } else { stubs::entry(number).0 };
     let answer = (function.target.as_ptr().expose_provenance() as u64).wrapping_sub(image.bias());
     // SAFETY: both words are in the loader's tables of an image that is relocated and held.
     let is_bound = unsafe {

@@ -3,7 +3,7 @@
 
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 
 use latchprof_wire::{FUNCTION_COUNT, ProcessAddress, name_key};
 
@@ -19,6 +19,8 @@ pub struct Function {
     pub wrapper: AtomicU64,
     name_key: AtomicU64,
     pub is_wanted: AtomicBool,
+    /// The number of its [`super::guards::Guard`], or 0.
+    pub guard: AtomicU8,
 }
 
 // SAFETY: it is atomics, for which zeros are valid.

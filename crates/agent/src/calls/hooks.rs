@@ -7,6 +7,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use latchprof_wire::{Arena, Event};
 
 use super::functions;
+use super::guards::Guard;
 use super::stubs::{self, Frame};
 use crate::threads::{self, Writer};
 use crate::{markers, session, shared};
@@ -26,17 +27,17 @@ fn is_forking() -> bool {
 }
 
 #[inline]
-fn ready_writer() -> Option<(Arena<'static>, &'static Writer)> {
-    Some((shared::active()?, Writer::claimed()?))
+fn ready_writer() -> Option<&'static Writer> {
+    if shared::is_active() { Writer::claimed() } else { None }
 }
 
 #[cold]
 #[inline(never)]
-fn new_writer() -> Option<(Arena<'static>, &'static Writer)> {
+fn new_writer() -> Option<&'static Writer> {
     extern "C" fn claim() {
-        shared::active().or_else(session::resume_after_fork).and_then(Writer::current);
+        markers::writer();
     }
-    if shared::active().is_some() || session::is_forked_with_hooks() {
+    if shared::is_active() || session::is_forked_with_hooks() {
         stubs::keeping_wide_vectors(claim);
     }
     ready_writer()
@@ -56,16 +57,20 @@ pub extern "C" fn on_enter(frame: &mut Frame, number: u32) -> u64 {
     if is_forking() {
         return target;
     }
+    if let Some(guard) = Guard::of_number(function.guard.load(Relaxed)) {
+        let Frame { first_argument, second_argument, third_argument, fourth_argument, .. } = *frame;
+        guard.before([first_argument, second_argument, third_argument, fourth_argument]);
+    }
     if wrapper != 0 {
         frame.third_argument = target;
         return wrapper;
     }
     if function.is_wanted.load(Relaxed)
-        && let Some((arena, writer)) = ready_writer().or_else(new_writer)
-        && arena.calls().is_named(number as usize)
+        && let Some(writer) = ready_writer().or_else(new_writer)
         && !markers::is_paused_for(writer)
     {
-        frame.through = begin(arena, writer, frame, number as u16).unwrap_or(0);
+        let stub = writer.with_arena(|arena| begin(arena, writer, frame, number as u16));
+        frame.through = stub.flatten().unwrap_or(0);
     }
     target
 }
@@ -73,6 +78,9 @@ pub extern "C" fn on_enter(frame: &mut Frame, number: u32) -> u64 {
 /// Returns the return stub, if the call needs one.
 #[inline(always)]
 fn begin(arena: Arena, writer: &Writer, frame: &Frame, function: u16) -> Option<u64> {
+    if !arena.calls().is_named(function.into()) {
+        return None;
+    }
     let is_jumped_to = stubs::is_in_return_stub(frame.return_address);
     let stub =
         if is_jumped_to { None } else { stubs::return_stub(frame.return_address, arena.calls()) };
@@ -80,19 +88,19 @@ fn begin(arena: Arena, writer: &Writer, frame: &Frame, function: u16) -> Option<
         arena.header().lost.fetch_add(1, Relaxed);
         return None;
     }
-    let is_sent = writer.alone(arena, || {
-        // Announced before the call gets its number, from which on the ring is this thread's.
-        writer.announced_ring(arena);
-        let (sequence, frame) = (writer.next_correlation().sequence(), name_of(frame));
-        let time = threads::now(arena);
-        writer.try_send(arena, Event::Enter { function, sequence, frame, is_jumped_to, time })
-    });
+    // Announced before the call gets its number, from which on the ring is this thread's.
+    writer.announced_ring(arena);
+    let (sequence, frame) = (writer.next_correlation().sequence(), name_of(frame));
+    let event = Event::Enter { function, sequence, frame, is_jumped_to, time: threads::now(arena) };
+    let is_sent = writer.try_send(arena, event);
     stub.filter(|_| is_sent)
 }
 
 pub extern "C" fn on_leave(frame: &Frame) {
-    if let Some((arena, writer)) = ready_writer().filter(|_| !is_forking()) {
-        let event = Event::Leave { frame: name_of(frame), time: threads::now(arena) };
-        writer.alone(arena, || writer.try_send(arena, event));
+    if let Some(writer) = ready_writer().filter(|_| !is_forking()) {
+        let frame = name_of(frame);
+        writer.with_arena(|arena| {
+            writer.send(arena, Event::Leave { frame, time: threads::now(arena) })
+        });
     }
 }

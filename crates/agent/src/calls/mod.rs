@@ -4,6 +4,7 @@
 
 mod binding;
 mod functions;
+mod guards;
 mod hooks;
 mod stubs;
 mod uses;
@@ -12,13 +13,15 @@ mod wishes;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use latchprof_wire::{CALLS_VARIABLE, Header, PATTERN_BYTES};
+use latchprof_wire::{
+    Arena, CALLS_VARIABLE, Header, PATTERN_BYTES, is_asked_for, is_known_call, is_left_alone,
+};
 
 pub use self::functions::unwrapped;
 pub use self::hooks::set_forking;
 use self::wishes::Wishes;
 use crate::libraries::{self, Cursor};
-use crate::{Source, hip, markers, shared};
+use crate::{Source, hip, markers};
 
 static BOUND: Cursor = Cursor::new();
 static SEARCHED: Cursor = Cursor::new();
@@ -30,18 +33,23 @@ pub struct Calls;
 
 impl Source for Calls {
     fn is_present(&self) -> bool {
-        SEARCHED.advance(|_, image| {
+        let patterns = crate::environment::variable(CALLS_VARIABLE);
+        SEARCHED.advance(|file, image| {
+            if is_left_alone(file) || image.has_code_at(stubs::entry(0)) {
+                return;
+            }
             let mut is_present = markers::hooks().any(|hook| image.export(hook.name).is_some());
             image.each_import(|import| {
-                is_present |= wishes::is_known(libraries::name_of(&import).to_bytes())
+                let name = libraries::name_of(&import).to_bytes();
+                is_present |= is_known_call(name) || is_asked_for(patterns, name);
             });
             IS_PRESENT.fetch_or(is_present, Relaxed);
         });
-        IS_PRESENT.load(Relaxed) || !crate::environment::variable(CALLS_VARIABLE).is_empty()
+        IS_PRESENT.load(Relaxed)
     }
 
-    fn start(&self, _: &Header) {
-        let Some(table) = shared::active().map(|arena| arena.calls()) else { return };
+    fn start(&self, arena: Arena) {
+        let table = arena.calls();
         if !IS_SHARED.swap(true, Relaxed) {
             stubs::prepare(table);
         }
@@ -53,7 +61,7 @@ impl Source for Calls {
         let wants_known = table.omits_known.load(Relaxed) == 0;
         let wishes = Wishes { patterns: table.patterns(&mut room), wants_known, wants_hip };
         BOUND.advance(|file, image| {
-            if !wishes::is_left_alone(file) && !image.has_code_at(stubs::entry(0)) {
+            if !is_left_alone(file) && !image.has_code_at(stubs::entry(0)) {
                 binding::bind(image, &wishes, table);
             }
         });

@@ -26,7 +26,11 @@ static HAS_XSAVE: AtomicBool = AtomicBool::new(false);
 pub struct Frame {
     vectors: [[u64; 2]; 16],
     pub third_argument: u64,
-    other_registers: [u64; 7],
+    rax: u64,
+    pub fourth_argument: u64,
+    pub second_argument: u64,
+    pub first_argument: u64,
+    other_registers: [u64; 3],
     /// The return stub that is to make the call, or 0 to jump to the function.
     pub through: u64,
     pub return_address: u64,

@@ -1,9 +1,7 @@
 //! Which functions are traced.
 
-use latchprof_wire::glob_matches;
+use latchprof_wire::{glob_matches, is_asked_for, is_known_call};
 
-/// HSA, RCCL and NCCL, and MPI from C and from Fortran.
-const KNOWN: [&[u8]; 4] = [b"hsa_*", b"nccl[A-Z]*", b"MPI_[A-Z]*", b"mpi_*_"];
 /// These take nanoseconds and are called in loops, which would crowd everything else out.
 const POLLING: [&[u8]; 8] = [
     b"hsa_signal_load_*",
@@ -56,25 +54,8 @@ const UNSAFE: [&[u8]; 33] = [
     b"pthread_exit",
 ];
 
-/// The agent's hooks call into these, so their own calls must not lead back to it.
-const LEFT_ALONE: [&[u8]; 9] = [
-    b"ld-*",
-    b"libc.so*",
-    b"libpthread[.-]*",
-    b"libdl[.-]*",
-    b"libjemalloc*",
-    b"libtcmalloc*",
-    b"libmimalloc*",
-    b"lib?san.so*",
-    b"libclang_rt.*",
-];
-
 fn is_among(patterns: &[&[u8]], name: &[u8]) -> bool {
     patterns.iter().any(|pattern| glob_matches(pattern, name))
-}
-
-pub fn is_known(name: &[u8]) -> bool {
-    is_among(&KNOWN, name)
 }
 
 fn is_hip(name: &[u8]) -> bool {
@@ -83,19 +64,15 @@ fn is_hip(name: &[u8]) -> bool {
 
 /// Whether it belongs to an interface whose functions are called and not compared.
 pub fn is_only_called(name: &[u8]) -> bool {
-    is_known(name) || is_hip(name)
+    is_known_call(name) || is_hip(name)
 }
 
 pub fn is_unsafe(name: &[u8]) -> bool {
     is_among(&UNSAFE, name)
 }
 
-pub fn is_left_alone(file: &[u8]) -> bool {
-    is_among(&LEFT_ALONE, file)
-}
-
 pub struct Wishes<'a> {
-    /// The user's, with zeros between them.
+    /// The user's, with spaces between them.
     pub patterns: &'a [u8],
     pub wants_known: bool,
     pub wants_hip: bool,
@@ -107,7 +84,7 @@ impl Wishes<'_> {
         if is_hip(name) {
             return self.wants_hip && !is_among(&HIP_FOR_TOOLS, name);
         }
-        self.wants_known && is_known(name) && !is_among(&POLLING, name)
-            || self.patterns.split(|&byte| byte == 0).any(|pattern| glob_matches(pattern, name))
+        self.wants_known && is_known_call(name) && !is_among(&POLLING, name)
+            || is_asked_for(self.patterns, name)
     }
 }

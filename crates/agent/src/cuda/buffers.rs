@@ -80,8 +80,8 @@ pub unsafe extern "C" fn completed(
             return libc::free(at.cast());
         }
         if WAITING_COUNT.load(Relaxed) >= MAX_WAITING {
-            if let Some((arena, cupti)) = shared::active().zip(Cupti::in_use()) {
-                arena.header().lost.fetch_add((*buffer).records(cupti).count() as u64, Relaxed);
+            if let Some(cupti) = Cupti::in_use() {
+                shared::count_lost((*buffer).records(cupti).count() as u64);
             }
             return recycle(buffer);
         }

@@ -62,12 +62,11 @@ impl Source for Cuda {
         IS_PRESENT.load(Relaxed)
     }
 
-    fn start(&self, _: &Header) {
+    fn start(&self, arena: Arena) {
         if !HAS_MISSED_DRIVER.load(Relaxed)
             && self.is_present()
             && !driver::is_installed()
             && !libraries::has(driver::LIBRARY)
-            && let Some(arena) = shared::active()
         {
             HAS_MISSED_DRIVER.store(true, Relaxed);
             Sender::new(arena).warn(NO_NVIDIA_DRIVER);
@@ -133,10 +132,10 @@ fn is_injection_due() -> bool {
 extern "C" fn on_initialise() -> c_int {
     LOOKS_BEFORE_STARTING.store(0, Relaxed);
     threads::keeping_errno(|| {
-        if let Some((arena, driver)) = session::join().zip(Driver::loaded()) {
+        if let Some((active, driver)) = session::join().zip(Driver::loaded()) {
             stage::with(Patience::Long, |stage| {
                 if let Stage::Off { .. } = stage {
-                    begin(stage, driver, arena);
+                    begin(stage, driver, active.arena());
                 }
             });
         }
@@ -207,7 +206,9 @@ fn step_aside() {
 fn stop(stage: &mut Stage, cause: Cause) {
     let leaving = match (replace(stage, Stage::Closed), shared::active()) {
         (Stage::Closed, _) => return,
-        (Stage::Tracing(client), Some(arena)) => client.stop(cause, &mut Sender::new(arena)),
+        (Stage::Tracing(client), Some(active)) => {
+            client.stop(cause, &mut Sender::new(active.arena()))
+        }
         (Stage::Leaving(client), _) => Some(client),
         _ => None,
     };

@@ -3,7 +3,7 @@
 use core::ffi::{CStr, c_char, c_int};
 use core::mem::offset_of;
 
-use latchprof_wire::{Arena, Correlation, Direction, Event, GpuWork};
+use latchprof_wire::{Correlation, Direction, Event, GpuWork};
 
 use super::{SKIP, TRACE, UNWANTED};
 use crate::threads::Writer;
@@ -46,7 +46,7 @@ fn direction(kind: u32) -> Direction {
 
 /// # Safety
 /// `record` is what the runtime passed for this domain.
-pub unsafe fn on_work(arena: Arena, operation: u32, record: *const Record) -> c_int {
+pub unsafe fn on_work(operation: u32, record: *const Record) -> c_int {
     if operation != DISPATCH && operation != COPY {
         return SKIP;
     }
@@ -54,7 +54,7 @@ pub unsafe fn on_work(arena: Arena, operation: u32, record: *const Record) -> c_
     if record.addr() <= 1 {
         return TRACE;
     }
-    let Some(writer) = Writer::current(arena) else { return TRACE };
+    let Some(writer) = Writer::current() else { return TRACE };
     // SAFETY: anything else is a finished record.
     let record = unsafe { &*record };
     if record.correlation & UNWANTED != 0 {
@@ -71,11 +71,12 @@ pub unsafe fn on_work(arena: Arena, operation: u32, record: *const Record) -> c_
     unsafe {
         if operation == COPY {
             let (direction, bytes) = (direction(record.kind), record.detail.bytes);
-            writer.send(arena, Event::Copy { work, direction, bytes });
+            writer.with_arena(|arena| writer.send(arena, Event::Copy { work, direction, bytes }));
         // Waits and writes on a stream come as dispatches with no name.
         } else if !record.detail.kernel_name.is_null() {
             let name = CStr::from_ptr(record.detail.kernel_name).to_bytes();
-            writer.send_named(arena, name, |name_key| Event::Kernel { work, name_key });
+            let event = |name_key| Event::Kernel { work, name_key };
+            writer.with_arena(|arena| writer.send_named(arena, name, event));
         }
     }
     TRACE

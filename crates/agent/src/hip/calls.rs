@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicU8, AtomicU64};
 use latchprof_wire::{Arena, Clock, Correlation, Event, Header, Image, Notice};
 
 use super::arguments::LAYOUTS;
-use super::{SKIP, TRACE, UNWANTED, graphs};
+use super::{DOMAIN_API, SKIP, TRACE, UNWANTED, graphs};
 use crate::libraries::OwnMemory;
 use crate::threads::{self, Writer};
 use crate::{markers, session, shared};
@@ -112,37 +112,53 @@ fn check_runtime(arena: Arena, writer: &Writer, operation: u32) -> bool {
     VERSION.store(if known { KNOWN } else { UNKNOWN }, Release);
     if !known {
         header.raise(Notice::HipVersionUnknown);
-        session::restart_sources(header);
+        session::restart_sources();
     }
     known
 }
 
+/// The answer to a call by a thread that the recording knows already.
+///
 /// # Safety
 /// `record` is what the runtime passed for this domain.
 #[inline(always)]
-pub unsafe fn on_call(arena: Arena, operation: u32, record: *mut Record) -> c_int {
-    // SAFETY: the caller vouches for the record.
-    unsafe {
-        match Writer::claimed() {
-            Some(writer) if VERSION.load(Acquire) == KNOWN && writer.announced(arena).is_some() => {
-                begin(arena, writer, operation, record)
-            }
-            _ => on_first_call(arena, operation, record),
-        }
+pub unsafe fn on_usual_call(operation: u32, record: *mut Record) -> Option<c_int> {
+    if VERSION.load(Acquire) != KNOWN {
+        return None;
     }
+    let writer = Writer::claimed()?;
+    let answer = writer.with_arena(
+        #[inline(always)]
+        |arena| {
+            writer.announced(arena)?;
+            // SAFETY: the caller vouches for the record.
+            Some(unsafe { begin(arena, writer, operation, record) })
+        },
+    );
+    // SAFETY: the caller vouches for the record.
+    answer
+        .unwrap_or_else(|| Some(unsafe { graphs::on_event(DOMAIN_API, operation, record.cast()) }))
 }
 
+/// The answer to any other call, if it is traced.
+///
+/// # Safety
+/// `record` is what the runtime passed for this domain.
 #[cold]
-#[inline(never)]
-unsafe fn on_first_call(arena: Arena, operation: u32, record: *mut Record) -> c_int {
-    let Some(writer) = Writer::current(arena) else { return SKIP };
-    if VERSION.load(Acquire) != KNOWN && !check_runtime(arena, writer, operation) {
-        return SKIP;
+pub unsafe fn on_first_call(operation: u32, record: *mut Record) -> Option<c_int> {
+    let writer = Writer::current()?;
+    // The runtime's own calls are traced meanwhile, so this is outside `with_arena`.
+    if VERSION.load(Acquire) != KNOWN
+        && !check_runtime(shared::active()?.arena(), writer, operation)
+    {
+        return Some(SKIP);
     }
-    // The call's GPU work may be reported before the call is, and must find its thread.
-    writer.announced_ring(arena);
-    // SAFETY: the caller vouches for the record.
-    unsafe { begin(arena, writer, operation, record) }
+    writer.with_arena(|arena| {
+        // The call's GPU work may be reported before the call is, and must find its thread.
+        writer.announced_ring(arena);
+        // SAFETY: the caller vouches for the record.
+        unsafe { begin(arena, writer, operation, record) }
+    })
 }
 
 #[inline(always)]
@@ -192,14 +208,13 @@ unsafe extern "C" fn on_enter(operation: u32, record: *mut Record) {
         graphs::enter(operation);
         // SAFETY: the record is this call's, and the runtime reads the hook only as it ends.
         unsafe { (*record).on_exit = Some(on_graph_exit) };
-    } else if let Some(arena) = shared::active()
-        && let Some((_, layout)) = LAYOUTS.get(usize::from(place).wrapping_sub(1))
-    {
-        // SAFETY: `on_call` has filled in our fields, and the runtime this call's arguments.
+    } else if let Some((_, layout)) = LAYOUTS.get(usize::from(place).wrapping_sub(1)) {
+        // SAFETY: `begin` has filled in our fields, and the runtime this call's arguments.
         unsafe {
             let sequence = Correlation((*record).correlation).sequence();
             if let Some(event) = layout.read((&raw const (*record).arguments).cast(), sequence) {
-                (*record).writer.send(arena, event);
+                let writer = (*record).writer;
+                writer.with_arena(|arena| writer.send(arena, event));
             }
         }
     }
@@ -207,7 +222,7 @@ unsafe extern "C" fn on_enter(operation: u32, record: *mut Record) {
 
 unsafe extern "C" fn on_graph_exit(operation: u32, record: *mut Record) {
     graphs::leave();
-    // SAFETY: `on_call` has filled in our fields.
+    // SAFETY: `begin` has filled in our fields.
     unsafe { on_exit(operation, record) }
 }
 
@@ -228,29 +243,32 @@ pub unsafe fn follow_graph_launch(record: *mut Record) {
 
 /// The usual case calls nothing, so it saves no registers.
 unsafe extern "C" fn on_exit(operation: u32, record: *mut Record) {
-    let Some(arena) = shared::active() else { return };
-    // SAFETY: `on_call` has filled in our fields.
+    // SAFETY: `begin` has filled in our fields.
     unsafe {
-        match (arena.header().clock(), (*record).writer.announced(arena)) {
-            (Clock::Tsc, Some(ring)) => {
-                if !ring.push_event(finished(operation, record, threads::ticks())) {
-                    ring.count_lost();
+        let writer = (*record).writer;
+        writer.with_arena(
+            #[inline(always)]
+            |arena| match (arena.header().clock(), writer.announced(arena)) {
+                (Clock::Tsc, Some(ring)) => {
+                    if !ring.push_event(finished(operation, record, threads::ticks())) {
+                        ring.count_lost();
+                    }
                 }
-            }
-            _ => on_any_exit(arena, operation, record),
-        }
+                _ => on_any_exit(arena, operation, record),
+            },
+        );
     }
 }
 
 #[inline(never)]
 unsafe fn on_any_exit(arena: Arena, operation: u32, record: *mut Record) {
-    // SAFETY: `on_call` has filled in our fields.
+    // SAFETY: `begin` has filled in our fields.
     unsafe { (*record).writer.send(arena, finished(operation, record, threads::now(arena))) }
 }
 
 #[inline(always)]
 unsafe fn finished(operation: u32, record: *mut Record, end: u64) -> Event<'static> {
-    // SAFETY: `on_call` has filled in these fields.
+    // SAFETY: `begin` has filled in these fields.
     let (correlation, begin) = unsafe { (Correlation((*record).correlation), (*record).begin) };
     Event::Call { operation: operation as u16, sequence: correlation.sequence(), begin, end }
 }

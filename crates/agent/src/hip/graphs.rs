@@ -36,6 +36,7 @@ pub fn leave() {
 ///
 /// # Safety
 /// `data` is what the runtime passed for this domain.
+#[inline(never)]
 pub unsafe fn on_event(domain: u32, operation: u32, data: *mut c_void) -> c_int {
     match domain {
         DOMAIN_API if operation != 0 && operation == OPERATION.load(SeqCst) => {

@@ -12,11 +12,11 @@ use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use latchprof_wire::{Header, Image, Notice};
+use latchprof_wire::{Arena, Header, Image, Notice};
 
 use self::slot::{Occupant, Slot};
 use crate::libraries::{self, OwnMemory};
-use crate::{Source, session, shared};
+use crate::{Source, session};
 
 pub const LIBRARY: &[u8] = b"libamdhip64";
 const DOMAIN_GPU_WORK: u32 = 2;
@@ -45,8 +45,8 @@ impl Source for Hip {
         libraries::has(LIBRARY)
     }
 
-    fn start(&self, header: &Header) {
-        let mut first = true;
+    fn start(&self, arena: Arena) {
+        let (header, mut first) = (arena.header(), true);
         libraries::named(LIBRARY, |image| {
             header.raise(if first { Notice::HipFound } else { Notice::HipLoadedTwice });
             if first {
@@ -102,26 +102,26 @@ fn hook(image: &Image<OwnMemory>) -> Result<(), Notice> {
 unsafe extern "C" fn on_event(domain: u32, operation: u32, data: *mut c_void) -> c_int {
     // SAFETY: the runtime passes the record that belongs to `domain`.
     unsafe {
-        match shared::active() {
-            Some(arena) if domain == DOMAIN_API => calls::on_call(arena, operation, data.cast()),
-            _ => on_any_event(domain, operation, data),
+        if domain == DOMAIN_API
+            && let Some(answer) = calls::on_usual_call(operation, data.cast())
+        {
+            return answer;
         }
+        on_any_event(domain, operation, data)
     }
 }
 
 /// Out of line, so that a call does not pay for its registers and stack.
 #[inline(never)]
 unsafe fn on_any_event(domain: u32, operation: u32, data: *mut c_void) -> c_int {
-    let Some(arena) = shared::active().or_else(session::resume_after_fork) else {
-        // SAFETY: the runtime passes the record that belongs to `domain`.
-        return unsafe { graphs::on_event(domain, operation, data) };
-    };
     // SAFETY: the runtime passes the record that belongs to `domain`.
     unsafe {
-        match domain {
-            DOMAIN_API => calls::on_call(arena, operation, data.cast()),
-            DOMAIN_GPU_WORK => activity::on_work(arena, operation, data.cast()),
-            _ => SKIP,
-        }
+        let answer = match domain {
+            _ if !session::is_recording() => None,
+            DOMAIN_API => calls::on_first_call(operation, data.cast()),
+            DOMAIN_GPU_WORK => Some(activity::on_work(operation, data.cast())),
+            _ => None,
+        };
+        answer.unwrap_or_else(|| graphs::on_event(domain, operation, data))
     }
 }

@@ -13,7 +13,7 @@ use latchprof_wire::{Arena, Event, Header, Marker};
 
 pub use self::pauses::is_paused_for;
 use crate::threads::{self, Writer};
-use crate::{Source, session, shared};
+use crate::{Source, session};
 
 /// A function with up to two integer arguments, and an integer result or none.
 pub type Real = unsafe extern "C" fn(u64, u64) -> u64;
@@ -40,8 +40,8 @@ impl Source for Markers {
         false
     }
 
-    fn start(&self, _: &Header) {
-        shared::active().into_iter().for_each(pauses::begin);
+    fn start(&self, arena: Arena) {
+        pauses::begin(arena);
     }
 
     fn stop(&self, _: &Header) {}
@@ -61,19 +61,23 @@ pub unsafe fn text<'a>(address: u64) -> &'a [u8] {
     if address == 0 { &[] } else { unsafe { CStr::from_ptr(start) }.to_bytes() }
 }
 
-fn writer() -> Option<(Arena<'static>, &'static Writer)> {
-    let arena = shared::active().or_else(session::resume_after_fork)?;
-    Some((arena, Writer::current(arena)?))
+pub fn writer() -> Option<&'static Writer> {
+    if session::is_recording() { Writer::current() } else { None }
 }
 
-fn open(arena: Arena, writer: &Writer, name: &[u8], marker: impl FnOnce(u64) -> Marker) -> bool {
-    let event = |name_key| Event::Marker { marker: marker(name_key), time: threads::now(arena) };
-    !is_paused_for(writer) && writer.alone(arena, || writer.send_named(arena, name, event))
+fn open(writer: &Writer, name: &[u8], marker: impl FnOnce(u64) -> Marker) -> bool {
+    let send = |arena: Arena| {
+        let event =
+            |name_key| Event::Marker { marker: marker(name_key), time: threads::now(arena) };
+        writer.send_named(arena, name, event)
+    };
+    !is_paused_for(writer) && writer.with_arena(send) == Some(true)
 }
 
-fn close(arena: Arena, writer: &Writer, marker: Marker) {
-    let event = Event::Marker { marker, time: threads::now(arena) };
-    writer.alone(arena, || writer.try_send(arena, event));
+fn close(writer: &Writer, marker: Marker) {
+    writer.with_arena(|arena| {
+        writer.send(arena, Event::Marker { marker, time: threads::now(arena) })
+    });
 }
 
 fn bit(depth: u32) -> u64 {
@@ -82,9 +86,9 @@ fn bit(depth: u32) -> u64 {
 
 /// Opens a range inside the thread's others.
 pub fn push(name: &[u8]) {
-    let Some((arena, writer)) = writer() else { return };
+    let Some(writer) = writer() else { return };
     let depth = writer.depth.load(Relaxed);
-    let is_told = open(arena, writer, name, |name_key| Marker::Push { depth, name_key });
+    let is_told = open(writer, name, |name_key| Marker::Push { depth, name_key });
     let others = writer.told_ranges.load(Relaxed) & !bit(depth);
     writer.told_ranges.store(if is_told { others | bit(depth) } else { others }, Relaxed);
     writer.depth.store(depth.saturating_add(1), Relaxed);
@@ -92,29 +96,29 @@ pub fn push(name: &[u8]) {
 
 /// Closes the thread's innermost range, which may be older than the recording.
 pub fn pop() {
-    let Some((arena, writer)) = writer() else { return };
+    let Some(writer) = writer() else { return };
     let Some(depth) = writer.depth.load(Relaxed).checked_sub(1) else { return };
     writer.depth.store(depth, Relaxed);
     if writer.told_ranges.load(Relaxed) & bit(depth) != 0 {
-        close(arena, writer, Marker::Pop { depth });
+        close(writer, Marker::Pop { depth });
     }
 }
 
 /// Opens a range that any thread may stop. No other open range in the process has this `id`.
 pub fn start(name: &[u8], id: u64) {
-    if let Some((arena, writer)) = writer() {
-        open(arena, writer, name, |name_key| Marker::Start { id, name_key });
+    if let Some(writer) = writer() {
+        open(writer, name, |name_key| Marker::Start { id, name_key });
     }
 }
 
 pub fn stop(id: u64) {
-    if let Some((arena, writer)) = writer() {
-        close(arena, writer, Marker::Stop { id });
+    if let Some(writer) = writer() {
+        close(writer, Marker::Stop { id });
     }
 }
 
 pub fn mark(name: &[u8]) {
-    if let Some((arena, writer)) = writer() {
-        open(arena, writer, name, |name_key| Marker::Mark { name_key });
+    if let Some(writer) = writer() {
+        open(writer, name, |name_key| Marker::Mark { name_key });
     }
 }

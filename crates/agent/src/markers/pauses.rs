@@ -37,10 +37,10 @@ fn set_for_all(is_paused: bool) {
 
 /// For thread `tid`, or for all if that is 0.
 pub fn set(tid: u32, is_paused: bool) {
-    let Some(arena) = shared::active().or_else(session::resume_after_fork) else { return };
+    let Some(active) = session::is_recording().then(shared::active).flatten() else { return };
     if is_paused {
         WAS_EVER_PAUSED.store(true, Relaxed);
-        arena.header().raise(Notice::Paused);
+        active.arena().header().raise(Notice::Paused);
     }
     if tid == 0 {
         return set_for_all(is_paused);

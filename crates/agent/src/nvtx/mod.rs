@@ -13,11 +13,11 @@ use core::ptr;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use latchprof_wire::{Header, NVTX_VARIABLE};
+use latchprof_wire::{Arena, Header, NVTX_VARIABLE};
 
 use crate::environment::variable;
 use crate::sender::Sender;
-use crate::{Source, cuda, libraries, session, shared, threads};
+use crate::{Source, cuda, libraries, session, threads};
 
 const CALLBACKS: u32 = 1;
 const TAKEN: &str = "No NVTX ranges: NVTX_INJECTION64_PATH gives them to another tool. Start the \
@@ -61,7 +61,7 @@ impl Source for Nvtx {
         false
     }
 
-    fn start(&self, _: &Header) {
+    fn start(&self, arena: Arena) {
         // Looking through every library's data is for the programs that are likely to use NVTX.
         if !HAS_DECIDED.load(Relaxed)
             && (cuda::Cuda.is_present() || libraries::has(b"libnvToolsExt"))
@@ -69,9 +69,7 @@ impl Source for Nvtx {
             let tool = variable(NVTX_VARIABLE);
             HAS_DECIDED.store(true, Relaxed);
             FILLS_TABLES.store(tool.is_empty(), Relaxed);
-            if let Some(arena) =
-                shared::active().filter(|_| !tool.is_empty() && !libraries::is_agent(tool))
-            {
+            if !tool.is_empty() && !libraries::is_agent(tool) {
                 Sender::new(arena).warn(TAKEN);
             }
         }

@@ -25,15 +25,16 @@ fn tell(happening: Happening) {
         // SAFETY: no preconditions.
         unsafe { libc::usleep(100) };
     }
-    if let Some(arena) =
-        shared::active().filter(|arena| arena.mailbox().is_wanted.load(Acquire) == 1)
+    if let Some(active) = shared::active()
+        && let arena = active.arena()
+        && arena.mailbox().is_wanted.load(Acquire) == 1
     {
         let (mailbox, number) = (arena.mailbox(), arena.mailbox().raise(happening));
         shared::wake(&mailbox.raised);
         for _ in 0..PATIENCE_MILLISECONDS / STEP_MILLISECONDS {
             let handled = mailbox.handled.load(Acquire);
             let is_awaited = mailbox.is_wanted.load(Acquire) == 1
-                && Lease::of(arena.header().lease.load(Acquire)) == Lease::Held;
+                && Lease::of(arena.header().lease.load(Acquire)) != Lease::Ended;
             if handled == number || !is_awaited {
                 break;
             }

@@ -56,13 +56,10 @@ impl Source for Probes {
         false
     }
 
-    fn start(&self, _: &Header) {
-        let Some(mailbox) =
-            shared::active().map(Arena::mailbox).filter(|own| own.is_wanted.load(Acquire) == 1)
-        else {
-            return;
-        };
-        if mailbox.is_hooked.load(Relaxed) == 0
+    fn start(&self, arena: Arena) {
+        let mailbox = arena.mailbox();
+        if mailbox.is_wanted.load(Acquire) == 1
+            && mailbox.is_hooked.load(Relaxed) == 0
             && let Some(hsa) = find_runtime()
         {
             IS_HOOKED.store(true, Relaxed);

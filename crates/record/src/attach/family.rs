@@ -1,5 +1,5 @@
-//! The processes of an attached job: finding them as they start, and entering each of them, again
-//! after every `exec`.
+//! The processes of an attached job: finding them as they start, and entering each that has
+//! something to trace, again after every `exec`.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
@@ -11,22 +11,25 @@ use std::time::{Duration, Instant};
 use latchprof_inject::Process;
 use parking_lot::Mutex;
 
-use super::injector::{self, Agent};
-use crate::code::{is_gpu_runtime, is_python};
+use super::injector::{self, Agent, Refusal};
+use super::lookout::{Lookout, Subject};
+use crate::code::is_gpu_runtime;
 use crate::session::Session;
 use crate::store::{Part, command_of, has_ended};
-use crate::trace::{explain_sharing, note_exec};
+use crate::trace::note_exec;
 use crate::workers::spawn;
+use crate::{Options, Tracing};
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 /// Looking for processes takes no more than this part of a processor.
 const LOOK_SHARE: u32 = 50;
-/// A program with no sign of GPU work is left alone for this long. Most end sooner, and those that
-/// set up a container fail if they have a second thread.
+/// A new program with no sign of GPU work or MPI is left alone for this long, as most end sooner.
 const GRACE: Duration = Duration::from_millis(250);
 /// A child that has only just been forked is most likely about to `exec`.
 const FORK_GRACE: Duration = Duration::from_millis(30);
 const ENTERED_AT_ONCE: usize = 4;
+/// A process may spend many seconds in the loader, where it cannot be entered.
+const MAX_ATTEMPTS: u32 = 12;
 /// How long the start or the end of a recording waits while no attempt to enter comes to an end.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -34,10 +37,10 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub type Members = Arc<Mutex<Vec<Process>>>;
 
 /// Tells when a process has replaced its program: this file stays with the memory that it had.
-pub struct Program(Option<File>);
+struct Program(Option<File>);
 
 impl Program {
-    pub fn of(process: Process) -> Self {
+    fn of(process: Process) -> Self {
         Self(File::open(process.living().path("mem")).ok())
     }
 
@@ -49,6 +52,7 @@ impl Program {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
+    /// It is watched from outside.
     Waiting,
     Entering,
     Settled,
@@ -59,16 +63,42 @@ struct Member {
     stage: Stage,
     /// When its program was first seen, unless that was running before the recording.
     arrived: Option<Instant>,
+    lookout: Lookout,
+    /// Whether it was seen to have nothing to trace, so that what it has is new.
+    was_idle: bool,
+    attempts: u32,
+    /// Whether the agent has been in this process, under any of its programs.
+    was_entered: bool,
     /// Held so that the process keeps one part through an `exec`.
     part: Option<Arc<Part>>,
 }
 
-type Outcome = (Process, Result<Agent, String>);
+impl Member {
+    fn new(process: Process, arrived: Option<Instant>) -> Self {
+        let (lookout, was_idle, attempts, was_entered, part) = Default::default();
+        let (program, stage) = (Program::of(process), Stage::Waiting);
+        Self { program, stage, arrived, lookout, was_idle, attempts, was_entered, part }
+    }
+
+    fn is_due(&mut self, process: Process, tracing: &Tracing) -> bool {
+        let age = self.arrived.map_or(Duration::MAX, |arrived| arrived.elapsed());
+        if self.stage != Stage::Waiting || age < FORK_GRACE && !process.has_own_program() {
+            return false;
+        }
+        let subject = self.lookout.look(process, tracing);
+        self.was_idle |= subject.is_none();
+        subject.is_some_and(|subject| subject == Subject::Known || age >= GRACE)
+            && !process.is_in_vfork()
+    }
+}
+
+type Outcome = (Process, Result<Agent, Refusal>);
 
 pub struct Family {
     root: Process,
     wants_children: bool,
     wants_agents: bool,
+    tracing: Tracing,
     pub list: Members,
     members: BTreeMap<Process, Member>,
     outcomes: (Sender<Outcome>, Receiver<Outcome>),
@@ -76,24 +106,35 @@ pub struct Family {
     next_look: Instant,
 }
 
-fn has_loaded(process: Process, wanted: fn(&latchprof_inject::Mapping) -> bool) -> bool {
-    process.living().mappings().is_ok_and(|mappings| mappings.iter().any(wanted))
+fn has_gpu_runtime(process: Process) -> bool {
+    process.living().mappings().is_ok_and(|mappings| mappings.iter().any(is_gpu_runtime))
 }
 
 impl Family {
-    /// The caller enters `root` itself, while it runs `program`.
-    pub fn new(root: Process, program: Program, wants_children: bool, wants_agents: bool) -> Self {
-        let member = Member { program, stage: Stage::Settled, arrived: None, part: None };
+    pub fn new(root: Process, options: &Options) -> Self {
         Self {
             root,
-            wants_children,
-            wants_agents,
+            wants_children: options.children,
+            wants_agents: options.agent.is_some(),
+            tracing: options.tracing.clone(),
             list: Arc::new(Mutex::new(vec![root])),
-            members: BTreeMap::from([(root, member)]),
+            members: BTreeMap::from([(root, Member::new(root, None))]),
             outcomes: mpsc::channel(),
             entering: 0,
             next_look: Instant::now(),
         }
+    }
+
+    /// Enters the root before the recording begins, if it has something to trace.
+    pub fn enter_root(&mut self) -> Option<Result<Agent, Refusal>> {
+        let member = self.members.get_mut(&self.root).filter(|_| self.wants_agents)?;
+        member.was_idle = member.lookout.look(self.root, &self.tracing).is_none();
+        if member.was_idle {
+            return None;
+        }
+        let outcome = injector::inject(self.root);
+        (member.stage, member.was_entered) = (Stage::Settled, outcome.is_ok());
+        Some(outcome)
     }
 
     /// Finds the processes that run already. `each` sees one before its children are listed.
@@ -115,8 +156,7 @@ impl Family {
                     continue;
                 }
                 each(child);
-                let (program, stage) = (Program::of(child), Stage::Waiting);
-                self.members.insert(child, Member { program, stage, arrived, part: None });
+                self.members.insert(child, Member::new(child, arrived));
                 list.push(child);
             }
         }
@@ -151,6 +191,7 @@ impl Family {
 
     /// An agent that nobody takes up would wait for seconds, in the way of the next attach.
     pub fn finish(mut self, session: &Session) {
+        self.members.values_mut().for_each(|member| member.attempts = MAX_ATTEMPTS);
         while let Some(outcome) = self.await_outcome() {
             self.settle(outcome, session);
         }
@@ -169,9 +210,10 @@ impl Family {
             if program.is_gone() || process.is_ending() {
                 continue;
             }
-            (member.program, member.stage) = (program, Stage::Waiting);
-            member.arrived = Some(Instant::now());
-            if process == self.root && self.wants_agents {
+            let (was_entered, part) = (member.was_entered, member.part.take());
+            *member =
+                Member { program, was_entered, part, ..Member::new(process, Some(Instant::now())) };
+            if process == self.root && was_entered {
                 session.root.writer().warn(
                     "The process replaced its program (exec), and had to be entered again, so \
                     the new program's first GPU work may be missing.",
@@ -181,19 +223,11 @@ impl Family {
     }
 
     fn start_entering(&mut self) {
-        let is_due = |process: Process, member: &Member| {
-            member.arrived.is_none_or(|arrived| {
-                let is_settled = process.has_own_program() || arrived.elapsed() >= FORK_GRACE;
-                arrived.elapsed() >= GRACE
-                    || is_settled
-                        && has_loaded(process, |own| is_gpu_runtime(own) || is_python(own))
-            })
-        };
         for (&process, member) in self.members.iter_mut().filter(|_| self.wants_agents) {
             if self.entering >= ENTERED_AT_ONCE {
                 break;
             }
-            if member.stage != Stage::Waiting || !is_due(process, member) || process.is_in_vfork() {
+            if !member.is_due(process, &self.tracing) {
                 continue;
             }
             member.program = Program::of(process);
@@ -218,26 +252,34 @@ impl Family {
         if process.is_ending() || member.program.is_gone() {
             return None;
         }
+        member.attempts += 1;
+        let may_pass = outcome.as_ref().is_err_and(|refusal| refusal.may_pass);
+        if may_pass && member.attempts < MAX_ATTEMPTS {
+            member.stage = Stage::Waiting;
+            return None;
+        }
         let part = member.part.insert(session.part(process, member.arrived.is_none()));
         let command = command_of(process);
         let name = command.first().map_or("", |path| path.rsplit('/').next().unwrap_or(path));
-        let outcome = outcome.and_then(|agent| {
+        let outcome = outcome.map_err(|refusal| refusal.text).and_then(|agent| {
             let added = session.tracer.add(process, &agent.arena);
-            added.map(|()| agent).map_err(|error| explain_sharing(&error))
+            added.map(|()| agent).map_err(|error| error.to_string())
         });
-        let is_late = member.arrived.is_some() && has_loaded(process, is_gpu_runtime);
+        let is_new = member.was_idle || member.arrived.is_some() && process != self.root;
+        let is_late = is_new && has_gpu_runtime(process);
         let mut writer = part.writer();
-        writer.info.gpu_traced |= outcome.is_ok();
-        if outcome.is_err() {
+        if outcome.is_err() && member.was_entered {
             note_exec(&mut writer);
         }
+        member.was_entered |= outcome.is_ok();
+        writer.info.gpu_traced = member.was_entered;
         match &outcome {
             Err(cause) => writer.warn(format!(
                 "No GPU data for {name}, since latchprof could not enter that process: {cause}."
             )),
-            Ok(_) if is_late && process != self.root => writer.warn(format!(
-                "{name} started during the recording, and had its GPU runtime loaded before it \
-                was entered, so its first GPU work may be missing. Recording by launch misses none."
+            Ok(_) if is_late => writer.warn(format!(
+                "{name} loaded its GPU runtime during the recording, and was entered after \
+                that, so its first GPU work may be missing. Recording by launch misses none."
             )),
             Ok(_) => {}
         }

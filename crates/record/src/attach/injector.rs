@@ -8,15 +8,16 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use latchprof_inject::{Error, Mapping, Payload, Process, check, start_thread};
-use latchprof_wire::{AGENT_ENTRY, AGENT_INITIALISED, ARENA_NAME, Arena, Phase};
+use latchprof_inject::{Error, Mapping, Payload, Process, Started, check, start_thread};
+use latchprof_wire::{AGENT_ENTRY, AGENT_INITIALISED, ARENA_NAME, Phase, Size};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::{Deserialize, Serialize};
 
 use super::safe_points::StackJudge;
+use crate::limits;
 use crate::permission::why_ptrace_is_denied;
 use crate::store::has_ended;
-use crate::trace::{explain_sharing, phase_of};
+use crate::trace::phase_of;
 
 /// The program must call [`run_injector`] when its arguments are this and a process's id.
 pub const INJECTOR_ARGUMENT: &str = "--internal-inject";
@@ -29,7 +30,22 @@ const BUSY: &str = "another latchprof is recording it; end that recording first"
 #[derive(Serialize, Deserialize)]
 enum Reply {
     Started { descriptor: i32, pause: Duration },
-    Failed(String),
+    Failed(Refusal),
+}
+
+/// Why a process was not entered.
+#[derive(Serialize, Deserialize)]
+pub struct Refusal {
+    /// The cause and the remedy.
+    pub text: String,
+    /// Whether another attempt may well succeed.
+    pub may_pass: bool,
+}
+
+impl From<String> for Refusal {
+    fn from(text: String) -> Self {
+        Self { text, may_pass: false }
+    }
 }
 
 pub struct Agent {
@@ -50,29 +66,31 @@ impl Agent {
     }
 }
 
-/// Starts the agent in `process`, or gives the cause and the remedy.
-pub fn inject(process: Process) -> Result<Agent, String> {
-    ask_helper(process).unwrap_or_else(|error| Err(format!("its helper process failed: {error}")))
+/// Starts the agent in `process`.
+pub fn inject(process: Process) -> Result<Agent, Refusal> {
+    ask_helper(process)
+        .unwrap_or_else(|error| Err(format!("its helper process failed: {error}").into()))
 }
 
 /// What [`inject`] would say, as far as that is known without touching `process`.
 pub fn check_entering(process: Process) -> Result<(), String> {
     let process = process.living();
-    check(process, &payload(&[])).map_err(|error| explain(&error, process))?;
+    let size = limits::room_in(process).size().map_err(limits::explain)?;
+    check(process, &payload(&[], size)).map_err(|error| explain(&error, process))?;
     let is_arena =
         |mapping: &Mapping| mapping.is_named(&[&format!("memfd:{}", ARENA_NAME.to_string_lossy())]);
     let is_busy = process.mappings().is_ok_and(|mappings| mappings.iter().any(is_arena));
     if is_busy { Err(BUSY.into()) } else { Ok(()) }
 }
 
-fn payload(agent: &[u8]) -> Payload<'_> {
+fn payload(agent: &[u8], size: Size) -> Payload<'_> {
     Payload {
         library: agent,
         name: c"latchprof-agent",
         entry: AGENT_ENTRY,
         initialised: AGENT_INITIALISED,
         memory_name: ARENA_NAME,
-        memory_bytes: Arena::BYTES as u64,
+        memory_bytes: size.bytes() as u64,
         is_running: &|arena| phase_of(arena).is_ok_and(|phase| phase != Phase::Unseen),
         is_wanted: &recorder_waits,
     }
@@ -86,12 +104,11 @@ fn recorder_waits() -> bool {
 fn explain(error: &Error, process: Process) -> String {
     match error {
         Error::Denied => why_ptrace_is_denied(process),
-        Error::Io(error) => explain_sharing(error),
         error => error.to_string(),
     }
 }
 
-fn ask_helper(process: Process) -> io::Result<Result<Agent, String>> {
+fn ask_helper(process: Process) -> io::Result<Result<Agent, Refusal>> {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("latchprof").args([INJECTOR_ARGUMENT, &process.to_string()]);
     // It inherits the recorder's blocked signals.
@@ -121,13 +138,20 @@ fn ask_helper(process: Process) -> io::Result<Result<Agent, String>> {
 /// The helper's whole life.
 pub fn run_injector(pid: u32, agent: &[u8]) -> io::Result<()> {
     let process = Process(pid).living();
-    let result = start_thread(process, &payload(agent), &mut StackJudge::new(process));
-    let reply = match &result {
-        Ok(started) if phase_of(&started.memory)? == Phase::Busy => Reply::Failed(BUSY.into()),
-        Ok(started) => {
-            Reply::Started { descriptor: started.memory.as_raw_fd(), pause: started.pause }
+    let size = limits::room_in(process).size().map_err(|obstacle| limits::explain(obstacle).into());
+    let result = size.and_then(|size| {
+        let started = start_thread(process, &payload(agent, size), &mut StackJudge::new(process));
+        started
+            .map_err(|error| Refusal { text: explain(&error, process), may_pass: error.may_pass() })
+    });
+    let (reply, _kept_open) = match result {
+        Ok(started) if phase_of(&started.memory)? == Phase::Busy => {
+            (Reply::Failed(BUSY.to_owned().into()), None)
         }
-        Err(error) => Reply::Failed(explain(error, process)),
+        Ok(Started { memory, pause }) => {
+            (Reply::Started { descriptor: memory.as_raw_fd(), pause }, Some(memory))
+        }
+        Err(refusal) => (Reply::Failed(refusal), None),
     };
     writeln!(io::stdout(), "{}", serde_json::to_string(&reply)?)?;
     // The recorder opens the arena, then closes our input.

@@ -3,6 +3,7 @@
 mod enter_key;
 mod family;
 mod injector;
+mod lookout;
 mod safe_points;
 
 use std::ops::ControlFlow;
@@ -14,8 +15,8 @@ use latchprof_run::{Origin, RunDirectory};
 
 use self::enter_key::EnterKey;
 pub use self::enter_key::is_in_foreground;
+use self::family::Family;
 pub use self::family::Members;
-use self::family::{Family, Program};
 pub use self::injector::{INJECTOR_ARGUMENT, check_entering, run_injector};
 use crate::clock::now_ns;
 use crate::sample::Events;
@@ -53,21 +54,23 @@ pub fn attach(
 
     raise_descriptor_limit()?;
     let mut warnings = Vec::new();
-    let mut family =
-        Family::new(process, Program::of(process), options.children, options.agent.is_some());
-    let agent = options.agent.and_then(|_| {
+    let mut family = Family::new(process, options);
+    let mut is_refused = false;
+    let agent = family.enter_root().and_then(|outcome| {
         let refusal =
             |cause| format!("No GPU data, since latchprof could not enter the process: {cause}.");
-        injector::inject(process).map_err(|cause| warnings.push(refusal(cause))).ok()
+        is_refused = outcome.is_err();
+        outcome.map_err(|cause| warnings.push(refusal(cause.text))).ok()
     });
+    let is_watched = options.agent.is_some() && !is_refused;
     let mut events = options.sample_period.and_then(|period| {
         Events::for_process(process, period).map_err(|warning| warnings.push(warning)).ok()
     });
     // Every other cause would be a wrong guess.
-    if !warnings.is_empty() && agent.is_none() && process.is_ending() {
+    if agent.is_none() && process.is_ending() {
         bail!("process {process} has ended");
     }
-    if agent.is_none() && events.is_none() {
+    if !is_watched && events.is_none() {
         bail!("cannot record process {process}.\n{}", warnings.join("\n"));
     }
     let mut others = Vec::new();
@@ -86,7 +89,7 @@ pub fn attach(
         start_ns: now_ns(),
         events,
         regions: Some(regions::Origin::Found(family.list.clone())),
-        gpu_traced: agent.is_some(),
+        gpu_traced: is_watched,
         warnings: warnings.clone(),
     };
     let mut session = Session::start(run, options, target)?;

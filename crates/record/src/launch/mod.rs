@@ -57,9 +57,9 @@ pub fn launch(
     let (program, arguments) = command.split_first().context("no program was given")?;
     let (soft_limit, hard_limit) = raise_descriptor_limit()?;
     let mut warnings = Vec::new();
-    let preload = options
-        .agent
-        .and_then(|agent| Preload::new(agent).map_err(|warning| warnings.push(warning)).ok());
+    let mut preload = options.agent.and_then(|agent| {
+        Preload::new(agent, options).map_err(|warning| warnings.push(warning)).ok()
+    });
     let events = options.sample_period.and_then(|period| {
         Events::for_next_program(period).map_err(|warning| warnings.push(warning)).ok()
     });
@@ -70,7 +70,11 @@ pub fn launch(
     let (regions, regions_variable) = listening.ok().unzip();
 
     let mut child = Command::new(program);
-    child.envs(regions_variable).envs(options.tracing.variable());
+    child.envs(regions_variable);
+    match options.tracing.variable() {
+        (name, patterns) if patterns.is_empty() => child.env_remove(name),
+        (name, patterns) => child.env(name, patterns),
+    };
     child.args(arguments).envs(preload.iter().flat_map(Preload::variables));
     let inherited = signals.inherited;
     let restore = move || {
@@ -103,13 +107,19 @@ pub fn launch(
             if let Some(status) = job.poll()? {
                 session.root.writer().info.exit_status = Some(shell_status(status));
                 session.root.ended_by(now_ns());
+                if let Some(death) = death_by_signal(status) {
+                    session.root.writer().warn(death);
+                }
                 break;
             }
             observer.progress(session.progress());
-            if signals.wait(preload.as_ref().map(AsFd::as_fd), session.time_left()) {
-                preload.iter().for_each(|preload| preload.serve(&session));
-            }
+            let is_greeted = preload.as_ref().is_some_and(Preload::expects_more);
+            let rest = if is_greeted { Duration::ZERO } else { session.time_left() };
+            signals.wait(preload.as_ref().map(AsFd::as_fd), rest);
+            preload.iter_mut().for_each(|preload| _ = preload.serve(&session));
         }
+        // Processes may have come and gone while this recorder had no turn.
+        while preload.as_mut().is_some_and(|preload| preload.serve(&session)) {}
         drop(preload);
         session.finish(observer)
     });
@@ -128,6 +138,13 @@ pub fn launch(
 
 fn shell_status(status: ExitStatus) -> i32 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1)
+}
+
+fn death_by_signal(status: ExitStatus) -> Option<String> {
+    let number = status.signal()?;
+    let name =
+        Signal::try_from(number).map_or(format!("signal {number}"), |signal| signal.to_string());
+    Some(format!("The program died of {name}, so the recording ends there."))
 }
 
 struct Job<'a> {

@@ -1,22 +1,26 @@
-//! Getting the agent into a launched program and its children, and handing each its arena.
+//! Getting the agent into a launched program and its children, and receiving each one's arena.
 
 use std::ffi::{CStr, OsStr, OsString};
-use std::io::{self, IoSlice};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::fs::File;
+use std::io::{self, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::PathBuf;
 
 use latchprof_inject::Process;
-use latchprof_wire::{DRIVER_TOOL_VARIABLE, NVTX_VARIABLE, RECORDER_VARIABLE};
-use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt};
+use latchprof_wire::{
+    DRIVER_TOOL_VARIABLE, Greeting, NVTX_VARIABLE, RECORDER_VARIABLE, Room, Settings, Size,
+};
+use nix::errno::Errno;
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, getsockopt, recvmsg, sockopt};
 use nix::unistd::geteuid;
 
 use super::cache::{install, preloading};
-use crate::clock::now_ns;
+use crate::clock::{AgentClock, now_ns};
 use crate::session::Session;
-use crate::trace::{explain_sharing, new_arena};
+use crate::{Options, limits};
 
 pub const AGENT_NAME: &str = "latchprof-agent";
 /// Anyone on the machine can keep connecting, which must not hold up the recording.
@@ -26,14 +30,38 @@ pub struct Preload {
     library: PathBuf,
     socket_name: String,
     listener: UnixListener,
+    /// Agents that have connected, and whose greetings are on their way.
+    callers: Vec<(Process, UnixStream)>,
 }
 
 impl Preload {
     /// Fails with a warning for the user.
-    pub fn new(agent: &[u8]) -> Result<Self, String> {
+    pub fn new(agent: &[u8], options: &Options) -> Result<Self, String> {
         let library =
             install(AGENT_NAME, agent).map_err(|cause| format!("No GPU data: {cause}."))?;
-        let socket_name = format!("latchprof-{}-{}", Process::own(), now_ns());
+        // The program will be in this recorder's control group. Its other limits it checks itself.
+        let room = Room {
+            address_space: u64::MAX,
+            file_size: u64::MAX,
+            ..limits::room_in(Process::own())
+        };
+        let size = room
+            .size()
+            .map_err(|obstacle| format!("No GPU data: {}.", limits::explain(obstacle)))?;
+        let settings = Settings {
+            clock: AgentClock::choose(),
+            omits_known: options.tracing.omits_known_libraries,
+            starts_paused: options.tracing.starts_paused,
+            is_probed: options.probing.probe.is_some(),
+            omits_children: !options.children,
+            is_short_of_memory: size == Size::Small,
+        };
+        let socket_name = format!(
+            "latchprof-{}-{}-{}",
+            Process::own(),
+            now_ns(),
+            settings.letters().escape_ascii()
+        );
         let listen = || {
             let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&socket_name)?)?;
             listener.set_nonblocking(true).map(|()| listener)
@@ -41,7 +69,7 @@ impl Preload {
         let listener = listen().map_err(|error| {
             format!("No GPU data: cannot open a local socket for the agent: {error}.")
         })?;
-        Ok(Self { library, socket_name, listener })
+        Ok(Self { library, socket_name, listener, callers: Vec::new() })
     }
 
     /// What to set in the program's environment.
@@ -57,17 +85,45 @@ impl Preload {
         preloading(&self.library).into_iter().chain([recorder]).chain(as_tool)
     }
 
-    /// Answers the agents that are waiting.
-    pub fn serve(&self, session: &Session) {
+    /// Whether an agent's greeting is about to come, which the listener will not announce.
+    pub fn expects_more(&self) -> bool {
+        !self.callers.is_empty()
+    }
+
+    /// Takes over the arenas that agents have sent. Returns whether more may be waiting.
+    pub fn serve(&mut self, session: &Session) -> bool {
+        let mut accepted = 0;
         for (stream, _) in std::iter::from_fn(|| self.listener.accept().ok()).take(CALLERS_AT_ONCE)
         {
-            if let Err(error) = hand_over(&stream, session) {
-                session.root.writer().warn(format!(
-                    "No GPU data for one process: cannot share memory with it: {}.",
-                    explain_sharing(&error)
-                ));
+            let Ok(peer) = getsockopt(&stream, sockopt::PeerCredentials) else { continue };
+            let process = Process(peer.pid() as u32);
+            // Anyone on the machine can connect to an abstract name.
+            if peer.uid() == geteuid().as_raw() {
+                accepted += 1;
+                self.callers.extend(session.wants(process).then_some((process, stream)));
             }
         }
+        self.callers.retain(|(process, stream)| {
+            let cause = match receive(stream) {
+                Err(Errno::EAGAIN) => return true,
+                Ok(Some((Greeting { obstacle: Some(obstacle), .. }, _))) => {
+                    limits::explain(obstacle)
+                }
+                Ok(Some((Greeting { start_ns, .. }, arena))) => {
+                    let arena = arena.ok_or(io::Error::from(Errno::EMFILE));
+                    match arena
+                        .and_then(|arena| session.tracer.adopt(*process, &arena, start_ns as i64))
+                    {
+                        Ok(()) => return false,
+                        Err(error) => format!("cannot share memory with it: {error}"),
+                    }
+                }
+                Ok(None) | Err(_) => return false,
+            };
+            session.root.writer().warn(format!("No GPU data for one process: {cause}."));
+            false
+        });
+        accepted == CALLERS_AT_ONCE
     }
 }
 
@@ -77,21 +133,19 @@ impl AsFd for Preload {
     }
 }
 
-fn hand_over(stream: &UnixStream, session: &Session) -> io::Result<()> {
-    let peer = getsockopt(stream, sockopt::PeerCredentials)?;
-    let process = Process(peer.pid() as u32);
-    // Anyone on the machine can connect to an abstract name.
-    if peer.uid() == geteuid().as_raw() && session.wants(process) {
-        let arena = new_arena()?;
-        session.tracer.add(process, &arena)?;
-        let descriptor = [arena.as_raw_fd()];
-        sendmsg::<()>(
-            stream.as_raw_fd(),
-            &[IoSlice::new(&[0])],
-            &[ControlMessage::ScmRights(&descriptor)],
-            MsgFlags::MSG_NOSIGNAL,
-            None,
-        )?;
+/// `None` if the agent hung up without a greeting.
+fn receive(stream: &UnixStream) -> nix::Result<Option<(Greeting, Option<File>)>> {
+    let (mut words, mut control) = ([[0; 8]; 2], nix::cmsg_space!(RawFd));
+    let mut data = [IoSliceMut::new(words.as_flattened_mut())];
+    let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
+    let message = recvmsg::<()>(stream.as_raw_fd(), &mut data, Some(&mut control), flags)?;
+    let mut files = Vec::new();
+    for part in message.cmsgs().into_iter().flatten() {
+        if let ControlMessageOwned::ScmRights(descriptors) = part {
+            // SAFETY: the kernel has just made these descriptors, and nothing else has them.
+            files.extend(descriptors.into_iter().map(|own| unsafe { File::from_raw_fd(own) }));
+        }
     }
-    Ok(())
+    let is_whole = message.bytes == size_of::<[u64; 2]>();
+    Ok(is_whole.then(|| (Greeting::of(words.map(u64::from_ne_bytes)), files.pop())))
 }

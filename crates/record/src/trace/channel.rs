@@ -8,11 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
-use latchprof_inject::{Mapping, Process};
-use latchprof_wire::{ARENA_NAME, Arena, Clock, Phase, RING_COUNT};
+use latchprof_inject::{Mapping, Process, is_memfd};
+use latchprof_wire::{ARENA_NAME, Arena, Phase, RING_COUNT, Size};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::decoder::Decoder;
 use super::lease::HeldLease;
@@ -25,42 +24,23 @@ const MAX_PENDING_BYTES: usize = 32 << 20;
 const REVIEW_EVERY: Duration = Duration::from_millis(50);
 
 /// An arena's size is sealed, so the target cannot take the memory from under us.
-pub struct SharedMemory(MmapRaw);
+pub struct SharedMemory(MmapRaw, Size);
 
 impl SharedMemory {
+    /// A launched process makes its own arena, and may send any file in its place.
     pub fn map(file: &File) -> io::Result<Self> {
-        MmapOptions::new().len(Arena::BYTES).map_raw(file).map(Self)
+        let seals = SealFlag::from_bits_retain(fcntl(file, FcntlArg::F_GET_SEALS)?);
+        let is_arena = is_memfd(file, ARENA_NAME) && seals.contains(SealFlag::F_SEAL_SHRINK);
+        let size = Size::of(file.metadata()?.len()).filter(|_| is_arena);
+        let size =
+            size.ok_or_else(|| io::Error::other("it sent a file that is no buffer of ours"))?;
+        Ok(Self(MmapOptions::new().len(size.bytes()).map_raw(file)?, size))
     }
 
     pub fn arena(&self) -> Arena<'_> {
-        // SAFETY: the mapping has an arena's size, and lasts as long as `self`.
-        unsafe { Arena::at(NonNull::new_unchecked(self.0.as_mut_ptr())) }
+        // SAFETY: the mapping has this size, and lasts as long as `self`.
+        unsafe { Arena::at(NonNull::new_unchecked(self.0.as_mut_ptr()), self.1) }
     }
-}
-
-/// An arena for a launched process.
-pub fn new_arena() -> io::Result<File> {
-    let file =
-        File::from(memfd_create(ARENA_NAME, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
-    file.set_len(Arena::BYTES as u64)?;
-    fcntl(
-        &file,
-        FcntlArg::F_ADD_SEALS(
-            SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL,
-        ),
-    )?;
-    Ok(file)
-}
-
-/// Why an arena could not be made. The limit on the size of files applies to shared memory too.
-pub fn explain_sharing(error: &io::Error) -> String {
-    if error.kind() != io::ErrorKind::FileTooLarge {
-        return error.to_string();
-    }
-    let megabytes = Arena::BYTES.div_ceil(1 << 20);
-    format!(
-        "the limit on file size is below the {megabytes} MiB of a shared buffer. Raise `ulimit -f`"
-    )
 }
 
 pub fn phase_of(arena: &File) -> io::Result<Phase> {
@@ -86,11 +66,9 @@ impl Channel {
         process: Process,
         arena: &File,
         memory: Arc<SharedMemory>,
-        clock: Clock,
+        opened_ns: i64,
         store: &Store,
     ) -> io::Result<Self> {
-        memory.arena().header().set_clock(clock);
-        let opened_ns = now_ns();
         Ok(Self {
             process,
             part: store.part(process, opened_ns),
@@ -177,7 +155,7 @@ impl Channel {
 
     fn review(&self) {
         let mut writer = self.part.writer();
-        notices::review(self.memory.arena().header(), &mut writer);
+        notices::review(self.memory.arena(), &mut writer);
         devices::describe(self.decoder.gpus(), &mut writer.info.gpus);
     }
 

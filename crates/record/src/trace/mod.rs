@@ -26,13 +26,13 @@ use latchprof_wire::Clock;
 use parking_lot::Mutex;
 
 use self::channel::Channel;
-pub use self::channel::{SharedMemory, explain_sharing, new_arena, phase_of};
+pub use self::channel::{SharedMemory, phase_of};
 pub use self::notices::note_exec;
 pub use self::returns::returns_of;
 pub use self::rows::our_thread_id;
 pub use self::wishes::Tracing;
 use crate::Options;
-use crate::clock::AgentClock;
+use crate::clock::{AgentClock, now_ns};
 use crate::probe::{Prober, Probing};
 use crate::store::Store;
 use crate::workers::Periodic;
@@ -119,14 +119,31 @@ impl Tracer {
         })
     }
 
-    /// Lets the agent in `process` trace into `arena`.
+    /// Tells an agent that an attach has started in `process` what to trace into `arena`.
     pub fn add(&self, process: Process, arena: &File) -> io::Result<()> {
-        let memory = Arc::new(SharedMemory::map(arena)?);
+        let memory = SharedMemory::map(arena)?;
+        memory.arena().header().set_clock(self.clock);
+        self.tracing.ask(memory.arena().calls());
+        self.follow(process, arena, memory, now_ns())
+    }
+
+    /// Takes over the `arena` into which a launched `process` has traced since `start_ns`.
+    pub fn adopt(&self, process: Process, arena: &File, start_ns: i64) -> io::Result<()> {
+        self.follow(process, arena, SharedMemory::map(arena)?, start_ns.min(now_ns()))
+    }
+
+    fn follow(
+        &self,
+        process: Process,
+        arena: &File,
+        memory: SharedMemory,
+        start_ns: i64,
+    ) -> io::Result<()> {
+        let memory = Arc::new(memory);
         let is_probed = self.probing.applies_to(process);
         memory.arena().mailbox().is_wanted.store(is_probed.into(), Release);
-        self.tracing.ask(memory.arena().calls());
         returns::remember(process, &memory);
-        let channel = Channel::open(process, arena, memory.clone(), self.clock, &self.store)?;
+        let channel = Channel::open(process, arena, memory.clone(), start_ns, &self.store)?;
         if is_probed {
             self.probers.lock().push(Prober::start(&self.probing, process, &memory, &self.store)?);
         }

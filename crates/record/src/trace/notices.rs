@@ -3,9 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use latchprof_run::{Origin, PartWriter};
-use latchprof_wire::{CallTable, Header, Notice, Skip};
+use latchprof_wire::{Arena, CallTable, Notice, Size, Skip};
 
-const WARNINGS: [(Notice, &str); 7] = [
+const WARNINGS: [(Notice, &str); 8] = [
     (
         Notice::HipHasNoHook,
         "No GPU data: this HIP runtime has no tracer hook (hipRegisterTracerCallback), so only \
@@ -42,6 +42,11 @@ const WARNINGS: [(Notice, &str); 7] = [
         "The program paused the profiler. Calls, markers and GPU work that began in a pause are \
          left out, so the GPU appears idle there. CPU samples went on.",
     ),
+    (
+        Notice::SteppedAside,
+        "The program entered a namespace or a seccomp sandbox, which the agent's thread would have \
+         spoiled. So the agent left, and calls and GPU work after that are missing.",
+    ),
 ];
 
 const SKIPS: [(Skip, &str); 4] = [
@@ -72,7 +77,7 @@ pub fn name_skipped(table: &CallTable, writer: &mut PartWriter) {
 
 /// A launched process loads the agent again after an `exec`, but an attached one does not.
 pub fn note_exec(writer: &mut PartWriter) {
-    if writer.info.origin == Origin::Attach && writer.info.gpu_traced {
+    if writer.info.origin == Origin::Attach {
         writer.warn(
             "The process replaced its program (exec), which ended GPU tracing. \
             Attach again to trace the new program.",
@@ -80,7 +85,15 @@ pub fn note_exec(writer: &mut PartWriter) {
     }
 }
 
-pub fn review(header: &Header, writer: &mut PartWriter) {
+pub fn review(arena: Arena, writer: &mut PartWriter) {
+    let header = arena.header();
+    if arena.size() == Size::Small && writer.info.lost_events > 0 {
+        writer.warn(format!(
+            "The process is near a limit on its address space, memory or file size, so it got small \
+            buffers, for {} threads. Raise `ulimit -v`, `ulimit -f` or the job's memory to lose less.",
+            Size::Small.rings()
+        ));
+    }
     let runtime = match header.hip_version.load(Relaxed) {
         0 => "HIP".into(),
         version => format!(

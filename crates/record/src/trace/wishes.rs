@@ -22,12 +22,18 @@ impl Tracing {
     pub const PATTERN_BYTES: usize = PATTERN_BYTES;
 
     /// What a launched program needs in its environment, to be traced though it uses no GPU.
-    pub fn variable(&self) -> Option<(&'static OsStr, &'static str)> {
-        (!self.calls.is_empty()).then(|| (OsStr::from_bytes(CALLS_VARIABLE.to_bytes()), "1"))
+    pub fn variable(&self) -> (&'static OsStr, String) {
+        (OsStr::from_bytes(CALLS_VARIABLE.to_bytes()), self.patterns())
+    }
+
+    /// The patterns as the agent takes them. No function has a space in its name.
+    pub(crate) fn patterns(&self) -> String {
+        Vec::from_iter(self.calls.iter().map(String::as_str).filter(|own| !own.contains(' ')))
+            .join(" ")
     }
 
     pub(super) fn ask(&self, table: &CallTable) {
-        table.set_patterns(self.calls.iter().map(String::as_str));
+        table.set_patterns(self.patterns().as_bytes());
         table.omits_known.store(self.omits_known_libraries.into(), Relaxed);
         table.starts_paused.store(self.starts_paused.into(), Relaxed);
     }

@@ -1,0 +1,100 @@
+//! How a launched process joins its recording, without ever waiting for the recorder.
+//!
+//! The agent takes its [`Settings`] from the environment, makes its own arena, and begins to trace.
+//! It sends the arena to the recorder's socket with a [`Greeting`], and expects no answer.
+
+use core::ffi::CStr;
+
+use crate::Clock;
+
+/// Names the recorder's abstract socket. The end of the name holds the [`Settings`].
+pub const RECORDER_VARIABLE: &CStr = c"LATCHPROF_RECORDER_V2";
+
+/// The bits of the settings are added to this digit, three at a time.
+const NO_SETTINGS: u8 = b'0';
+
+/// What a launched agent has to know before the recorder has seen it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// What to stamp calls with.
+    pub clock: Clock,
+    /// Whether known libraries are traced only where a pattern says so.
+    pub omits_known: bool,
+    /// Whether nothing is traced until the program resumes the profiler.
+    pub starts_paused: bool,
+    /// Whether kernels get probes.
+    pub is_probed: bool,
+    /// Whether processes other than the recorder's own child stay out.
+    pub omits_children: bool,
+    /// Whether the job's control group has too little memory left for a full arena.
+    pub is_short_of_memory: bool,
+}
+
+impl Settings {
+    /// As two letters for the end of the socket's name.
+    pub fn letters(self) -> [u8; 2] {
+        let letter =
+            |[a, b, c]: [bool; 3]| NO_SETTINGS + u8::from(a) + 2 * u8::from(b) + 4 * u8::from(c);
+        [
+            letter([self.clock == Clock::Tsc, self.omits_known, self.starts_paused]),
+            letter([self.is_probed, self.omits_children, self.is_short_of_memory]),
+        ]
+    }
+
+    /// From the end of the socket's name.
+    pub fn of(name: &[u8]) -> Option<Self> {
+        let bits = |letter: u8| [1, 2, 4].map(|bit| letter.wrapping_sub(NO_SETTINGS) & bit != 0);
+        let [[is_tsc, omits_known, starts_paused], [is_probed, omits_children, is_short_of_memory]] =
+            name.last_chunk()?.map(bits);
+        let clock = if is_tsc { Clock::Tsc } else { Clock::Boottime };
+        Some(Self {
+            clock,
+            omits_known,
+            starts_paused,
+            is_probed,
+            omits_children,
+            is_short_of_memory,
+        })
+    }
+}
+
+/// The agent's one message. Unless it names an obstacle, the arena's descriptor comes with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Greeting {
+    /// When tracing began, on `CLOCK_BOOTTIME`.
+    pub start_ns: u64,
+    /// Why it did not.
+    pub obstacle: Option<Obstacle>,
+}
+
+/// The limit that left a process no room for an arena.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// `ulimit -v`.
+    AddressSpace = 1,
+    /// `ulimit -f`, which applies to shared memory too.
+    FileSize = 2,
+    /// That of its control group.
+    Memory = 3,
+    /// Another, such as that on open files.
+    Other = 4,
+}
+
+impl Greeting {
+    /// As it is sent.
+    pub fn words(self) -> [u64; 2] {
+        [self.start_ns, self.obstacle.map_or(0, |obstacle| obstacle as u64)]
+    }
+
+    /// From what was received.
+    pub fn of([start_ns, obstacle]: [u64; 2]) -> Self {
+        let obstacle = match obstacle {
+            0 => None,
+            1 => Some(Obstacle::AddressSpace),
+            2 => Some(Obstacle::FileSize),
+            3 => Some(Obstacle::Memory),
+            _ => Some(Obstacle::Other),
+        };
+        Self { start_ns, obstacle }
+    }
+}

@@ -1,0 +1,20 @@
+"""A short series of `scripts/bench harm`."""
+
+import sys
+import unittest
+
+from support import LATCHPROF, ROOT, temporary_directory
+
+sys.path.append(str(ROOT))
+from bench.groups.harm import jobs, series
+from bench.workshop import Workshop
+
+
+class Series(unittest.TestCase):
+    def test_no_program_is_harmed_by_attaches_or_by_recorders_that_die(self):
+        shop = Workshop(temporary_directory(), LATCHPROF)
+        tallies = series(
+            shop, list(jobs.without_fetching(shop)), attaches=100, mishaps=20
+        )
+        self.assertEqual([text for tally in tallies for text in tally.harm], [])
+        self.assertGreaterEqual(sum(tally.attaches for tally in tallies), 100)
