@@ -28,6 +28,7 @@ PROGRAMS = ROOT / "tests/programs"
 DEPS = Path(os.environ.get("LATCHPROF_DEPS") or ROOT / ".deps").resolve()
 TESTBED = ROOT / "testbed/run"
 TIMEOUT_S = 60
+SYS_FUTEX = "202"
 
 SCRATCH = Path(tempfile.mkdtemp(prefix="latchprof-tests-"))
 atexit.register(shutil.rmtree, SCRATCH, ignore_errors=True)
@@ -308,16 +309,22 @@ def mock_hip(version: int = 60_342_134) -> tuple[Path, Path]:
     )
 
 
-def wait_until_traced(run: Path, pids: Sequence[int]) -> None:
-    """Until a recording that is going on has entered these processes."""
+def wait_until_traced(pids: Sequence[int]) -> None:
+    """Until a recording that is going on has entered these processes, and their hooks are in."""
 
-    def are_traced() -> bool:
-        processes = report(run)["processes"]
-        return {*pids} <= {
-            own["pid"] for own in processes if own["kernels"] is not None
-        }
+    def is_waiting(pid: int) -> bool:
+        """The agent sleeps on a word that is not 0 once it has a recorder, and has hooked all."""
+        for task in Path(f"/proc/{pid}/task").iterdir():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                if (task / "comm").read_text().strip() == "latchprof-agent":
+                    call = (task / "syscall").read_text().split()
+                    return (
+                        call[0] == SYS_FUTEX and call[2] == "0x0" and call[3] != "0x0"
+                    )
+        return False
 
-    wait_until(are_traced, f"{pids} are traced")
+    for pid in pids:
+        wait_until(functools.partial(is_waiting, pid), f"{pid} is traced")
 
 
 def in_namespaces(*kinds: str) -> list[str]:

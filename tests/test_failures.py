@@ -256,7 +256,7 @@ class FullDisk(unittest.TestCase):
         self.assertIn("unfinished", warnings(run))
 
     def test_a_limit_on_file_size_that_keeps_the_agent_out_is_named(self) -> None:
-        limited = ["sh", "-c", 'ulimit -S -f 20000; exec "$@"', "sh"]
+        limited = ["sh", "-c", 'ulimit -S -f 4000; exec "$@"', "sh"]
         with target(*mock_hip()) as process, attached(process, wrapper=limited) as run:
             process.ask("work 3")
         with Recorder("--", *mock_hip(), wrapper=limited) as recorder:

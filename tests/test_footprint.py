@@ -192,4 +192,4 @@ class Launching(unittest.TestCase):
     def test_the_summary_says_when_the_program_died_of_a_signal(self):
         result = latchprof("record", "-o", new_run(), "--", touchy(), stdin="crash\n")
         self.assertEqual(result.returncode, 128 + signal.SIGSEGV)
-        self.assertIn("died of SIGSEGV", result.stderr)
+        self.assertIn("died of SIGSEGV", " ".join(result.stderr.split()))

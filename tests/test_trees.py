@@ -54,7 +54,8 @@ class Attach(unittest.TestCase):
                 recorder.expect("Attached")
                 launcher.ask("spawn 2")
                 workers = workers_after(launcher, "fork 2")
-                wait_until_traced(recorder.run, workers)
+                launcher.ask("load 0")
+                wait_until_traced(workers)
                 for order in ["launch 10", "prepare_batch 600", "launch 10"]:
                     launcher.ask(order)
                 launcher.ask("terminate 0")
@@ -74,11 +75,12 @@ class Attach(unittest.TestCase):
     def test_a_worker_that_cannot_be_entered_does_not_stop_the_others(self) -> None:
         with target(*LAUNCHER, mock_hip()[1]) as launcher:
             stopped, *others = workers_after(launcher, "spawn 3")
+            launcher.ask("load 0")
             os.kill(stopped, signal.SIGSTOP)
             wait_until(lambda: status_field(stopped, "State") == "T", "it has stopped")
             with Recorder("-p", launcher.pid) as recorder:
                 recorder.expect("Attached")
-                wait_until_traced(recorder.run, others)
+                wait_until_traced(others)
                 wait_until(
                     lambda: "kill -CONT" in warnings(recorder.run), "it is named"
                 )

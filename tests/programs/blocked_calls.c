@@ -184,6 +184,8 @@ static long carry_out(const char *order, long number) {
 
 int main(void) {
     for (int i = 0; i < BYTES; i++) sent[i] = i % 251;
+    // The byte after an order is for the child.
+    setvbuf(stdin, NULL, _IONBF, 0);
     obey(carry_out);
     say("ok", 0);
 }

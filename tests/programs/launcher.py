@@ -35,7 +35,8 @@ def work(orders, answers):
             globals()[order](int(number))
         else:
             library = ctypes.CDLL(sys.argv[1], ctypes.RTLD_LOCAL)
-            library.carry_out(order.encode(), ctypes.c_long(int(number)))
+            if order != "load":
+                library.carry_out(order.encode(), ctypes.c_long(int(number)))
         print("done", file=answers, flush=True)
 
 

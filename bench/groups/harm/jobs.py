@@ -58,8 +58,7 @@ def without_fetching(shop: Workshop) -> Iterator[Job]:
         "semop",
         "epoll_pwait",
     ]:
-        # The pause after the order keeps the program from reading the byte that is for its child.
-        orders = f"for _ in {{1..4}}; do echo {call}; read -t .5 <> <(:); echo; read -t .1 <> <(:); done"
+        orders = f"for _ in 1 2 3 4; do echo {call}; sleep .5; echo; done"
         yield Job(call, f"exec {blocked} < <({orders})")
     unbuffered = f"exec {python} -u -c 'print(\"x\" * 30_000_000)' > >({SLOW_COUNT})"
     yield Job("Python, unbuffered", unbuffered, "30000001")

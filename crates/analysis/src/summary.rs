@@ -17,6 +17,8 @@ pub struct Summary {
     pub command: Vec<String>,
     /// How it was recorded.
     pub origin: Origin,
+    /// The signal that a launched program died of.
+    pub exit_signal: Option<String>,
     /// Whether GPU work would have been seen.
     pub gpu_traced: bool,
     /// How many processes there are in all.

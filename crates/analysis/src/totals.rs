@@ -187,6 +187,7 @@ impl Totals {
         let mut summary = Summary {
             command: first.map(|info| info.command.clone()).unwrap_or_default(),
             origin: first.map(|info| info.origin).unwrap_or_default(),
+            exit_signal: infos.iter().find_map(|info| info.exit_signal.clone()),
             gpu_traced: infos.iter().any(|info| info.gpu_traced),
             processes: infos.len(),
             each_process: processes::list(&infos, &loads),

@@ -286,6 +286,9 @@ fn print_summary(path: &Path, events: u64, console: &mut Console) -> Result<()> 
             let info = part?.info;
             console.warn(&info.warnings);
             lost += info.lost_events;
+            info.exit_signal
+                .iter()
+                .for_each(|signal| say(&format!("The program died of {signal}.\n")));
         }
     }
     let path = shell_word(&path.to_string_lossy());

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
@@ -31,12 +31,19 @@ pub struct Part {
     writer: Mutex<PartWriter>,
     postponed: Mutex<Vec<Change>>,
     end_ns: AtomicI64,
+    /// Whether an agent has been in the process. One that was only watched is `gpu_traced` too.
+    pub had_agent: AtomicBool,
 }
 
 impl Part {
     fn new(info: PartInfo) -> Self {
         let writer = Mutex::new(PartWriter::new(info));
-        Self { writer, postponed: Mutex::default(), end_ns: STILL_RUNNING.into() }
+        Self {
+            writer,
+            postponed: Mutex::default(),
+            end_ns: STILL_RUNNING.into(),
+            had_agent: false.into(),
+        }
     }
 
     pub fn writer(&self) -> MutexGuard<'_, PartWriter> {

@@ -78,6 +78,9 @@ pub struct PartInfo {
     pub origin: Origin,
     /// How a launched program ended, as a shell gives it, if that was within the recording.
     pub exit_status: Option<i32>,
+    /// The signal that it died of, such as `SIGSEGV`, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_signal: Option<String>,
     /// When recording began, on the clock of every time in this part.
     pub start_ns: i64,
     /// The last moment that it covers.

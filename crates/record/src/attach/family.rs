@@ -166,6 +166,7 @@ impl Family {
     /// Enters the processes that ran already, and waits until they are traced.
     pub fn enter_existing(&mut self, session: &Session) {
         self.start_entering();
+        self.list_watched(session);
         let mut agents = Vec::new();
         while let Some(outcome) = self.await_outcome() {
             agents.extend(self.settle(outcome, session));
@@ -184,6 +185,7 @@ impl Family {
             self.find(Some(began), drop);
             self.notice_execs(session);
             self.start_entering();
+            self.list_watched(session);
             self.next_look = began + LOOK_EVERY.max(LOOK_SHARE * began.elapsed());
         }
         if self.entering > 0 { Duration::from_millis(2) } else { self.next_look - began }
@@ -218,6 +220,20 @@ impl Family {
                     "The process replaced its program (exec), and had to be entered again, so \
                     the new program's first GPU work may be missing.",
                 );
+            }
+        }
+    }
+
+    /// A process that sleeps has no samples, but is still one of the job's.
+    fn list_watched(&mut self, session: &Session) {
+        for (&process, member) in self.members.iter_mut().filter(|_| self.wants_agents) {
+            let has_lasted = member.arrived.is_none_or(|arrived| arrived.elapsed() >= GRACE);
+            if member.part.is_none()
+                && member.stage == Stage::Waiting
+                && has_lasted
+                && !process.is_ending()
+            {
+                member.part = Some(session.part(process, member.arrived.is_none()));
             }
         }
     }

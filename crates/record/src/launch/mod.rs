@@ -107,9 +107,7 @@ pub fn launch(
             if let Some(status) = job.poll()? {
                 session.root.writer().info.exit_status = Some(shell_status(status));
                 session.root.ended_by(now_ns());
-                if let Some(death) = death_by_signal(status) {
-                    session.root.writer().warn(death);
-                }
+                session.root.writer().info.exit_signal = status.signal().map(signal_name);
                 break;
             }
             observer.progress(session.progress());
@@ -140,11 +138,8 @@ fn shell_status(status: ExitStatus) -> i32 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1)
 }
 
-fn death_by_signal(status: ExitStatus) -> Option<String> {
-    let number = status.signal()?;
-    let name =
-        Signal::try_from(number).map_or(format!("signal {number}"), |signal| signal.to_string());
-    Some(format!("The program died of {name}, so the recording ends there."))
+fn signal_name(number: i32) -> String {
+    Signal::try_from(number).map_or(format!("signal {number}"), |signal| signal.to_string())
 }
 
 struct Job<'a> {

@@ -48,13 +48,18 @@ struct ProcessState {
 impl ProcessState {
     /// Call this when no more will be recorded of it.
     fn own_up_if_untraced(&self, root: &Part) {
-        let is_traced = |part: &Part| part.writer().info.gpu_traced;
-        let is_attached = || root.writer().info.origin == Origin::Attach;
+        let had_agent = |part: &Part| part.had_agent.load(std::sync::atomic::Ordering::Relaxed);
+        let wanted_agents = || {
+            let info = &root.writer().info;
+            info.origin == Origin::Attach && info.gpu_traced
+        };
         if self.loaded_gpu_runtime
-            && is_attached()
-            && is_traced(root)
-            && !self.part.as_deref().is_some_and(is_traced)
+            && wanted_agents()
+            && !self.part.as_deref().is_some_and(had_agent)
         {
+            if let Some(part) = self.part.as_deref().filter(|&part| !std::ptr::eq(part, root)) {
+                part.writer().info.gpu_traced = false;
+            }
             root.writer().warn(
                 "Some processes loaded a GPU runtime but were not entered, so their GPU work is \
                 missing. For processes that end within moments, record by launch.",

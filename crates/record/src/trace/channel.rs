@@ -69,9 +69,11 @@ impl Channel {
         opened_ns: i64,
         store: &Store,
     ) -> io::Result<Self> {
+        let part = store.part(process, opened_ns);
+        part.had_agent.store(true, Relaxed);
         Ok(Self {
             process,
-            part: store.part(process, opened_ns),
+            part,
             lease: Some(HeldLease::take(&memory)?),
             memory,
             inode: arena.metadata()?.ino(),

@@ -14,6 +14,7 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
         "schema": 1,
         "warnings": summary.warnings,
         "wall_ns": summary.wall_ns,
+        "exit_signal": summary.exit_signal,
         "steps": summary.steps.as_ref().map(steps::json),
         "gpus": list(&summary.gpus, usize::MAX, |row| gpu(row, top)),
         "processes": list(&summary.each_process, top, processes::process_json),

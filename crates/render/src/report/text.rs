@@ -7,7 +7,7 @@ use super::tables::sections;
 use super::{gpus, probes, processes, steps, stragglers};
 use crate::WIDTH;
 use crate::metrics::tables as metric_tables;
-use crate::names::{shell_word, without_middle};
+use crate::names::{printable, shell_word, without_middle};
 use crate::table::paragraph;
 use crate::units::duration;
 
@@ -58,5 +58,6 @@ pub fn facts(summary: &Summary) -> Vec<String> {
     facts.extend(
         (summary.samples > 0).then(|| format!("CPU time {}", duration(summary.sampled_ns as f64))),
     );
+    facts.extend(summary.exit_signal.iter().map(|signal| format!("died of {}", printable(signal))));
     facts
 }
