@@ -1,10 +1,12 @@
 """Steps, and comparing like with like: windows, launched GPU time and Python."""
 
+import shlex
 import sys
 import unittest
 
 from comparing import changes, compared, totals, trace, training
-from support import Process, latchprof, record, report, temporary_directory
+from support import Process, latchprof, program, record, report, temporary_directory
+from test_ranks import WITH_MPI, mpirun
 
 GATE = "--fail-above=5%"
 # The mean of the GEMM, and the host's time.
@@ -46,6 +48,36 @@ class Comparing(unittest.TestCase):
         step = totals(training(), training(pause_us=425), GATE)["step"]
         self.assertEqual((step["verdict"], step["fails_gate"]), ("slower", True))
         self.assertAlmostEqual(step["change_percent"], 50, delta=0.5)
+
+    def test_a_pause_between_the_calls_that_are_steps_counts(self):
+        old, new = (trace(*[("work", 1, 5000), (None, 1, ns)] * 30) for ns in (0, 5000))
+        for inputs, percent in [((old, new), 100), ((new, old), -50)]:
+            step = totals(*inputs, "--step=work")["step"]
+            self.assertAlmostEqual(step["change_percent"], percent, delta=1)
+
+    def test_a_step_that_is_not_there_is_an_error(self):
+        result = latchprof("compare", training(), training(steps=9), "--step=typo")
+        self.assertEqual((result.returncode, result.stdout), (1, ""))
+
+    def test_the_rank_that_became_slow_is_named(self):
+        app = program("uneven_ranks.c", *WITH_MPI)
+        old, new = (
+            shlex.join(map(str, mpirun(app, slow, ranks=3))) for slow in (-1, 2)
+        )
+        cpu = totals("--commands", old, new, "--repeat=3", GATE)["function"]
+        self.assertEqual((cpu["fails_gate"], cpu["slowest"]["rank"]), (True, 2))
+        # 170 ms of work became 620 ms, beside MPI's start.
+        self.assertAlmostEqual(
+            cpu["compared_ns"][1] - cpu["compared_ns"][0], 450e6, delta=60e6
+        )
+
+    def test_windows_whose_functions_changed_cannot_pass(self):
+        app = program("three_functions.c")
+        runs = [
+            record("-d", "600ms", "--", app, *times)
+            for times in [(900, 0, 0, 0), (200, 700, 0, 0)]
+        ]
+        self.assertEqual(latchprof("compare", *runs, GATE).returncode, 1)
 
     def test_other_steps_of_one_job_are_the_same(self):
         for later in [training(first=300), training(first=300, steps=75)]:

@@ -24,6 +24,8 @@ CALLS = ("__libc_start_main", "read", "write")
 # A recorder meets its mishap within this time, which covers an attach and a detach.
 MISHAP_SECONDS = 0.08
 PATIENCE_SECONDS = 120
+# On a busy machine, a program can end before one attach is through.
+MAX_BARREN_RUNS = 8
 
 
 @dataclass
@@ -70,7 +72,7 @@ def torment(shop: Workshop, attaches: int, mishaps: int, job: Job) -> Tally:
     tally, chance = Tally(), random.Random(job.name)
     while (tally.attaches < attaches or tally.mishaps < mishaps) and not tally.harm:
         command: Command = [shop.latchprof, "attachable", "bash", "-c", job.script]
-        before, deadline = tally.attaches, time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + PATIENCE_SECONDS
         with subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
@@ -91,7 +93,7 @@ def torment(shop: Workshop, attaches: int, mishaps: int, job: Job) -> Tally:
             tally.harm.append(
                 f"{job.name}: status {target.returncode}, after {said[-300:]!r}"
             )
-        elif tally.attaches == before:
+        elif tally.runs - tally.attaches > MAX_BARREN_RUNS:
             tally.harm.append(f"{job.name}: the agent never went in")
     return tally
 

@@ -20,7 +20,8 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub(crate) fn narrows(&self) -> bool {
+    /// Whether it keeps only some kernels or GPUs.
+    pub fn narrows(&self) -> bool {
         self.kernel.is_some() || self.dispatches.is_some() || self.gpu.is_some()
     }
 

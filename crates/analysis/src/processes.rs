@@ -33,7 +33,15 @@ pub fn taint<'a>(parts: impl Iterator<Item = (&'a PartInfo, &'a Load)> + Clone) 
     if parts.clone().any(|(_, load)| load.is_probed) {
         return Some(Doubt::Probes);
     }
-    parts.into_iter().any(|(info, _)| info.lost_events > 0).then_some(Doubt::LostEvents)
+    parts.into_iter().any(|(info, load)| has_losses(info, load)).then_some(Doubt::LostEvents)
+}
+
+/// Whether a process lost enough to change its figures. One event may be a long kernel, but each
+/// sample counts as much as any other.
+pub fn has_losses(info: &PartInfo, load: &Load) -> bool {
+    const SAMPLES_FOR_EACH_LOST: u64 = 50;
+    let lost_samples = info.lost_samples.unwrap_or(0);
+    info.lost_events > lost_samples || lost_samples > load.samples / SAMPLES_FOR_EACH_LOST
 }
 
 /// One process.

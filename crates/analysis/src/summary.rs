@@ -61,6 +61,8 @@ pub struct Summary {
     pub sampled_ns: u64,
     /// Events and samples that were dropped.
     pub lost_events: u64,
+    /// Whether those are enough to change counts and totals.
+    pub has_losses: bool,
     /// What qualifies the figures, or explains why some are missing.
     pub warnings: Vec<String>,
 }

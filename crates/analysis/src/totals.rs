@@ -209,6 +209,10 @@ impl Totals {
             samples,
             sampled_ns,
             lost_events: infos.iter().fold(0, |sum, info| info.lost_events.saturating_add(sum)),
+            has_losses: infos
+                .iter()
+                .zip(&loads)
+                .any(|(info, load)| processes::has_losses(info, load)),
             warnings: Vec::new(),
         };
         let caveats = Caveats { has_gaps, has_summaries: tables.has_summaries };

@@ -126,6 +126,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     } = arguments;
     inputs.extend(metrics.take_inputs());
     let (mut filter, mut request) = (view.filter(), metrics.request()?);
+    let asked_step = filter.step.clone().filter(|_| !filter.narrows());
     let recorded = (!commands.is_empty())
         .then(|| turns::record(&commands, repeat.unwrap_or(DEFAULT_REPEATS)))
         .transpose()?;
@@ -166,6 +167,13 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         for path in *group {
             let (run, mut own) = (input::open(path)?, Vec::new());
             side.add(&run, &filter)?;
+            if let Some(pattern) = asked_step.as_ref().filter(|_| side.step().is_none()) {
+                bail!(
+                    "--step {pattern} matches no region, call or kernel that repeats in {}; `latchprof \
+                    report` lists those that it has",
+                    path.display()
+                );
+            }
             // A slowdown can change which region looks like the step, so the first run's is kept.
             if let Some(step) = side.step().filter(|_| filter.step.is_none()) {
                 filter.step = format!("^{}$", regex::escape(step)).parse().ok();

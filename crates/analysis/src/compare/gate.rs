@@ -64,6 +64,11 @@ impl Scope {
         self.0.iter().any(|subject| subject.is_row(name) || subject.is_row(bare))
     }
 
+    /// Whether the gate is not narrowed to other things.
+    pub fn covers(&self, measure: Measure) -> bool {
+        self.0.is_empty() || self.names_total(measure)
+    }
+
     pub(super) fn names_total(&self, measure: Measure) -> bool {
         self.0.iter().any(|subject| subject.is_total(measure))
     }
@@ -254,13 +259,20 @@ fn obstacle(comparison: &Comparison, sides: [&Side; 2], side: usize) -> Option<O
             }));
         }
     }
+    // With the same CPU time in each second, a job can still get on more slowly.
+    let has_other_rates = comparison.rows.iter().any(|row| {
+        let change = &row.against[side];
+        change.notes.contains(&Note::RateOnly) && change.share >= GATED_SHARE
+    });
+    let is_measure =
+        |measure: Measure| measure.judges() && !(has_other_rates && measure != Measure::Step);
     let can_fail = |row: &Row| {
         let change = &row.against[side];
         let is_gated = !matches!(row.kind, Kind::ApiCall | Kind::Function);
         is_gated && change.judgement.interval.is_some() && change.share >= GATED_SHARE
     };
     let has_subject = !comparison.settings.gate.0.is_empty()
-        || totals.into_iter().any(|total| total.measure.judges())
+        || totals.into_iter().any(|total| is_measure(total.measure))
         || rows.into_iter().any(can_fail);
     (!has_subject).then_some(Obstacle::NothingJudged)
 }

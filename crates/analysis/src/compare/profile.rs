@@ -65,6 +65,8 @@ pub struct Profile {
     /// The most time in which one GPU did nothing but communicate.
     pub exposed_communication_ns: Option<f64>,
     pub samples: u64,
+    /// CPU time in the libraries that spin while they wait.
+    pub spinning_ns: f64,
     /// A run that does not say which it lost may have lost either, so has the count in both.
     pub lost_events: u64,
     pub lost_samples: u64,

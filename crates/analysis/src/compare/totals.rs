@@ -173,10 +173,12 @@ fn step(sides: [&Side; 2], context: &Context) -> Ratios {
     let Some(first) = sides[0].profiles.first().and_then(|run| run.steps.as_ref()) else {
         return Ratios::default();
     };
-    // Every run is measured as the first is, though a slowdown may have changed what its step covers.
+    // A slowdown can leave time between steps, and then every run is measured from start to start.
+    let runs = sides.iter().flat_map(|side| &side.profiles);
+    let is_marker = runs.filter_map(|run| run.steps.as_ref()).any(|steps| steps.is_marker);
     let of_times = |run: &Profile, figure: fn(&Durations) -> Estimate| {
         let steps = run.steps.as_ref().filter(|steps| steps.name == first.name)?;
-        let times = if first.is_marker { &steps.periods } else { &steps.durations };
+        let times = if is_marker { &steps.periods } else { &steps.durations };
         (times.count() > 0).then(|| figure(times))
     };
     let noise = step_noise(sides, context);
@@ -204,7 +206,11 @@ fn of_rows(sides: [&Side; 2], kind: Kind, context: &Context) -> Result<Option<Ra
             // Time that moves between functions leaves their sum, which is off by a sample or two.
             let sample_ns = sum.ns / run.samples.max(1) as f64;
             let half_a_sample = sides[0].infos.first()?.sample_period_ns.unwrap_or(0) as f64 / 2.0;
-            sum = Sum { ns: sum.ns.max(half_a_sample), variance: (2.0 * sample_ns).powi(2) };
+            // Where a wait spins, each sample is a draw between that and the work.
+            let work_ns = sum.ns - run.spinning_ns;
+            let drawn = work_ns.min(run.spinning_ns).max(0.0) * sample_ns;
+            sum =
+                Sum { ns: work_ns.max(half_a_sample), variance: (2.0 * sample_ns).powi(2) + drawn };
         }
         if by_worker {
             let ns = slowest::time_ns(run, kind)?;
@@ -294,6 +300,10 @@ fn against(
             Measure::Rows(kind) => {
                 change.split = rows(kind);
                 change.slowest = slowest::worker(sides, kind);
+                let spins = |side: &&Side| side.profiles.iter().any(|run| run.spinning_ns > 0.0);
+                if kind == Kind::Function && sides.iter().any(spins) {
+                    change.notes.push(Note::WithoutSpinning);
+                }
                 match sides.map(|side| side.has_any(kind)) {
                     _ if change.judgement.interval.is_some() || !change.notes.is_empty() => {}
                     [false, _] => change.judgement = Judgement::only(Verdict::New),

@@ -187,7 +187,7 @@ impl Survey {
         }
         let is_marker = match self.table {
             Table::Regions => passes.total_ns == 0.0,
-            _ => passes.coverage().is_some_and(|coverage| coverage < MIN_COVERAGE),
+            _ => passes.coverage().is_some_and(|coverage| coverage < BACK_TO_BACK),
         };
         let title = if take_turns && titles.len() > 1 { pattern.as_str() } else { longest };
         Some(Choice {

@@ -239,6 +239,7 @@ pub fn gate(comparison: &Comparison) -> Option<Gate<'_>> {
             }
             if let (Measure::Wall | Measure::Step, Some((_, high)), Gating::Passes) =
                 (total.measure, judged.judgement.interval, judged.gating)
+                && comparison.settings.gate.covers(total.measure)
                 && may_be_slower.is_none_or(|(least, _)| high < least)
             {
                 may_be_slower = Some((high, total.measure));
@@ -258,6 +259,9 @@ pub fn gate(comparison: &Comparison) -> Option<Gate<'_>> {
             let mut text = format!(
                 "The gate passed: nothing that it judges is shown to be over {percent}% slower."
             );
+            if comparison.basis == Basis::Second {
+                text += " But with no step, it cannot see how fast the job gets on.";
+            }
             if let Some((high, measure)) = may_be_slower.filter(|&(high, _)| high > 2.0 * limit) {
                 let (name, high) = (total_name(measure), change(Some(high)));
                 text +=

@@ -170,6 +170,9 @@ pub fn note(note: &Note, kind: Option<Kind>, basis: Basis) -> String {
             added(Some(wall_ns)),
             added(Some(ns))
         ),
+        Note::WithoutSpinning => {
+            "judged without MPI and GPU runtimes, which spin while they wait".into()
+        }
         Note::Window => "not judged, as it is only how long each side was recorded".into(),
         Note::RecordedOtherwise => {
             "not judged, as the sides were recorded in unlike ways, or with counters".into()

@@ -119,7 +119,7 @@ fn regions_card(summary: &Summary) -> Option<Markup> {
 
 /// Why some cards are left out, if they are.
 fn left_out(summary: &Summary) -> Option<String> {
-    let lost = (summary.lost_events > 0).then_some(Doubt::LostEvents);
+    let lost = summary.has_losses.then_some(Doubt::LostEvents);
     let few = doubts::too_few_to_rank(summary, false).filter(|_| summary.samples > 0);
     let doubt = lost.or(summary.gpus.iter().find_map(|gpu| gpu.doubt));
     let reason = doubts::reason(doubt.or(few.map(|_| Doubt::FewSamples))?);
@@ -133,7 +133,7 @@ pub fn of(summary: &Summary) -> Markup {
     let others = gpus.len().saturating_sub(MAX_GPUS);
     let mut cards: Vec<_> =
         gpus.into_iter().take(MAX_GPUS).map(|gpu| gpu_card(gpu, others)).collect();
-    if summary.lost_events == 0 {
+    if !summary.has_losses {
         let totals = [kernels_card, calls_card, cpu_card, regions_card];
         cards.extend(totals.into_iter().filter_map(|card| card(summary)));
     }

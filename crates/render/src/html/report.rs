@@ -107,7 +107,7 @@ fn timed(summary: &Summary, noun: &str, all: &[&Timed], class: &str, top: usize)
     headings.extend(has_sizes.then_some("size"));
     headings.push("durations");
     html! {
-        @if !all.is_empty() { (unsure((summary.lost_events > 0).then_some(Doubt::LostEvents))) }
+        @if !all.is_empty() { (unsure(summary.has_losses.then_some(Doubt::LostEvents))) }
         (table(&headings, all.iter().map(cells), top))
     }
 }
@@ -164,7 +164,7 @@ fn functions(summary: &Summary, of_python: bool, top: usize) -> Markup {
     };
     let all = Vec::from_iter(summary.functions.iter().filter(|own| own.is_python == of_python));
     let few = doubts::too_few_to_rank(summary, of_python).map(|_| Doubt::FewSamples);
-    let lost = (summary.lost_events > 0).then_some(Doubt::LostEvents);
+    let lost = summary.has_losses.then_some(Doubt::LostEvents);
     html! {
         @if !all.is_empty() { (unsure(few.or(lost))) }
         (table(&["function", "hottest line", "self", "", "total", ""], all.into_iter().map(cells), top))

@@ -31,7 +31,7 @@ pub fn mark(doubt: Option<Doubt>) -> String {
 
 /// The mark for a table of counts and totals.
 pub fn of_totals(summary: &Summary) -> String {
-    mark((summary.lost_events > 0).then_some(Doubt::LostEvents))
+    mark(summary.has_losses.then_some(Doubt::LostEvents))
 }
 
 /// Why Python's or the native functions cannot be ranked, if they cannot.

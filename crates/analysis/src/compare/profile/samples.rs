@@ -43,10 +43,16 @@ pub fn add(part: &Part, profile: &mut Profile) -> Result<CpuUse, Error> {
     let (tree, sampled) = (CallTree::load(part)?, Sampled::of(part)?);
     for (&stack_id, &count) in &sampled.native {
         profile.samples += count;
-        match tree.stack(stack_id).filter_map(|entry| entry.spinner).max() {
-            None => cpu.work_ns += count as f64 * period_ns,
-            Some(Spinner::Mpi) => cpu.mpi_ns += count as f64 * period_ns,
-            Some(Spinner::Gpu) => {}
+        let (spinner, ns) = (
+            tree.stack(stack_id).filter_map(|entry| entry.spinner).max(),
+            count as f64 * period_ns,
+        );
+        match spinner {
+            None => cpu.work_ns += ns,
+            Some(_) => profile.spinning_ns += ns,
+        }
+        if spinner == Some(Spinner::Mpi) {
+            cpu.mpi_ns += ns;
         }
     }
 
