@@ -129,6 +129,10 @@ impl Family {
     pub fn enter_root(&mut self) -> Option<Result<Agent, Refusal>> {
         let member = self.members.get_mut(&self.root).filter(|_| self.wants_agents)?;
         member.was_idle = member.lookout.look(self.root, &self.tracing).is_none();
+        if member.lookout.was_blind {
+            std::thread::sleep(LOOK_EVERY);
+            member.was_idle = member.lookout.look(self.root, &self.tracing).is_none();
+        }
         if member.was_idle {
             return None;
         }

@@ -59,6 +59,8 @@ pub struct Lookout {
     /// Those that have been searched again.
     searched: HashSet<(ProcessAddress, u64)>,
     found: Option<Subject>,
+    /// Whether the last look could not see into the process, as none can in the middle of an `exec`.
+    pub was_blind: bool,
 }
 
 impl Lookout {
@@ -66,12 +68,13 @@ impl Lookout {
     pub fn look(&mut self, process: Process, tracing: &Tracing) -> Option<Subject> {
         let process = process.living();
         let code_kb = process.status().ok()?.numbers("VmLib").next();
-        let is_unchanged = code_kb == self.code_kb && self.fresh.is_empty();
+        let is_unchanged = code_kb == self.code_kb && self.fresh.is_empty() && !self.was_blind;
         if self.found == Some(Subject::Known) || is_unchanged {
             return self.found;
         }
         self.code_kb = code_kb;
-        let Ok(mappings) = process.mappings() else { return Some(Subject::Unknown) };
+        let was_blind = std::mem::take(&mut self.was_blind);
+        let mappings = process.mappings().unwrap_or_default();
         if mappings.iter().any(|mapping| mapping.executable && mapping.is_named(&GPU_LIBRARIES)) {
             self.found = Some(Subject::Known);
             return self.found;
@@ -79,8 +82,8 @@ impl Lookout {
         // What a static program links cannot be seen, and ptrace's rules also guard reading memory.
         let loader = mappings.iter().find(|mapping| mapping.is_loader());
         if loader.is_none_or(|loader| process.u32(loader.range.start).is_none()) {
-            self.code_kb = None;
-            return Some(Subject::Unknown);
+            self.was_blind = true;
+            return was_blind.then_some(Subject::Unknown);
         }
         let has_code: HashSet<_> =
             mappings.iter().filter(|own| own.executable).map(|own| own.inode).collect();
