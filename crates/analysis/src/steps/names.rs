@@ -37,7 +37,8 @@ pub fn is_step(name: &str) -> bool {
 
 /// Whether a number after such a name counts the passes of a loop.
 pub fn is_counted(stem: &str) -> bool {
-    is_step(stem) || OTHER_CYCLE.is_match(stem)
+    // The number in `step[decode bs=8]` is a size.
+    !stem.contains('[') && (is_step(stem) || OTHER_CYCLE.is_match(stem))
 }
 
 /// `ProfilerStep` for `ProfilerStep#12` and its like, and any other name as it is.
