@@ -3,7 +3,8 @@
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicU32, AtomicU64};
 
-const REMEMBERED_NAMES: usize = 992;
+/// loom follows every atomic, and runs its tests on small stacks.
+const REMEMBERED_NAMES: usize = if cfg!(test) { 8 } else { 992 };
 /// How far ahead the writer asks for memory.
 const PREFETCH_WORDS: u64 = 128;
 
