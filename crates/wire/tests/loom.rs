@@ -26,20 +26,22 @@ use crate::ring::{Control, Ring};
 fn the_reader_gets_whole_events_in_order_while_the_ring_wraps() {
     loom::model(|| {
         let memory = Arc::new((Control::default(), [0; 4].map(sync::AtomicU64::new)));
-        let writer = thread::spawn({
+        // With the roles the other way round, loom sees no conflict and tries only one order.
+        let reader = thread::spawn({
             let memory = memory.clone();
             move || {
-                let ring = Ring::new(&memory.0, &memory.1);
-                let events = [[1, 2], [3, 4], [5, 6]].into_iter();
-                events.filter(|&event| ring.push(2, event)).flatten().collect::<Vec<_>>()
+                let (ring, mut read) = (Ring::new(&memory.0, &memory.1), Vec::new());
+                for _ in 0..2 {
+                    ring.drain(&mut read).unwrap();
+                    assert_eq!(read.len() % 2, 0);
+                }
+                read
             }
         });
-        let (ring, mut read) = (Ring::new(&memory.0, &memory.1), Vec::new());
-        for _ in 0..2 {
-            ring.drain(&mut read).unwrap();
-            assert_eq!(read.len() % 2, 0);
-        }
-        let accepted = writer.join().unwrap();
+        let (ring, events) = (Ring::new(&memory.0, &memory.1), [[1, 2], [3, 4], [5, 6]]);
+        let accepted: Vec<_> =
+            events.into_iter().filter(|&event| ring.push(2, event)).flatten().collect();
+        let mut read = reader.join().unwrap();
         ring.drain(&mut read).unwrap();
         assert_eq!(read, accepted);
         assert!(accepted.len() >= 4);
