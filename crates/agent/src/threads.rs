@@ -5,7 +5,7 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, compiler_fence};
 
-use latchprof_wire::{Arena, Clock, Correlation, Event, RING_COUNT, Ring, name_key};
+use latchprof_wire::{Arena, Clock, Correlation, Event, Limit, RING_COUNT, Ring, name_key};
 
 const NO_KEY: u32 = u32::MAX;
 
@@ -158,7 +158,7 @@ impl Writer {
         let claimed = vacant
             .find(|(writer, _)| writer.tid.compare_exchange(0, own_id(), Acquire, Relaxed).is_ok());
         let Some((writer, ring)) = claimed else {
-            arena.header().lost.fetch_add(1, Relaxed);
+            arena.header().over_limit(Limit::Threads).fetch_add(1, Relaxed);
             return None;
         };
         writer.ring.store(ring, Relaxed);
@@ -186,7 +186,7 @@ impl Writer {
     #[inline(always)]
     pub fn alone(&self, arena: Arena, send: impl FnOnce() -> bool) -> bool {
         if self.busy.load(Relaxed) {
-            arena.header().lost.fetch_add(1, Relaxed);
+            arena.header().over_limit(Limit::SignalHandler).fetch_add(1, Relaxed);
             return false;
         }
         self.busy.store(true, Relaxed);

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use latchprof_run::tables::{Frame, Location, PYTHON_MODULE, Stack};
+use latchprof_run::tables::{CUT_CALLERS, Frame, Location, PYTHON_MODULE, Stack};
 use latchprof_run::{Error, Library, Name, Names, Part, Table};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -97,7 +97,7 @@ impl CallTree {
             let is_system = if in_python.contains(&location_id) {
                 is_in(&PYTHON_LIBRARIES).unwrap_or(true)
             } else {
-                is_in(&SYSTEM_SOURCES).unwrap_or(false)
+                is_in(&SYSTEM_SOURCES).unwrap_or(&names[function] == CUT_CALLERS)
             };
             entries.entry(location_id).or_default().push(Entry {
                 function,

@@ -58,3 +58,4 @@ pub use summary::{GpuUse, Summary, summarize};
 pub use timed::{ByName, Timed};
 pub use totals::Totals;
 pub use tracks::{Lane, OnThread, Stretch, Track, Tracks};
+pub use warnings::about_parts as warnings_about_parts;

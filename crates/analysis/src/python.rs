@@ -1,7 +1,7 @@
 //! A part's processor time by Python stack.
 //!
 //! Python's stacks are read less often than the kernel takes samples, and at other moments. So each
-//! thread's samples are shared out as its time was between the stacks in which it was running.
+//! thread's samples are shared out between the stacks in which it was found on a processor.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -17,7 +17,7 @@ const READINGS_PER_STRETCH: usize = 16;
 #[derive(Default)]
 struct Stretch {
     end_ns: i64,
-    /// The stack of each reading in which the thread ran, and the time that it stands for.
+    /// The stack of each reading in which the thread ran, and its weight.
     running: Vec<(i64, f64)>,
     samples: u64,
 }
@@ -36,7 +36,9 @@ impl Thread {
         }
         if let Some(last) = self.stretches.last_mut() {
             last.end_ns = row.time_ns;
-            last.running.push((row.stack_id, row.duration_ns as f64));
+            // Readings that are known to be on a processor are equal draws from its CPU time.
+            let weight = if row.is_on_cpu.is_some() { 1.0 } else { row.duration_ns as f64 };
+            last.running.push((row.stack_id, weight));
         }
     }
 
@@ -70,7 +72,7 @@ impl Sampled {
             let thread = threads.entry(row.thread).or_insert_with(new);
             let (start, end) = thread.watched_ns.clone().into_inner();
             thread.watched_ns = start.min(from_ns)..=end.max(to_ns);
-            if row.is_running != 0 && row.duration_ns > 0 {
+            if row.is_on_cpu.unwrap_or(row.is_running) != 0 && row.duration_ns > 0 {
                 thread.add_running(&row);
                 sampled.readings += 1;
             }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use latchprof_run::tables::UNSURE_CALLERS;
+use latchprof_run::tables::{CUT_CALLERS, UNSURE_CALLERS};
 use latchprof_run::{Origin, PartInfo};
 
 use crate::{Filter, Summary};
@@ -11,6 +11,8 @@ use crate::{Filter, Summary};
 const LONG_WAIT_NS: u64 = 50_000_000;
 /// With fewer, Python's functions are not ranked anyway.
 const MANY_READINGS: u64 = 20;
+/// Any program has a few, in code that was written by hand.
+const MANY_CUT_SAMPLES: u64 = 20;
 
 /// What was noticed while reading.
 pub struct Caveats {
@@ -44,13 +46,23 @@ pub fn about_parts(infos: &[PartInfo]) -> Vec<String> {
             ranks.len()
         ));
     }
-    let lost_events = infos.iter().fold(0, |sum, info| info.lost_events.saturating_add(sum));
+    let sum = |count: fn(&PartInfo) -> u64| infos.iter().map(count).fold(0, u64::saturating_add);
+    // Those that were dropped at a limit have a warning of their own.
+    let lost_events = sum(|info| {
+        let explained = info.lost_over_limits.saturating_add(info.lost_samples.unwrap_or(0));
+        info.lost_events.saturating_sub(explained)
+    });
     if lost_events > 0 {
         warnings.push(format!(
-            "{} events or samples were lost because the recorder could not keep up. Counts \
-             and totals may be too low, and idle and off-CPU times too high. Give it a free \
-             core and a faster disk.",
-            lost_events
+            "{lost_events} events were lost because the recorder could not keep up. Counts and \
+            totals may be too low, and idle times too high. Give it a free core and a faster disk."
+        ));
+    }
+    if let lost_samples @ 1.. = sum(|info| info.lost_samples.unwrap_or(0)) {
+        warnings.push(format!(
+            "{lost_samples} CPU samples were lost because the kernel's buffers filled before the \
+            recorder could run. CPU times may be too low, and off-CPU times too high. Give it a free \
+            core, or record with a lower --frequency."
         ));
     }
     let unreported = infos.iter().fold(0, |sum, info| info.unreported_launches.saturating_add(sum));
@@ -98,6 +110,16 @@ pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filt
             "In {}% of Python's samples, some callers changed while the stack was read. They are \
             shown as {UNSURE_CALLERS}, so the totals of brief functions are too low.",
             100 * unsure.total_samples / python_samples.max(1)
+        ));
+    }
+    if let Some(cut) = summary.functions.iter().find(|function| function.name == CUT_CALLERS)
+        && cut.total_samples >= MANY_CUT_SAMPLES.max(summary.samples / 10)
+    {
+        warnings.push(format!(
+            "In {}% of the samples, some callers could not be found: they changed quickly beyond \
+            the part of the stack that is copied, or called code that has no unwind information. \
+            They are shown as {CUT_CALLERS}, so their totals are too low.",
+            100 * cut.total_samples / summary.samples.max(1)
         ));
     }
     if let (Some(pattern), None) = (&filter.step, &summary.steps) {

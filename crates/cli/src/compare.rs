@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use latchprof_analysis::Tracks;
-use latchprof_analysis::compare::{Outcome, Scope, Settings, Side, Subject, compare};
+use latchprof_analysis::compare::{Folding, Outcome, Scope, Settings, Side, Subject, compare};
 use latchprof_analysis::metrics::explain;
 use latchprof_render::{
     Pictures, TIMELINE_STRETCHES, compare_csv, compare_html, compare_json, compare_markdown,
@@ -110,6 +111,14 @@ fn labels(paths: &[&Path]) -> Vec<String> {
     labels.iter().enumerate().map(numbered).collect()
 }
 
+/// Shows `folding` every input.
+fn survey(groups: &[&[PathBuf]], mut folding: Folding) -> Result<Arc<Folding>> {
+    for path in groups.iter().copied().flatten() {
+        folding.survey(&input::open(path)?)?;
+    }
+    Ok(folding.into())
+}
+
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let Arguments {
         mut inputs,
@@ -157,37 +166,48 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         }
     }
 
-    let (mut sides, mut pictures) = (Vec::new(), Pictures::new(groups.len(), sources::read));
-    for (group, label) in
-        groups.iter().zip(labels(&groups.iter().map(|group| &*group[0]).collect::<Vec<_>>()))
-    {
-        let place = sides.len();
-        let side = sides.push_mut(Side::new(label, &filter));
-        for path in *group {
-            let (run, mut own) = (input::open(path)?, Vec::new());
-            side.add(&run, &filter)?;
-            // A slowdown can change which region looks like the step, so the first run's is kept.
-            if let Some(step) = side.step().filter(|_| filter.step.is_none()) {
-                filter.step = format!("^{}$", regex::escape(step)).parse().ok();
-            }
-            if view.has_pictures() && !only_pairs {
-                pictures.flame.add(place, &run)?;
-                if pictures.timelines.len() == place {
-                    let most = TIMELINE_STRETCHES / groups.len();
-                    pictures.timelines.push(Tracks::of(&run, &filter, None, most)?);
+    let settings = Settings { noise_floor, fail_above, gate: Scope(gate), pairs, only_pairs };
+    // Reading starts again, once, if an input turns out to have very many names.
+    let mut folding = None;
+    let (mut sides, pictures) = 'read: loop {
+        let (mut sides, mut pictures) = (Vec::new(), Pictures::new(groups.len(), sources::read));
+        for (group, label) in
+            groups.iter().zip(labels(&groups.iter().map(|group| &*group[0]).collect::<Vec<_>>()))
+        {
+            let place = sides.len();
+            let side = sides.push_mut(Side::new(label, &filter));
+            folding.iter().for_each(|folding| side.fold(folding));
+            for path in *group {
+                let (run, mut own) = (input::open(path)?, Vec::new());
+                if folding.is_none() && Folding::may_be_needed(&run)? {
+                    drop(run);
+                    folding = Some(survey(&groups, Folding::new(&settings, &filter))?);
+                    continue 'read;
+                }
+                side.add(&run, &filter)?;
+                // A slowdown can change which region looks like the step, so the first run's is kept.
+                if let Some(step) = side.step().filter(|_| filter.step.is_none()) {
+                    filter.step = format!("^{}$", regex::escape(step)).parse().ok();
+                }
+                if view.has_pictures() && !only_pairs {
+                    pictures.flame.add(place, &run)?;
+                    if pictures.timelines.len() == place {
+                        let most = TIMELINE_STRETCHES / groups.len();
+                        pictures.timelines.push(Tracks::of(&run, &filter, None, most)?);
+                    }
+                }
+                let metrics = explain(&run, &filter, &request, &mut own);
+                if let Some(metrics) = metrics.with_context(|| path.display().to_string())? {
+                    request.follow(&metrics);
+                    side.add_metrics(metrics, own);
                 }
             }
-            let metrics = explain(&run, &filter, &request, &mut own);
-            if let Some(metrics) = metrics.with_context(|| path.display().to_string())? {
-                request.follow(&metrics);
-                side.add_metrics(metrics, own);
-            }
         }
-    }
+        break (sides, pictures);
+    };
     if recorded.is_some() {
         sides.iter_mut().enumerate().for_each(|(place, side)| side.took_turns(place, groups.len()));
     }
-    let settings = Settings { noise_floor, fail_above, gate: Scope(gate), pairs, only_pairs };
     let comparison = compare(&mut sides, &settings)?;
     view.show(&comparison.warnings, |format, top| match format {
         Format::Text => compare_text(&comparison, top),

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{ArgGroup, value_parser};
 use latchprof_amdgpu::manifest::Probe;
-use latchprof_analysis::{Filter, summarize};
+use latchprof_analysis::{Filter, summarize, warnings_about_parts};
 use latchprof_record::{
     CannotStart, Choice, Observer, Options, Probing, Progress, Signals, attach, launch, own_rank,
 };
@@ -26,6 +26,8 @@ use crate::status_line::{Place, StatusLine};
 pub const DEFAULT_FREQUENCY: u32 = 999;
 /// Summarising more than this would delay the exit, and take more memory than recording did.
 const MAX_SUMMARISED_EVENTS: u64 = 2_000_000;
+const MAX_SUMMARISED_NAMES: u64 = 100_000;
+const MAX_SUMMARISED_PROCESSES: usize = 512;
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("target").required(true).args(["pid", "command"])))]
@@ -275,18 +277,18 @@ fn create_named_after_program(
 
 fn print_summary(path: &Path, events: u64, console: &mut Console) -> Result<()> {
     let run = Run::open(path)?;
-    let mut lost = 0;
-    if events <= MAX_SUMMARISED_EVENTS {
+    let infos: Vec<_> = run.parts().map(|part| Ok(part?.info)).collect::<Result<_>>()?;
+    let lost = infos.iter().map(|info| info.lost_events).fold(0, u64::saturating_add);
+    let names = infos.iter().map(|info| info.names).fold(0, u64::saturating_add);
+    if events <= MAX_SUMMARISED_EVENTS
+        && names <= MAX_SUMMARISED_NAMES
+        && infos.len() <= MAX_SUMMARISED_PROCESSES
+    {
         let summary = summarize(&run, &Filter::default())?;
         say(&format!("\n{}{}", overview_text(&summary), processes_text(&summary, None)));
         console.warn(&summary.warnings);
-        lost = summary.lost_events;
     } else {
-        for part in run.parts() {
-            let info = part?.info;
-            console.warn(&info.warnings);
-            lost += info.lost_events;
-        }
+        console.warn(&warnings_about_parts(&infos));
     }
     let path = shell_word(&path.to_string_lossy());
     say(&format!(

@@ -23,6 +23,28 @@ const SLURM_IDS: [&str; 3] = ["SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_CO
 const OTHER_LAUNCHERS: [&str; 3] =
     ["OMPI_COMM_WORLD_RANK", "MPI_LOCALRANKID", "TORCHELASTIC_RUN_ID"];
 
+/// Each gives the number of ranks on this node. Slurm's lists all nodes, as in `8(x2),4`.
+const LOCAL_SIZES: [&str; 7] = [
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+    "PALS_LOCAL_SIZE",
+    "PMI_LOCAL_SIZE",
+    "LOCAL_WORLD_SIZE",
+    "SLURM_STEP_TASKS_PER_NODE",
+];
+
+/// How many recorders this job may have on this node, which has so many `processors`.
+pub fn recorders_on_node(processors: usize) -> usize {
+    let Some(rank) = own_rank() else { return 1 };
+    let largest = |list: String| {
+        list.split(',').filter_map(|entry| entry.split('(').next()?.trim().parse().ok()).max()
+    };
+    let stated = LOCAL_SIZES.iter().find_map(|name| largest(env::var(name).ok()?));
+    let at_most = rank.of.map_or(processors, |ranks| processors.min(ranks as usize));
+    stated.unwrap_or(at_most).max(1)
+}
+
 /// The recorder's own place in a job of several ranks, if it was started as one.
 pub fn own_rank() -> Option<Rank> {
     let value = |name: &str| env::var(name).ok();

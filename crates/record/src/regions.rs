@@ -19,7 +19,7 @@ use nix::sys::socket::{ControlMessageOwned, MsgFlags, getsockopt, recvmsg, socko
 
 use crate::attach::Members;
 use crate::clock::now_ns;
-use crate::store::{Part, Store, has_ended};
+use crate::store::{Part, Store, Watermark, has_ended};
 use crate::trace::our_thread_id;
 use crate::workers::Periodic;
 
@@ -33,6 +33,9 @@ const BYTES_AT_ONCE: u64 = 256 << 10;
 const ROOM_BYTES: u64 = 64 << 20;
 /// Beyond this, reading waits for the disk.
 const MAX_PENDING_BYTES: usize = 16 << 20;
+
+const UNWRITTEN: &str = "Some regions are lost, since the program could not write its journal. Free \
+    some space there, or name another place in PAPI_OUTPUT_DIRECTORY.";
 
 /// Where journals come from.
 pub enum Origin {
@@ -113,7 +116,12 @@ impl Followed {
         }
         let (lost, mut writer) = (self.rows.reader.lost()?.max(self.lost), self.part.writer());
         self.rows.pass_warnings(&mut writer);
-        store.count_lost(&mut writer, lost - std::mem::replace(&mut self.lost, lost));
+        let newly_lost = lost - std::mem::replace(&mut self.lost, lost);
+        if self.is_in_memory {
+            store.count_lost(&mut writer, newly_lost);
+        } else {
+            store.count_over_limit(&mut writer, newly_lost, UNWRITTEN);
+        }
         drop(writer);
         if self.is_in_memory {
             self.rows.reader.make_room(ROOM_BYTES)?;
@@ -130,6 +138,7 @@ struct Follower {
     /// How many threads each process has had, in all of its journals.
     threads: HashMap<Process, u32>,
     next_search: Instant,
+    watermark: Watermark,
 }
 
 impl Follower {
@@ -159,7 +168,7 @@ impl Follower {
     }
 
     fn look_for_journals(&mut self) {
-        let began = Instant::now();
+        let (began, began_ns) = (Instant::now(), now_ns());
         let journals: Vec<_> = match &self.origin {
             Origin::Sent(listener) => std::iter::from_fn(|| listener.accept().ok())
                 .take(CALLERS_AT_ONCE)
@@ -175,9 +184,13 @@ impl Follower {
         for (process, file) in journals {
             // One that is found may be only half made, and is found again.
             if let (Err(error), Origin::Sent(_)) = (self.follow(process, file), &self.origin) {
-                self.store.part(process, now_ns()).writer().warn(unreadable(&error));
+                self.store
+                    .part(process, self.store.template.start_ns)
+                    .writer()
+                    .warn(unreadable(&error));
             }
         }
+        self.watermark.advance(began_ns);
     }
 
     /// Returns whether there is more to take at once.
@@ -220,6 +233,7 @@ impl Regions {
             seen,
             threads,
             next_search: Instant::now(),
+            watermark: store.watermark(),
         };
         follower.step();
         Periodic::start("regions", follower, Follower::step).map(Self)

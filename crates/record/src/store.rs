@@ -1,7 +1,7 @@
 //! The parts being recorded, and the threads that put them on disk.
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Weak};
@@ -26,17 +26,18 @@ const STILL_RUNNING: i64 = i64::MAX;
 
 type Change = Box<dyn FnOnce(&mut PartWriter) + Send>;
 
-/// One process's rows. It is completed once nothing but the store holds it.
+/// One process's rows. It is completed once it has ended and nothing but the store holds it.
 pub struct Part {
+    process: Process,
     writer: Mutex<PartWriter>,
     postponed: Mutex<Vec<Change>>,
     end_ns: AtomicI64,
 }
 
 impl Part {
-    fn new(info: PartInfo) -> Self {
+    fn new(process: Process, info: PartInfo) -> Self {
         let writer = Mutex::new(PartWriter::new(info));
-        Self { writer, postponed: Mutex::default(), end_ns: STILL_RUNNING.into() }
+        Self { process, writer, postponed: Mutex::default(), end_ns: STILL_RUNNING.into() }
     }
 
     pub fn writer(&self) -> MutexGuard<'_, PartWriter> {
@@ -80,9 +81,23 @@ pub struct Store {
     pub only: Option<Process>,
     pub events: AtomicU64,
     pub lost: AtomicU64,
+    /// When the recording ended. A part that is made after that ends then too.
+    end_ns: AtomicI64,
     by_process: Mutex<HashMap<Process, Weak<Part>>>,
     new_parts: Mutex<Vec<Arc<Part>>>,
+    watermarks: Mutex<Vec<Weak<AtomicI64>>>,
     failure: Mutex<Option<Error>>,
+}
+
+/// How far a source has got that may hear of a process only after that has ended. A part is kept
+/// open until every such source has passed its end, lest the process get a second one.
+pub struct Watermark(Arc<AtomicI64>);
+
+impl Watermark {
+    /// The source has asked for the parts of all that it had been sent by `time_ns`.
+    pub fn advance(&self, time_ns: i64) {
+        self.0.store(time_ns, Release);
+    }
 }
 
 pub fn shorten_command(arguments: impl IntoIterator<Item = String>) -> Vec<String> {
@@ -113,8 +128,24 @@ pub fn has_ended(process: Process) -> bool {
 
 impl Store {
     pub fn new(template: PartInfo, only: Option<Process>) -> Self {
-        let (events, lost, by_process, new_parts, failure) = Default::default();
-        Self { template, only, events, lost, by_process, new_parts, failure }
+        let (events, lost, by_process, new_parts, watermarks, failure) = Default::default();
+        let end_ns = STILL_RUNNING.into();
+        Self { template, only, events, lost, end_ns, by_process, new_parts, watermarks, failure }
+    }
+
+    /// Holds back the completion of parts for as long as the result lasts.
+    pub fn watermark(&self) -> Watermark {
+        let time_ns = Arc::new(AtomicI64::new(i64::MIN));
+        self.watermarks.lock().push(Arc::downgrade(&time_ns));
+        Watermark(time_ns)
+    }
+
+    /// The time that every source with a [`Watermark`] has passed.
+    fn settled_ns(&self) -> i64 {
+        let watermarks = self.watermarks.lock();
+        let times =
+            watermarks.iter().filter_map(Weak::upgrade).map(|time_ns| time_ns.load(Acquire));
+        times.min().unwrap_or(i64::MAX - 1)
     }
 
     pub fn wants(&self, process: Process) -> bool {
@@ -143,7 +174,8 @@ impl Store {
             end_ns: start_ns,
             ..self.template.clone()
         };
-        let part = Arc::new(Part::new(info));
+        let part = Arc::new(Part::new(process, info));
+        part.ended_by(self.end_ns.load(Relaxed));
         by_process.insert(process, Arc::downgrade(&part));
         self.new_parts.lock().push(part.clone());
         part
@@ -165,6 +197,20 @@ impl Store {
             writer.info.lost_samples.map(|lost| lost.saturating_add(samples));
     }
 
+    /// Counts events that were dropped at a limit, which `warning` names. Falling behind is no limit.
+    pub fn count_over_limit(
+        &self,
+        writer: &mut PartWriter,
+        events: u64,
+        warning: impl Into<String>,
+    ) {
+        if events > 0 {
+            self.count_lost(writer, events);
+            writer.info.lost_over_limits = writer.info.lost_over_limits.saturating_add(events);
+            writer.warn(warning);
+        }
+    }
+
     pub fn progress(&self) -> Progress {
         let elapsed = Duration::from_nanos((now_ns() - self.template.start_ns).max(0) as u64);
         Progress { elapsed, events: self.events.load(Relaxed), lost: self.lost.load(Relaxed) }
@@ -172,11 +218,9 @@ impl Store {
 
     /// Ends every part at `time_ns` at the latest.
     pub fn end_all(&self, time_ns: i64) {
-        self.by_process
-            .lock()
-            .values()
-            .filter_map(Weak::upgrade)
-            .for_each(|part| part.ended_by(time_ns));
+        let by_process = self.by_process.lock();
+        self.end_ns.store(time_ns, Relaxed);
+        by_process.values().filter_map(Weak::upgrade).for_each(|part| part.ended_by(time_ns));
     }
 
     /// Whether writing has failed, so that the recording must end.
@@ -207,10 +251,12 @@ struct Flusher {
 
 impl Flusher {
     fn flush(&mut self) -> Result<(), Error> {
+        let settled_ns = self.store.settled_ns();
         let new_parts = std::mem::take(&mut *self.store.new_parts.lock());
         for part in new_parts {
             let info = part.writer().info.clone();
             let files = self.run.add_part(&info)?;
+            part.writer().spill_names_into(self.run.path());
             self.open.push(OpenPart {
                 part,
                 files,
@@ -220,18 +266,26 @@ impl Flusher {
         }
         for index in (0..self.open.len()).rev() {
             let open = &mut self.open[index];
+            let (part, process) = (&open.part, open.part.process);
+            let is_unheld = || Arc::strong_count(part) == 1;
+            if is_unheld() && !part.has_ended_by(now_ns()) && has_ended(process) {
+                part.ended_by(now_ns());
+            }
             // Once it is out of the map, nobody can get hold of an unheld part again.
             let mut by_process = self.store.by_process.lock();
-            let complete = Arc::strong_count(&open.part) == 1;
-            if complete {
-                by_process.retain(|_, part| part.as_ptr() != Arc::as_ptr(&open.part));
+            let is_latest = by_process.get(&process).map(Weak::as_ptr) == Some(Arc::as_ptr(part));
+            let complete = is_unheld() && part.has_ended_by(settled_ns);
+            if complete && is_latest {
+                by_process.remove(&process);
             }
             drop(by_process);
 
+            let mut writer = open.part.writer();
+            let counted_bytes = writer.pending_bytes();
+            open.segment_bytes += counted_bytes;
             let last = complete
                 || open.segment_bytes > SEGMENT_BYTES
                 || open.segment_began.elapsed() > SEGMENT_AGE;
-            let mut writer = open.part.writer();
             writer.info.end_ns =
                 open.part.end_ns.load(Relaxed).min(now_ns()).max(writer.info.start_ns);
             writer.info.complete = complete;
@@ -239,7 +293,7 @@ impl Flusher {
             drop(writer);
 
             open.files.append(&entries)?;
-            open.segment_bytes += entries.len();
+            open.segment_bytes += entries.len().saturating_sub(counted_bytes);
             if last {
                 (open.segment_bytes, open.segment_began) = (0, Instant::now());
                 let _ = self.to_seal.send(open.files.end_segment());
@@ -294,7 +348,7 @@ mod tests {
 
     #[test]
     fn changes_left_while_the_writer_is_held_come_before_the_next_holder_s() {
-        let part = Part::new(PartInfo::default());
+        let part = Part::new(Process::own(), PartInfo::default());
         let held = part.writer();
         part.write_later(|writer| writer.warn("first"));
         part.write_later(|writer| writer.warn("second"));

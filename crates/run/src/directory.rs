@@ -14,6 +14,8 @@ use crate::{Error, PartInfo, Table, parquet_file};
 
 pub(crate) const FORMAT: &str = "latchprof-run";
 pub(crate) const VERSION: u64 = 1;
+/// Linux leaves written pages in memory for 30 s by default.
+const BRIEF_NS: i64 = 30_000_000_000;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Manifest {
@@ -173,17 +175,21 @@ impl Segment {
             return Err(Error::damaged(&path, format!("at byte {offset}")));
         }
         let mut description: Description = read_json(&self.run.info(&self.part))?;
+        description.info = journal.info().unwrap_or(description.info);
+        // The journal of a brief process is not on the disk yet either, so a crash of the machine
+        // costs nothing more. Waiting for each file of thousands of processes would take minutes.
+        let PartInfo { start_ns, end_ns, complete, .. } = description.info;
+        let is_brief = complete && self.number == 1 && end_ns.saturating_sub(start_ns) < BRIEF_NS;
         for &table in Table::ALL.iter().filter(|&&table| journal.batches(table).next().is_some()) {
             let sealed = self.run.parquet(table, &self.part, self.number);
             sealed.parent().map_or(Ok(()), private_directory).map_err(Error::writing(&sealed))?;
             publish(&sealed, |file| {
                 parquet_file::write(file, &journal, table)?;
-                file.sync_data()
+                if is_brief { Ok(()) } else { file.sync_data() }
             })?;
             let files = description.files.entry(table.name().into()).or_default();
             files.push((self.number, checksum(&sealed)?));
         }
-        description.info = journal.info().unwrap_or(description.info);
         self.describe(&description)?;
         fs::remove_file(&path).map_err(Error::writing(&path))?;
         if description.info.complete {

@@ -58,6 +58,10 @@ pub struct Cpu {
     pub min_mhz: Option<u64>,
 }
 
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
 /// A process, and how it was recorded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -104,11 +108,16 @@ pub struct PartInfo {
     pub cpu: Cpu,
     /// What regions count.
     pub events: Vec<Event>,
+    /// About how many distinct texts its tables have, or 0 if that is not known.
+    pub names: u64,
     /// Events and samples that were dropped.
     pub lost_events: u64,
     /// How many of those were samples, if that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost_samples: Option<u64>,
+    /// How many of those were dropped at a limit that a warning names, and not for falling behind.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub lost_over_limits: u64,
     /// Launches whose kernels the runtime had not reported when recording ended.
     pub unreported_launches: u64,
     /// What a reader of the results needs to know.

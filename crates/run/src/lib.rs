@@ -20,6 +20,7 @@ mod region_rows;
 mod row;
 mod save;
 pub mod sheet;
+mod spilled_names;
 pub mod tables;
 mod writer;
 

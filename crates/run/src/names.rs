@@ -1,5 +1,6 @@
 //! Interned text.
 
+use std::fmt;
 use std::ops::Index;
 use std::sync::Arc;
 
@@ -24,18 +25,53 @@ impl Name {
 pub struct Names {
     texts: Vec<Arc<str>>,
     known: FxHashMap<Arc<str>, Name>,
+    renaming: Option<Renaming>,
+}
+
+/// Gives the text that stands in for another, if one does.
+type Rename = dyn Fn(&str) -> Option<String> + Send + Sync;
+
+#[derive(Clone)]
+struct Renaming(Arc<Rename>);
+
+impl fmt::Debug for Renaming {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("Renaming")
+    }
 }
 
 impl Names {
+    /// Holds no text for which `rename` gives another, and gives it that one's name.
+    pub fn renaming(rename: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
+        Self { renaming: Some(Renaming(Arc::new(rename))), ..Self::default() }
+    }
+
     /// The name for `text`, which is new only if the text is.
     pub fn intern(&mut self, text: &str) -> Name {
-        if let Some(&name) = self.known.get(text) {
+        if let Some(name) = self.get(text) {
             return name;
         }
+        match self.renaming.as_ref().and_then(|Renaming(rename)| rename(text)) {
+            Some(other) => self.get(&other).unwrap_or_else(|| self.add(&other)),
+            None => self.add(text),
+        }
+    }
+
+    fn add(&mut self, text: &str) -> Name {
         let (name, text) = (Name(self.texts.len() as u32), Arc::<str>::from(text));
         self.texts.push(text.clone());
         self.known.insert(text, name);
         name
+    }
+
+    /// The name for `text`, if it has one.
+    pub fn get(&self, text: &str) -> Option<Name> {
+        self.known.get(text).copied()
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.texts.len()
     }
 
     /// Every text, in the order of their names.

@@ -277,11 +277,16 @@ row! {
         stack_id: i64,
         /// 1 if it was on a processor or ready for one, and otherwise 0.
         is_running: i64,
+        /// 1 if it was on one, which makes this a fair draw from its CPU time, and otherwise 0.
+        is_on_cpu: Option<i64>,
     }
 }
 
 /// The function of a [`Frame`] that stands for Python callers which changed while they were read.
 pub const UNSURE_CALLERS: &str = "[unsure callers]";
+
+/// The function of a [`Frame`] that stands for native callers which could not be found.
+pub const CUT_CALLERS: &str = "[callers cut off]";
 
 row! {
     /// A node in the tree of sampled call stacks.

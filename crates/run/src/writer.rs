@@ -1,19 +1,34 @@
-//! Turning rows into journal bytes. Nothing here touches a file, so nothing here waits.
+//! Turning rows into journal bytes. Nothing here touches a file, and so waits, unless a recorded
+//! process has more names than fit in memory.
+
+use std::borrow::Cow;
+use std::path::Path;
 
 use crate::journal::{self, MAX_BATCH_ROWS};
 use crate::row::NULL;
+use crate::spilled_names::SpilledNames;
 use crate::tables::TableRow;
 use crate::{Kind, Name, Names, PartInfo, Table};
 
 /// A target can word some warnings, and all of them are written with every flush.
 const MAX_WARNINGS: usize = 100;
 const MAX_WARNING_BYTES: usize = 4096;
+/// A writer that may spill its names keeps this much of them in memory.
+const KEPT_NAME_BYTES: usize = 8 << 20;
+/// What a name takes in memory beside its text, here or while its segment is sealed.
+const NAME_OVERHEAD_BYTES: usize = 128;
 
 /// Collects one part's rows.
 pub struct PartWriter {
     /// Written along with the rows.
     pub info: PartInfo,
     pub(crate) names: Names,
+    /// The memory that those take.
+    name_bytes: usize,
+    /// The names that are numbered after those.
+    spilled: Option<SpilledNames>,
+    /// The memory that the names in `encoded` will take while they are sealed.
+    sealing_bytes: usize,
     /// Per name, whether the current journal has its text.
     defined: Vec<bool>,
     batches: Vec<Vec<Vec<i64>>>,
@@ -22,23 +37,53 @@ pub struct PartWriter {
     encoded: Vec<u8>,
 }
 
+fn text_of<'a>(name: Name, kept: &'a Names, spilled: Option<&SpilledNames>) -> Cow<'a, str> {
+    match spilled.zip(name.index().checked_sub(kept.count())) {
+        Some((spilled, number)) => spilled.text(number).into(),
+        None => kept[name].into(),
+    }
+}
+
 impl PartWriter {
     /// A part with no rows.
     pub fn new(info: PartInfo) -> Self {
         let batches =
             Table::ALL.iter().map(|table| vec![Vec::new(); table.columns().len()]).collect();
-        let (names, defined, encoded) = Default::default();
-        Self { info, names, defined, batches, batch_rows: MAX_BATCH_ROWS, encoded }
+        Self {
+            info,
+            names: Names::default(),
+            name_bytes: 0,
+            spilled: None,
+            sealing_bytes: 0,
+            defined: Vec::new(),
+            batches,
+            batch_rows: MAX_BATCH_ROWS,
+            encoded: Vec::new(),
+        }
+    }
+
+    /// Lets it keep names in a temporary file in `directory`, if there come to be very many.
+    pub fn spill_names_into(&mut self, directory: &Path) {
+        self.spilled.get_or_insert_with(|| SpilledNames::new(directory.into()));
     }
 
     /// The name by which this part's rows refer to `text`.
     pub fn name(&mut self, text: &str) -> Name {
-        self.names.intern(text)
+        if let Some(name) = self.names.get(text) {
+            return name;
+        }
+        match self.spilled.as_mut().filter(|_| self.name_bytes > KEPT_NAME_BYTES) {
+            Some(spilled) => Name(self.names.count() as u32 + spilled.intern(text)),
+            None => {
+                self.name_bytes += text.len() + NAME_OVERHEAD_BYTES;
+                self.names.intern(text)
+            }
+        }
     }
 
     /// What `name` stands for.
-    pub fn text(&self, name: Name) -> &str {
-        &self.names[name]
+    pub fn text(&self, name: Name) -> Cow<'_, str> {
+        text_of(name, &self.names, self.spilled.as_ref())
     }
 
     /// Adds a row.
@@ -101,23 +146,28 @@ impl PartWriter {
             if self.defined.get(name.index()) != Some(&true) {
                 self.defined.resize(self.defined.len().max(name.index() + 1), false);
                 self.defined[name.index()] = true;
-                journal::put_name(&mut self.encoded, name, &self.names[name]);
+                let text = text_of(name, &self.names, self.spilled.as_ref());
+                self.sealing_bytes += 2 * text.len() + NAME_OVERHEAD_BYTES;
+                journal::put_name(&mut self.encoded, name, &text);
             }
         }
         journal::put_rows(&mut self.encoded, table, columns);
         columns.iter_mut().for_each(Vec::clear);
     }
 
-    /// Roughly how much [`Self::take`] would return.
+    /// Roughly how much [`Self::take`] would return, with what its names would add to sealing it.
     pub fn pending_bytes(&self) -> usize {
-        self.encoded.len()
+        self.encoded.len() + self.sealing_bytes
     }
 
     /// The journal entries for all that was added since the last call.
     pub fn take(&mut self) -> Vec<u8> {
         // Rows that others refer to go first, so that a cut leaves no sample without its stack.
         Table::ALL.iter().rev().for_each(|&table| self.encode(table));
+        let spilled = self.spilled.as_ref().map_or(0, SpilledNames::count);
+        self.info.names = (self.names.count() + spilled) as u64;
         journal::put_info(&mut self.encoded, &self.info);
+        self.sealing_bytes = 0;
         std::mem::take(&mut self.encoded)
     }
 

@@ -67,6 +67,22 @@ pub enum Notice {
     Paused,
 }
 
+/// A limit at which the agent drops events, however quick the recorder is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    /// Every ring belongs to another thread.
+    Threads,
+    /// Every return stub belongs to another calling place.
+    CallSites,
+    /// A signal handler made a traced call while its thread was writing an event.
+    SignalHandler,
+}
+
+impl Limit {
+    /// Every limit, in the order of their numbers.
+    pub const ALL: [Self; 3] = [Self::Threads, Self::CallSites, Self::SignalHandler];
+}
+
 /// What the time stamps of calls count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Clock {
@@ -122,14 +138,25 @@ pub struct Header {
     phase: AtomicU32,
     notices: AtomicU32,
     tsc: AtomicU32,
-    /// Events that never reached a ring.
+    /// Events that never reached a ring, other than those counted by [`Self::over_limit`].
     pub lost: AtomicU64,
+    over_limits: [AtomicU64; Limit::ALL.len()],
     call_names: [[AtomicU8; CALL_NAME_BYTES]; Self::OPERATIONS],
 }
 
 impl Header {
     /// Calls are numbered below this.
     pub const OPERATIONS: usize = 1024;
+
+    /// How many events were dropped at `limit`.
+    pub fn over_limit(&self, limit: Limit) -> &AtomicU64 {
+        let [threads, call_sites, signal_handler] = &self.over_limits;
+        match limit {
+            Limit::Threads => threads,
+            Limit::CallSites => call_sites,
+            Limit::SignalHandler => signal_handler,
+        }
+    }
 
     /// How far the agent has got.
     pub fn phase(&self) -> Phase {

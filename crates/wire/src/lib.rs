@@ -18,7 +18,7 @@ mod ring;
 
 use core::ffi::CStr;
 
-pub use arena::{Arena, Clock, Header, Lease, Notice, Phase, RING_COUNT};
+pub use arena::{Arena, Clock, Header, Lease, Limit, Notice, Phase, RING_COUNT};
 pub use calls::{
     CALLS_VARIABLE, CallTable, FUNCTION_COUNT, PATTERN_BYTES, SITE_COUNT, STUB_BYTES, Skip,
 };

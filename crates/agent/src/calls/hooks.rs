@@ -4,7 +4,7 @@ use core::ptr;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use latchprof_wire::{Arena, Event};
+use latchprof_wire::{Arena, Event, Limit};
 
 use super::functions;
 use super::stubs::{self, Frame};
@@ -77,7 +77,7 @@ fn begin(arena: Arena, writer: &Writer, frame: &Frame, function: u16) -> Option<
     let stub =
         if is_jumped_to { None } else { stubs::return_stub(frame.return_address, arena.calls()) };
     if stub.is_none() && !is_jumped_to {
-        arena.header().lost.fetch_add(1, Relaxed);
+        arena.header().over_limit(Limit::CallSites).fetch_add(1, Relaxed);
         return None;
     }
     let is_sent = writer.alone(arena, || {

@@ -4,6 +4,7 @@ mod basis;
 mod entry;
 mod estimate;
 mod evidence;
+mod folding;
 mod gate;
 mod judgement;
 mod kind;
@@ -26,6 +27,7 @@ mod warnings;
 
 pub use self::basis::Basis;
 use self::basis::Footing;
+pub use self::folding::Folding;
 pub use self::gate::{Excuse, GATED_SHARE, Gating, Obstacle, Outcome, Scope, Subject};
 pub use self::judgement::{Judgement, Verdict};
 pub use self::kind::Kind;

@@ -7,6 +7,7 @@ mod scan;
 mod start_up;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use latchprof_run::tables::Summarised;
 use latchprof_run::{
@@ -14,6 +15,7 @@ use latchprof_run::{
 };
 
 use super::entry::{Entry, Sum};
+use super::folding::{FILTERED_OUT, Folding, OTHER_NAMES};
 use super::kind::Kind;
 use crate::busy::length;
 use crate::steps::{self, Found, Series};
@@ -43,6 +45,7 @@ pub struct RankLoad {
 #[derive(Default)]
 pub struct Profile {
     pub entries: [BTreeMap<String, Entry>; Kind::ALL.len()],
+    pub folding: Arc<Folding>,
     pub probes: Probes,
     pub wall_ns: Option<f64>,
     /// The part of that in which a process got its kernels ready.
@@ -139,7 +142,7 @@ impl Profile {
             };
             let kind = Table::named(&names[row.table_name]).and_then(Kind::of);
             if let Some(kind) = kind.filter(|kind| row.calls > 0 && is_kept(kind)) {
-                let entry = self.entry(kind, name);
+                let entry = self.entry(kind, self.folding.stand_in(kind, name).unwrap_or(name));
                 entry.summarised = entry.summarised.with(row.into());
             }
         })
@@ -148,8 +151,10 @@ impl Profile {
     /// Returns the time in communication kernels.
     fn add_kernels(&mut self, part: &Part, filter: &Filter) -> Result<f64, Error> {
         let (info, mut communication_ns) = (&part.info, 0.0);
-        for (name, scanned) in scan::scan(Kind::Kernel, &part.chunks(Table::Kernels), filter)? {
-            if filter.kernel.is_some() && !filter.keeps_kernel(&demangle(&name)) {
+        let (chunks, names) = (part.chunks(Table::Kernels), self.folding.names(Kind::Kernel));
+        for (name, scanned) in scan::scan(Kind::Kernel, &chunks, filter, &names)? {
+            let is_unmatched = || name != OTHER_NAMES && !filter.keeps_kernel(&demangle(&name));
+            if filter.kernel.is_some() && (name == FILTERED_OUT || is_unmatched()) {
                 continue;
             }
             let communicates = is_collective(&name);
@@ -170,7 +175,8 @@ impl Profile {
     fn add_host(&mut self, part: &Part, filter: &Filter, load: &mut RankLoad) -> Result<(), Error> {
         let mut mpi_ns = 0.0;
         for (kind, table) in [(Kind::ApiCall, Table::ApiCalls), (Kind::Copy, Table::Copies)] {
-            for (name, scanned) in scan::scan(kind, &part.chunks(table), filter)? {
+            for (name, scanned) in scan::scan(kind, &part.chunks(table), filter, &Names::default())?
+            {
                 if Library::of_call(&name) == Some(Library::Mpi) {
                     mpi_ns += scanned.entry.own_ns().unwrap_or(0.0);
                 }
@@ -184,7 +190,7 @@ impl Profile {
         {
             self.steps = Some(series);
         }
-        let in_regions_ns = regions::add(part, &unnumbered, self)?;
+        let in_regions_ns = regions::add(part, unnumbered, self)?;
         self.in_regions = self.in_regions.max((in_regions_ns, part.info.rank));
 
         let cpu = samples::add(part, self)?;

@@ -1,10 +1,12 @@
 //! The runs that stand for one version of a program.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use latchprof_run::{Error, Origin, PartInfo, Run};
 
 use super::entry::Entry;
+use super::folding::Folding;
 use super::kind::Kind;
 use super::profile::Profile;
 use crate::metrics::{KernelMetrics, Metrics};
@@ -24,6 +26,7 @@ pub struct Side {
     /// How many runs it had that were disturbed, and are no longer among the profiles.
     pub(super) left_out: usize,
     pub(super) only_kernels: bool,
+    folding: Arc<Folding>,
 }
 
 impl Side {
@@ -37,7 +40,14 @@ impl Side {
             warnings: Vec::new(),
             left_out: 0,
             only_kernels: filter.narrows(),
+            folding: Arc::default(),
         }
+    }
+
+    /// Folds the names of the runs that are added from now on.
+    pub fn fold(&mut self, folding: &Arc<Folding>) {
+        self.warnings.extend(folding.warnings());
+        self.folding = folding.clone();
     }
 
     /// What the counters show of the kernel `name`, in the first run that has it.
@@ -70,7 +80,8 @@ impl Side {
         let (mut repeats, mut infos) = (BTreeMap::<u32, Profile>::new(), Vec::new());
         for part in run.parts() {
             let part = part?;
-            repeats.entry(part.info.repeat).or_default().add(&part, filter)?;
+            let new = || Profile { folding: self.folding.clone(), ..Profile::default() };
+            repeats.entry(part.info.repeat).or_insert_with(new).add(&part, filter)?;
             infos.push(part.info);
         }
         let wall_ns = wall_times(&infos).by_repeat;

@@ -169,7 +169,7 @@ fn overruns(lane: &[Interval], kinds: &[Kind], part: &MemoryPart) -> Vec<usize> 
         }
         // A collective waits for other ranks, and a copy of unknown size can be of any length.
         let has_like = if kind.is_kernel {
-            !is_collective(part.writer.text(kind.name))
+            !is_collective(&part.writer.text(kind.name))
         } else {
             kind.size[0].is_some()
         };
@@ -230,7 +230,7 @@ impl Streams {
                 let overrun = rows[place + 1..].partition_point(|later| later.start_ns < end_ns);
                 let description = format!(
                     "{} ({}, which overruns {overrun} later kernels or copies)",
-                    shortened(part.writer.text(kind.name)),
+                    shortened(&part.writer.text(kind.name)),
                     duration(end_ns - start_ns)
                 );
                 omissions.add(Reason::Overrun, &description, 1);

@@ -367,7 +367,9 @@ impl Sink {
             Some((start_ns, duration_ns)) => {
                 self.kernel(Kernel { start_ns, duration_ns, ..kernel })
             }
-            None => self.omissions.add(Reason::InvalidTimes, self.part.writer.text(kernel.name), 1),
+            None => {
+                self.omissions.add(Reason::InvalidTimes, &self.part.writer.text(kernel.name), 1)
+            }
         }
     }
 
@@ -378,7 +380,7 @@ impl Sink {
 
     pub fn summary(&mut self, subject: Subject, row: Summarised) {
         if [row.total_ns, row.min_ns, row.max_ns].into_iter().flatten().any(|ns| ns < 0) {
-            self.omissions.add(Reason::Negative, self.part.writer.text(row.name), 1);
+            self.omissions.add(Reason::Negative, &self.part.writer.text(row.name), 1);
         } else if self.wants(subject, 0, 0) {
             let table_name = self.name(subject.table().name());
             self.part.push(Summarised { table_name, ..row });

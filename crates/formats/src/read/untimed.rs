@@ -8,7 +8,7 @@ use super::omissions::{Omissions, Reason};
 
 /// Files spell one kernel with and without its `.kd`.
 fn shown(part: &MemoryPart, name: Name) -> String {
-    demangle(part.writer.text(name)).into()
+    demangle(&part.writer.text(name)).into()
 }
 
 /// Removes the untimed calls of each kernel that has timed ones, since a sum over both would have

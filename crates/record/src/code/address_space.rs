@@ -1,29 +1,16 @@
-//! One process's code, and walking a stack through it.
+//! One process's code.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
-use framehop::{FrameAddress, Module, Unwinder};
+use framehop::x86_64::UnwinderX86_64;
+use framehop::{Module, Unwinder};
 use latchprof_inject::{Mapping, Process};
 use latchprof_wire::ProcessAddress;
 
 use super::binary::Bytes;
 use super::{Binaries, Binary, FileAddress, is_python};
-
-/// More than a copied stack can hold.
-const MAX_FRAMES: usize = 4096;
-
-pub type UnwindCache = CacheX86_64;
-
-/// A thread's registers and the top of its stack.
-pub struct StackCopy<'a> {
-    pub instruction: ProcessAddress,
-    pub stack_pointer: ProcessAddress,
-    pub frame_pointer: ProcessAddress,
-    /// From the stack pointer up.
-    pub bytes: &'a [u8],
-}
 
 /// What is at an address.
 pub struct Place<'a> {
@@ -46,19 +33,46 @@ pub struct AddressSpace {
 }
 
 impl AddressSpace {
-    /// Adds executable memory in place of what it covers. Returns whether it did cover any.
-    pub fn map(&mut self, process: Process, mapping: Mapping, binaries: &mut Binaries) -> bool {
-        let range = mapping.range.clone();
-        if range.is_empty()
-            || self.regions.get(&range.start).is_some_and(|region| region.mapping == mapping)
-        {
-            return false;
+    /// Adds executable memory that `process` has now, in place of what it covers.
+    pub fn map(&mut self, process: Process, mapping: Mapping, binaries: &mut Binaries) {
+        if !self.has(&mapping) {
+            let binary = binaries.open(process, &mapping);
+            self.map_file(mapping, binary);
         }
-        let before_end = self.regions.range(..range.end).rev();
-        let covered: Vec<_> = before_end
-            .take_while(|(_, region)| region.mapping.range.end > range.start)
-            .map(|(&start, _)| start)
-            .collect();
+    }
+
+    /// Whether the same part of a file with the same inode is in the same place.
+    pub fn has(&self, mapping: &Mapping) -> bool {
+        self.regions.get(&mapping.range.start).is_some_and(|Region { mapping: known, .. }| {
+            (&known.range, known.inode, known.file_offset)
+                == (&mapping.range, mapping.inode, mapping.file_offset)
+        })
+    }
+
+    /// Whether mapping `binary` there would give any address another meaning. A file that is built
+    /// anew often gets the name and the inode of the old one.
+    pub fn would_change(&self, mapping: &Mapping, binary: Option<&Arc<Binary>>) -> bool {
+        let is_same = |region: &Region| {
+            let known = region.file.as_ref().map(|(known, _)| Arc::as_ptr(known));
+            let is_anonymous = region.mapping.inode == 0 && mapping.inode == 0;
+            known == binary.map(Arc::as_ptr) && (is_anonymous || self.has(mapping))
+        };
+        !self.overlapping(&mapping.range).all(is_same)
+    }
+
+    fn overlapping(&self, range: &Range<ProcessAddress>) -> impl Iterator<Item = &Region> {
+        let before_end = self.regions.range(..range.end).rev().map(|(_, region)| region);
+        before_end.take_while(|region| region.mapping.range.end > range.start)
+    }
+
+    /// Adds executable memory in place of what it covers. `binary` is its file, if we can read that.
+    pub fn map_file(&mut self, mapping: Mapping, binary: Option<Arc<Binary>>) {
+        let range = mapping.range.clone();
+        if range.is_empty() {
+            return;
+        }
+        let covered: Vec<_> =
+            self.overlapping(&range).map(|region| region.mapping.range.start).collect();
         for start in &covered {
             self.unwinder.remove_module(start.0);
             let Some(old) = self.regions.remove(start) else { continue };
@@ -69,12 +83,9 @@ impl AddressSpace {
                 });
             }
         }
-        let file = binaries
-            .open(process, &mapping)
-            .and_then(|binary| binary.bias(&mapping).map(|bias| (binary, bias)));
+        let file = binary.and_then(|binary| binary.bias(&mapping).map(|bias| (binary, bias)));
         self.has_python |= is_python(&mapping);
         self.insert(Region { mapping, file });
-        !covered.is_empty()
     }
 
     fn insert(&mut self, region: Region) {
@@ -106,45 +117,15 @@ impl AddressSpace {
             .then_some(Place { mapping: &region.mapping, in_file })
     }
 
-    /// Replaces `frames` with the stack's, innermost first. A caller's address is within its call.
-    /// `restore` gives the return address that a word of the stack stands in for, or the word.
-    pub fn unwind(
-        &self,
-        stack: &StackCopy,
-        restore: impl Fn(u64) -> u64,
-        cache: &mut UnwindCache,
-        frames: &mut Vec<ProcessAddress>,
-    ) {
-        let mut read = |address: u64| {
-            let offset = address.checked_sub(stack.stack_pointer.0);
-            // In an epilogue, the rules still point at registers that have been popped.
-            let Some(offset) = offset else {
-                return (stack.stack_pointer.0 - address <= 128)
-                    .then_some(stack.frame_pointer.0)
-                    .ok_or(());
-            };
-            stack
-                .bytes
-                .get(offset as usize..)
-                .and_then(<[u8]>::first_chunk)
-                .map(|word| restore(u64::from_le_bytes(*word)))
-                .ok_or(())
-        };
-        let registers = UnwindRegsX86_64::new(
-            stack.instruction.0,
-            stack.stack_pointer.0,
-            stack.frame_pointer.0,
-        );
-        let mut walk = self.unwinder.iter_frames(stack.instruction.0, registers, cache, &mut read);
-        let addresses = std::iter::from_fn(|| walk.next().ok()?)
-            .map(FrameAddress::address_for_lookup)
-            .map(ProcessAddress);
-        frames.clear();
-        // A caller outside all code is a wrong guess from a register that is no frame pointer.
-        frames.extend(
-            addresses.take(MAX_FRAMES).take_while(|&address| {
-                address == stack.instruction || self.place(address).is_some()
-            }),
-        );
+    /// The extent of the function around `address`, as its file's unwind tables give it.
+    pub fn function_at(&self, address: ProcessAddress) -> Option<Range<ProcessAddress>> {
+        let (binary, in_file) = self.place(address)?.in_file?;
+        let bias = address.0.wrapping_sub(in_file.0);
+        let loaded = |address: FileAddress| ProcessAddress(address.0.wrapping_add(bias));
+        binary.function_at(in_file).map(|function| loaded(function.start)..loaded(function.end))
+    }
+
+    pub(super) fn unwinder(&self) -> &UnwinderX86_64<Bytes> {
+        &self.unwinder
     }
 }

@@ -1,24 +1,18 @@
 //! A program or library that a target has mapped.
 
-use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs::File;
 use std::ops::{Deref, Range};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::SystemTime;
 
+use addr2line::gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
 use framehop::ExplicitModuleSectionInfo;
-use latchprof_inject::{Mapping, Process, open_regular};
+use latchprof_inject::Mapping;
 use memmap2::Mmap;
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use object::read::elf::ElfFile64;
 use object::{Object, ObjectSection, ObjectSegment};
-
-/// Beyond this many, binaries that no process maps any more are closed.
-const KEPT_OPEN: usize = 512;
 
 pub type Elf<'a> = ElfFile64<'a, object::LittleEndian>;
 
@@ -45,6 +39,13 @@ pub struct Binary {
     pub root: PathBuf,
     file: File,
     data: Arc<Mmap>,
+    fingerprint: Option<u32>,
+}
+
+/// A checksum of the start of a file, which has the sizes of its segments and its build ID.
+fn fingerprint(file: &File) -> Option<u32> {
+    let mut start = [0; 4096];
+    file.read_at(&mut start, 0).ok().map(|length| crc32fast::hash(&start[..length]))
 }
 
 impl Binary {
@@ -52,7 +53,13 @@ impl Binary {
         // SAFETY: linkers and installers replace such a file and do not rewrite it, since that
         // would crash the target too.
         let data = Arc::new(unsafe { Mmap::map(&file) }.ok()?);
-        Elf::parse(&**data).is_ok().then_some(Self { path, root, file, data })
+        let fingerprint = fingerprint(&file);
+        Elf::parse(&**data).is_ok().then_some(Self { path, root, file, data, fingerprint })
+    }
+
+    /// Whether the file has been given other contents since we opened it, as `cp` does to an unloaded plugin.
+    pub fn was_overwritten(&self) -> bool {
+        fingerprint(&self.file) != self.fingerprint
     }
 
     pub fn data(&self) -> &[u8] {
@@ -123,81 +130,20 @@ impl Binary {
             text_segment: None,
         }
     }
-}
 
-/// Opens each file once, however many processes map it.
-#[derive(Default)]
-pub struct Binaries {
-    files: HashMap<(u64, u64, Option<SystemTime>), Arc<Binary>>,
-    vdso: Option<Arc<Binary>>,
-}
-
-impl Binaries {
-    pub fn open(&mut self, process: Process, mapping: &Mapping) -> Option<Arc<Binary>> {
-        if mapping.path == Path::new("[vdso]") {
-            self.vdso = self.vdso.take().or_else(own_vdso);
-            return self.vdso.clone();
-        }
-        let process = (mapping.inode != 0).then(|| process.living())?;
-        let file = open_mapped_file(process, mapping)?;
-        let metadata = file.metadata().ok()?;
-        let key = (metadata.dev(), metadata.ino(), metadata.modified().ok());
-        if !self.files.contains_key(&key) {
-            if self.files.len() >= KEPT_OPEN {
-                self.files.retain(|_, binary| Arc::strong_count(binary) > 1);
-            }
-            let root =
-                if process.shares_namespace("mnt") { "/".into() } else { process.path("root") };
-            self.files.insert(key, Arc::new(Binary::new(file, mapping.path.clone(), root)?));
-        }
-        self.files.get(&key).cloned()
+    /// The extent of the function around `address`. Unwind tables give it, and survive stripping.
+    pub fn function_at(&self, address: FileAddress) -> Option<Range<FileAddress>> {
+        let sections = self.unwind_sections();
+        let bases = BaseAddresses::default()
+            .set_eh_frame_hdr(sections.eh_frame_hdr_svma?.start)
+            .set_eh_frame(sections.eh_frame_svma?.start);
+        let (index, frames) = (sections.eh_frame_hdr?, sections.eh_frame?);
+        let index = EhFrameHdr::new(&index, LittleEndian).parse(&bases, 8).ok()?;
+        let frames = EhFrame::new(&frames, LittleEndian);
+        let entry =
+            index.table()?.fde_for_address(&frames, &bases, address.0, EhFrame::cie_from_offset);
+        entry
+            .ok()
+            .map(|entry| FileAddress(entry.initial_address())..FileAddress(entry.end_address()))
     }
-}
-
-fn open_mapped_file(process: Process, mapping: &Mapping) -> Option<File> {
-    let relative = mapping.path.strip_prefix("/").ok().filter(|_| mapping.inode != 0)?;
-    // This needs privilege, but is always the right file.
-    let as_mapped = || {
-        open_regular(
-            &process
-                .path(&format!("map_files/{:x}-{:x}", mapping.range.start.0, mapping.range.end.0)),
-        )
-    };
-    let by_name = || open_regular(&process.path("root").join(relative));
-    let after_exit = || {
-        open_regular(&mapping.path)
-            .filter(|file| file.metadata().is_ok_and(|found| found.ino() == mapping.inode))
-    };
-    let deleted = || {
-        let descriptors = fs::read_dir(process.path("fd"))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
-        let mut links = [process.path("exe")].into_iter().chain(descriptors);
-        open_regular(
-            &links.find(|link| fs::read_link(link).is_ok_and(|target| target == mapping.path))?,
-        )
-    };
-    as_mapped().or_else(by_name).or_else(after_exit).or_else(deleted)
-}
-
-/// Every 64-bit process has the same one.
-fn own_vdso() -> Option<Arc<Binary>> {
-    let mapping = Process::own()
-        .mappings()
-        .ok()?
-        .into_iter()
-        .find(|mapping| mapping.path == Path::new("[vdso]"))?;
-    let length = (mapping.range.end.0 - mapping.range.start.0) as usize;
-    // SAFETY: the kernel keeps the vDSO mapped and unchanged.
-    let code = unsafe {
-        std::slice::from_raw_parts(
-            std::ptr::with_exposed_provenance(mapping.range.start.0 as usize),
-            length,
-        )
-    };
-    let mut file = File::from(memfd_create(c"vdso", MFdFlags::MFD_CLOEXEC).ok()?);
-    file.write_all(code).ok()?;
-    Binary::new(file, mapping.path, "/".into()).map(Arc::new)
 }

@@ -4,9 +4,13 @@ mod address_space;
 mod binary;
 mod debug_file;
 mod libraries;
+mod mapped_files;
 mod symbols;
+mod unwinding;
 
-pub use address_space::{AddressSpace, StackCopy, UnwindCache};
-pub use binary::{Binaries, Binary, FileAddress};
+pub use address_space::AddressSpace;
+pub use binary::{Binary, FileAddress};
 pub use libraries::{is_gpu_runtime, is_python};
+pub use mapped_files::Binaries;
 pub use symbols::{SourceFrame, Symbols};
+pub use unwinding::{Cursor, StackCopy, StackFrame, UnwindCache, WalkEnd};

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use addr2line::Loader;
-use addr2line::gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
 use latchprof_run::demangle;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
@@ -120,8 +119,9 @@ impl Symbols {
             Some(symbol) => outermost.function = symbol,
             None if outermost.function.is_empty() => {
                 let module = self.binary.path.file_name().unwrap_or_default().to_string_lossy();
-                outermost.function =
-                    format!("{module}+{:#x}", self.function_start(address).unwrap_or(address).0);
+                // The function's start keeps a nameless function's samples together.
+                let start = self.binary.function_at(address).map_or(address, |extent| extent.start);
+                outermost.function = format!("{module}+{:#x}", start.0);
             }
             None => {}
         }
@@ -142,22 +142,5 @@ impl Symbols {
             .filter(|&end| end > 0)
             .min();
         Some(demangle(&name[..end.unwrap_or(name.len())]).into())
-    }
-
-    /// Unwind tables survive stripping, and keep a nameless function's samples together.
-    fn function_start(&self, address: FileAddress) -> Option<FileAddress> {
-        let sections = self.binary.unwind_sections();
-        let bases = BaseAddresses::default()
-            .set_eh_frame_hdr(sections.eh_frame_hdr_svma?.start)
-            .set_eh_frame(sections.eh_frame_svma?.start);
-        let (index, frames) = (sections.eh_frame_hdr?, sections.eh_frame?);
-        let index = EhFrameHdr::new(&index, LittleEndian).parse(&bases, 8).ok()?;
-        let entry = index.table()?.fde_for_address(
-            &EhFrame::new(&frames, LittleEndian),
-            &bases,
-            address.0,
-            EhFrame::cie_from_offset,
-        );
-        entry.ok().map(|entry| FileAddress(entry.initial_address()))
     }
 }

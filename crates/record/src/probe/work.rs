@@ -179,9 +179,7 @@ impl Work {
             let _ = module.close(&mut self.agent);
             rows::write(module, &self.part);
             if let dropped @ 1.. = module.dropped() {
-                let mut writer = self.part.writer();
-                self.store.count_lost(&mut writer, dropped);
-                writer.warn(format!(
+                self.store.count_over_limit(&mut self.part.writer(), dropped, format!(
                     "A probe's buffer of {} MB was full, so its figures are of the first records only. Choose fewer kernels with -k.",
                     BUFFER_BYTES >> 20
                 ));

@@ -1,169 +1,185 @@
-//! One process's interpreter, and reading its threads' stacks.
+//! One process's interpreter, and choosing which of its threads to read.
+//!
+//! Threads that run are *watched*, and read at every wakeup. The others are *visited* in turn, in a
+//! fixed share of the reader's time, so that idle threads take no readings from the rest.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs;
-use std::time::{Duration, Instant};
+use std::collections::HashMap;
+use std::io;
+use std::time::Instant;
 
 use latchprof_inject::Process;
-use latchprof_run::guarded;
-use latchprof_wire::{Memory, ProcessAddress};
-use nix::errno::Errno;
-use object::{Object, ObjectSection};
-use py_spy::config::LockingStrategy;
-use py_spy::{Config, Frame, PythonSpy, StackTrace};
+use latchprof_run::tables::PythonSample;
 
-use super::by_chance;
 use super::callers::{Callers, Line};
-use crate::clock::{now_ns, own_cpu_time};
-use crate::code::{Binaries, is_python};
-use crate::permission::why_ptrace_is_denied;
-use crate::trace::our_thread_id;
+use super::spy::{Spy, ThreadState};
+use super::thread::{Thread, Wakeup};
+use crate::clock::now_ns;
 
-/// Where glibc keeps a thread's id on x86-64, from the address that is its `pthread_t`.
-const THREAD_ID_OFFSET: u64 = 0x2d0;
-/// py-spy copies a whole `.bss`, of whatever size the file states.
-const MAX_BSS_BYTES: u64 = 1 << 30;
-/// A stack that changes under the reader can fail to be read at all.
-const TRIES: usize = 3;
-/// A slower loop seldom changes its call within the reading of one stack.
-const LONGEST_PAUSE: Duration = Duration::from_millis(1);
-const REMEMBERED_THREADS: usize = 10_000;
-
-pub struct ThreadStack {
-    pub id: Process,
-    pub is_running: bool,
-    /// Outermost first, and never empty.
-    pub frames: Vec<Line>,
-}
-
-pub struct Reading {
-    pub time_ns: i64,
-    pub threads: Vec<ThreadStack>,
-}
-
-struct Trace {
-    system_id: Option<u64>,
-    frames: Vec<Line>,
-}
-
-/// By each thread's `pthread_t`.
-type Traces = BTreeMap<u64, Trace>;
+/// So many are watched whether they run or not.
+const FEW_THREADS: usize = 8;
+/// Beyond those, a thread is watched for this long after it ran.
+const WATCH_NS: i64 = 2_000_000_000;
+/// A new thread is visited at every wakeup for this long, or until it has a stack.
+const STARTING_NS: i64 = 100_000_000;
+/// Threads that end leave the list without changing its head, so it is followed again this often.
+const RELIST_NS: i64 = 250_000_000;
+/// Watching takes locked memory, and is not tried again for this long if there was none.
+const RETRY_NS: i64 = 200_000_000;
 
 pub struct Interpreter {
     process: Process,
-    spy: PythonSpy,
+    spy: Spy,
     callers: Callers,
-    /// Each thread by the id that it knows, which is slow to look up from outside a container.
-    threads: HashMap<u32, Process>,
+    /// Newest first.
+    threads: Vec<Thread>,
+    listed_ns: i64,
+    /// The place of the thread whose turn it is to be visited.
+    turn: usize,
+    next_watch_ns: i64,
+    /// Why a thread that ran could not be watched.
+    pub watch_failure: Option<io::Error>,
 }
 
 impl Interpreter {
     /// Fails with the cause.
     pub fn find(process: Process) -> Result<Self, String> {
-        if process.read(ProcessAddress(0), &mut [0]) == Err(Errno::EPERM) {
-            return Err(why_ptrace_is_denied(process));
-        }
-        let program = fs::read_link(process.path("exe")).unwrap_or_default();
-        let mut binaries = Binaries::default();
-        let mappings = process.mappings().unwrap_or_default().into_iter();
-        let is_too_large = mappings
-            .filter(|own| own.executable && (is_python(own) || own.path == program))
-            .filter_map(|mapping| binaries.open(process, &mapping))
-            .any(|binary| {
-                let elf = binary.elf();
-                elf.sections().any(|own| own.address() != 0 && own.size() > MAX_BSS_BYTES)
-            });
-        if is_too_large {
-            return Err("its program has too much static data to search".into());
-        }
-        let config = Config {
-            blocking: LockingStrategy::NonBlocking,
-            collect_thread_names: false,
-            // Shortening them would look at paths of the target's choosing.
-            full_filenames: true,
-            ..Config::default()
-        };
-        match guarded(|| PythonSpy::new(process.0 as i32, &config)) {
-            Some(Ok(spy)) => {
-                Ok(Self { process, spy, callers: Callers::default(), threads: HashMap::new() })
-            }
-            Some(Err(error)) => Err(format!("py-spy cannot read this interpreter ({error})")),
-            None => Err("py-spy cannot read this interpreter".into()),
-        }
+        Ok(Self {
+            process,
+            spy: Spy::find(process)?,
+            callers: Callers::default(),
+            threads: Vec::new(),
+            listed_ns: 0,
+            turn: 0,
+            next_watch_ns: 0,
+            watch_failure: None,
+        })
     }
 
     pub fn version(&self) -> String {
-        self.spy.version.to_string()
+        self.spy.version()
     }
 
-    /// The stack of each thread that has one.
-    pub fn read(&mut self) -> Option<Reading> {
-        let (time_ns, [before, traces, after]) = (0..TRIES).find_map(|_| self.read_again())?;
-        let stack = |(key, trace): (&u64, &Trace)| {
-            let earlier = &before.get(key)?.frames;
-            if let Some(later) = after.get(key) {
-                self.callers.doubt_recurring([earlier, &trace.frames, &later.frames]);
-            }
-            let frames = self.callers.confirmed(trace.frames.clone(), earlier);
-            let id = self.thread_of(*key, trace.system_id).filter(|_| !frames.is_empty())?;
-            let stat = fs::read(self.process.path(&format!("task/{id}/stat"))).ok()?;
-            let is_running = stat.rsplit(|&byte| byte == b')').next()?.starts_with(b" R");
-            Some(ThreadStack { id, is_running, frames })
-        };
-        Some(Reading { time_ns, threads: traces.iter().filter_map(stack).collect() })
-    }
-
-    /// Two readings, a third if they differ, and the time of the second. It fails if we were
-    /// interrupted, since in a long gap a call can end and be made again.
-    fn read_again(&mut self) -> Option<(i64, [Traces; 3])> {
-        // Asking for our CPU time lets the kernel end our turn, so that is done only outside.
-        let (cpu_before, began) = (own_cpu_time(), Instant::now());
-        let first = self.traces()?;
-        let one_reading = began.elapsed().min(LONGEST_PAUSE);
-        // Even gaps could fall in step with the program's loop. Sleeping would take far longer.
-        let pause = || {
-            let end = Instant::now() + by_chance(one_reading);
-            while Instant::now() < end {
-                std::hint::spin_loop();
-            }
-        };
-        pause();
-        let (time_ns, second) = (now_ns(), self.traces()?);
-        let has_changed = |(key, trace): (&u64, &Trace)| {
-            first.get(key).is_some_and(|old| Callers::have_changed(&old.frames, &trace.frames))
-        };
-        let mut third = Traces::new();
-        if second.iter().any(has_changed) {
-            pause();
-            third = self.traces()?;
+    /// Call this as soon as the reader has woken.
+    pub fn read_watched(&mut self, wakeup: Wakeup) {
+        // A new thread takes the link of the one that was newest.
+        if self.spy.newest() != self.threads.first().map(|thread| thread.state.address) {
+            self.list_new_threads();
         }
-        let (elapsed, worked) = (began.elapsed(), own_cpu_time().saturating_sub(cpu_before));
-        (elapsed < worked + worked / 2).then_some((time_ns, [first, second, third]))
-    }
-
-    fn traces(&mut self) -> Option<Traces> {
-        let line = |own: Frame| Line { function: own.name, file: own.filename, number: own.line };
-        let trace = |own: StackTrace| {
-            let frames = own.frames.into_iter().rev().map(line).collect();
-            (own.thread_id, Trace { system_id: own.os_thread_id, frames })
-        };
-        Some(guarded(|| self.spy.get_stack_traces())?.ok()?.into_iter().map(trace).collect())
-    }
-
-    /// Python has the system's id only from 3.11, and some versions keep the parent's after a fork.
-    fn thread_of(&mut self, handle: u64, system_id: Option<u64>) -> Option<Process> {
-        let from_glibc = handle.checked_add(THREAD_ID_OFFSET);
-        let from_glibc = from_glibc.and_then(|address| self.process.u32(ProcessAddress(address)));
-        if self.threads.len() > REMEMBERED_THREADS {
-            self.threads.clear();
+        for thread in &mut self.threads {
+            thread.read(self.process, &mut self.spy, &mut self.callers, wakeup);
         }
-        let lives = |thread: &Process| self.process.path(&format!("task/{thread}")).exists();
-        from_glibc.into_iter().chain(system_id.map(|id| id as u32)).find_map(|id| {
-            let thread = self.threads.get(&id).copied().filter(lives).or_else(|| {
-                our_thread_id(self.process, id).map(|id| Process(id as u32)).filter(lives)
-            })?;
-            self.threads.insert(id, thread);
-            Some(thread)
-        })
+    }
+
+    /// Follows the list only until it goes on as it did before, since threads join it at its head.
+    fn list_new_threads(&mut self) {
+        let place_of = |state: &ThreadState| {
+            let is_it = |known: &Thread| {
+                (known.state.address, known.state.next) == (state.address, state.next)
+            };
+            self.threads.iter().take(FEW_THREADS).position(is_it)
+        };
+        let Some(states) = self.spy.thread_states(|state| place_of(state).is_some()) else {
+            return;
+        };
+        let replaced =
+            states.last().and_then(place_of).map_or(self.threads.len(), |place| place + 1);
+        self.replace_threads(replaced, states);
+    }
+
+    fn list_threads(&mut self) {
+        if let Some(states) = self.spy.thread_states(|_| false) {
+            self.replace_threads(self.threads.len(), states);
+            self.listed_ns = now_ns();
+        }
+    }
+
+    /// Puts the threads of `states` in place of the first `count`, and keeps what is known of them.
+    fn replace_threads(&mut self, count: usize, states: Vec<ThreadState>) {
+        let mut known: HashMap<_, _> =
+            self.threads.drain(..count).map(|thread| (thread.state.address, thread)).collect();
+        let now = now_ns();
+        let thread = |state: ThreadState| {
+            let mut thread =
+                known.remove(&state.address).unwrap_or_else(|| Thread::new(state, now));
+            thread.state = state;
+            thread
+        };
+        self.threads.splice(..0, states.into_iter().map(thread));
+    }
+
+    /// Notes that the kernel has sampled the thread `id`.
+    pub fn ran(&mut self, id: Process) {
+        // Before Python 3.11, the state of a thread that is starting has its creator's id.
+        if let Some(place) = self.threads.iter().rposition(|thread| thread.id == Some(id)) {
+            self.threads[place].ran_ns = now_ns();
+            self.watch(place, true);
+        }
+    }
+
+    fn watch(&mut self, place: usize, has_run: bool) {
+        let thread = &mut self.threads[place];
+        if thread.switches.is_none()
+            && now_ns() >= self.next_watch_ns
+            && let Err(error) = thread.watch()
+            && error.raw_os_error() != Some(libc::ESRCH)
+            && has_run
+        {
+            self.next_watch_ns = now_ns() + RETRY_NS;
+            self.watch_failure = Some(error);
+            // Threads that only wait may have the memory.
+            let idle = self.threads.iter_mut().filter(|thread| thread.switches.is_some());
+            if let Some(idlest) = idle.min_by_key(|thread| thread.ran_ns) {
+                idlest.switches =
+                    idlest.switches.take().filter(|_| now_ns() - idlest.ran_ns < RETRY_NS);
+            }
+        }
+    }
+
+    fn visit(&mut self, place: usize, watched: &mut usize) {
+        let thread = &mut self.threads[place];
+        if thread.switches.is_some()
+            && *watched > FEW_THREADS
+            && now_ns() - thread.ran_ns > WATCH_NS
+        {
+            thread.switches = None;
+            *watched -= 1;
+        }
+        thread.visit(self.process, &mut self.spy, &mut self.callers);
+        let has_run = thread.was_seen_running();
+        if thread.switches.is_none() && thread.has_stack() && (has_run || *watched < FEW_THREADS) {
+            self.watch(place, has_run);
+            *watched += 1;
+        }
+    }
+
+    /// Visits new threads, and then others in turn: one at least, and more until `deadline`.
+    pub fn visit_others(&mut self, deadline: Instant) {
+        let now = now_ns();
+        let is_unlinked = |thread: &Thread| {
+            thread.switches.is_some() && !thread.was_read() && !self.spy.is_linked(thread.state)
+        };
+        if now - self.listed_ns > RELIST_NS || self.threads.iter().any(is_unlinked) {
+            self.list_threads();
+        }
+        let mut watched = self.threads.iter().filter(|thread| thread.switches.is_some()).count();
+        for place in 0..self.threads.len() {
+            let thread = &self.threads[place];
+            let is_starting = now - thread.since_ns < STARTING_NS;
+            if is_starting && !thread.has_stack() && !thread.was_read() {
+                self.visit(place, &mut watched);
+            }
+        }
+        for _ in 0..self.threads.len() {
+            self.turn = (self.turn + 1) % self.threads.len();
+            self.visit(self.turn, &mut watched);
+            if Instant::now() >= deadline {
+                break;
+            }
+        }
+    }
+
+    /// The rows for the readings since the last call. `store` gives a stack its id.
+    pub fn take_samples(&mut self, mut store: impl FnMut(Vec<Line>) -> i64) -> Vec<PythonSample> {
+        self.threads.iter_mut().filter_map(|thread| thread.take_sample(&mut store)).collect()
     }
 }

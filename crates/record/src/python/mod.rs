@@ -5,7 +5,9 @@
 
 mod callers;
 mod interpreter;
+mod spy;
 mod stacks;
+mod thread;
 
 use std::collections::HashMap;
 use std::io;
@@ -14,26 +16,42 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use latchprof_inject::{Process, ask_for_prompt_wakeups};
-use latchprof_run::tables::PythonSample;
 
 pub use self::interpreter::Interpreter;
 use self::stacks::Stacks;
-use crate::clock::{now_ns, own_cpu_time};
+use self::thread::Wakeup;
+use crate::clock::{nanoseconds, now_ns, own_cpu_time};
 use crate::store::{Part, has_ended};
 use crate::workers::Periodic;
 
-const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
-/// Reading takes no more than this part of a processor.
+/// How often the sampler says that a thread is still running.
+pub const RUNNING_NEWS_EVERY_NS: i64 = 250_000_000;
+
+const USUAL_PERIOD: Duration = Duration::from_millis(10);
+/// A process is read this often at first, so that a short run has enough readings for its shares.
+const EARLY_PERIOD: Duration = Duration::from_millis(2);
+/// That lasts for this many readings of running threads, which give shares to 3 points, or this long.
+const EARLY_READINGS: usize = 1000;
+const EARLY_TIME: Duration = Duration::from_secs(10);
+/// Reading threads that run takes no more than this part of a processor, and visiting the rest this.
 const READING_SHARE: u32 = 10;
+const VISITING_SHARE: u32 = 40;
 /// An interpreter that is still starting cannot be read. Each wait is twice the last.
 const FIRST_RETRY: Duration = Duration::from_millis(40);
 const ATTEMPTS: u32 = 6;
-/// No reading stands for longer than this, however long the recorder was held up.
-const LONGEST_GAP_NS: i64 = 1_000_000_000;
+/// How often processes are checked for having ended.
+const REVIEW_EVERY: Duration = Duration::from_millis(40);
 
 /// What the sampler has seen of a process.
 pub enum News {
-    RunsPython(Process, Arc<Part>),
+    /// It has mapped an interpreter, which it may never start.
+    HasPython(Process, Arc<Part>),
+    /// A thread was sampled, perhaps with the interpreter's code on its stack.
+    Ran {
+        process: Process,
+        thread: Process,
+        in_interpreter: bool,
+    },
     ReplacedProgram(Process),
 }
 
@@ -42,74 +60,146 @@ struct Followed {
     interpreter: Option<Interpreter>,
     attempts: u32,
     next_attempt: Instant,
-    read_ns: i64,
+    /// Many programs link libpython for a feature that is seldom used.
+    has_run_interpreter: bool,
+    early_readings_left: usize,
     stacks: Stacks,
 }
 
 struct Reader {
-    period: Duration,
+    /// That of the kernel's samples, which Python's are never more frequent than.
+    shortest_period: Duration,
     news: Receiver<News>,
     followed: HashMap<Process, Followed>,
     last_id: i64,
+    /// When the next step is meant to begin, and the reader's CPU time at the end of the last.
+    due_ns: i64,
+    cpu_time: Duration,
+    reviewed: Instant,
 }
 
 impl Followed {
-    /// Returns whether to go on following it.
-    fn find_interpreter(&mut self, process: Process) -> bool {
-        if self.interpreter.is_some() || Instant::now() < self.next_attempt {
-            return true;
+    fn new(part: Arc<Part>) -> Self {
+        Self {
+            part,
+            interpreter: None,
+            attempts: 0,
+            next_attempt: Instant::now(),
+            has_run_interpreter: false,
+            early_readings_left: EARLY_READINGS,
+            stacks: Stacks::default(),
+        }
+    }
+
+    fn ran(&mut self, thread: Process, in_interpreter: bool) {
+        if in_interpreter && !std::mem::replace(&mut self.has_run_interpreter, true) {
+            self.attempts = 0;
+            self.next_attempt = self.next_attempt.min(Instant::now());
+        }
+        self.interpreter.iter_mut().for_each(|interpreter| interpreter.ran(thread));
+    }
+
+    fn find_interpreter(&mut self, process: Process) {
+        if self.interpreter.is_some()
+            || self.attempts == ATTEMPTS
+            || Instant::now() < self.next_attempt
+        {
+            return;
         }
         match Interpreter::find(process) {
-            Ok(found) => (self.interpreter, self.read_ns) = (Some(found), now_ns()),
+            Ok(found) => self.interpreter = Some(found),
             Err(cause) => {
                 self.next_attempt = Instant::now() + FIRST_RETRY * (1 << self.attempts);
                 self.attempts += 1;
-                if self.attempts == ATTEMPTS && !process.is_ending() {
+                if self.attempts == ATTEMPTS && self.has_run_interpreter && !process.is_ending() {
                     self.part.writer().warn(format!("No Python frames: {cause}."));
                 }
             }
         }
-        self.attempts < ATTEMPTS
     }
 
-    fn read(&mut self, last_id: &mut i64) {
-        let Some(reading) = self.interpreter.as_mut().and_then(Interpreter::read) else { return };
-        let time_ns = reading.time_ns;
-        let duration_ns =
-            (time_ns - std::mem::replace(&mut self.read_ns, time_ns)).min(LONGEST_GAP_NS);
+    /// How often it wants to be read, if at all. Its interpreter was found at `next_attempt` or soon after.
+    fn period(&self) -> Option<Duration> {
+        let is_early = self.early_readings_left > 0 && self.next_attempt.elapsed() < EARLY_TIME;
+        self.interpreter.as_ref().map(|_| if is_early { EARLY_PERIOD } else { USUAL_PERIOD })
+    }
+
+    fn write_samples(&mut self, last_id: &mut i64) {
+        let Some(interpreter) = &mut self.interpreter else { return };
         let mut writer = self.part.writer();
-        for thread in reading.threads {
-            let stack_id = self.stacks.intern(thread.frames, last_id, &mut writer);
-            let (thread, is_running) = (thread.id.0.into(), thread.is_running.into());
-            writer.push(PythonSample { time_ns, duration_ns, thread, stack_id, is_running });
+        for sample in
+            interpreter.take_samples(|frames| self.stacks.intern(frames, last_id, &mut writer))
+        {
+            let counts = usize::from(sample.is_on_cpu == Some(1));
+            self.early_readings_left = self.early_readings_left.saturating_sub(counts);
+            writer.push(sample);
+        }
+        if let Some(error) = interpreter.watch_failure.take() {
+            let remedy = match error.kind() {
+                io::ErrorKind::PermissionDenied => {
+                    ". Raise `ulimit -l` or kernel.perf_event_mlock_kb"
+                }
+                _ => "",
+            };
+            writer.warn(format!(
+                "Some threads' time may be missing from the Python functions, since their context \
+                switches could not be followed: {error}{remedy}."
+            ));
         }
     }
 }
 
 impl Reader {
-    fn step(&mut self) -> Duration {
+    fn interpreters(&mut self) -> impl Iterator<Item = &mut Interpreter> {
+        self.followed.values_mut().filter_map(|followed| followed.interpreter.as_mut())
+    }
+
+    fn take_news(&mut self) {
         // With no Python there is nothing to poll, and waking would only disturb the target.
         let first = self.followed.is_empty().then(|| self.news.recv().ok()).flatten();
         for news in first.into_iter().chain(self.news.try_iter()) {
             match news {
-                News::RunsPython(process, part) => {
-                    // Waiting for the target to give way would find it mostly at its system calls.
+                News::HasPython(process, part) => {
+                    // A reading counts only if it is taken at the moment that we chose.
                     ask_for_prompt_wakeups();
-                    let (interpreter, attempts, read_ns, stacks) = Default::default();
-                    let next_attempt = Instant::now();
-                    let new =
-                        Followed { part, interpreter, attempts, next_attempt, read_ns, stacks };
-                    self.followed.insert(process, new)
+                    let _ = nix::sys::prctl::set_timerslack(1);
+                    self.followed.insert(process, Followed::new(part));
                 }
-                News::ReplacedProgram(process) => self.followed.remove(&process),
-            };
+                News::Ran { process, thread, in_interpreter } => {
+                    self.followed.entry(process).and_modify(|one| one.ran(thread, in_interpreter));
+                }
+                News::ReplacedProgram(process) => _ = self.followed.remove(&process),
+            }
         }
-        self.followed.retain(|&process, one| !has_ended(process) && one.find_interpreter(process));
-        let began = own_cpu_time();
-        self.followed.values_mut().for_each(|one| one.read(&mut self.last_id));
-        let period = self.period.max(READING_SHARE * own_cpu_time().saturating_sub(began));
+    }
+
+    fn step(&mut self) -> Duration {
+        // SAFETY: no preconditions.
+        let processor = unsafe { libc::sched_getcpu() } as u32;
+        let wakeup = Wakeup { due_ns: self.due_ns, processor };
+        self.interpreters().for_each(|interpreter| interpreter.read_watched(wakeup));
+        // Asking for our CPU time lets the kernel end our turn, so that is done only afterwards.
+        let cost = own_cpu_time().saturating_sub(self.cpu_time);
+        let wanted = self.followed.values().filter_map(Followed::period).min();
+        let period =
+            wanted.unwrap_or(REVIEW_EVERY).max(self.shortest_period).max(READING_SHARE * cost);
+
+        let each = period / VISITING_SHARE / self.followed.len().max(1) as u32;
+        self.interpreters().for_each(|interpreter| interpreter.visit_others(Instant::now() + each));
+        self.followed.values_mut().for_each(|one| one.write_samples(&mut self.last_id));
+        if self.reviewed.elapsed() >= REVIEW_EVERY {
+            self.reviewed = Instant::now();
+            self.followed.retain(|&process, _| !has_ended(process));
+        }
+        self.take_news();
+        self.followed.iter_mut().for_each(|(&process, one)| one.find_interpreter(process));
+
         // A steady beat could fall in step with the program's loop.
-        period / 2 + by_chance(period)
+        let is_just_found = wanted.is_none() && self.interpreters().next().is_some();
+        let rest = if is_just_found { Duration::ZERO } else { period / 2 + by_chance(period) };
+        self.cpu_time = own_cpu_time();
+        self.due_ns = now_ns() + nanoseconds(rest);
+        rest
     }
 }
 
@@ -125,8 +215,15 @@ impl PythonSampler {
     /// `period` is that of the kernel's samples.
     pub fn start(period: Duration) -> io::Result<(Self, Sender<News>)> {
         let (sender, news) = mpsc::channel();
-        let (period, followed) = (period.max(SHORTEST_PERIOD), HashMap::new());
-        let reader = Reader { period, news, followed, last_id: stacks::FIRST_ID };
+        let reader = Reader {
+            shortest_period: period,
+            news,
+            followed: HashMap::new(),
+            last_id: stacks::FIRST_ID,
+            due_ns: 0,
+            cpu_time: Duration::ZERO,
+            reviewed: Instant::now(),
+        };
         Ok((Self(Periodic::start("python", reader, Reader::step)?), sender))
     }
 

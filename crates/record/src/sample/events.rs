@@ -1,328 +1,179 @@
-//! The perf events that take the samples, and their buffers.
+//! The perf events that take the samples.
 //!
-//! The clock event needs no PMU. Only an event that is bound to one processor can both be mapped
-//! and follow new threads, so there is one for each processor and each thread that exists at first.
+//! The clock event needs no PMU. The kernel maps an event that follows new threads only if it is
+//! bound to one processor, and lets events share a buffer only if they have the same processor or
+//! the same thread. That leaves two layouts. The first misses nothing, and the second costs no more
+//! on a large node than on a small one.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::fd::{AsRawFd, FromRawFd};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::io;
 use std::time::Duration;
 
 use latchprof_inject::Process;
-use memmap2::{MmapOptions, MmapRaw};
-use nix::sys::resource::{Resource, getrlimit};
-use perf_event_open_sys::bindings::{self as perf, perf_event_attr, perf_event_mmap_page};
 
-use super::records::{self, Record};
-use crate::clock::{nanoseconds, now_ns};
+use super::budget::{Budget, sysctl};
+use super::buffer::Drained;
+use super::clock_event::ClockEvent;
+use super::per_processor::PerProcessor;
+use super::per_thread::PerThread;
+use super::records::{Body, Record};
+use crate::clock::now_ns;
 
-const PAGE_BYTES: usize = 4096;
-const ALL_BUFFERS_BYTES: usize = 64 << 20;
-const LARGEST_BUFFER_BYTES: usize = 2 << 20;
-const SMALLEST_BUFFER_BYTES: usize = 64 << 10;
-/// Left for the run's files and the target's binaries.
-const SPARE_DESCRIPTORS: u64 = 700;
+const LONGEST_REST: Duration = Duration::from_millis(20);
 
-struct Buffer {
-    event: File,
-    map: MmapRaw,
+enum Layout {
+    PerProcessor(PerProcessor),
+    PerThread(PerThread),
 }
 
 pub struct Events {
-    attributes: perf_event_attr,
-    processors: Vec<i32>,
-    buffer_bytes: usize,
-    buffers: Vec<Buffer>,
-    /// They write to the buffers above.
-    others: Vec<File>,
-    seen: HashSet<Process>,
-    /// Threads left out for lack of descriptors.
-    unsampled_threads: usize,
+    clock: ClockEvent,
+    layout: Layout,
+    /// Once a buffer has dropped more than samples: the processes whose code is known again.
+    surveyed: Option<HashSet<Process>>,
 }
 
-fn online_processors() -> Vec<i32> {
-    let list = fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
-    let span = |text: &str| {
-        let (first, last) = text.split_once('-').unwrap_or((text, text));
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    };
-    let listed: Vec<i32> = list.trim().split(',').filter_map(span).flatten().collect();
-    if listed.is_empty() {
-        // SAFETY: no preconditions.
-        (0..unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as i32).collect()
-    } else {
-        listed
+/// How many threads `process` and its descendants have.
+fn threads_in_tree(process: Process) -> usize {
+    let (mut pending, mut threads) = (vec![process], 0);
+    while let Some(process) = pending.pop() {
+        threads += process.threads().map_or(0, |threads| threads.len());
+        pending.extend(process.children());
     }
+    threads
 }
 
 impl Events {
-    /// Samples what this thread starts next, from its `exec` on.
+    /// Samples what this thread starts next. Call [`Self::launched`] once it has.
     pub fn for_next_program(period: Duration) -> Result<Self, String> {
-        let mut events = Self::new(period);
-        events.attributes.set_disabled(1);
-        events.attributes.set_enable_on_exec(1);
-        events.open_buffers(Process(0)).map_err(|error| explain(&error, None))?;
-        Ok(events)
+        Self::open(period, None).map_err(|error| explain(&error, None))
     }
 
     /// Samples a running process.
     pub fn for_process(process: Process, period: Duration) -> Result<Self, String> {
-        let mut events = Self::new(period);
+        let events = Self::open(period, Some(process));
+        let mut events = events.map_err(|error| explain(&error, Some(process)))?;
         events.add_process(process).map(|()| events)
+    }
+
+    fn open(period: Duration, target: Option<Process>) -> io::Result<Self> {
+        let (clock, budget) = (ClockEvent::new(period)?, Budget::of_this_node());
+        let buffer_bytes = budget.for_each_processor(target.map_or(1, threads_in_tree));
+        let shared = buffer_bytes.map(|bytes| PerProcessor::open(&clock, &budget, bytes, target));
+        let layout = match shared {
+            Some(Err(error)) if error.kind() != io::ErrorKind::OutOfMemory => return Err(error),
+            Some(Ok(shared)) => Layout::PerProcessor(shared),
+            _ => Layout::PerThread(PerThread::new(budget)),
+        };
+        Ok(Self { clock, layout, surveyed: None })
     }
 
     /// Samples one more.
     pub fn add_process(&mut self, process: Process) -> Result<(), String> {
-        self.add_threads(process).map_err(|error| explain(&error, Some(process)))
-    }
-
-    fn new(period: Duration) -> Self {
-        let mut attributes = perf_event_attr {
-            size: perf::PERF_ATTR_SIZE_VER5,
-            type_: perf::PERF_TYPE_SOFTWARE,
-            config: perf::PERF_COUNT_SW_CPU_CLOCK.into(),
-            sample_type: records::SAMPLE_FIELDS,
-            sample_regs_user: records::SAMPLE_REGISTERS,
-            clockid: libc::CLOCK_BOOTTIME,
-            ..Default::default()
+        let added = match &mut self.layout {
+            Layout::PerProcessor(events) => events.add_process(&self.clock, process),
+            Layout::PerThread(events) => events.add_process(&self.clock, process),
         };
-        attributes.sample_period = nanoseconds(period) as u64;
-        use perf_event_attr as A;
-        let flags = [
-            A::set_inherit,
-            A::set_exclude_hv,
-            A::set_use_clockid,
-            A::set_sample_id_all,
-            A::set_mmap,
-            A::set_mmap2,
-            A::set_comm,
-            A::set_comm_exec,
-            A::set_task,
-        ];
-        flags.iter().for_each(|set| set(&mut attributes, 1));
-        let processors = online_processors();
-        let share = (ALL_BUFFERS_BYTES / processors.len().max(1) + 1).next_power_of_two() / 2;
-        let buffer_bytes = share.clamp(SMALLEST_BUFFER_BYTES, LARGEST_BUFFER_BYTES);
-        Self {
-            attributes,
-            processors,
-            buffer_bytes,
-            buffers: Vec::new(),
-            others: Vec::new(),
-            seen: HashSet::new(),
-            unsampled_threads: 0,
-        }
+        added.map_err(|error| explain(&error, Some(process)))
     }
 
-    fn open(&mut self, thread: Process, processor: i32) -> io::Result<File> {
-        let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
-        // SAFETY: the attributes are valid and state their size.
-        let descriptor = unsafe {
-            perf_event_open_sys::perf_event_open(
-                &raw mut self.attributes,
-                thread.0 as i32,
-                processor,
-                -1,
-                flags,
-            )
-        };
-        if descriptor < 0 {
-            Err(io::Error::last_os_error())
-        } else {
-            // SAFETY: the descriptor is new, and nothing else owns it.
-            Ok(unsafe { File::from_raw_fd(descriptor) })
-        }
-    }
-
-    /// Asks for the most that might be allowed, and settles for less.
-    fn open_buffers(&mut self, thread: Process) -> io::Result<()> {
-        while let Some(&processor) = self.processors.get(self.buffers.len()) {
-            // Each sample takes this much of the buffer, however shallow its stack.
-            self.attributes.sample_stack_user =
-                (self.buffer_bytes as u32 / 16).clamp(8 << 10, 32 << 10);
-            let event = match self.open(thread, processor) {
-                Err(error)
-                    if error.kind() == io::ErrorKind::PermissionDenied && self.include_kernel() =>
-                {
-                    self.attributes.set_exclude_kernel(1);
-                    continue;
-                }
-                event => event.inspect_err(|_| self.buffers.clear())?,
-            };
-            match MmapOptions::new().len(PAGE_BYTES + self.buffer_bytes).map_raw(&event) {
-                Ok(map) => self.buffers.push(Buffer { event, map }),
-                Err(_) if self.buffer_bytes > SMALLEST_BUFFER_BYTES => {
-                    self.buffer_bytes /= 2;
-                    self.buffers.clear();
-                }
-                Err(_) => return Err(io::ErrorKind::OutOfMemory.into()),
-            }
-        }
-        Ok(())
-    }
-
-    fn add_thread(&mut self, thread: Process) -> io::Result<()> {
-        if self.buffers.is_empty() {
-            return self.open_buffers(thread);
-        }
-        for index in 0..self.buffers.len() {
-            let event = self.open(thread, self.processors[index])?;
-            // SAFETY: both are open perf events.
-            if unsafe {
-                perf_event_open_sys::ioctls::SET_OUTPUT(
-                    event.as_raw_fd(),
-                    self.buffers[index].event.as_raw_fd(),
-                )
-            } < 0
-            {
-                return Err(io::Error::last_os_error());
-            }
-            self.others.push(event);
-        }
-        Ok(())
-    }
-
-    fn add_threads(&mut self, process: Process) -> io::Result<()> {
-        let descriptors = getrlimit(Resource::RLIMIT_NOFILE)?.0;
-        let room = (descriptors - SPARE_DESCRIPTORS.min(descriptors / 2)) as usize
-            / self.processors.len().max(1);
-        // Later passes catch threads that were started by one not yet covered.
-        for _ in 0..3 {
-            for thread in process.threads()? {
-                if !self.seen.insert(thread) {
-                } else if self.seen.len() > room.max(1) {
-                    self.unsampled_threads += 1;
-                } else if let Err(error) = self.add_thread(thread)
-                    && error.raw_os_error() != Some(libc::ESRCH)
-                {
-                    return Err(error);
-                }
-            }
-        }
-        if self.buffers.is_empty() {
-            Err(io::Error::from_raw_os_error(libc::ESRCH))
-        } else {
-            Ok(())
+    /// Says which process the next program has become.
+    pub fn launched(&mut self, process: Process) {
+        if let Layout::PerThread(events) = &mut self.layout {
+            events.add_newcomer(&self.clock, process);
         }
     }
 
     pub fn unsampled_warning(&self) -> Option<String> {
-        let count = Some(self.unsampled_threads).filter(|&count| count > 0)?;
-        Some(format!(
-            "{count} threads were not sampled, since each takes a descriptor per processor. Raise \
-            the hard limit of `ulimit -n`."
-        ))
+        let (count, error) = match &self.layout {
+            Layout::PerProcessor(events) => events.unsampled(),
+            Layout::PerThread(events) => events.unsampled(),
+        }?;
+        Some(format!("{count} threads were not sampled: {}.", cause(&error, None)))
     }
 
     /// Whether time in system calls is sampled too, which takes more permission.
     pub fn include_kernel(&self) -> bool {
-        self.attributes.exclude_kernel() == 0
+        self.clock.includes_kernel()
     }
 
     /// The CPU time of all that the events follow, whether or not it could be sampled.
-    pub fn used_ns(&mut self) -> u64 {
-        let count = |event: &mut File| {
-            let mut count = [0; 8];
-            event.read_exact(&mut count).map_or(0, |()| u64::from_le_bytes(count))
-        };
-        self.buffers
-            .iter_mut()
-            .map(|buffer| &mut buffer.event)
-            .chain(&mut self.others)
-            .map(count)
-            .sum()
+    pub fn used_ns(&self) -> u64 {
+        match &self.layout {
+            Layout::PerProcessor(events) => events.used_ns(),
+            Layout::PerThread(events) => events.used_ns(),
+        }
     }
 
-    /// How long until a buffer could be a quarter full.
+    pub fn period(&self) -> Duration {
+        self.clock.period()
+    }
+
+    /// How long until a buffer could be a quarter full, or a new thread should have been noticed.
     pub fn rest(&self) -> Duration {
-        let samples = self.buffer_bytes as u64 / u64::from(self.attributes.sample_stack_user);
-        Duration::from_nanos(self.attributes.sample_period * samples / 4)
-            .min(Duration::from_millis(20))
+        let rest = match &self.layout {
+            Layout::PerProcessor(events) => events.rest(self.period()),
+            Layout::PerThread(events) => events.rest(self.period()),
+        };
+        rest.min(LONGEST_REST)
     }
 
-    /// Gives `each` every record so far with its buffer's number, in order of time, since a
-    /// library may be mapped on one processor and run on another.
-    pub fn read(&mut self, mut each: impl FnMut(usize, Record)) {
-        let cutoff = now_ns();
-        let (mut order, mut tails) = (Vec::new(), Vec::new());
-        for (index, buffer) in self.buffers.iter().enumerate() {
-            let (head, mut position) = (buffer.head().load(Acquire), buffer.tail().load(Acquire));
-            while position < head {
-                let (length, time_ns) =
-                    records::length_and_time(|offset| buffer.word(position + offset));
-                if time_ns > cutoff || length == 0 {
-                    break;
-                }
-                order.push((time_ns, index, position, length));
-                position += length;
-            }
-            tails.push(position);
+    /// Every record so far in order of time, since a library may be mapped on one processor and run
+    /// on another, and the time up to which they are complete.
+    pub fn read(&mut self) -> (Vec<Record>, i64) {
+        let mut drained = Drained::until(now_ns());
+        match &mut self.layout {
+            Layout::PerProcessor(events) => events.drain(&mut drained),
+            Layout::PerThread(events) => events.drain(&self.clock, &mut drained),
         }
-        order.sort_unstable();
-        let mut joined = Vec::new();
-        for (time_ns, index, position, length) in order {
-            if let Some(record) = Record::parse(
-                self.buffers[index].bytes(position, length as usize, &mut joined),
-                time_ns,
-            ) {
-                each(index, record);
-            }
+        let Drained { mut records, until_ns, overflow_ns } = drained;
+        records.sort_by_key(|record| record.time_ns);
+        if let Some(surveyed) = &mut self.surveyed {
+            records = survey_before_samples(records, surveyed);
         }
-        self.buffers
-            .iter()
-            .zip(tails)
-            .for_each(|(buffer, tail)| buffer.tail().store(tail, Release));
+        // A mapping may be missing from here on, and samples would be named after the one before.
+        if let Some(overflow_ns) = overflow_ns {
+            let later = records.iter_mut().filter(|record| record.time_ns > overflow_ns);
+            later.for_each(Record::lose_sample);
+            self.surveyed = Some(HashSet::new());
+        }
+        (records, until_ns)
     }
 }
 
-impl Buffer {
-    fn control(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: the first page holds the kernel's aligned 64-bit positions.
-        unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(offset).cast()) }
-    }
-
-    fn head(&self) -> &AtomicU64 {
-        self.control(std::mem::offset_of!(perf_event_mmap_page, data_head))
-    }
-
-    fn tail(&self) -> &AtomicU64 {
-        self.control(std::mem::offset_of!(perf_event_mmap_page, data_tail))
-    }
-
-    /// Bytes between the tail and the head, put together in `joined` if they wrap around.
-    fn bytes<'a>(&'a self, position: u64, length: usize, joined: &'a mut Vec<u8>) -> &'a [u8] {
-        let capacity = self.map.len() - PAGE_BYTES;
-        let start = position as usize % capacity;
-        // SAFETY: the range is inside the mapping, and the kernel leaves it until the tail passes.
-        let piece = |start, length| unsafe {
-            std::slice::from_raw_parts(self.map.as_ptr().add(PAGE_BYTES + start), length)
-        };
-        if start + length <= capacity {
-            return piece(start, length);
+/// Puts a survey of its code before the first sample of each process that has had none.
+fn survey_before_samples(records: Vec<Record>, surveyed: &mut HashSet<Process>) -> Vec<Record> {
+    let mut all = Vec::with_capacity(records.len());
+    for record in records {
+        match record.body {
+            Body::Sample(_) if surveyed.insert(record.process) => {
+                all.push(Record { time_ns: record.time_ns, ..Record::survey(record.process) });
+            }
+            Body::Named { exec: true, .. } => _ = surveyed.insert(record.process),
+            Body::Started { parent, .. } if surveyed.contains(&parent) => {
+                surveyed.insert(record.process);
+            }
+            Body::Exited if record.thread == record.process.0 => {
+                _ = surveyed.remove(&record.process)
+            }
+            _ => {}
         }
-        joined.clear();
-        joined.extend_from_slice(piece(start, capacity - start));
-        joined.extend_from_slice(piece(0, start + length - capacity));
-        joined
+        all.push(record);
     }
-
-    fn word(&self, position: u64) -> u64 {
-        self.bytes(position, 8, &mut Vec::new())
-            .first_chunk()
-            .map_or(0, |word| u64::from_le_bytes(*word))
-    }
+    all
 }
 
 /// Why there will be no samples, and how to get them.
 fn explain(error: &io::Error, target: Option<Process>) -> String {
-    let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid")
-        .ok()
-        .and_then(|text| text.trim().parse::<i32>().ok());
+    format!("No CPU samples: {}.", cause(error, target))
+}
+
+fn cause(error: &io::Error, target: Option<Process>) -> String {
     let denied = error.kind() == io::ErrorKind::PermissionDenied;
-    let cause = match (target.and_then(crate::permission::foreign_owner), paranoia) {
+    match (target.and_then(crate::permission::foreign_owner), sysctl("perf_event_paranoid")) {
+        _ if error.raw_os_error() == Some(libc::EMFILE) => {
+            "there are no descriptors left for them. Raise the hard limit of `ulimit -n`".into()
+        }
         _ if error.kind() == io::ErrorKind::OutOfMemory => "there is no locked memory \
             left for their buffers. Raise `ulimit -l` or kernel.perf_event_mlock_kb"
             .into(),
@@ -340,6 +191,5 @@ fn explain(error: &io::Error, target: Option<Process>) -> String {
                 .into()
         }
         _ => format!("perf_event_open failed: {error}"),
-    };
-    format!("No CPU samples: {cause}.")
+    }
 }

@@ -1,61 +1,96 @@
 //! CPU stack samples of every thread, taken by the kernel and unwound here.
 
+mod budget;
+mod buffer;
+mod clock_event;
 mod coverage;
+mod drain;
 mod events;
 mod namer;
+mod per_processor;
+mod per_thread;
 mod processes;
 mod records;
 mod stacks;
+mod stitching;
+mod switches;
+mod thread_samples;
 
 use std::io;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
 use latchprof_inject::Process;
 use latchprof_run::Origin;
 
+use self::drain::Drain;
 pub use self::events::Events;
 use self::namer::Namer;
 use self::processes::Processes;
+use self::records::Record;
+pub use self::switches::{Scheduled, Switches};
 use crate::Options;
 use crate::python::PythonSampler;
 use crate::store::{Part, Store};
-use crate::workers::Periodic;
+use crate::workers::spawn;
 
 pub struct Sampler {
-    reader: Periodic<(Events, Processes)>,
+    drain: Drain,
+    unwinder: JoinHandle<Processes>,
     namer: Namer,
     python: Option<PythonSampler>,
+    root: Arc<Part>,
 }
 
 impl Sampler {
     pub fn start(
-        events: Events,
+        mut events: Events,
         (target, others): (Process, &[Process]),
         root: &Arc<Part>,
         store: &Arc<Store>,
         options: &Options,
     ) -> io::Result<Self> {
+        let mut surveys = Vec::new();
+        if store.template.origin == Origin::Attach {
+            let survey = |&process| Record { time_ns: i64::MIN, ..Record::survey(process) };
+            surveys.extend([target].iter().chain(others).map(survey));
+        } else {
+            events.launched(target);
+        }
+        let (drain, batches) = Drain::start(events)?;
         let (namer, to_name) = Namer::start()?;
         let python = options.sample_period.filter(|_| !options.no_python).map(PythonSampler::start);
         let (python, to_python) = python.transpose()?.unzip();
         let mut processes = Processes::new(target, root.clone(), store.clone(), to_name, to_python);
-        if store.template.origin == Origin::Attach {
-            [target].iter().chain(others).for_each(|&process| processes.add_running(process));
-        }
-        let reader = Periodic::start("sample", (events, processes), |(events, processes)| {
-            events.read(|cpu, record| processes.take(cpu, record));
-            processes.forget_ended();
-            events.rest()
+        let watermark = store.watermark();
+        let unwinder = spawn("unwind", move || {
+            surveys.into_iter().for_each(|survey| processes.take(survey));
+            while let Some(batch) = batches.next() {
+                batch.records.into_iter().for_each(|record| processes.take(record));
+                // A live stack is of use only just after a sample.
+                if batches.is_caught_up() && processes.read_further() {
+                    batches.hurry();
+                }
+                processes.catch_up(batch.until_ns);
+                watermark.advance(batch.until_ns);
+            }
+            processes.write_all();
+            processes
         })?;
-        Ok(Self { reader, namer, python })
+        Ok(Self { drain, unwinder, namer, python, root: root.clone() })
     }
 
     /// Takes the last samples. Dropping the result waits until they are all named.
     pub fn stop(self) -> impl Sized {
-        let (mut events, mut processes) = self.reader.finish();
+        let events = self.drain.finish();
+        let mut processes =
+            self.unwinder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         processes.to_python = None;
         self.python.into_iter().for_each(PythonSampler::finish);
         processes.check_coverage(events.used_ns());
+        if let Some(warning) = events.unsampled_warning() {
+            self.root.writer().warn(warning);
+        }
         (processes, self.namer)
     }
 }

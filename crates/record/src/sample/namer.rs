@@ -35,6 +35,9 @@ impl Namer {
             let mut loaded = HashMap::new();
             let mut floor_kib = 0;
             for (count, unnamed) in queue.iter().enumerate() {
+                if unnamed.binary.was_overwritten() {
+                    continue;
+                }
                 // If dropping them did not help last time, something else has the memory.
                 let too_big =
                     || resident_kib() > MEMORY_BUDGET_KIB.max(floor_kib + MEMORY_BUDGET_KIB / 4);

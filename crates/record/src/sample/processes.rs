@@ -1,23 +1,25 @@
 //! Following the sampled processes as they start, map code, exec and end.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Sender;
+use std::time::Duration;
 
-use latchprof_inject::Process;
+use latchprof_inject::{Mapping, Process};
 use latchprof_run::Origin;
 use latchprof_run::tables::{Sample, Thread};
-use latchprof_wire::{AGENT_THREAD, ProcessAddress};
-use rustc_hash::FxHashMap;
+use latchprof_wire::AGENT_THREAD;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::namer::Unnamed;
-use super::records::{Body, Record};
+use super::records::{self, Body, Record};
 use super::stacks::Stacks;
+use super::thread_samples::ThreadSamples;
 use crate::clock::now_ns;
-use crate::code::{AddressSpace, Binaries, UnwindCache, is_gpu_runtime};
-use crate::python::News;
+use crate::code::{AddressSpace, Binaries, StackFrame, UnwindCache, is_gpu_runtime, is_python};
+use crate::python::{News, RUNNING_NEWS_EVERY_NS};
 use crate::store::{Part, Store, has_ended};
-use crate::trace::returns_of;
 
 /// How long a process is kept after it ends, for records that are still on their way.
 const LINGER_NS: i64 = 100_000_000;
@@ -29,6 +31,8 @@ struct ThreadState {
     /// Per processor, the event that is believed. A thread that started while the events were
     /// being opened has an inherited one as well as its own.
     events: FxHashMap<usize, u64>,
+    /// When the reader of Python stacks is next told that it runs.
+    next_news_ns: i64,
 }
 
 #[derive(Default)]
@@ -37,15 +41,38 @@ struct ProcessState {
     space: AddressSpace,
     stacks: Stacks,
     threads: FxHashMap<u32, ThreadState>,
+    /// The threads whose samples are not all written yet.
+    sampled: FxHashMap<u32, ThreadSamples>,
     /// Made at the first sample, so that a script's many brief commands leave no empty parts.
     part: Option<Arc<Part>>,
     last_exit_ns: Option<i64>,
+    /// While the kernel loads a new program, samples still have the old one's registers.
+    is_in_exec: bool,
     /// Whether the reader of Python stacks has been told of it.
     is_python: bool,
     loaded_gpu_runtime: bool,
 }
 
 impl ProcessState {
+    /// Writes the samples that need not wait beyond `now_ns` for their callers.
+    fn write_samples(&mut self, now_ns: i64, to_name: &Sender<Unnamed>) {
+        let Some(part) = &self.part else { return };
+        self.sampled.retain(|&thread, samples| {
+            while let Some((time_ns, frames)) = samples.next(now_ns, &self.space) {
+                let stack_id = self.stacks.intern(&frames, &self.space, part, to_name);
+                let sample = Sample { time_ns, thread: thread.into(), stack_id };
+                part.write_later(move |writer| writer.push(sample));
+            }
+            samples.is_in_use()
+        });
+    }
+
+    /// Call this before any address changes its meaning.
+    fn close_stacks(&mut self, to_name: &Sender<Unnamed>) {
+        self.write_samples(i64::MAX, to_name);
+        self.stacks.forget();
+    }
+
     /// Call this when no more will be recorded of it.
     fn own_up_if_untraced(&self, root: &Part) {
         let is_traced = |part: &Part| part.writer().info.gpu_traced;
@@ -72,7 +99,8 @@ pub struct Processes {
     states: FxHashMap<Process, ProcessState>,
     binaries: Binaries,
     cache: UnwindCache,
-    frames: Vec<ProcessAddress>,
+    /// Those with samples that are not written yet.
+    sampled: FxHashSet<Process>,
     /// All that the kernel took, kept or not.
     samples: u64,
 }
@@ -97,122 +125,165 @@ impl Processes {
             states,
             binaries: Binaries::default(),
             cache: UnwindCache::new(),
-            frames: Vec::new(),
+            sampled: FxHashSet::default(),
             samples: 0,
         }
     }
 
-    /// Follows a process that has mapped code already, which no record will tell of.
-    pub fn add_running(&mut self, process: Process) {
-        let new = || ProcessState { since_ns: i64::MIN, ..Default::default() };
-        let state = self.states.entry(process).or_insert_with(new);
-        let mappings = process.living().mappings().unwrap_or_default();
-        for mapping in mappings.into_iter().filter(|mapping| mapping.executable) {
-            state.space.map(process, mapping, &mut self.binaries);
-        }
-    }
-
-    pub fn take(&mut self, processor: usize, record: Record) {
+    pub fn take(&mut self, record: Record) {
         let Record { time_ns, process, thread, body } = record;
         self.samples += match body {
-            Body::Sample { .. } => 1,
+            Body::Sample(_) => 1,
             Body::Lost(count) => count,
             _ => 0,
         };
         match body {
             Body::Lost(count) => {
                 let store = self.store.clone();
-                return self
-                    .root
-                    .write_later(move |writer| store.count_lost_samples(writer, count));
+                self.root.write_later(move |writer| store.count_lost_samples(writer, count));
             }
-            Body::Throttled => {
-                return self.root.write_later(|writer| {
-                    writer.warn(
-                        "The kernel throttled sampling, so CPU \
-                        times are too low. Record with a lower --frequency.",
-                    );
-                });
-            }
-            _ if !self.store.wants(process) => return,
+            Body::Throttled => self.root.write_later(|writer| {
+                writer.warn(
+                    "The kernel throttled sampling, so CPU times are too low. Record with a lower \
+                    --frequency.",
+                );
+            }),
+            _ if !self.store.wants(process) => {}
             Body::Started { parent, parent_thread } => {
-                return self.start(process, thread, parent, parent_thread, time_ns);
+                self.start(process, thread, parent, parent_thread, time_ns);
             }
-            _ => {}
-        }
-        let Some(state) = self.states.get_mut(&process) else { return };
-        match body {
-            Body::Mapped(mapping) => {
-                state.loaded_gpu_runtime |= is_gpu_runtime(&mapping);
-                if state.space.map(process, mapping, &mut self.binaries) {
-                    state.stacks.forget();
-                }
-            }
+            Body::Surveyed(mappings) => self.survey(process, mappings, time_ns),
+            Body::Mapped(mapping) => self.map(process, mapping, time_ns),
             Body::Named { name, exec } => {
                 if exec {
-                    (state.space, state.threads) = Default::default();
-                    state.stacks.forget();
-                    if let Some(to_python) = self.to_python.as_ref().filter(|_| state.is_python) {
-                        let _ = to_python.send(News::ReplacedProgram(process));
-                    }
-                    state.is_python = false;
-                    if let Some(part) = state.part.as_ref().filter(|_| process != self.target) {
-                        part.describe(process);
-                    }
+                    self.exec(process);
                 }
+                let Some(state) = self.states.get_mut(&process) else { return };
                 let known = state.threads.entry(thread).or_default();
-                (known.name, known.written) = (Some(String::from_utf8_lossy(name).into()), false);
+                (known.name, known.written) = (Some(name), false);
             }
             Body::Exited => {
+                let Some(state) = self.states.get_mut(&process) else { return };
                 state.threads.remove(&thread);
                 if thread == process.0 || state.last_exit_ns.is_some() {
                     state.last_exit_ns = Some(time_ns);
                 }
             }
-            Body::Sample { event_id, stack } => {
-                let known = state.threads.entry(thread).or_default();
-                known.name = known
-                    .name
-                    .take()
-                    .or_else(|| Some(Process(thread).status().ok()?.field("Name")?.into()));
-                if time_ns < self.store.template.start_ns
-                    || known.name.as_deref().map(str::as_bytes) == Some(AGENT_THREAD.to_bytes())
-                    || *known.events.entry(processor).or_insert(event_id) != event_id
-                {
-                    return;
-                }
-                let returns = returns_of(process);
-                state.space.unwind(
-                    &stack,
-                    |word| returns.restore(word),
-                    &mut self.cache,
-                    &mut self.frames,
-                );
-                let part =
-                    state.part.get_or_insert_with(|| self.store.part(process, state.since_ns));
-                if let Some(to_python) = self.to_python.as_ref().filter(|_| state.space.has_python)
-                    && !std::mem::replace(&mut state.is_python, true)
-                {
-                    let _ = to_python.send(News::RunsPython(process, part.clone()));
-                }
-                let stack_id = state.stacks.intern(&self.frames, &state.space, part, &self.to_name);
-                if !std::mem::replace(&mut known.written, true)
-                    && let Some(name) = known.name.clone()
-                {
-                    part.write_later(move |writer| {
-                        if writer.info.command.is_empty() {
-                            writer.info.command.push(name.clone());
-                        }
-                        let name = writer.name(&name);
-                        writer.push(Thread { thread: thread.into(), name });
-                    });
-                }
-                let sample = Sample { time_ns, thread: thread.into(), stack_id };
-                part.write_later(move |writer| writer.push(sample));
-                self.store.events.fetch_add(1, Relaxed);
-            }
-            Body::Lost(_) | Body::Throttled | Body::Started { .. } => {}
+            Body::Sample(sample) => self.add_sample(process, thread, time_ns, &sample),
         }
+    }
+
+    /// Follows a process that has mapped code of which no record tells.
+    fn survey(&mut self, process: Process, mut mappings: Vec<Mapping>, time_ns: i64) {
+        let new = || ProcessState { since_ns: time_ns, ..Default::default() };
+        let state = self.states.entry(process).or_insert_with(new);
+        mappings.retain(|mapping| !state.space.has(mapping));
+        state.close_stacks(&self.to_name);
+        state.is_in_exec = false;
+        for mapping in mappings {
+            state.space.map(process, mapping, &mut self.binaries);
+        }
+    }
+
+    fn map(&mut self, process: Process, mapping: Mapping, time_ns: i64) {
+        let Some(state) = self.states.get_mut(&process) else { return };
+        state.loaded_gpu_runtime |= is_gpu_runtime(&mapping);
+        // The vDSO is the last thing that `exec` maps.
+        state.is_in_exec &= mapping.path != Path::new("[vdso]");
+        let age = Duration::from_nanos((now_ns() - time_ns).max(0) as u64);
+        let binary = self.binaries.open_past(process, &mapping, age);
+        if state.space.would_change(&mapping, binary.as_ref()) {
+            state.close_stacks(&self.to_name);
+        }
+        state.space.map_file(mapping, binary);
+    }
+
+    fn exec(&mut self, process: Process) {
+        let Some(state) = self.states.get_mut(&process) else { return };
+        state.close_stacks(&self.to_name);
+        state.space = AddressSpace::default();
+        state.threads.clear();
+        state.is_in_exec = true;
+        if let Some(to_python) = self.to_python.as_ref().filter(|_| state.is_python) {
+            let _ = to_python.send(News::ReplacedProgram(process));
+        }
+        state.is_python = false;
+        if let Some(part) = state.part.as_ref().filter(|_| process != self.target) {
+            part.describe(process);
+        }
+    }
+
+    fn add_sample(
+        &mut self,
+        process: Process,
+        thread: u32,
+        time_ns: i64,
+        sample: &records::Sample,
+    ) {
+        let Some(state) = self.states.get_mut(&process) else { return };
+        let known = state.threads.entry(thread).or_default();
+        if known.name.is_none() {
+            let status = Process(thread).status().ok();
+            known.name = status.and_then(|status| status.field("Name").map(String::from));
+        }
+        let is_duplicate = sample.source.is_some_and(|(processor, event)| {
+            *known.events.entry(processor).or_insert(event) != event
+        });
+        let is_agent = known.name.as_deref().map(str::as_bytes) == Some(AGENT_THREAD.to_bytes());
+        if time_ns < self.store.template.start_ns || is_agent || is_duplicate {
+            return;
+        }
+        let part = state.part.get_or_insert_with(|| self.store.part(process, state.since_ns));
+        if !std::mem::replace(&mut known.written, true)
+            && let Some(name) = known.name.clone()
+        {
+            part.write_later(move |writer| {
+                if writer.info.command.is_empty() {
+                    writer.info.command.push(name.clone());
+                }
+                let name = writer.name(&name);
+                writer.push(Thread { thread: thread.into(), name });
+            });
+        }
+        self.store.events.fetch_add(1, Relaxed);
+        self.sampled.insert(process);
+        let samples = state.sampled.entry(thread).or_default();
+        state.is_in_exec &= sample.is_in_kernel;
+        if state.is_in_exec {
+            return samples.add_unknown(time_ns);
+        }
+
+        let space = &state.space;
+        let tell_python = |frames: &[StackFrame]| {
+            let Some(to_python) = self.to_python.as_ref().filter(|_| space.has_python) else {
+                return;
+            };
+            if !std::mem::replace(&mut state.is_python, true) {
+                let _ = to_python.send(News::HasPython(process, part.clone()));
+            }
+            if time_ns >= known.next_news_ns {
+                known.next_news_ns = time_ns + RUNNING_NEWS_EVERY_NS;
+                let mut places = frames.iter().filter_map(|frame| space.place(frame.address));
+                let in_interpreter = places.any(|place| is_python(place.mapping));
+                let _ =
+                    to_python.send(News::Ran { process, thread: Process(thread), in_interpreter });
+            }
+        };
+        samples.add(process, time_ns, &sample.stack(), space, &mut self.cache, tell_python);
+    }
+
+    /// Looks for the callers of each thread's latest sample, if that was cut. Returns whether it
+    /// found any.
+    pub fn read_further(&mut self) -> bool {
+        let mut has_found = false;
+        for &process in &self.sampled {
+            let Some(state) = self.states.get_mut(&process) else { continue };
+            for (&thread, samples) in &mut state.sampled {
+                has_found |=
+                    samples.read_further(process, Process(thread), &state.space, &mut self.cache);
+            }
+        }
+        has_found
     }
 
     fn start(
@@ -231,10 +302,9 @@ impl Processes {
                 space: creator.space.clone(),
                 ..Default::default()
             };
-            if let Some(ProcessState { part: Some(part), last_exit_ns, .. }) =
-                self.states.insert(process, state)
-            {
-                part.ended_by(last_exit_ns.unwrap_or(time_ns));
+            if let Some(mut old) = self.states.insert(process, state) {
+                old.close_stacks(&self.to_name);
+                old.part.iter().for_each(|part| part.ended_by(old.last_exit_ns.unwrap_or(time_ns)));
             }
         }
         if let Some(state) = self.states.get_mut(&process) {
@@ -253,15 +323,32 @@ impl Processes {
         }
     }
 
-    pub fn forget_ended(&mut self) {
-        let now = now_ns();
+    fn write_samples(&mut self, now_ns: i64) {
+        self.sampled.retain(|process| {
+            let Some(state) = self.states.get_mut(process) else { return false };
+            state.write_samples(now_ns, &self.to_name);
+            !state.sampled.is_empty()
+        });
+    }
+
+    /// Call this after the last record.
+    pub fn write_all(&mut self) {
+        self.catch_up(i64::MAX);
+    }
+
+    /// Call this once all the records up to `now_ns` have been taken.
+    pub fn catch_up(&mut self, now_ns: i64) {
+        self.write_samples(now_ns);
         self.states.retain(|&process, state| {
-            let Some(exit_ns) = state.last_exit_ns.filter(|_| has_ended(process)) else {
+            let is_due = |exit_ns: &i64| now_ns >= exit_ns + LINGER_NS;
+            let Some(exit_ns) = state.last_exit_ns.filter(|ns| is_due(ns) && has_ended(process))
+            else {
                 return true;
             };
+            state.close_stacks(&self.to_name);
             state.part.iter().for_each(|part| part.ended_by(exit_ns));
             state.own_up_if_untraced(&self.root);
-            now - exit_ns < LINGER_NS
+            false
         });
     }
 }

@@ -7,6 +7,7 @@ use latchprof_inject::{Mapping, Process};
 use latchprof_wire::ProcessAddress;
 use perf_event_open_sys::bindings as perf;
 
+use crate::clock::now_ns;
 use crate::code::StackCopy;
 
 pub const SAMPLE_FIELDS: u64 = (perf::PERF_SAMPLE_TID
@@ -17,21 +18,68 @@ pub const SAMPLE_FIELDS: u64 = (perf::PERF_SAMPLE_TID
 /// `rbp`, `rsp` and `rip`.
 pub const SAMPLE_REGISTERS: u64 = 0b111 << 6;
 
-pub struct Record<'a> {
+pub struct Record {
     pub time_ns: i64,
     pub process: Process,
     pub thread: u32,
-    pub body: Body<'a>,
+    pub body: Body,
 }
 
-pub enum Body<'a> {
-    Sample { event_id: u64, stack: StackCopy<'a> },
+pub struct Sample {
+    /// The processor's buffer that it was in, if it has one, and the event that took it.
+    pub source: Option<(usize, u64)>,
+    pub is_in_kernel: bool,
+    instruction: ProcessAddress,
+    stack_pointer: ProcessAddress,
+    frame_pointer: ProcessAddress,
+    bytes: Box<[u8]>,
+}
+
+impl Sample {
+    pub fn stack(&self) -> StackCopy<'_> {
+        let Self { instruction, stack_pointer, frame_pointer, .. } = *self;
+        StackCopy { instruction, stack_pointer, frame_pointer, bytes: &self.bytes }
+    }
+}
+
+pub enum Body {
+    Sample(Sample),
     Mapped(Mapping),
-    Named { name: &'a [u8], exec: bool },
-    Started { parent: Process, parent_thread: u32 },
+    Named {
+        name: String,
+        exec: bool,
+    },
+    Started {
+        parent: Process,
+        parent_thread: u32,
+    },
     Exited,
     Lost(u64),
     Throttled,
+    /// All of the process's code. We read it from `/proc` where the kernel's records have a gap.
+    Surveyed(Vec<Mapping>),
+}
+
+impl Record {
+    /// Reads what `process` has mapped now.
+    pub fn survey(process: Process) -> Self {
+        let mut mappings = process.living().mappings().unwrap_or_default();
+        mappings.retain(|mapping| mapping.executable);
+        Self { time_ns: now_ns(), process, thread: process.0, body: Body::Surveyed(mappings) }
+    }
+
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        let stack = if let Body::Sample(sample) = &self.body { sample.bytes.len() } else { 0 };
+        size_of::<Self>() + stack
+    }
+
+    /// If it is a sample, it is counted as lost instead.
+    pub fn lose_sample(&mut self) {
+        if let Body::Sample(_) = self.body {
+            self.body = Body::Lost(1);
+        }
+    }
 }
 
 /// A record's length and time, from a way to read its words by offset.
@@ -68,9 +116,9 @@ impl<'a> Fields<'a> {
     }
 }
 
-impl<'a> Record<'a> {
-    /// `None` for a record that we have no use for.
-    pub fn parse(bytes: &'a [u8], time_ns: i64) -> Option<Self> {
+impl Record {
+    /// `None` for a record that we have no use for. `buffer` is the number of a processor's buffer.
+    pub fn parse(bytes: &[u8], time_ns: i64, buffer: Option<usize>) -> Option<Self> {
         let mut fields = Fields(bytes);
         let (kind, flags) = fields.pair()?;
         let (process, mut thread) = fields.pair()?;
@@ -85,10 +133,15 @@ impl<'a> Record<'a> {
                 let stack = fields.bytes(reserved as usize)?;
                 let bytes =
                     if stack.is_empty() { stack } else { stack.get(..fields.u64()? as usize)? };
-                Body::Sample {
-                    event_id,
-                    stack: StackCopy { instruction, stack_pointer, frame_pointer, bytes },
-                }
+                Body::Sample(Sample {
+                    source: buffer.map(|buffer| (buffer, event_id)),
+                    is_in_kernel: flags & perf::PERF_RECORD_MISC_CPUMODE_MASK
+                        == perf::PERF_RECORD_MISC_KERNEL,
+                    instruction,
+                    stack_pointer,
+                    frame_pointer,
+                    bytes: bytes.into(),
+                })
             }
             perf::PERF_RECORD_MMAP2 => {
                 let (start, length, file_offset) =
@@ -105,7 +158,7 @@ impl<'a> Record<'a> {
                 })
             }
             perf::PERF_RECORD_COMM => Body::Named {
-                name: fields.text()?,
+                name: String::from_utf8_lossy(fields.text()?).into(),
                 exec: flags & perf::PERF_RECORD_MISC_COMM_EXEC != 0,
             },
             perf::PERF_RECORD_FORK | perf::PERF_RECORD_EXIT => {

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
-use latchprof_run::tables::{Location, Stack};
+use latchprof_run::tables::{CUT_CALLERS, Frame, Location, Stack};
 use latchprof_wire::ProcessAddress;
 use rustc_hash::FxHashMap;
 
 use super::namer::Unnamed;
+use super::stitching::CUT;
 use crate::code::AddressSpace;
 use crate::store::Part;
 
@@ -65,6 +66,13 @@ fn add_location(
     part: &Arc<Part>,
     to_name: &Sender<Unnamed>,
 ) {
+    if address == CUT {
+        return part.write_later(move |writer| {
+            let function = writer.name(CUT_CALLERS);
+            writer.push(Location { location_id, module: None, address: None });
+            writer.push(Frame { location_id, function, ..Frame::default() });
+        });
+    }
     let place =
         space.place(address).filter(|place| place.mapping.inode != 0 || place.in_file.is_some());
     let in_file = place.as_ref().and_then(|place| place.in_file);

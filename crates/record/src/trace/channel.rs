@@ -9,14 +9,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
 use latchprof_inject::{Mapping, Process};
-use latchprof_wire::{ARENA_NAME, Arena, Clock, Phase, RING_COUNT};
+use latchprof_wire::{ARENA_NAME, Arena, Clock, Limit, Phase, RING_COUNT};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::decoder::Decoder;
 use super::lease::HeldLease;
-use super::{devices, notices, returns};
+use super::{devices, limits, notices, returns};
 use crate::clock::{AgentClock, now_ns};
 use crate::store::{Part, Store, has_ended};
 
@@ -75,6 +75,7 @@ pub struct Channel {
     lease: Option<HeldLease>,
     decoder: Decoder,
     lost: u64,
+    over_limits: [u64; Limit::ALL.len()],
     reviewed: Instant,
     process_ended: bool,
     /// The process has replaced its program, and the agent with it.
@@ -99,6 +100,7 @@ impl Channel {
             inode: arena.metadata()?.ino(),
             decoder: Decoder::new(process, opened_ns.max(store.template.start_ns)),
             lost: 0,
+            over_limits: Default::default(),
             reviewed: Instant::now(),
             process_ended: false,
             agent_gone: false,
@@ -169,9 +171,18 @@ impl Channel {
         }
         let tally = self.decoder.end_pass(&mut writer);
         store.events.fetch_add(tally.kept, Relaxed);
-        store
-            .count_lost(&mut writer, lost.saturating_sub(self.lost).saturating_add(tally.unusable));
+        store.count_lost(&mut writer, lost.saturating_sub(self.lost));
         self.lost = self.lost.max(lost);
+        if tally.unusable > 0 {
+            store.count_over_limit(&mut writer, tally.unusable, limits::UNUSABLE);
+        }
+        for (limit, counted) in Limit::ALL.into_iter().zip(&mut self.over_limits) {
+            let all = arena.header().over_limit(limit).load(Relaxed);
+            if all > *counted {
+                store.count_over_limit(&mut writer, all - *counted, limits::warning(limit));
+                *counted = all;
+            }
+        }
         any
     }
 

@@ -13,13 +13,11 @@ use rustc_hash::FxHashMap;
 use super::calls::{Calls, OpenCall};
 use super::graphs;
 use super::hip_work::{Asked, HipWork, Work};
+use super::limits::MAX_NAMES;
 use super::ranges::Ranges;
 use super::reported::Batches;
 use super::rows::{Tally, our_thread_id, stored_id};
 use crate::clock::AgentClock;
-
-/// A limit on what a target, which is not trusted, can make the recorder hold.
-const MAX_NAME_BYTES: usize = 128 << 20;
 
 #[derive(Default)]
 struct RingState {
@@ -38,7 +36,6 @@ pub struct Decoder {
     ranges: Ranges,
     hip: HipWork,
     batches: Batches,
-    name_bytes: usize,
     dispatches: i64,
     programs_before: u64,
     graphs_need_checking: bool,
@@ -57,7 +54,6 @@ impl Decoder {
             ranges: Ranges::default(),
             hip: HipWork::new(start_ns),
             batches: Batches::new(process, start_ns),
-            name_bytes: 0,
             dispatches: 0,
             programs_before: 0,
             graphs_need_checking: !graphs::has_safe_setting(process),
@@ -167,13 +163,12 @@ impl Decoder {
                     self.hip.request(ring, sequence, Asked::Copy(direction, bytes))
                 }
                 Event::Name { key, length, words } => {
-                    if !self.names.contains_key(&key) && self.name_bytes < MAX_NAME_BYTES {
+                    if !self.names.contains_key(&key) && self.names.len() < MAX_NAMES {
                         let bytes: Vec<_> = words
                             .iter()
                             .flat_map(|word| word.to_le_bytes())
                             .take(length.into())
                             .collect();
-                        self.name_bytes += bytes.len() + 128;
                         self.names.insert(key, writer.name(&String::from_utf8_lossy(&bytes)));
                     }
                 }

@@ -7,6 +7,7 @@ mod devices;
 mod graphs;
 mod hip_work;
 mod lease;
+mod limits;
 mod notices;
 mod ranges;
 mod reported;

@@ -1,5 +1,7 @@
 //! A process's regions by name, with the GPU time that each launched.
 
+use std::sync::Arc;
+
 use latchprof_run::{Error, Name, Names, Part, Table, row};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -53,15 +55,21 @@ fn launched_by_path(part: &Part, calls: &PathsById) -> Result<FxHashMap<PathId, 
 /// Adds the regions of `part` to `profile`, and returns the most time that a thread spent in them.
 pub fn add(
     part: &Part,
-    unnumbered: &FxHashMap<String, String>,
+    unnumbered: FxHashMap<String, String>,
     profile: &mut Profile,
 ) -> Result<u64, Error> {
     if part.chunks(Table::Regions).is_empty() {
         return Ok(0);
     }
-    let (mut names, mut paths) = (Names::default(), Paths::default());
+    let (unnumbered, folding) = (Arc::new(unnumbered), profile.folding.clone());
+    let stand_in = move |name: &str| {
+        let without_number = unnumbered.get(name).map(String::as_str);
+        let folded = folding.stand_in(Kind::Region, without_number.unwrap_or(name));
+        folded.or(without_number).map(String::from)
+    };
+    let (mut names, mut paths) = (Names::renaming(stand_in.clone()), Paths::default());
     let mut entries = FxHashMap::<Name, Entry>::default();
-    let nested = nest(part, unnumbered, &mut names, &mut paths, |pass: &Pass| {
+    let nested = nest(part, &FxHashMap::default(), &mut names, &mut paths, |pass: &Pass| {
         let entry = entries.entry(pass.name).or_default();
         if let Some(passes) = pass.instances {
             entry.summarised = entry.summarised.with(Figures::of_sum(passes, pass.duration_ns));
@@ -96,7 +104,8 @@ pub fn add(
         profile.entry(Kind::Region, &names[name]).absorb(entry);
     }
     counts::scan(part, &PathsById::default(), |name, _, event, counts| {
-        let name = unnumbered.get(name).map_or(name, String::as_str);
+        let other = stand_in(name);
+        let name = other.as_deref().unwrap_or(name);
         if let Some(entry) = profile.entries[Kind::Region as usize].get_mut(name) {
             entry.counted.add(event, counts);
         }

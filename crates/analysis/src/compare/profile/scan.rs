@@ -136,15 +136,18 @@ impl Scanned {
 }
 
 /// A program may launch at thousands of sizes, nearly all of them in every chunk. So each thread
-/// keeps one tally over all its chunks, and there is little to merge.
+/// keeps one tally over all its chunks, and there is little to merge. Each starts from `names`.
 pub fn scan(
     kind: Kind,
     chunks: &[Chunk],
     filter: &Filter,
+    names: &Names,
 ) -> Result<Vec<(String, Scanned)>, Error> {
     let share = chunks.len().div_ceil(rayon::current_num_threads()).max(1);
-    let shares: Vec<_> =
-        chunks.par_chunks(share).map(|chunks| scan_in_turn(kind, chunks, filter)).collect();
+    let shares: Vec<_> = chunks
+        .par_chunks(share)
+        .map(|chunks| scan_in_turn(kind, chunks, filter, names.clone()))
+        .collect();
     let mut pieces = BTreeMap::<String, Vec<Scanned>>::new();
     for share in shares {
         let (names, all) = share?;
@@ -168,8 +171,9 @@ fn scan_in_turn(
     kind: Kind,
     chunks: &[Chunk],
     filter: &Filter,
+    mut names: Names,
 ) -> Result<(Names, Vec<Scanned>), Error> {
-    let (mut names, mut all) = (Names::default(), Vec::<Scanned>::new());
+    let mut all = Vec::<Scanned>::new();
     let (mut sized, mut calls) = (BySize::default(), Vec::<Durations>::new());
     for chunk in chunks {
         match kind {
