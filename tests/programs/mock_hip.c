@@ -18,6 +18,7 @@ struct Call {
 
 static Callback *volatile slot;
 static long seen_by_rival;
+static char kernel_name[256] = "mock";
 
 static int rival(uint32_t domain, uint32_t operation, void *data) {
     seen_by_rival += domain == GPU_WORK && operation == DISPATCH;
@@ -41,7 +42,7 @@ __attribute__((noinline)) void hipMock(void) {
     else CHECK(memcmp(&call, &untouched, sizeof call) == 0);
     uint64_t time = now(CLOCK_BOOTTIME);
     callback(GPU_WORK, DISPATCH,
-             &(struct Work){GPU_WORK, 0, DISPATCH, 0, time, time + 1, 0, 0, (uint64_t) "mock"});
+             &(struct Work){GPU_WORK, 0, DISPATCH, 0, time, time + 1, 0, 0, (uint64_t)kernel_name});
     callback(GPU_WORK, COPY,
              &(struct Work){GPU_WORK, HOST_TO_DEVICE, COPY, 0, time, time + 1, 0, 0, 100});
 }
@@ -51,5 +52,11 @@ long carry_out(const char *order, long number) {
     if (IS("seen")) return seen_by_rival;
     if (IS("hooked")) return slot != NULL;
     for (long i = 0; IS("work") && i < number; i++) hipMock();
+    // Each kernel has a name of its own, as long as a template's.
+    for (long i = 0; IS("names") && i < number; i++) {
+        snprintf(kernel_name, sizeof kernel_name, "kernel_%0200ld_fused", i);
+        hipMock();
+        if (i % 200 == 0) usleep(1000);
+    }
     return now(CLOCK_BOOTTIME);
 }

@@ -35,9 +35,9 @@ def alternate(milliseconds):
     spent = {heavy: 0, light: 0}
     while sum(spent.values()) < milliseconds / 1000:
         for function in spent:
-            began = time.perf_counter()
+            began = time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID)
             function()
-            spent[function] += time.perf_counter() - began
+            spent[function] += time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID) - began
     print("done", spent[heavy] / sum(spent.values()), flush=True)
 
 

@@ -1,0 +1,77 @@
+"""Python's shares do not depend on idle threads, or on the load of the host."""
+
+import os
+import sysconfig
+import unittest
+from contextlib import ExitStack
+from pathlib import Path
+
+from support import (
+    LATCHPROF,
+    PROGRAMS,
+    Process,
+    missing,
+    new_run,
+    program,
+    query,
+    record,
+    succeed,
+    warnings,
+)
+from test_python import PYTHONS, python_functions
+
+
+def recorded(
+    python: str, function: str, seconds: float, idle_threads: int
+) -> tuple[Path, float]:
+    """The run, and the share of `function` that the program measured itself."""
+    run = new_run()
+    command = [python, PROGRAMS / "python_shares.py", function, str(seconds)]
+    result = succeed(LATCHPROF, "record", "-o", run, "--", *command, idle_threads)
+    return run, float(result.stdout)
+
+
+def share(run: Path, function: str) -> float:
+    functions = python_functions(run)
+    own, other = (
+        functions.get(name, {}).get("self_samples", 0) for name in [function, "compute"]
+    )
+    return own / (own + other)
+
+
+class IdleThreads(unittest.TestCase):
+    def test_they_take_no_readings_from_a_running_one(self) -> None:
+        running = "select count(*) from python_samples where is_running = 1"
+        for python in PYTHONS:
+            with self.subTest(python):
+                alone, _ = recorded(python, "compute_less", 1.5, 0)
+                crowded, truth = recorded(python, "compute_less", 1.5, 500)
+                [(few,)], [(many,)] = query(alone, running), query(crowded, running)
+                self.assertGreater(many, 0.6 * few)
+                self.assertAlmostEqual(
+                    share(crowded, "compute_less"), truth, delta=0.08
+                )
+                waiting = """select count(distinct thread) from python_samples
+                    join stacks using (stack_id) join frames using (location_id)
+                    where function like '%wait' and is_running = 0"""
+                self.assertGreaterEqual(query(crowded, waiting)[0][0], 500)
+
+
+class LoadedHost(unittest.TestCase):
+    def test_a_thread_that_waits_for_a_processor_is_not_counted_there(self) -> None:
+        with ExitStack() as cleanup:
+            for _ in range(2 * len(os.sched_getaffinity(0))):
+                cleanup.enter_context(Process("sh", "-c", "while :; do :; done"))
+            for function in ["give_way", "nap"]:
+                with self.subTest(function):
+                    run, truth = recorded(PYTHONS[0], function, 1.5, 0)
+                    self.assertAlmostEqual(share(run, function), truth, delta=0.05)
+
+
+class NoInterpreter(unittest.TestCase):
+    def test_a_program_that_only_loads_libpython_gets_no_warning(self) -> None:
+        library = Path(*sysconfig.get_config_vars("LIBDIR", "INSTSONAME"))
+        if ".so" not in library.name or not library.exists():
+            missing("a shared libpython")
+        run = record("--", program("links_python.c"), library)
+        self.assertNotIn("Python", warnings(run))
