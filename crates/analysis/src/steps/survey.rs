@@ -109,6 +109,11 @@ impl Survey {
         Ok(Self { table, names, passes })
     }
 
+    /// Whether any pass has a start time.
+    pub fn has_timeline(&self) -> bool {
+        self.passes.values().any(|passes| passes.first_ns != i64::MAX)
+    }
+
     /// For each name that has its step's number in it, the name without.
     pub fn unnumbered(&self, asked: Option<&Regex>) -> FxHashMap<String, String> {
         let mut families = FxHashMap::<&str, (FxHashSet<Name>, bool)>::default();
@@ -168,7 +173,7 @@ impl Survey {
         };
         let mut names = self.names_where(matches);
         let (thread, mut passes) = self.busiest_thread(&names)?;
-        let mut titles = Vec::from_iter(self.by_title(unnumbered).into_iter());
+        let mut titles = Vec::from_iter(self.by_title(unnumbered));
         let matched: FxHashSet<_> =
             names.iter().map(|&name| title(&self.names[name], unnumbered)).collect();
         titles.retain(|((title, on), _)| *on == thread && matched.contains(title));
