@@ -5,7 +5,7 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use latchprof_wire::{Arena, Lease, Notice, Phase};
+use latchprof_wire::{Arena, Lease, Limit, Notice, Phase};
 
 use crate::lock::{self, Locked, lock, lock_unless_held_here};
 use crate::shared::{self, Active, Withdrawn};
@@ -259,7 +259,7 @@ fn resume_after_fork() -> bool {
             join_launcher(&locked);
         }
         FORKED_WITH_HOOKS.store(false, Relaxed);
-        shared::count_lost(LOST_BEFORE_JOINING.swap(0, Relaxed));
+        shared::count_over(Limit::SignalHandler, LOST_BEFORE_JOINING.swap(0, Relaxed));
     });
     shared::is_active()
 }

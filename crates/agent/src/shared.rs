@@ -5,7 +5,7 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use latchprof_wire::{Arena, Hazard, Header, Hold, Phase, Published, Refusal, Size};
+use latchprof_wire::{Arena, Hazard, Header, Hold, Limit, Phase, Published, Refusal, Size};
 use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED};
 
 const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
@@ -60,7 +60,7 @@ pub fn with_hazard<T>(hazard: &Hazard, work: impl FnOnce(Arena) -> T) -> Option<
         // SAFETY: the hazard pointer keeps it mapped until `protected` is dropped, after the work.
         Ok(protected) => Some(work(unsafe { arena_at(protected.address) })),
         Err(Refusal::Nested) => {
-            count_lost(1);
+            count_over(Limit::SignalHandler, 1);
             None
         }
         Err(Refusal::Withdrawn) => None,
@@ -72,6 +72,14 @@ pub fn with_hazard<T>(hazard: &Hazard, work: impl FnOnce(Arena) -> T) -> Option<
 pub fn count_lost(events: u64) {
     if let Some(active) = active() {
         active.arena().header().lost.fetch_add(events, Relaxed);
+    }
+}
+
+/// Counts events that a limit kept out of the rings.
+#[cold]
+pub fn count_over(limit: Limit, events: u64) {
+    if let Some(active) = active() {
+        active.arena().header().over_limit(limit).fetch_add(events, Relaxed);
     }
 }
 

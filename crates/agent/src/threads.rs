@@ -5,7 +5,7 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use latchprof_wire::{Arena, Clock, Correlation, Event, Hazard, RING_COUNT, Ring, name_key};
+use latchprof_wire::{Arena, Clock, Correlation, Event, Hazard, Limit, RING_COUNT, Ring, name_key};
 
 use crate::shared;
 
@@ -180,7 +180,7 @@ impl Writer {
         let claimed = vacant
             .find(|(writer, _)| writer.tid.compare_exchange(0, own_id(), Acquire, Relaxed).is_ok());
         let Some((writer, ring)) = claimed else {
-            shared::count_lost(1);
+            shared::count_over(Limit::Threads, 1);
             return None;
         };
         writer.ring.store(ring, Relaxed);
@@ -248,7 +248,7 @@ impl Writer {
     fn write(&self, arena: Arena, write: impl FnOnce(Ring) -> bool) -> bool {
         let Some((ring, announced)) = self.announced_ring(arena) else {
             // A small arena has no ring for this thread.
-            arena.header().lost.fetch_add(1, Relaxed);
+            arena.header().over_limit(Limit::Threads).fetch_add(1, Relaxed);
             return false;
         };
         let is_written = announced && write(ring);

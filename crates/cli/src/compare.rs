@@ -2,22 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
-use latchprof_analysis::Tracks;
-use latchprof_analysis::compare::{Outcome, Scope, Settings, Side, Subject, compare};
-use latchprof_analysis::metrics::explain;
+use anyhow::{Result, bail};
+use latchprof_analysis::compare::{Outcome, Scope, Settings, Subject, compare};
 use latchprof_render::{
-    Pictures, TIMELINE_STRETCHES, compare_csv, compare_html, compare_json, compare_markdown,
-    compare_text, why_undecided,
+    compare_csv, compare_html, compare_json, compare_markdown, compare_text, why_undecided,
 };
 
 use crate::metric_options::MetricOptions;
 use crate::output::wrong_usage;
 use crate::view::{Format, View};
-use crate::{input, output, sources, turns};
+use crate::{output, sides, turns};
 
 const GATE_CROSSED: u8 = 3;
 const DEFAULT_REPEATS: u32 = 5;
@@ -80,36 +77,6 @@ fn parse_pair(text: &str) -> Result<String, &'static str> {
     }
 }
 
-/// Each path's last steps: as few as tell them all apart, and none that they all end with.
-fn labels(paths: &[&Path]) -> Vec<String> {
-    let steps = |path: &&Path| {
-        let path = std::path::absolute(path).unwrap_or(path.into());
-        path.iter().skip(1).map(|step| step.to_string_lossy().into_owned()).collect::<Vec<_>>()
-    };
-    let mut all: Vec<_> = paths.iter().map(steps).collect();
-    let distinct = all.iter().collect::<BTreeSet<_>>().len();
-    while distinct > 1 && all.iter().all(|steps| steps.len() > 1 && steps.last() == all[0].last()) {
-        all.iter_mut().for_each(|steps| _ = steps.pop());
-    }
-    let endings = |length: usize| {
-        all.iter()
-            .map(|steps| steps[steps.len().saturating_sub(length)..].join("/"))
-            .collect::<Vec<_>>()
-    };
-    let labels = (1..)
-        .map(endings)
-        .find(|labels| labels.iter().collect::<BTreeSet<_>>().len() == distinct)
-        .unwrap_or_default();
-    let numbered = |(place, label): (usize, &String)| {
-        if labels[..place].contains(label) {
-            format!("{label} #{}", place + 1)
-        } else {
-            label.clone()
-        }
-    };
-    labels.iter().enumerate().map(numbered).collect()
-}
-
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let Arguments {
         mut inputs,
@@ -125,8 +92,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         mut metrics,
     } = arguments;
     inputs.extend(metrics.take_inputs());
-    let (mut filter, mut request) = (view.filter(), metrics.request()?);
-    let asked_step = filter.step.clone().filter(|_| !filter.narrows());
+    let request = metrics.request()?;
     let recorded = (!commands.is_empty())
         .then(|| turns::record(&commands, repeat.unwrap_or(DEFAULT_REPEATS)))
         .transpose()?;
@@ -158,44 +124,13 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         }
     }
 
-    let (mut sides, mut pictures) = (Vec::new(), Pictures::new(groups.len(), sources::read));
-    for (group, label) in
-        groups.iter().zip(labels(&groups.iter().map(|group| &*group[0]).collect::<Vec<_>>()))
-    {
-        let place = sides.len();
-        let side = sides.push_mut(Side::new(label, &filter));
-        for path in *group {
-            let (run, mut own) = (input::open(path)?, Vec::new());
-            side.add(&run, &filter)?;
-            if let Some(pattern) = asked_step.as_ref().filter(|_| side.step().is_none()) {
-                bail!(
-                    "--step {pattern} matches no region, call or kernel that repeats in {}; `latchprof \
-                    report` lists those that it has",
-                    path.display()
-                );
-            }
-            // A slowdown can change which region looks like the step, so the first run's is kept.
-            if let Some(step) = side.step().filter(|_| filter.step.is_none()) {
-                filter.step = format!("^{}$", regex::escape(step)).parse().ok();
-            }
-            if view.has_pictures() && !only_pairs {
-                pictures.flame.add(place, &run)?;
-                if pictures.timelines.len() == place {
-                    let most = TIMELINE_STRETCHES / groups.len();
-                    pictures.timelines.push(Tracks::of(&run, &filter, None, most)?);
-                }
-            }
-            let metrics = explain(&run, &filter, &request, &mut own);
-            if let Some(metrics) = metrics.with_context(|| path.display().to_string())? {
-                request.follow(&metrics);
-                side.add_metrics(metrics, own);
-            }
-        }
-    }
+    let settings = Settings { noise_floor, fail_above, gate: Scope(gate), pairs, only_pairs };
+    let has_pictures = view.has_pictures() && !only_pairs;
+    let (mut sides, pictures) =
+        sides::read(&groups, &settings, view.filter(), request, has_pictures)?;
     if recorded.is_some() {
         sides.iter_mut().enumerate().for_each(|(place, side)| side.took_turns(place, groups.len()));
     }
-    let settings = Settings { noise_floor, fail_above, gate: Scope(gate), pairs, only_pairs };
     let comparison = compare(&mut sides, &settings)?;
     view.show(&comparison.warnings, |format, top| match format {
         Format::Text => compare_text(&comparison, top),
@@ -213,18 +148,5 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             bail!("the gate cannot pass: {}", why_undecided(label, obstacle))
         }
         Some(Outcome::Passed) | None => Ok(ExitCode::SUCCESS),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn labels_are_what_tells_paths_apart() {
-        let of = |paths: &[&str]| labels(&paths.iter().map(Path::new).collect::<Vec<_>>());
-        assert_eq!(of(&["/a/old/results.csv", "/a/new/results.csv"]), ["old", "new"]);
-        assert_eq!(of(&["/a/x.run", "/b/x.run", "/b/y.run"]), ["a/x.run", "b/x.run", "b/y.run"]);
-        assert_eq!(of(&["/a/x.run", "/a/x.run"]), ["x.run", "x.run #2"]);
     }
 }

@@ -18,6 +18,7 @@ mod report;
 mod rocprof_compute;
 mod rocprofv3;
 mod sdk;
+mod sides;
 mod sources;
 mod status_line;
 mod tracing;

@@ -25,7 +25,7 @@ mod subjects;
 use core::ffi::CStr;
 use core::sync::atomic as sync;
 
-pub use arena::{Arena, Clock, Header, Lease, Notice, Phase, RING_COUNT, Size};
+pub use arena::{Arena, Clock, Header, Lease, Limit, Notice, Phase, RING_COUNT, Size};
 pub use calls::{
     CALLS_VARIABLE, CallTable, FUNCTION_COUNT, PATTERN_BYTES, SITE_COUNT, STUB_BYTES, Skip,
 };
