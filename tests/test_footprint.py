@@ -16,6 +16,7 @@ from support import (
     latchprof,
     mock_hip,
     new_run,
+    parts,
     program,
     record,
     report,
@@ -183,6 +184,8 @@ class Launching(unittest.TestCase):
             os.kill(recorder.pid, signal.SIGCONT)
             recorder.wait()
         self.assertGreaterEqual(calls(recorder.run, "api_calls")["getppid"], 60)
+        pids = [part["pid"] for part in parts(recorder.run)]
+        self.assertEqual(len(pids), len(set(pids)))
 
     def test_a_forked_child_does_not_join_inside_a_signal_handler(self):
         run = record(*TRACED, "--", touchy(), stdin="thread\n" + "fork\n" * 10)

@@ -11,7 +11,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use crate::clock::{nanoseconds, now_ns, unix_offset_ns};
 use crate::regions::{self, Regions};
 use crate::sample::{Events, Sampler};
-use crate::store::{DiskWriter, Part, Store};
+use crate::store::{DiskWriter, Part, Store, Watermark};
 use crate::trace::Tracer;
 use crate::{Observer, Options, Progress, nvidia};
 
@@ -88,6 +88,11 @@ impl Session {
 
     pub fn wants(&self, process: Process) -> bool {
         self.store.wants(process)
+    }
+
+    /// Keeps the parts of processes that have ended open, until their holder has caught up.
+    pub fn watermark(&self) -> Watermark {
+        self.store.watermark()
     }
 
     /// The part of a process that is running, and was before the recording if it `existed`.

@@ -103,6 +103,7 @@ pub fn launch(
     let recorded = Session::start(run, options, target).and_then(|session| {
         session.root.writer().info.command =
             shorten_command(command.iter().map(|word| word.to_string_lossy().into()));
+        let watermark = session.watermark();
         while !session.must_end() {
             if let Some(status) = job.poll()? {
                 session.root.writer().info.exit_status = Some(shell_status(status));
@@ -114,11 +115,14 @@ pub fn launch(
             let is_greeted = preload.as_ref().is_some_and(Preload::expects_more);
             let rest = if is_greeted { Duration::ZERO } else { session.time_left() };
             signals.wait(preload.as_ref().map(AsFd::as_fd), rest);
-            preload.iter_mut().for_each(|preload| _ = preload.serve(&session));
+            let began_ns = now_ns();
+            if !preload.as_mut().is_some_and(|preload| preload.serve(&session)) {
+                watermark.advance(began_ns);
+            }
         }
         // Processes may have come and gone while this recorder had no turn.
         while preload.as_mut().is_some_and(|preload| preload.serve(&session)) {}
-        drop(preload);
+        drop((preload, watermark));
         session.finish(observer)
     });
     observer.stopped(recorded.as_ref().err());
