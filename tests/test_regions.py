@@ -292,6 +292,16 @@ class NothingIsLost(unittest.TestCase):
         self.assertGreater(lost, 0)
         self.assertEqual(job.calls["inner"] + lost, 100_000)
 
+    def test_pages_that_the_file_system_cannot_back_are_harmless(self):
+        job = Job("*10", "cpapi_hl_output/*.journal", "*100000", PAPI_EVENTS="none")
+        self.assertEqual((job.result.returncode, job.codes), (0, [0, 0]))
+        self.assertIn("Regions cannot be written", job.result.stderr)
+
+    def test_the_program_s_own_bus_error_still_ends_it(self):
+        job = Job("*10", "b", PAPI_EVENTS="none")
+        self.assertEqual(job.result.returncode, -signal.SIGBUS)
+        self.assertEqual(job.calls, {"inner": 10})
+
     def test_a_descriptor_that_the_program_took_over_is_left_alone(self):
         own = temporary_directory() / "own"
         own.touch()

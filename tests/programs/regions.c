@@ -1,5 +1,6 @@
 /* Does what its arguments say, with PAPI's high-level calls, and prints their return codes. */
 #include <fcntl.h>
+#include <glob.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -43,6 +44,17 @@ static int numbered(long times) {
     return worst;
 }
 
+/* A store to the mapped pages then raises SIGBUS, as on a full file system that copies on write. */
+static void cut_short(const char *pattern) {
+    glob_t found;
+    if (glob(pattern, 0, 0, &found) || truncate(found.gl_pathv[0], 0)) abort();
+}
+
+/* A SIGBUS of the program's own. */
+static void fault(void) {
+    *(volatile char *)mmap(0, 1, PROT_WRITE, MAP_SHARED, memfd_create("empty", 0), 0) = 1;
+}
+
 static void *run(void *words);
 
 /* Returns the `]` that matches the `[` before `word`. */
@@ -73,6 +85,8 @@ static void *run(void *words) {
         case 'd': for (int fd = 3; fd < 64; fd++) dup2(open(text, O_WRONLY), fd); break;
         case 'n': setrlimit(RLIMIT_NOFILE, &(struct rlimit){number, number}); break;
         case 'z': setrlimit(RLIMIT_FSIZE, &(struct rlimit){number, number}); break;
+        case 'c': cut_short(text); break;
+        case 'b': fault(); break;
         case 'R': PAPI_register_thread(); break;
         case 'U': PAPI_unregister_thread(); break;
         case 'S': PAPI_shutdown(); break;

@@ -3,25 +3,33 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use crate::Description;
+use crate::faults::Guarded;
 use crate::layout::{Head, MAGIC, Owner, PAGE, VERSION, header, kind, tail};
 
 const TAIL_BYTES: usize = 4 * PAGE;
 
 /// Mapped pages that begin with words.
-pub(crate) struct Pages(MmapRaw);
+pub(crate) struct Pages(MmapRaw, Option<&'static Guarded>);
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        self.1.inspect(|guarded| guarded.end());
+    }
+}
 
 impl Pages {
-    fn new(map: MmapRaw) -> Self {
+    fn new(map: MmapRaw, has_faulted: Option<&'static AtomicBool>) -> Self {
         // A forked child must neither write here nor keep the file locked.
         let _ = map.advise(Advice::DontFork);
-        Self(map)
+        let guarded = has_faulted.map(|flag| Guarded::new(map.as_mut_ptr(), map.len(), flag));
+        Self(map, guarded)
     }
 
     #[inline]
@@ -52,6 +60,8 @@ pub struct Journal {
     file: File,
     inode: (u64, u64),
     header: Pages,
+    /// Whether some of its pages have been lost. A file in memory has no need of this.
+    has_faulted: Option<&'static AtomicBool>,
     shared: Mutex<Shared>,
     on_failure: fn(&io::Error),
     pub(crate) description: Description,
@@ -90,8 +100,18 @@ impl Journal {
         bytes.extend([head.bytes().as_flattened(), &text].concat());
         write(&file, &bytes, 0)?;
         let (header, metadata) = (MmapOptions::new().len(PAGE).map_raw(&file)?, file.metadata()?);
-        let (header, inode) = (Pages::new(header), (metadata.dev(), metadata.ino()));
-        Ok(Self { file, inode, header, shared: Mutex::default(), on_failure, description })
+        let is_on_disk = metadata.nlink() > 0;
+        let has_faulted = is_on_disk.then(|| &*Box::leak(Box::<AtomicBool>::default()));
+        let (header, inode) = (Pages::new(header, has_faulted), (metadata.dev(), metadata.ino()));
+        Ok(Self {
+            file,
+            inode,
+            header,
+            has_faulted,
+            shared: Mutex::default(),
+            on_failure,
+            description,
+        })
     }
 
     /// Unless the program has closed the descriptor, which may by now be one of its own files.
@@ -106,6 +126,10 @@ impl Journal {
         self.shared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn has_faulted(&self) -> bool {
+        self.has_faulted.is_some_and(|flag| flag.load(Acquire))
+    }
+
     fn end(&self) -> u64 {
         self.header.word(header::END).load(Relaxed)
     }
@@ -116,8 +140,13 @@ impl Journal {
         buffer.clear();
         buffer.extend(Head { length: body.len() as u32, ..head }.bytes().as_flattened());
         buffer.extend(body);
-        write(self.file()?, buffer, self.end())?;
-        self.header.word(header::END).store(self.end() + buffer.len() as u64, Release);
+        // A header that has been lost reads as zeros, so the flag is looked at after it.
+        let end = self.end();
+        if self.has_faulted() {
+            return Err(io::Error::other("its file system is full, or the file was cut short"));
+        }
+        write(self.file()?, buffer, end)?;
+        self.header.word(header::END).store(end + buffer.len() as u64, Release);
         Ok(())
     }
 
@@ -136,7 +165,8 @@ impl Journal {
         let (mut shared, head) =
             (self.lock(), Head { kind: kind::RECORDS, length: 0, owner, sequence });
         let has_room = self.end() < self.header.word(header::ROOM).load(Relaxed);
-        let result = has_room.then(|| self.append(&mut shared, head, records));
+        let result =
+            (has_room || self.has_faulted()).then(|| self.append(&mut shared, head, records));
         drop(shared);
         match result {
             Some(Ok(())) => return,
@@ -168,7 +198,7 @@ impl Journal {
             self.append(&mut shared, Head { kind: kind::TAIL, ..Head::default() }, &zeros);
         let map = appended
             .and_then(|()| MmapOptions::new().offset(offset).len(bytes).map_raw(&self.file));
-        let pages = map.map(Pages::new).inspect(|pages| {
+        let pages = map.map(|map| Pages::new(map, self.has_faulted)).inspect(|pages| {
             let last = self.header.word(header::LAST_TAIL);
             pages.word(tail::PREVIOUS).store(last.load(Relaxed), Relaxed);
             last.store(offset, Release);

@@ -11,6 +11,7 @@
 
 mod clock;
 mod description;
+mod faults;
 mod file;
 mod layout;
 mod rank;
