@@ -4,6 +4,7 @@ import collections
 import json
 import shutil
 import struct
+import time
 import unittest
 
 from papi_libraries import linked, listed_events, real_papi, sdk
@@ -143,6 +144,17 @@ class Rapl(unittest.TestCase):
                 self.set("0:0", energy)
                 self.assertEqual(values(job), [total])
 
+    def test_no_wrap_between_two_reads_is_lost(self):
+        # At 1 kW this counter wraps five times a second.
+        joule = 1_000_000
+        self.set("2", 0, max_energy_range_uj=200 * joule)
+        event = "powercap:::ENERGY_UJ:ZONE2"
+        with reader(event, LATCHPROF_SYSFS=str(self.sysfs)) as job:
+            for total in range(90, 721, 90):
+                self.set("2", total % 200 * joule)
+                time.sleep(0.2)
+            self.assertEqual(values(job), [720 * joule])
+
     def test_a_failed_read_is_an_error_and_loses_nothing(self):
         event = "rapl:::PSYS_ENERGY:PACKAGE0"
         with reader(event, LATCHPROF_SYSFS=str(self.sysfs)) as job:
@@ -196,6 +208,17 @@ class Amdgpu(unittest.TestCase):
             write(self.mi200, gpu_metrics=gpu_metrics(3, 77 + 3 * joule))
             write(self.mi300, gpu_metrics=gpu_metrics(5, (1 << 40) + joule // 2))
             self.assertEqual(values(job), [3_000_000, 500_000])
+
+    def test_energy_in_a_table_that_describes_itself(self):
+        def table(energy):
+            """Three temperatures of 16 bits, and then the accumulator."""
+            attributes = 2 << 24 | 2 << 20 | 3, 1, 2, 3, 6 << 20 | 7 << 10 | 1, energy
+            return struct.pack("<HBBiQ3HQQ", 38, 1, 9, 2, *attributes)
+
+        write(self.mi300, gpu_metrics=table(1 << 40))
+        with self.reader("energy_count:device=1") as job:
+            write(self.mi300, gpu_metrics=table((1 << 40) + (5 << 16)))
+            self.assertEqual(values(job), [5_000_000])
 
     def test_only_what_exists_is_listed(self):
         write(self.mi300, gpu_metrics=b"\x78\x00\x09\x09" + bytes(116))

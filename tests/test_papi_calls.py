@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import shutil
+import sys
 import unittest
 
 from papi_libraries import linked, need_perf_events, real_papi, sdk
@@ -203,8 +204,14 @@ class Sdk(unittest.TestCase):
         self.assertEqual((listing["schema"], listing["warnings"]), (1, []))
         written = {str(path) for path in directory.rglob("*") if path.is_file()}
         self.assertEqual(set(listing["files"]), written)
-        for version in "6.0", "7.0", "7.1", "7.2":
+        for version in "6.0", "7.0", "7.1", "7.2", "7.3":
             self.assertIn(f"{directory}/lib/libpapi.so.{version}", written)
+
+    def test_a_program_that_was_built_for_7_3_is_served(self):
+        script = "import ctypes, sys; papi = ctypes.CDLL(sys.argv[1]); "
+        script += "print(hex(papi.PAPI_library_init(0x07030000)))"
+        result = succeed(sys.executable, "-c", script, sdk() / "lib/libpapi.so")
+        self.assertEqual(result.stdout, "0x7030000\n")
 
     def test_writing_it_again_does_not_disturb_a_job(self):
         library = sdk() / "lib/libpapi.so"

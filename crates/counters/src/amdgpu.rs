@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::event::Source;
 use crate::files::{self, Field};
+use crate::wraps::Range;
 use crate::{Event, Unavailable, sysfs};
 
 pub const NAME: &str = "rocm_smi";
@@ -29,17 +30,39 @@ fn devices() -> Result<Vec<PathBuf>, Unavailable> {
     Ok(devices)
 }
 
+/// Version 1.9 describes itself. After the header and a count, each attribute is a word that gives its
+/// id, type and number of values, and then those values, with no padding (`kgd_pp_interface.h`).
+fn described_energy_offset(table: &[u8]) -> Option<usize> {
+    const ENERGY_ACCUMULATOR: usize = 7;
+    let mut offset = 8;
+    for _ in 0..u32::from_le_bytes(*table.get(4..)?.first_chunk()?) {
+        let encoding = u64::from_le_bytes(*table.get(offset..)?.first_chunk()?) as usize;
+        let (kind, id, count) = (encoding >> 20 & 0xf, encoding >> 10 & 0x3ff, encoding & 0x3ff);
+        // The types come in pairs, unsigned and signed.
+        let bytes = *[1, 2, 4, 8].get(kind / 2)?;
+        offset += 8;
+        if id == ENERGY_ACCUMULATOR {
+            return (bytes == 8).then_some(offset);
+        }
+        offset += bytes * count;
+    }
+    None
+}
+
 /// The accumulator in `gpu_metrics`, whose header says which of the kernel's layouts follows.
 fn accumulated_energy(device: &Path) -> Option<files::Source> {
     let path = device.join("gpu_metrics");
-    let offset = match std::fs::read(&path).ok()?.get(2..4)? {
+    let table = std::fs::read(&path).ok()?;
+    let offset = match table.get(2..4)? {
         [1, 1..=4 | 7 | 8] => 24,
         [1, 5] => 88,
         [1, 6] => 16,
+        [1, 9] => described_energy_offset(&table)?,
         _ => return None,
     };
     // Some firmware fills only the low half.
-    let source = files::Source::total(path, Field::Binary(offset), Some(1 << 32));
+    let range = Range { counts: 1 << 32, joules: 65_536.0 };
+    let source = files::Source::total(path, Field::Binary(offset), Some(range));
     Some(files::Source { scale: MICROJOULES_PER_COUNT, ..source })
 }
 

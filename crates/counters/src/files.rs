@@ -3,9 +3,11 @@
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::own_reads::{self, Tally};
 use crate::total::Total;
+use crate::wraps::{Counter, Range};
 use crate::{MISSING, Unavailable};
 
 /// Room for /proc/self/status, in which the list of groups precedes what we want.
@@ -23,7 +25,7 @@ pub enum Field {
 }
 
 impl Field {
-    fn parse(self, content: &[u8]) -> Option<i64> {
+    pub fn parse(self, content: &[u8]) -> Option<i64> {
         let decimal =
             |text: &[u8]| str::from_utf8(text).ok()?.split_ascii_whitespace().next()?.parse().ok();
         match self {
@@ -53,6 +55,8 @@ pub struct Source {
     pub field: Field,
     /// None for a gauge.
     pub total: Option<Total>,
+    /// Where a total wraps, if it does.
+    pub range: Option<Range>,
     /// From the file's unit to the event's: a factor and a divisor.
     pub scale: (i128, i128),
     pub own_share: OwnShare,
@@ -60,15 +64,22 @@ pub struct Source {
 
 impl Source {
     pub fn gauge(path: impl Into<PathBuf>, field: Field) -> Self {
-        Self { path: path.into(), field, total: None, scale: (1, 1), own_share: OwnShare::None }
+        Self {
+            path: path.into(),
+            field,
+            total: None,
+            range: None,
+            scale: (1, 1),
+            own_share: OwnShare::None,
+        }
     }
 
-    pub fn total(path: impl Into<PathBuf>, field: Field, range: Option<i64>) -> Self {
-        Self { total: Some(Total::wrapping_at(range)), ..Self::gauge(path, field) }
+    pub fn total(path: impl Into<PathBuf>, field: Field, range: Option<Range>) -> Self {
+        Self { total: Some(Total::new()), range, ..Self::gauge(path, field) }
     }
 
-    fn value(&mut self, content: &[u8], own: Tally) -> Option<i64> {
-        let reading = self.field.parse(content)?.saturating_sub(match self.own_share {
+    fn value(&mut self, reading: i64, own: Tally) -> Option<i64> {
+        let reading = reading.saturating_sub(match self.own_share {
             OwnShare::None => 0,
             OwnShare::Calls => own.calls,
             OwnShare::Bytes => own.bytes,
@@ -78,10 +89,35 @@ impl Source {
     }
 }
 
-/// A file, and the events in it with their places among the values.
+/// An event that is being read.
+struct Reader {
+    /// Its place among the values.
+    place: usize,
+    source: Source,
+    wrapping: Option<Arc<Counter>>,
+    /// What a counter that wraps had reached just before the file was read.
+    earlier: i64,
+}
+
+impl Reader {
+    fn new(place: usize, source: &Source) -> Self {
+        let wrapping = source.range.map(|range| Counter::follow(&source.path, source.field, range));
+        Self { place, source: source.clone(), wrapping, earlier: 0 }
+    }
+
+    fn value(&mut self, content: &[u8], own: Tally) -> Option<i64> {
+        let mut reading = self.source.field.parse(content)?;
+        if let Some(counter) = &self.wrapping {
+            reading = counter.unwrapped(self.earlier, reading);
+        }
+        self.source.value(reading, own)
+    }
+}
+
+/// A file, and the events in it.
 struct Opened {
     file: File,
-    events: Vec<(usize, Source)>,
+    events: Vec<Reader>,
 }
 
 /// Reads each file once for all its events.
@@ -98,7 +134,7 @@ impl Set {
         let open = |path: &Path| {
             let file = File::open(path).map_err(|error| Unavailable::unreadable(path, &error))?;
             let events = events.iter().filter(|(_, source)| source.path == path);
-            let events = events.map(|&(place, source)| (place, source.clone())).collect();
+            let events = events.map(|&(place, source)| Reader::new(place, source)).collect();
             Ok(Opened { file, events })
         };
         let files: Vec<_> = paths.into_iter().map(open).collect::<Result<_, _>>()?;
@@ -117,14 +153,17 @@ impl Set {
     pub fn read(&mut self, values: &mut [i64]) {
         let buffer = &mut self.buffer;
         for Opened { file, events } in &mut self.files {
+            for event in events.iter_mut() {
+                event.earlier = event.wrapping.as_deref().map_or(0, Counter::latest);
+            }
             // SAFETY: the buffer is writable for its length.
             let (length, own) = own_reads::tallied(|| unsafe {
                 libc::pread(file.as_raw_fd(), buffer.as_mut_ptr().cast(), buffer.len(), 0)
             });
             let content = length.and_then(|length| buffer.get(..length));
-            for (place, source) in events {
-                let value = content.and_then(|content| source.value(content, own));
-                if let Some(slot) = values.get_mut(*place) {
+            for event in events {
+                let value = content.and_then(|content| event.value(content, own));
+                if let Some(slot) = values.get_mut(event.place) {
                     *slot = value.unwrap_or(MISSING);
                 }
             }

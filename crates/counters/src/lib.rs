@@ -26,6 +26,7 @@ mod survey;
 mod sysfs;
 mod total;
 mod unavailable;
+mod wraps;
 
 pub use component::{COMPONENTS, Component, find, lookup};
 pub use event::Event;

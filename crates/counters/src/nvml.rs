@@ -134,12 +134,7 @@ pub struct Set(Vec<(usize, Source, Total)>);
 
 impl Set {
     pub fn open(events: &[(usize, Source)]) -> Self {
-        Self(
-            events
-                .iter()
-                .map(|&(place, source)| (place, source, Total::wrapping_at(None)))
-                .collect(),
-        )
+        Self(events.iter().map(|&(place, source)| (place, source, Total::new())).collect())
     }
 
     pub fn is_empty(&self) -> bool {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::event::Source;
 use crate::files::{self, Field};
+use crate::wraps::Range;
 use crate::{Event, Unavailable, sysfs};
 
 pub const NAME: &str = "powercap";
@@ -23,7 +24,8 @@ struct Zone {
 impl Zone {
     fn energy(&self) -> files::Source {
         let range = sysfs::attribute(&self.directory, "max_energy_range_uj");
-        let range = range.and_then(|text| text.parse().ok());
+        let counts = range.and_then(|text| text.parse().ok()).filter(|&counts| counts > 0);
+        let range = counts.map(|counts| Range { counts, joules: counts as f64 / 1e6 });
         files::Source::total(self.directory.join("energy_uj"), Field::Whole, range)
     }
 }

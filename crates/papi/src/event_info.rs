@@ -109,7 +109,7 @@ pub unsafe extern "C" fn PAPI_get_event_info(code: c_int, info: *mut EventInfo) 
         // SAFETY: the struct has the size of the version that the program stated, and no version's
         // is smaller than ours.
         unsafe {
-            if library::stated_version() == Some(library::VERSION_7_2) {
+            if library::stated_version() >= Some(library::VERSION_7_2) {
                 info.cast::<u8>().write_bytes(0, BYTES_IN_7_2);
             }
             info.write(description);

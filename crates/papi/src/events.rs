@@ -83,8 +83,8 @@ pub fn query(code: c_int) -> Outcome {
 /// PAPI 7.2 renumbered the filters, and added two that mean the same to us as others.
 fn enumerates_only_available(filter: c_int) -> Outcome<bool> {
     match (filter, library::stated_version().unwrap_or(library::VERSION_7_2)) {
-        (ENUM_EVENTS, _) | (16, library::VERSION_7_2) => Ok(false),
-        (2, ..library::VERSION_7_2) | (3 | 17, library::VERSION_7_2) => Ok(true),
+        (ENUM_EVENTS, _) | (16, library::VERSION_7_2..) => Ok(false),
+        (2, ..library::VERSION_7_2) | (3 | 17, library::VERSION_7_2..) => Ok(true),
         // Presets of components other than the CPU's.
         (2, _) => Err(ENOEVNT),
         _ => Err(EINVAL),

@@ -14,6 +14,8 @@ pub const VERSION_6_0: c_int = 0x0600_0000;
 pub const VERSION_7_0: c_int = 0x0700_0000;
 pub const VERSION_7_1: c_int = 0x0701_0000;
 pub const VERSION_7_2: c_int = 0x0702_0000;
+/// Its header differs from 7.2's only in this number.
+const VERSION_7_3: c_int = 0x0703_0000;
 
 static LEVEL: AtomicI32 = AtomicI32::new(0);
 static VERSION: AtomicI32 = AtomicI32::new(0);
@@ -63,7 +65,10 @@ pub(crate) fn note_high_level_use() {
 #[unsafe(no_mangle)]
 pub extern "C" fn PAPI_library_init(version: c_int) -> c_int {
     number(|| {
-        require([VERSION_6_0, VERSION_7_0, VERSION_7_1, VERSION_7_2].contains(&version), EINVAL)?;
+        require(
+            [VERSION_6_0, VERSION_7_0, VERSION_7_1, VERSION_7_2, VERSION_7_3].contains(&version),
+            EINVAL,
+        )?;
         // A forked child starts afresh.
         if ![0, std::process::id()].contains(&PROCESS.load(Relaxed)) {
             PAPI_shutdown();

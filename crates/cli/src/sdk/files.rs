@@ -18,13 +18,14 @@ const HEADERS: &[(&str, &str)] = &[
 ];
 
 /// The names that a linker looks for, and those that programs linked to PAPI ask for.
-const LINKS: [&str; 6] = [
+const LINKS: [&str; 7] = [
     "liblatchprof.so",
     "libpapi.so",
     "libpapi.so.6.0",
     "libpapi.so.7.0",
     "libpapi.so.7.1",
     "libpapi.so.7.2",
+    "libpapi.so.7.3",
 ];
 
 const PACKAGES: [(&str, &str); 2] = [("PAPI", "7.2.0.0"), ("latchprof", env!("CARGO_PKG_VERSION"))];

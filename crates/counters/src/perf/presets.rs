@@ -25,8 +25,9 @@ pub const PRESETS: [&str; 108] = [
 const HASWELL_TO_SKYLAKE: &str = "hsw hsw_ep bdw bdw_ep skl skx clx";
 const BROADWELL: &str = "bdw bdw_ep";
 const SKYLAKE_TO_ICE_LAKE: &str = "skl skx clx icl icx";
-const SINCE_ICE_LAKE: &str = "icl icx spr";
-const INTEL: &str = "hsw hsw_ep bdw bdw_ep skl skx clx icl icx spr";
+const SINCE_ICE_LAKE: &str = "icl icx spr emr gnr";
+const SINCE_SAPPHIRE_RAPIDS: &str = "spr emr gnr";
+const INTEL: &str = "hsw hsw_ep bdw bdw_ep skl skx clx icl icx spr emr gnr";
 const ZEN_1: &str = "amd64_fam17h_zen1";
 const SINCE_ZEN_2: &str = "amd64_fam17h_zen2 amd64_fam19h_zen3 amd64_fam19h_zen4 amd64_fam1ah_zen5";
 const SINCE_ZEN_4: &str = "amd64_fam19h_zen4 amd64_fam1ah_zen5";
@@ -108,7 +109,7 @@ static DEFINED: [Preset; 18] = [
         (HASWELL_TO_SKYLAKE, "",
             &[&[(1, "LONGEST_LAT_CACHE:REFERENCE"), (-1, "L2_RQSTS:CODE_RD_MISS")]]),
         ("icl icx", "", &[&[(1, "LONGEST_LAT_CACHE:REFERENCES"), (-1, "L2_RQSTS:CODE_RD_MISS")]]),
-        ("spr", "OFFCORE_REQUESTS", &[&[(1, "DATA_RD")]]),
+        (SINCE_SAPPHIRE_RAPIDS, "OFFCORE_REQUESTS", &[&[(1, "DATA_RD")]]),
         (ZEN_1, AMD_L2, &[&[(1, "LS_RD_BLK_C")]]),
         (SINCE_ZEN_2, AMD_L2, &[&[(1, "LS_RD_BLK_C")]]),
     ]),
@@ -136,26 +137,26 @@ static DEFINED: [Preset; 18] = [
     preset("SP_OPS", "Single-precision operations", None, &[
         (BROADWELL, "FP_ARITH", &[SINGLE_OPERATIONS]),
         (SKYLAKE_TO_ICE_LAKE, "FP_ARITH", &[SINGLE_OPERATIONS, SINGLE_OPERATIONS_512]),
-        ("spr", ARITHMETIC, &[SINGLE_OPERATIONS, SINGLE_OPERATIONS_512]),
+        (SINCE_SAPPHIRE_RAPIDS, ARITHMETIC, &[SINGLE_OPERATIONS, SINGLE_OPERATIONS_512]),
         (ZEN_1, AMD_OPERATIONS,
             &[&[(1, "SP_ADD_SUB_FLOPS:SP_MULT_FLOPS:SP_MULT_ADD_FLOPS:SP_DIV_FLOPS")]]),
     ]),
     preset("DP_OPS", "Double-precision operations", None, &[
         (BROADWELL, "FP_ARITH", &[DOUBLE_OPERATIONS]),
         (SKYLAKE_TO_ICE_LAKE, "FP_ARITH", &[DOUBLE_OPERATIONS, DOUBLE_OPERATIONS_512]),
-        ("spr", ARITHMETIC, &[DOUBLE_OPERATIONS, DOUBLE_OPERATIONS_512]),
+        (SINCE_SAPPHIRE_RAPIDS, ARITHMETIC, &[DOUBLE_OPERATIONS, DOUBLE_OPERATIONS_512]),
         (ZEN_1, AMD_OPERATIONS,
             &[&[(1, "DP_ADD_SUB_FLOPS:DP_MULT_FLOPS:DP_MULT_ADD_FLOPS:DP_DIV_FLOPS")]]),
     ]),
     preset("VEC_SP", "Single-precision SIMD instructions", None, &[
         (BROADWELL, "FP_ARITH", &[SINGLE_SCALARS, SINGLE_VECTORS]),
         (SKYLAKE_TO_ICE_LAKE, "FP_ARITH", &[SINGLE_SCALARS, SINGLE_VECTORS, SINGLE_VECTORS_512]),
-        ("spr", ARITHMETIC, &[SINGLE_VECTORS, SINGLE_VECTORS_512]),
+        (SINCE_SAPPHIRE_RAPIDS, ARITHMETIC, &[SINGLE_VECTORS, SINGLE_VECTORS_512]),
     ]),
     preset("VEC_DP", "Double-precision SIMD instructions", None, &[
         (BROADWELL, "FP_ARITH", &[DOUBLE_SCALARS, DOUBLE_VECTORS]),
         (SKYLAKE_TO_ICE_LAKE, "FP_ARITH", &[DOUBLE_SCALARS, DOUBLE_VECTORS, DOUBLE_VECTORS_512]),
-        ("spr", ARITHMETIC, &[DOUBLE_VECTORS, DOUBLE_VECTORS_512]),
+        (SINCE_SAPPHIRE_RAPIDS, ARITHMETIC, &[DOUBLE_VECTORS, DOUBLE_VECTORS_512]),
     ]),
 ];
 
