@@ -214,6 +214,12 @@ impl Totals {
         let caveats = Caveats { has_gaps, has_summaries: tables.has_summaries };
         summary.warnings = warnings::of(&summary, &infos, caveats, filter);
         summary.warnings.extend(about_regions);
+        for (name, _) in summary.probes.0.iter().filter(|(_, kernel)| kernel.may_have_wrapped) {
+            summary.warnings.push(format!(
+                "The counts of {name} are left out: a launch took over 4.29 s, in which a wave's \
+                count of a block can wrap at 2^32. Use --probe lanes, which counts in 64 bits."
+            ));
+        }
         let is_short = |row: &Timed| {
             let own = summary
                 .probes

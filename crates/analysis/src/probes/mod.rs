@@ -75,6 +75,8 @@ pub struct ProbedKernel {
     pub reason: Option<String>,
     /// Whether some of what it calls is not counted.
     pub has_unprobed_calls: bool,
+    /// Whether some counts are left out, since a launch was long enough for them to wrap.
+    pub may_have_wrapped: bool,
     /// In lanes.
     pub wave_size: u64,
     blocks: BTreeMap<(i64, i64), Block>,
@@ -94,6 +96,7 @@ impl ProbedKernel {
         self.probe = self.probe.take().or(other.probe);
         self.reason = self.reason.take().or(other.reason);
         self.has_unprobed_calls |= other.has_unprobed_calls;
+        self.may_have_wrapped |= other.may_have_wrapped;
         self.wave_size = self.wave_size.max(other.wave_size);
         for (key, block) in other.blocks {
             let add = |own: &mut Block| {
@@ -169,6 +172,29 @@ fn count(value: i64) -> u64 {
     value.max(0) as u64
 }
 
+/// Under `blocks` a wave counts in 32 bits. No pass through a loop and its probe takes under 1 ns.
+const SHORTEST_WRAP_NS: i64 = 1 << 32;
+
+latchprof_run::row! {
+    struct Dispatch {
+        name: Name,
+        duration_ns: i64,
+    }
+}
+
+/// The kernels of which a launch lasted so long that a wave's count may have wrapped.
+fn long_kernels(part: &Part) -> Result<BTreeSet<String>, Error> {
+    let mut found = BTreeSet::new();
+    if !part.chunks(Table::Blocks).is_empty() {
+        part.scan(Table::Kernels, &mut Names::default(), |row: Dispatch, names| {
+            if row.duration_ns >= SHORTEST_WRAP_NS {
+                found.insert(demangle(&names[row.name]).into_owned());
+            }
+        })?;
+    }
+    Ok(found)
+}
+
 impl Probes {
     pub(crate) fn add(&mut self, part: &Part, filter: &Filter) -> Result<(), Error> {
         let (mut by_symbol, names) =
@@ -190,7 +216,14 @@ impl Probes {
                 kernel.has_unprobed_calls |= row.has_unprobed_calls != 0;
             })
         })?;
+        let long = long_kernels(part)?;
         part.scan(Table::Blocks, names, |row: tables::Block, names| {
+            if row.lanes.is_none()
+                && !long.is_empty()
+                && long.contains(&*demangle(&names[row.name]))
+            {
+                return with(row.name, names, &mut |kernel| kernel.may_have_wrapped = true);
+            }
             with(row.name, names, &mut |kernel| {
                 let (instructions, counted) = (
                     count(row.instructions),
