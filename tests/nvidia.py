@@ -75,9 +75,13 @@ def mock_cupti(release: str = "13.0") -> Path:
 
 
 @functools.cache
-def rival() -> Path:
+def rival(release: str = "13.0") -> Path:
     return library(
-        "rival.c", "librival.so", *includes("13.0"), *linking(mock_cupti()), "-ldl"
+        "rival.c",
+        "librival.so",
+        *includes("13.0"),
+        *linking(mock_cupti(release)),
+        "-ldl",
     )
 
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import shutil
+import signal
+import time
 import unittest
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from nvidia import (
 from support import (
     PROGRAMS,
     ROOT,
+    Process,
     Recorder,
     attached,
     calls,
@@ -135,6 +138,17 @@ class Records(unittest.TestCase):
             ],
         )
 
+    def test_mig_instances_of_one_gpu_are_told_apart(self):
+        def gpu(instance):
+            command = cuda_program(mock_cupti())
+            run = record("--", command, stdin="init\nsteps 1", MOCK_MIG=instance)
+            return parts(run)[0]["gpus"][0]
+
+        one, other, again = map(gpu, ["17", "34", "17"])
+        self.assertEqual(one, again)
+        self.assertNotEqual(one["id"], other["id"])
+        self.assertIn("MIG-22222222", other["name"])
+
     def replayed(self, path):
         return record("--", cuda_program(mock_cupti()), stdin=f"init\nreplay {path}")
 
@@ -194,50 +208,22 @@ class Records(unittest.TestCase):
 
 
 class Leaving(unittest.TestCase):
-    def test_cupti_is_detached_at_the_next_wait_and_attaches_again(self):
-        with running() as process:
-            for count in range(1, 5):
-                self.assertEqual(steps_seen(process, count), (count, ""))
-                wait_for_quiet_agent(process)
-                process.ask("steps 7")
-                # Every other attach comes before the program has waited.
-                if count % 2 == 0:
-                    process.ask("sync")
-                    self.assertEqual(process.ask("state"), "detached")
+    def test_cupti_is_left_idle_and_attaches_again(self):
+        for release in RELEASES:
+            with self.subTest(release), running(release) as process:
+                for count in range(1, 4):
+                    self.assertEqual(steps_seen(process, count), (count, ""))
+                    wait_for_quiet_agent(process)
+                    process.ask("steps 7")
+                    self.assertEqual(process.ask("state"), "idle")
 
-    def detached_after(self, process, *orders):
-        with attached(process) as run:
-            for order in orders:
+    def test_a_kernel_that_the_recording_did_not_see_may_wait_for_the_program(self):
+        with running() as process:
+            steps_seen(process)
+            wait_for_quiet_agent(process)
+            for order in ("beside 0", "sync_stream", "sync", "release"):
                 process.ask(order)
-        wait_for_quiet_agent(process)
-        return warnings(run)
-
-    def test_with_one_stream_a_wait_for_that_is_enough(self):
-        with running() as process:
-            self.assertEqual(self.detached_after(process, "steps 2", "graph"), "")
-            process.ask("sync_stream")
-            self.assertEqual(process.ask("state"), "detached")
-
-    def test_with_several_streams_it_takes_a_wait_for_the_whole_gpu(self):
-        with running() as process:
-            said = self.detached_after(process, "steps 2", "sync", "beside 1")
-            process.ask("sync_stream")
-            self.assertEqual((process.ask("state"), said), ("subscribed", ""))
-            process.ask("release")
-            process.ask("sync")
-            self.assertEqual(process.ask("state"), "detached")
-
-    def test_it_stays_free_for_other_tools_if_no_wait_covers_all_the_work(self):
-        for orders, wait, cause in [
-            (("steps 2", "sync_stream", "beside 1"), "sync_stream", "several streams"),
-            (("steps 2", "sync", "beside 0"), "sync", "several GPUs"),
-        ]:
-            with self.subTest(cause), running() as process:
-                said = self.detached_after(process, *orders)
-                process.ask(wait)
-                self.assertEqual(process.ask("state"), "idle")
-                self.assertRegex(said, f"CUPTI stays attached.*{cause}")
-                self.assertEqual(steps_seen(process)[0], 3)
+            self.assertEqual(steps_seen(process)[0], 3)
 
     def test_a_killed_recorder_is_a_detach(self):
         with running() as process:
@@ -246,17 +232,25 @@ class Leaving(unittest.TestCase):
                 self.assertEqual(process.ask("state"), "tracing")
             process.ask("steps 20000")
             wait_for_quiet_agent(process)
-            process.ask("sync")
-            self.assertEqual(process.ask("state"), "detached")
-
-    def test_an_old_cupti_is_not_finalised_under_graphs(self):
-        with running("12.0") as process:
-            with attached(process) as run:
-                process.ask("graph")
-            process.ask("sync")
             self.assertEqual(process.ask("state"), "idle")
-            self.assertIn("CUPTI stays attached", warnings(run))
-            self.assertEqual(steps_seen(process)[0], 3)
+
+    def test_an_exit_does_not_wait_for_a_starved_recorder(self):
+        command = cuda_program(mock_cupti())
+        with Process(command) as process:
+            process.ask("init")
+            with Recorder("-p", process.pid, "-F", 0) as recorder:
+                recorder.expect("Attached")
+                recorder.popen.send_signal(signal.SIGSTOP)
+                process.ask("steps 100000")
+                began = time.monotonic()
+                process.input.close()
+                # It runs for a moment in every 80 ms.
+                while process.popen.poll() is None:
+                    recorder.popen.send_signal(signal.SIGCONT)
+                    time.sleep(0.002)
+                    recorder.popen.send_signal(signal.SIGSTOP)
+                    time.sleep(0.08)
+                self.assertLess(time.monotonic() - began, 0.8)
 
     def test_cuda_is_not_initialised_for_a_program_that_has_yet_to_use_it(self):
         with target(cuda_program(mock_cupti())) as process, attached(process) as run:
@@ -272,8 +266,8 @@ class Leaving(unittest.TestCase):
 class OtherClients(unittest.TestCase):
     def test_one_that_is_active_is_left_alone_and_one_that_is_done_is_no_obstacle(self):
         for starts in (["rival_start"], ["rival_subscribe", "rival_start"]):
-            with self.subTest(starts), running() as process:
-                process.ask(f"load {rival()}")
+            with self.subTest(starts), running("13.5") as process:
+                process.ask(f"load {rival('13.5')}")
                 for start in starts:
                     self.assertEqual(process.ask(f"call {start}"), "0")
                 seen, said = steps_seen(process, 5)
@@ -285,6 +279,19 @@ class OtherClients(unittest.TestCase):
                 self.assertEqual(steps_seen(process), (3, ""))
                 process.ask("sync")
                 self.assertNotEqual(process.ask("state"), "detached")
+
+    def test_one_that_may_be_active_is_left_alone_by_a_cupti_that_cannot_say(self):
+        for recordings_before in 0, 1:
+            with self.subTest(recordings_before), running() as process:
+                process.ask(f"load {rival()}")
+                for _ in range(recordings_before):
+                    steps_seen(process)
+                    wait_for_quiet_agent(process)
+                process.ask("call rival_start")
+                seen, said = steps_seen(process, 5)
+                self.assertIsNone(seen)
+                self.assertIn("cannot say whether it has finished", said)
+                self.assertEqual(process.ask("call rival_stop"), "5")
 
     def test_a_subscriber_alone_is_left_alone(self):
         with running() as process:
@@ -310,10 +317,11 @@ class OtherClients(unittest.TestCase):
                 self.assertEqual(calls(run, "kernels"), {SAXPY: 2})
                 self.assertIn("GPU data ends there", warnings(run))
 
-    def test_one_that_comes_before_cupti_has_been_detached_keeps_it(self):
+    def test_one_that_comes_after_a_detach_can_subscribe(self):
         with running() as process:
             process.ask(f"load {rival()}")
             steps_seen(process)
+            self.assertEqual(process.ask("call rival_subscribe"), "0")
             process.ask("call rival_start")
             process.ask("sync")
             process.ask("steps 4")

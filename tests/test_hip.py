@@ -16,6 +16,7 @@ from support import (
     Recorder,
     attached,
     calls,
+    latchprof,
     new_run,
     parts,
     program,
@@ -27,6 +28,7 @@ from support import (
     tool,
     wait_for_quiet_agent,
     wait_until,
+    wait_until_traced,
     warnings,
 )
 
@@ -128,7 +130,33 @@ class Launch(unittest.TestCase):
                 causes = "select a.name, count(*) from kernels join api_calls a"
                 causes += " using (correlation_id) group by all"
                 self.assertEqual(query(run, causes), [("hipGraphLaunch", 15)])
-                self.assertEqual("HIP graphs" in warnings(run), release == "6.3")
+                self.assertEqual(warnings(run), "")
+
+    def test_a_time_that_the_runtime_gave_to_the_wrong_kernel_is_not_shown(
+        self,
+    ) -> None:
+        run = launched("graph 1", "replay 99", TESTBED_KERNEL_US="50")
+        rows = {row["name"]: row for row in report(run)["kernels"]}
+        self.assertEqual(rows["in_graph()"]["calls"], 300)
+        self.assertIsNone(rows["in_graph()"]["total_ns"])
+        self.assertGreaterEqual(rows["(HIP graph)"]["min_ns"], 150_000)
+        self.assertGreaterEqual(report(run)["gpus"][0]["busy_ns"], 300 * 49_900)
+        self.assertIn("HIP graphs", warnings(run))
+        small = launched("small_graph 1", "replay 99", TESTBED_KERNEL_US="50")
+        self.assertEqual(calls(small, "kernels"), {"in_graph()": 100})
+        self.assertIsNone(report(small)["kernels"][0]["total_ns"])
+        self.assertIn("busier than it appears", warnings(small))
+        [(shortest,)] = query(run, "select min(duration_ns) from kernels")
+        self.assertAlmostEqual(shortest, 50_000, delta=500)
+
+    def test_work_that_was_waited_for_survives_a_kill(self) -> None:
+        for release in RELEASES:
+            for way in 3 * [0, 1, 2]:
+                with self.subTest(release=release, way=way):
+                    run = new_run()
+                    words = ["record", "-F", 0, "-o", run, "--", TESTBED, app()]
+                    latchprof(*words, stdin=f"die {way}", TESTBED_ROCM=release)
+                    self.assertEqual(calls(run, "kernels").get("plain()"), 100)
 
     def test_a_graph_that_was_timed_goes_on_running_after_a_detach(self) -> None:
         for release in RELEASES:
@@ -280,6 +308,8 @@ class Attach(unittest.TestCase):
     def test_a_runtime_that_is_loaded_after_the_attach(self) -> None:
         command = [TESTBED, program("loader.c", "-ldl"), library()]
         with target(*command) as process, attached(process) as run:
+            process.ask("launch 0")
+            wait_until_traced([process.pid])
             process.ask("launch 25")
             await_rows(run, "kernels", "plain()", 25)
         self.assertEqual(calls(run, "kernels"), {"plain()": 25})

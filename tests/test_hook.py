@@ -4,14 +4,20 @@ import unittest
 
 from support import (
     DEPS,
+    LATCHPROF,
     Recorder,
     attached,
     calls,
+    in_namespaces,
     missing,
     mock_hip,
+    new_run,
+    parts,
     program,
     record,
+    succeed,
     target,
+    temporary_directory,
     wait_until,
     warnings,
 )
@@ -40,6 +46,44 @@ class Hook(unittest.TestCase):
             self.assertEqual(calls(run, "copies"), {"HostToDevice": 9})
             self.assertEqual(calls(run, "api_calls"), {"hipMock": 8})
             self.assertIn("HIP 99.1.2 is an unknown version", warnings(run))
+
+    def test_names_that_this_version_may_have_freed_are_not_read(self) -> None:
+        run = record("--", *mock_hip(71_300_000), stdin="work 1\ndestroyed")
+        self.assertEqual(calls(run, "kernels"), {"mock": 1})
+        self.assertIn("HIP graphs", warnings(run))
+
+    def test_work_without_a_hardware_signal_is_kept_after_a_suspend(self) -> None:
+        suspended = in_namespaces("--time", "--boottime", "1000", "--fork")
+        run = new_run()
+        words = [LATCHPROF, "record", "-o", run, "--", *mock_hip()]
+        succeed(*suspended, *words, stdin="work 1\nunsignalled")
+        self.assertEqual(calls(run, "kernels"), {"mock": 1, "unsignalled": 1})
+
+    def test_a_gpu_has_the_host_s_number_where_the_others_are_hidden(self) -> None:
+        root = temporary_directory()
+        # Two CPUs, and then three GPUs.
+        for node, minor in enumerate([0, 0, 128, 136, 144]):
+            directory = root / f"devices/virtual/kfd/kfd/topology/nodes/{node}"
+            directory.mkdir(parents=True)
+            text = f"drm_render_minor {minor}\nmax_engine_clk_fcompute {minor}\n"
+            (directory / "properties").write_text(text)
+            (root / f"renderD{minor}").touch()
+        for minor, node in (128, 2), (144, 4):
+            settings = {"RENDER_DEVICE": f"{root}/renderD{minor}"}
+            with Recorder(
+                "--", *mock_hip(), LATCHPROF_SYSFS=str(root), **settings
+            ) as job:
+                # The process's only GPU comes right after the CPUs.
+                job.ask("open")
+                job.ask("node 2")
+                wait_until(
+                    lambda: parts(job.run) and calls(job.run, "kernels"),
+                    "the kernel has arrived",
+                )
+                job.input.close()
+                job.wait()
+            (gpu,) = parts(job.run)[0]["gpus"]
+            self.assertEqual((gpu["id"], gpu["clock_mhz"]), (node, minor))
 
     def test_a_runtime_with_no_hook_has_its_calls_rebound(self) -> None:
         loader, library = mock_hip()

@@ -41,7 +41,7 @@ class Suite(unittest.TestCase):
             binary, output, original = suite(gfx)
             self.assertGreaterEqual(len(original), 20)
             for options, command in [
-                (["--probe", probe], binary),
+                (["--probe", probe, "--allow-lower-occupancy"], binary),
                 ([], instrumented(binary, probe)),
             ]:
                 run = new_run()

@@ -2,7 +2,9 @@
 
 import json
 import signal
+import time
 import unittest
+import zlib
 
 from probing import STRICT, dispatches, instrumented
 from support import (
@@ -15,6 +17,7 @@ from support import (
     latchprof,
     new_run,
     program,
+    query,
     record,
     report,
     status_field,
@@ -146,6 +149,91 @@ class Counts(unittest.TestCase):
         self.assertLess(sizes[-1] - sizes[19], 1024, sizes)
 
 
+class Harmless(unittest.TestCase):
+    STEP = ("load", "module 1", "unload")
+
+    def seconds_for_steps(self, process, count):
+        began = time.monotonic()
+        for order in count * self.STEP:
+            process.ask(order)
+        return time.monotonic() - began
+
+    def test_a_stopped_recorder_costs_a_fifth_of_a_second_in_all(self):
+        with target(TESTBED, app(), MODULE=str(module()), **STRICT) as process:
+            self.seconds_for_steps(process, 1)
+            alone = self.seconds_for_steps(process, 10)
+            with Recorder("-p", process.pid, "-F", 0, "--probe", "lanes") as recorder:
+                recorder.expect("Attached")
+                process.ask("load")
+                recorder.popen.send_signal(signal.SIGSTOP)
+                process.ask("unload")
+                # The load of other tests makes the steps themselves vary.
+                self.assertLess(self.seconds_for_steps(process, 10), 2 * alone + 0.3)
+                # This copy may be where the one that the recorder knows of was.
+                process.ask("load")
+                recorder.popen.send_signal(signal.SIGCONT)
+                time.sleep(1)
+                process.ask("module 3")
+                recorder.popen.terminate()
+                recorder.wait()
+        self.assertEqual(blocks(recorder.run)[0]["waves"], 3 * WAVES)
+        self.assertIn("stopped or starved", warnings(recorder.run))
+
+    def test_a_recorder_that_is_stopped_at_any_point_harms_no_reloaded_code(self):
+        with target(TESTBED, app(), MODULE=str(module()), **STRICT) as process:
+            self.seconds_for_steps(process, 1)
+            with Recorder("-p", process.pid, "-F", 0, "--probe", "memory") as recorder:
+                recorder.expect("Attached")
+                for turn in range(40):
+                    process.send("load")
+                    time.sleep(turn / 2000)
+                    recorder.popen.send_signal(signal.SIGSTOP)
+                    process.expect("done")
+                    for order in "unload", "load":
+                        process.ask(order)
+                    recorder.popen.send_signal(signal.SIGCONT)
+                    for order in "module 5", "unload":
+                        process.ask(order)
+                recorder.popen.terminate()
+                recorder.wait()
+
+    def test_occupancy_is_lowered_only_if_allowed_and_never_a_cooperative_kernel_s(
+        self,
+    ):
+        binary = program("crowded.hip")
+        run = launched("memory", binary=binary)
+        self.assertRegex(
+            probed(run, "plain")["reason"] or "", "from 8 waves to 7.*--allow"
+        )
+        run = launched("memory", binary=binary, options=["--allow-lower-occupancy"])
+        self.assertEqual(probed(run, "plain")["accesses"][0]["executions"], 1)
+        self.assertIn("launched cooperatively", probed(run, "cooperative")["reason"])
+        run = launched("blocks", binary=binary)
+        self.assertEqual(blocks(run, "cooperative")[0]["waves"], 1)
+
+    def test_a_descriptor_is_not_written_byte_by_byte(self):
+        counts = temporary_directory() / "counts"
+        launched(
+            "blocks", "launch 1", TESTBED_COUNTS=str(counts), TESTBED_ADDRESSES="1"
+        )
+        every = dispatches(counts)
+        entry = (
+            next(
+                d["descriptor"]
+                for d in every
+                if d["waves"] == WAVES and d["executed"] > 200
+            )
+            + 16
+        )
+        touched = {
+            address - entry
+            for dispatch in every
+            for access in dispatch["accesses"]
+            for address in access["addresses"]
+        }
+        self.assertEqual(touched & set(range(8)), {0, 4})
+
+
 class Report(unittest.TestCase):
     def test_the_loop_and_the_divergent_branch_have_their_lines(self):
         run = launched("lanes", "launch 1")
@@ -195,6 +283,26 @@ class Report(unittest.TestCase):
         kept = sum(row["executions"] for row in probed(run, "strided")["accesses"])
         self.assertEqual(kept + report(run)["lost_events"], groups * WAVES * 2)
         self.assertIn("was full", warnings(run))
+
+    def test_counts_that_may_have_wrapped_are_left_out(self):
+        run = launched("blocks", "launch 1")
+        self.assertNotEqual(blocks(run), [])
+        for path in run.glob("kernels/*/*.parquet"):
+            rows = f"read_parquet('{path}', hive_partitioning = false)"
+            longer = f"select * replace (4300000000 as duration_ns) from {rows}"
+            query(
+                run,
+                f"copy ({longer}) to '{path}.new' (compression uncompressed, format parquet)",
+            )
+            path.with_name(f"{path.name}.new").rename(path)
+            part_file = run / f"parts/{path.parent.name.removeprefix('part=')}.json"
+            part = json.loads(part_file.read_text())
+            for entry in part["files"]["kernels"]:
+                if entry[0] == int(path.stem):
+                    entry[1] = zlib.crc32(path.read_bytes())
+            part_file.write_text(json.dumps(part))
+        self.assertEqual(blocks(run), [])
+        self.assertIn("can wrap at 2^32", warnings(run))
 
     def test_only_the_chosen_kernels_are_probed(self):
         run = launched("blocks", "launch 1", "access", options=["-k", "^str"])

@@ -69,8 +69,11 @@ def rivals(rig: Rig, program: Program, kernels: int) -> Iterator[Outcome]:
     with rig.attached(program) as path:
         program.ask("steps", STEPS)
     seen = sum(rig.calls(path, "kernels").values())
+    declined = "cannot say" in " ".join(rig.json("report", path)["warnings"])
     yield Outcome(
-        "attach after the profiler has been used", f"{seen} kernels", seen == kernels
+        "attach after the profiler has been used",
+        "this CUPTI is too old for that" if declined else f"{seen} kernels",
+        None if declined else seen == kernels,
     )
 
     trace = rig.new_path().with_suffix(".json")

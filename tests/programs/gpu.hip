@@ -1,5 +1,6 @@
 // Does GPU work in known amounts. Built with -DLIBRARY, it is for another program to load.
 #include <hip/hip_runtime.h>
+#include <signal.h>
 #include <sys/wait.h>
 
 #include <thread>
@@ -32,11 +33,11 @@ static void replay_graph(long count) {
     }
 }
 
-static void launch_graph(long count) {
+static void launch_graph(long count, int kernels) {
     hipGraph_t graph;
     HIP(hipStreamCreate(&stream));
     HIP(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
-    for (int i = 0; i < 3; i++) in_graph<<<2, 32, 0, stream>>>();
+    for (int i = 0; i < kernels; i++) in_graph<<<2, 32, 0, stream>>>();
     HIP(hipStreamEndCapture(stream, &graph));
     HIP(hipGraphInstantiate(&ready, graph, nullptr, nullptr, 0));
     for (long i = 0; i < count; i++) HIP(hipGraphLaunch(ready, stream));
@@ -68,11 +69,25 @@ static void launch_from_threads(long count) {
     for (auto &thread : threads) thread.join();
 }
 
+// Launches 100 kernels, waits for them in one of three ways, and is killed.
+static void wait_and_die(long way) {
+    int *device, host;
+    HIP(hipMalloc(&device, sizeof host));
+    HIP(hipStreamCreate(&stream));
+    for (int i = 0; i < 100; i++) plain<<<1, 64, 0, stream>>>();
+    if (way == 0) HIP(hipDeviceSynchronize());
+    if (way == 1) HIP(hipStreamSynchronize(stream));
+    if (way == 2) HIP(hipMemcpyWithStream(&host, device, sizeof host, hipMemcpyDeviceToHost, stream));
+    raise(SIGKILL);
+}
+
 extern "C" long carry_out(const char *order, long number) {
     if (IS("launch")) launch(number), (void)hipDeviceSynchronize();
     else if (IS("unsynchronised")) launch(number);
     else if (IS("shaped")) shaped<<<dim3(2, 3, 4), dim3(8, 4, 2), 512>>>();
-    else if (IS("graph")) launch_graph(number);
+    else if (IS("graph")) launch_graph(number, 3);
+    else if (IS("small_graph")) launch_graph(number, 1);
+    else if (IS("die")) wait_and_die(number);
     else if (IS("replay")) replay_graph(number);
     else if (IS("threads")) launch_from_threads(number);
     else if (IS("copy")) copy(number, false, hipMemcpyHostToDevice, hipMemcpyDeviceToHost);

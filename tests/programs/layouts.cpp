@@ -55,4 +55,17 @@ SIZED(hipMemcpyPeer, 32);
 static_assert(hipMemcpyHostToHost == 0 && hipMemcpyHostToDevice == 1 && hipMemcpyDeviceToHost == 2);
 static_assert(hipMemcpyDeviceToDevice == 3 && hipMemcpyDeviceToDeviceNoCU == 1024);
 
+AT(hipLaunchKernel, stream, 56);
+AT(hipExtLaunchKernel, stream, 56);
+AT(hipLaunchCooperativeKernel, stream, 56);
+AT(hipModuleLaunchKernel, stream, 40);
+AT(hipModuleLaunchCooperativeKernel, stream, 40);
+AT(hipExtModuleLaunchKernel, hStream, 40);
+AT(hipHccModuleLaunchKernel, hStream, 40);
+static_assert(offsetof(hipLaunchConfig_t, stream) == 32 && offsetof(HIP_LAUNCH_CONFIG, hStream) == 32);
+AT(hipMemcpyAsync, stream, 32);
+AT(hipMemcpyWithStream, stream, 32);
+AT(hipGraphLaunch, stream, 8);
+AT(hipStreamSynchronize, stream, 0);
+
 int main() {}

@@ -1,8 +1,10 @@
 // A stand-in for libamdhip64 of any VERSION, whose records are those of HIP 6.
+#include <fcntl.h>
+
 #include "orders.h"
 
 typedef int Callback(uint32_t domain, uint32_t operation, void *data);
-enum { GPU_WORK = 2, API = 3, DISPATCH = 0, COPY = 1, HOST_TO_DEVICE = 0x11f4 };
+enum { GPU_WORK = 2, API = 3, DISPATCH = 0, COPY = 1, TASK = 0x11f1, HOST_TO_DEVICE = 0x11f4 };
 
 struct Work {
     uint32_t domain, kind, operation;
@@ -46,7 +48,18 @@ __attribute__((noinline)) void hipMock(void) {
              &(struct Work){GPU_WORK, HOST_TO_DEVICE, COPY, 0, time, time + 1, 0, 0, 100});
 }
 
+static void report(uint32_t kind, clockid_t clock, int node, const char *name) {
+    uint64_t time = now(clock);
+    slot(GPU_WORK, DISPATCH,
+         &(struct Work){GPU_WORK, kind, DISPATCH, 0, time, time + 1, node, 0, (uint64_t)name});
+}
+
 long carry_out(const char *order, long number) {
+    if (IS("open")) CHECK(open(getenv("RENDER_DEVICE"), O_RDONLY) >= 0);
+    if (IS("node")) report(0, CLOCK_BOOTTIME, number, "placed");
+    if (IS("unsignalled")) report(0, CLOCK_MONOTONIC, 0, "unsignalled");
+    // The name of a graph that has been destroyed is in memory that is gone.
+    if (IS("destroyed")) report(TASK, CLOCK_BOOTTIME, 0, (const char *)8);
     if (IS("rival")) slot = rival;
     if (IS("seen")) return seen_by_rival;
     if (IS("hooked")) return slot != NULL;

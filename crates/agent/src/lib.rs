@@ -18,6 +18,7 @@ mod lock;
 mod markers;
 mod nvtx;
 mod own_imports;
+mod patience;
 mod probes;
 mod sender;
 mod session;

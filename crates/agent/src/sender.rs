@@ -2,22 +2,27 @@
 
 use latchprof_wire::{Arena, Event, Reported, Ring, name_key};
 
+use crate::patience::{self, Wait};
 use crate::threads::Writer;
 
 const STEP_MICROSECONDS: u32 = 500;
 /// A recorder that takes nothing for a tenth of a second is stopped or starved.
 const STEPS: u32 = 200;
+/// About what the recorder spends on an event, so room for one shows that much work.
+const EVENT_WORK_NS: u64 = 300;
 
-/// Unlike a hook it waits for room, since the program does not wait for it.
+/// Unlike a hook it waits for room. While that holds the program up, [`patience`] limits it.
 pub struct Sender<'a> {
     arena: Arena<'a>,
     writer: Option<&'static Writer>,
     steps_left: u32,
+    /// How many events have been written since the last wait.
+    written: u64,
 }
 
 impl<'a> Sender<'a> {
     pub fn new(arena: Arena<'a>) -> Self {
-        Self { arena, writer: Writer::current(), steps_left: STEPS }
+        Self { arena, writer: Writer::current(), steps_left: STEPS, written: 0 }
     }
 
     pub fn count_lost(&self, events: u64) {
@@ -31,13 +36,22 @@ impl<'a> Sender<'a> {
             };
             writer.with_arena(in_ring).flatten()
         };
+        let mut wait = None;
         while let Some(is_written) = self.writer.and_then(attempt) {
             if is_written {
                 self.steps_left = STEPS;
+                self.written += 1;
                 return;
             }
             let Some(left) = self.steps_left.checked_sub(1) else { break };
             self.steps_left = left;
+            let worked_ns = core::mem::take(&mut self.written) * EVENT_WORK_NS;
+            if patience::is_program_held()
+                && !wait.get_or_insert_with(Wait::begin).may_go_on(worked_ns)
+            {
+                self.steps_left = 0;
+                break;
+            }
             // SAFETY: no preconditions.
             unsafe { libc::usleep(STEP_MICROSECONDS) };
         }

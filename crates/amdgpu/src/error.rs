@@ -91,6 +91,14 @@ pub enum Refusal {
     NoPlace(CodeAddress),
     #[error("it has too few registers to spare")]
     Registers,
+    #[error(
+        "the probe would lower its occupancy from {0} waves to {1}, which hangs a kernel whose workgroups wait for one another. If its own do not, add --allow-lower-occupancy"
+    )]
+    Occupancy(u32, u32),
+    #[error(
+        "it may be launched cooperatively, and the probe would lower its occupancy from {0} waves to {1}"
+    )]
+    Cooperative(u32, u32),
     #[error("its branches cannot be brought within reach")]
     TooLarge,
 }

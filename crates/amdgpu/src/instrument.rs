@@ -59,6 +59,29 @@ fn counts(target: &Target, kernel: &Kernel, new: &Rewritten) -> [u32; 2] {
     [sgprs.max(kernel.sgprs.unwrap_or(0)), vgprs.max(kernel.vgprs.unwrap_or(0))]
 }
 
+/// A code object that is running. The runtime goes on sizing launches by its original registers.
+#[derive(Clone, Copy)]
+pub(crate) struct Live {
+    /// Where it is loaded.
+    pub base: u64,
+    pub may_lower_occupancy: bool,
+}
+
+impl Live {
+    /// Workgroups that wait for one another never end unless all fit the GPU at once.
+    fn admit(self, kernel: &Kernel, [old, new]: [Occupancy; 2]) -> Result<(), Refusal> {
+        if new.waves >= old.waves {
+            Ok(())
+        } else if kernel.stated.is_cooperative {
+            Err(Refusal::Cooperative(old.waves, new.waves))
+        } else if self.may_lower_occupancy {
+            Ok(())
+        } else {
+            Err(Refusal::Occupancy(old.waves, new.waves))
+        }
+    }
+}
+
 /// Kernels that have been rewritten, and have no place yet. `K` is what a manifest has of each.
 pub(crate) struct Rewriting<'a, K> {
     pub outcomes: Vec<Outcome>,
@@ -71,11 +94,11 @@ pub(crate) struct Rewriting<'a, K> {
 }
 
 impl<'a, K> Rewriting<'a, K> {
-    /// With a `base`, they are to be loaded apart from the object, which is there.
+    /// If the object is `live`, they are to be loaded apart from it.
     pub fn of(
         object: &'a CodeObject,
         probe: Probe,
-        base: Option<u64>,
+        live: Option<Live>,
         is_chosen: impl Fn(&Kernel) -> bool,
         describe: impl Fn(KernelProbes) -> K,
     ) -> Self {
@@ -85,18 +108,21 @@ impl<'a, K> Rewriting<'a, K> {
             let result =
                 rewrite(object, kernel, probe, kernels.len() as u32).and_then(|mut new| {
                     let target = object.target.ok_or(Refusal::Target)?;
-                    base.map_or(Ok(()), |base| new.code.pin(target, base))?;
                     let counts @ [sgprs, _] = counts(target, kernel, &new);
-                    let stated =
-                        [&kernel.stated.sgprs, &kernel.stated.vgprs].into_iter().zip(counts);
-                    numbers.extend(stated.filter_map(|(old, value)| {
-                        Some(Number { value, bytes: old.as_ref()?.bytes.clone() })
-                    }));
                     let sgprs = sgprs.max(kernel.sgprs_in_use(target));
                     let occupancy = [
                         kernel.occupancy(target),
                         Occupancy::of(target, &new.descriptor, sgprs, kernel.workgroup_size),
                     ];
+                    if let Some(live) = live {
+                        live.admit(kernel, occupancy)?;
+                        new.code.pin(target, live.base)?;
+                    }
+                    let stated =
+                        [&kernel.stated.sgprs, &kernel.stated.vgprs].into_iter().zip(counts);
+                    numbers.extend(stated.filter_map(|(old, value)| {
+                        Some(Number { value, bytes: old.as_ref()?.bytes.clone() })
+                    }));
                     let has_unprobed_calls = new.probes.has_unprobed_calls;
                     kernels.push((kernel, new.code, new.descriptor, data_bytes));
                     new.probes.first_counter = data_bytes;

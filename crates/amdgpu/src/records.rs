@@ -7,7 +7,6 @@ use crate::{Family, Target};
 /// Memory is fetched in pieces of this size.
 const SECTOR_BYTES: u64 = 64;
 const BANK_BYTES: u64 = 4;
-const NS_IN_TICK: u64 = 10;
 
 /// One, as words.
 #[derive(Clone, Copy)]
@@ -71,8 +70,8 @@ impl Record<'_> {
         } else {
             id >> 10 & 0x7cf
         };
-        let duration_ns = self.pair(4, 5).saturating_sub(start).saturating_mul(NS_IN_TICK);
-        Wave { start_ns: start.saturating_mul(NS_IN_TICK), duration_ns, place }
+        let duration_ns = self.pair(4, 5).saturating_sub(start).saturating_mul(target.tick_ns());
+        Wave { start_ns: start.saturating_mul(target.tick_ns()), duration_ns, place }
     }
 
     /// `None` for a lane that is past the end of its buffer, and for a buffer that interleaves lanes.
@@ -138,5 +137,21 @@ impl Record<'_> {
             }
         }
         Cost { least: cost.least.min(cost.transactions), ..cost }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The ISA manuals give the rates, under `S_MEMREALTIME`.
+    #[test]
+    fn a_second_is_as_many_ticks_as_the_gpu_s_counter_has_hertz() {
+        for (name, megahertz) in [("gfx908", 25), ("gfx90a", 25), ("gfx942", 100), ("gfx1100", 100)]
+        {
+            let words = [0, 0, 7, 0, 7 + megahertz * 1_000_000, 0].map(u32::to_le_bytes);
+            let wave = Record(&words).wave(Target::named(name).unwrap());
+            assert_eq!(wave.duration_ns, 1_000_000_000, "{name}");
+        }
     }
 }

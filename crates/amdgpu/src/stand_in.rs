@@ -1,7 +1,7 @@
 //! Probed kernels to load beside a code object that is running. They use its data and its other
 //! functions where those are.
 
-use crate::instrument::{Outcome, Rewriting};
+use crate::instrument::{Live, Outcome, Rewriting};
 use crate::manifest::{KernelProbes, Manifest, Probe};
 use crate::object::image::{CODE_START, standalone};
 use crate::{CodeAddress, CodeObject, Descriptor, Error, Kernel};
@@ -33,9 +33,11 @@ pub fn stand_in(
     object: &CodeObject,
     base: u64,
     probe: Probe,
+    may_lower_occupancy: bool,
     is_chosen: impl Fn(&Kernel) -> bool,
 ) -> Result<(Option<StandIn>, Vec<Outcome>), Error> {
-    let mut all = Rewriting::<KernelProbes>::of(object, probe, Some(base), is_chosen, |probes| {
+    let live = Live { base, may_lower_occupancy };
+    let mut all = Rewriting::<KernelProbes>::of(object, probe, Some(live), is_chosen, |probes| {
         KernelProbes { inserted: Vec::new(), ..probes }
     });
     let outcomes = std::mem::take(&mut all.outcomes);

@@ -100,6 +100,11 @@ impl Target {
         matches!(self.letter, b'c' | b'd')
     }
 
+    /// The period of the real-time counter: 25 MHz on gfx908 and gfx90a, and 100 MHz since.
+    pub(crate) fn tick_ns(&self) -> u64 {
+        if matches!(self.letter, b'a' | b'b') { 40 } else { 10 }
+    }
+
     /// How many scalar registers code can name.
     pub(crate) fn sgprs(&self) -> u32 {
         if self.family == Family::Gfx9 { 102 } else { 106 }

@@ -65,6 +65,9 @@ pub struct Arguments {
     /// Probe only kernels whose symbol or demangled name contains this pattern
     #[arg(short, long, value_name = "REGEX", requires = "probe")]
     kernel: Option<Regex>,
+    /// Probe kernels even if fewer of their waves then fit the GPU. One whose workgroups wait for one another can hang
+    #[arg(long, requires = "probe")]
+    allow_lower_occupancy: bool,
     #[command(flatten)]
     tracing: crate::tracing::Arguments,
     /// The program to start, and its arguments
@@ -195,7 +198,11 @@ fn record(
         let options = Options {
             agent: (!arguments.no_gpu).then_some(crate::AGENT),
             tracing: arguments.tracing.wanted(),
-            probing: Probing { probe: arguments.probe, choice: choice.clone() },
+            probing: Probing {
+                probe: arguments.probe,
+                choice: choice.clone(),
+                may_lower_occupancy: arguments.allow_lower_occupancy,
+            },
             sample_period: Duration::from_secs(1).checked_div(arguments.frequency),
             delay: arguments.delay.unwrap_or_default(),
             duration: arguments.duration,

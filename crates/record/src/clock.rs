@@ -20,6 +20,11 @@ pub fn now_ns() -> i64 {
     read(ClockId::CLOCK_BOOTTIME)
 }
 
+/// How far `CLOCK_MONOTONIC` is behind the run's clock.
+pub fn suspended_ns() -> i64 {
+    (now_ns() - read(ClockId::CLOCK_MONOTONIC)).max(0)
+}
+
 /// How long the calling thread has run.
 pub fn own_cpu_time() -> Duration {
     Duration::from_nanos(read(ClockId::CLOCK_THREAD_CPUTIME_ID) as u64)

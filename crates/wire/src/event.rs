@@ -138,8 +138,9 @@ pub enum Event<'a> {
     CopyRequest { sequence: u64, direction: Direction, bytes: u64 },
     /// Gives `key` a meaning: the first `length` bytes of `words`.
     Name { key: u64, length: u16, words: &'a [u64] },
-    /// A finished kernel. An earlier event on this ring gave its name.
-    Kernel { work: GpuWork, name_key: u64 },
+    /// A finished kernel. An earlier event on this ring gave its name. If it `is_batched`, the
+    /// runtime took the name and the times from two lists of a graph's, which may not match.
+    Kernel { work: GpuWork, name_key: u64, is_batched: bool },
     /// A finished copy.
     Copy { work: GpuWork, direction: Direction, bytes: u64 },
     /// A rebound function begins, with its return address at `frame`. If it `is_jumped_to`, the
@@ -229,7 +230,9 @@ impl Ring<'_> {
                 let start = [first_word(tag::NAME, length, 0), key];
                 self.push(2 + words.len(), start.into_iter().chain(words.iter().copied()))
             }
-            Event::Kernel { work, name_key } => self.push_work(tag::KERNEL, 0, work, name_key),
+            Event::Kernel { work, name_key, is_batched } => {
+                self.push_work(tag::KERNEL, is_batched.into(), work, name_key)
+            }
             Event::Copy { work, direction, bytes } => {
                 self.push_work(tag::COPY, direction as u16, work, bytes)
             }
@@ -300,7 +303,7 @@ impl<'a> Event<'a> {
                 let (correlation, gpu) = (Correlation(correlation), sequence as u32);
                 let work = GpuWork { correlation, begin_ns, end_ns, gpu, queue };
                 match tag {
-                    tag::KERNEL => Self::Kernel { work, name_key: last },
+                    tag::KERNEL => Self::Kernel { work, name_key: last, is_batched: small != 0 },
                     _ => Self::Copy { work, direction: Direction::from_code(small), bytes: last },
                 }
             }
@@ -363,7 +366,7 @@ mod tests {
             Event::Launch { sequence: 9, size },
             Event::CopyRequest { sequence: 10, direction: Direction::DeviceToHost, bytes: 12 },
             Event::Name { key: 11, length: 9, words: &[1, 2] },
-            Event::Kernel { work, name_key: 11 },
+            Event::Kernel { work, name_key: 11, is_batched: true },
             Event::Copy { work, direction: Direction::Fill, bytes: 1 << 40 },
             Event::Enter { function: 4095, sequence: 3, frame: !0, is_jumped_to: true, time: 4 },
             Event::Leave { frame: !0, time: 5 },

@@ -2,7 +2,7 @@
 //!
 //! The recorder posts one [`Request`] at a time, with any bulk in the window, and the agent's thread
 //! answers. The other way round, a thread that loads or unloads code raises a [`Happening`], and
-//! waits a limited time for the recorder to deal with it.
+//! waits for the recorder to deal with it, but only while the recorder is seen to work.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -18,7 +18,7 @@ pub enum Request {
     List,
     /// Copies the target's own memory to the window.
     ReadHost { address: u64, bytes: u64 },
-    /// Copies a GPU's memory to the window, if `owner`, the base of a code object, is still loaded.
+    /// Copies a GPU's memory to the window, if `owner`, a [`Loaded::serial`], is still loaded.
     ReadDevice { owner: u64, address: u64, bytes: u64 },
     /// The reverse.
     WriteDevice { owner: u64, address: u64, bytes: u64 },
@@ -84,6 +84,8 @@ pub struct Loaded {
     pub file: u64,
     /// The size of that.
     pub file_bytes: u64,
+    /// The agent's number for it. Code that is unloaded and loaded again may be the same in all else.
+    pub serial: u64,
 }
 
 /// What differs between two descriptors of one kernel.
@@ -160,6 +162,11 @@ pub struct Mailbox {
     pub raised: AtomicU32,
     /// That of the last one that the recorder has dealt with.
     pub handled: AtomicU32,
+    /// Set by the agent once a thread has stopped waiting before its happening was dealt with.
+    pub has_gone_on: AtomicU32,
+    /// How long the recorder has worked on probes, or rested on purpose. It stands still when the
+    /// recorder is stopped or starved.
+    pub worked_ns: AtomicU64,
     request: [AtomicU64; 4],
     answer: [AtomicU64; 2],
     happening: AtomicU64,

@@ -3,6 +3,8 @@
 //! One thread sends them for all the others, so each names its thread or its call. Times are
 //! nanoseconds of `CLOCK_BOOTTIME`. A `key` is that of an earlier name on the same ring.
 
+use core::num::NonZeroU32;
+
 use crate::{Direction, LaunchSize};
 
 /// What kernels and copies have in common.
@@ -41,8 +43,9 @@ pub enum Reported {
     Ended { time_ns: u64, unfinished: u64 },
     /// A sentence for the user.
     Warning { key: u64 },
-    /// Names a GPU, before its first work. `pci` is `domain << 16 | bus << 8 | device`.
-    Device { key: u64, gpu: u32, pci: u64, clock_mhz: u32 },
+    /// Names a GPU, before its first work. `pci` is `domain << 16 | bus << 8 | device`. If it is
+    /// a MIG instance, which shares that address, `instance` is the first four bytes of its UUID.
+    Device { key: u64, gpu: u32, pci: u64, clock_mhz: u32, instance: Option<NonZeroU32> },
     /// A finished call by thread `tid`, as the target numbers its threads.
     Call { key: u64, call: u32, tid: u32, begin_ns: u64, end_ns: u64 },
     /// A finished kernel.
@@ -77,9 +80,12 @@ impl Reported {
             Self::Began { key, time_ns } => send(&[1, key, time_ns]),
             Self::Ended { time_ns, unfinished } => send(&[2, time_ns, unfinished]),
             Self::Warning { key } => send(&[3, key]),
-            Self::Device { key, gpu, pci, clock_mhz } => {
-                send(&[pair(4, gpu), key, pci, clock_mhz.into()])
-            }
+            Self::Device { key, gpu, pci, clock_mhz, instance } => send(&[
+                pair(4, gpu),
+                key,
+                pci,
+                pair(clock_mhz, instance.map_or(0, NonZeroU32::get)),
+            ]),
             Self::Call { key, call, tid, begin_ns, end_ns } => {
                 send(&[pair(5, call), key, tid.into(), begin_ns, end_ns])
             }
@@ -106,7 +112,16 @@ impl Reported {
             (1, &[key, time_ns]) => Self::Began { key, time_ns },
             (2, &[time_ns, unfinished]) => Self::Ended { time_ns, unfinished },
             (3, &[key]) => Self::Warning { key },
-            (4, &[key, pci, mhz]) => Self::Device { key, gpu: number, pci, clock_mhz: mhz as u32 },
+            (4, &[key, pci, last]) => {
+                let (clock_mhz, instance) = halves(last);
+                Self::Device {
+                    key,
+                    gpu: number,
+                    pci,
+                    clock_mhz,
+                    instance: NonZeroU32::new(instance),
+                }
+            }
             (5, &[key, tid, begin_ns, end_ns]) => {
                 Self::Call { key, call: number, tid: tid as u32, begin_ns, end_ns }
             }
@@ -148,7 +163,7 @@ mod tests {
             Reported::Began { key: 1, time_ns: 2 },
             Reported::Ended { time_ns: 1, unfinished: 2 },
             Reported::Warning { key: 1 },
-            Reported::Device { key: 1, gpu: 2, pci: 3, clock_mhz: 4 },
+            Reported::Device { key: 1, gpu: 2, pci: 3, clock_mhz: 4, instance: NonZeroU32::new(5) },
             Reported::Call { key: 1, call: 2, tid: 3, begin_ns: 4, end_ns: 5 },
             Reported::Kernel { key: 15, work, size, resources },
             Reported::Copy { work, direction: Direction::Fill, bytes: 1 << 40 },

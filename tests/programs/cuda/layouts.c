@@ -28,7 +28,6 @@ AT(KERNEL, dynamicSharedMemory, 80, 4);
 AT(KERNEL, localMemoryPerThread, 84, 4);
 AT(KERNEL, correlationId, 92, 4);
 AT(KERNEL, name, 104, 8);
-AT(KERNEL, graphNodeId, 144, 8);
 TRANSFER(COPY);
 TRANSFER(PEER_COPY);
 TRANSFER(FILL);

@@ -260,8 +260,8 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
     LOCKED;
     if (getenv("MOCK_ERROR")) return atoi(getenv("MOCK_ERROR"));
-    if (kind == CUPTI_ACTIVITY_KIND_KERNEL && now.enabled[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL])
-        return CUPTI_ERROR_NOT_COMPATIBLE;
+    // This kind makes kernels run one at a time, which hangs a collective.
+    if (kind == CUPTI_ACTIVITY_KIND_KERNEL) abort();
     now.enabled[kind] = 1;
     return attach();
 }
@@ -271,6 +271,17 @@ CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
     now.enabled[kind] = 0;
     return CUPTI_SUCCESS;
 }
+
+#if CUPTI_API_VERSION >= 130500
+CUptiResult cuptiActivityGetEnabledKinds(CUpti_SubscriberHandle handle, CUpti_ActivityKind *kinds,
+                                         uint32_t *size, uint32_t *count) {
+    LOCKED;
+    if (handle || kinds || size) abort();
+    *count = 0;
+    for (size_t kind = 0; kind < sizeof now.enabled; kind++) *count += now.enabled[kind];
+    return CUPTI_SUCCESS;
+}
+#endif
 
 CUptiResult cuptiActivityFlushAll(uint32_t flags) {
     LOCKED;

@@ -41,7 +41,12 @@ CUresult cuDeviceGetCount(int *count) {
 }
 
 CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
-    strncpy(name, device ? "Mock B" : "Mock A", length);
+    strncpy(name, getenv("MOCK_MIG") ? "Mock MIG 1g.5gb" : device ? "Mock B" : "Mock A", length);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
+    memset(uuid, atoi(getenv("MOCK_MIG") ?: "1"), sizeof *uuid);
     return CUDA_SUCCESS;
 }
 

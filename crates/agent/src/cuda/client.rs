@@ -1,4 +1,7 @@
-//! Being CUPTI's client: starting, collecting, stopping and leaving.
+//! Being CUPTI's client: starting, collecting and stopping.
+//!
+//! CUPTI itself stays. Finalising it may wait for all work on every GPU, and a kernel may wait in
+//! turn for the thread that does it, so no moment is certainly safe.
 
 use core::ffi::c_void;
 use core::ptr;
@@ -8,34 +11,43 @@ use core::sync::atomic::Ordering::Relaxed;
 use latchprof_wire::Reported;
 
 use super::buffers;
-use super::cupti::{ALREADY_SUBSCRIBED, Cupti, NOT_COMPATIBLE, Subscriber};
+use super::cupti::{ALREADY_SUBSCRIBED, Cupti};
 use super::driver::Driver;
-use super::records::{self, Findings, KINDS, SERIAL_KERNEL};
+use super::records::{self, DRIVER_CALL, Findings, KINDS};
 use crate::sender::Sender;
 use crate::text::Text;
 use crate::threads::boot_time_ns;
 
 const SYSTEM_THREAD_IDS: u32 = 1;
 const FORCED: u32 = 1;
-const CALL_EXIT: u32 = 1;
 
 const TAKEN: &str = "another tool, such as the PyTorch profiler, Nsight or cuda-gdb, is using \
     CUPTI and was left in place. Record while that tool is not running.";
 const DISPLACED: &str = "Another tool, such as the PyTorch profiler, began to use CUPTI during the \
     recording, and was left to it. GPU data ends there.";
-const STAYS: &str = "CUPTI stays attached, which may slow launches: ";
+const MAY_BE_TAKEN: &str = "another tool, such as the PyTorch profiler, has used CUPTI and was left \
+    in place, since this CUPTI cannot say whether it has finished. That of CUDA 13.5 can.";
 
 static IS_ON_OUR_CLOCK: AtomicBool = AtomicBool::new(false);
+/// The last recording ended with CUPTI's buffers still ours.
+static WAS_LAST_CLIENT: AtomicBool = AtomicBool::new(false);
 
 /// CUPTI cannot be told to forget this, so between recordings it gives CUPTI's own clock.
 extern "C" fn clock() -> u64 {
     if IS_ON_OUR_CLOCK.load(Relaxed) { boot_time_ns() } else { crate::threads::unix_time_ns() }
 }
 
-unsafe extern "C" fn on_call(_: *mut c_void, _: u32, _: u32, site: *const u32) {
-    // SAFETY: the description of a call begins with which end of it this is.
-    if unsafe { *site } == CALL_EXIT {
-        super::finish_leaving();
+/// The one subscription is given back at once, since other tools fail without it.
+fn try_subscribing(cupti: &Cupti) -> u32 {
+    unsafe extern "C" fn ignore(_: *mut c_void, _: u32, _: u32, _: *const u32) {}
+    let mut subscriber = 0;
+    // SAFETY: the handle is writable, and is given back only if it was given.
+    unsafe {
+        let status = (cupti.subscribe)(&raw mut subscriber, ignore, ptr::null_mut());
+        if status == 0 {
+            (cupti.unsubscribe)(subscriber);
+        }
+        status
     }
 }
 
@@ -50,9 +62,6 @@ pub enum Cause {
 pub struct Client {
     cupti: &'static Cupti,
     driver: &'static Driver,
-    subscriber: Option<Subscriber>,
-    /// Nobody had used CUPTI before, so nobody counts on its staying.
-    is_ours_to_finalize: bool,
     thread_id_type: u32,
     has_described_gpus: bool,
     findings: Findings,
@@ -62,52 +71,67 @@ impl Client {
     /// Takes CUPTI if it is free. If not, adds to `why`.
     pub fn new(driver: &'static Driver, why: &mut Text) -> Option<Self> {
         let cupti = Cupti::load(driver.version(), why)?;
-        let mut client = Self {
-            cupti,
-            driver,
-            subscriber: None,
-            is_ours_to_finalize: false,
-            thread_id_type: 0,
-            has_described_gpus: false,
-            findings: Findings::default(),
-        };
-        let status = client.subscribe();
-        client.unsubscribe();
+        let status = try_subscribing(cupti);
         if status != 0 && status != ALREADY_SUBSCRIBED {
             cupti.explain(status, why);
             return None;
         }
+        let findings = Findings::default();
+        let client = Self { cupti, driver, thread_id_type: 0, has_described_gpus: false, findings };
+        match client.obstacle(status == ALREADY_SUBSCRIBED) {
+            Some(obstacle) => {
+                why.add(obstacle);
+                None
+            }
+            None => Some(client),
+        }
+    }
+
+    /// Why CUPTI has to be left to another client, if it does.
+    fn obstacle(&self, has_subscriber: bool) -> Option<&'static str> {
         // Not every client subscribes, and some stay subscribed when they are done. But a flush
         // succeeds only after one has registered for buffers.
         // SAFETY: no preconditions.
-        let was_used = unsafe { (cupti.flush)(0) } == 0;
-        client.is_ours_to_finalize = !was_used;
-        let is_taken = if was_used { client.kernels_are_traced() } else { status != 0 };
-        if is_taken {
-            why.add(TAKEN);
-            return None;
+        let was_used = unsafe { (self.cupti.flush)(0) } == 0;
+        if !was_used {
+            return has_subscriber.then_some(TAKEN);
         }
-        Some(client)
+        match self.enabled_kinds() {
+            Some(count) => (count > 0).then_some(TAKEN),
+            None if !has_subscriber && self.is_still_last_client() => None,
+            None => Some(MAY_BE_TAKEN),
+        }
     }
 
-    /// CUPTI has no way to ask, but refuses to trace kernels in two ways at once.
-    fn kernels_are_traced(&self) -> bool {
+    /// How many kinds of record all clients together have asked for, if CUPTI can say.
+    fn enabled_kinds(&self) -> Option<u32> {
+        let get = self.cupti.get_enabled_kinds?;
+        let mut count = 0;
+        // SAFETY: the count is writable, and the rest may be null.
+        let status = unsafe { get(0, ptr::null_mut(), ptr::null_mut(), &raw mut count) };
+        (status == 0).then_some(count)
+    }
+
+    /// Whether no other client has registered for buffers since our last recording.
+    fn is_still_last_client(&self) -> bool {
+        if !WAS_LAST_CLIENT.load(Relaxed) {
+            return false;
+        }
+        // SAFETY: no preconditions.
+        unsafe { (self.cupti.enable)(DRIVER_CALL) };
+        let is_last = !self.has_been_displaced();
         // SAFETY: no preconditions.
         unsafe {
-            let status = (self.cupti.enable)(SERIAL_KERNEL);
-            if status == 0 {
-                (self.cupti.disable)(SERIAL_KERNEL);
-            }
-            status == NOT_COMPATIBLE
+            (self.cupti.disable)(DRIVER_CALL);
+            (self.cupti.flush)(0);
         }
+        WAS_LAST_CLIENT.store(is_last, Relaxed);
+        is_last
     }
 
     /// Returns whether it has begun. If not, adds to `why`.
     pub fn start(&mut self, sender: &mut Sender, why: &mut Text) -> bool {
         let cupti = self.cupti;
-        // Records need no subscription, and holding the only one would make other tools fail.
-        self.unsubscribe();
-        (self.has_described_gpus, self.findings.unfinished) = (false, 0);
         IS_ON_OUR_CLOCK.store(true, Relaxed);
         buffers::begin();
         let check = |status| if status == 0 { Ok(()) } else { Err(status) };
@@ -125,6 +149,7 @@ impl Client {
             cupti.explain(status, why);
             self.disable();
             self.restore();
+            WAS_LAST_CLIENT.store(true, Relaxed);
             return false;
         }
         let time_ns = boot_time_ns();
@@ -164,8 +189,8 @@ impl Client {
         })
     }
 
-    /// Sends all that CUPTI holds. Returns the client if [`Self::finalize`] is still to come.
-    pub fn stop(mut self, cause: Cause, sender: &mut Sender) -> Option<Self> {
+    /// Sends all that CUPTI holds.
+    pub fn stop(mut self, cause: Cause, sender: &mut Sender) {
         let is_displaced = cause == Cause::Detach && self.has_been_displaced();
         let time_ns = if is_displaced { buffers::last_heard_ns() } else { boot_time_ns() };
         if !is_displaced {
@@ -182,33 +207,11 @@ impl Client {
         } else {
             self.restore();
         }
-        if is_displaced || cause == Cause::Rival {
+        let has_rival = is_displaced || cause == Cause::Rival;
+        WAS_LAST_CLIENT.store(!has_rival, Relaxed);
+        if has_rival {
             sender.warn(DISPLACED);
-        } else if cause == Cause::Detach && self.await_safe_call(sender) {
-            // Not at an exit, when the driver may be shutting down.
-            return Some(self);
         }
-        None
-    }
-
-    /// Returns whether CUPTI will call back where it can be finalised.
-    fn await_safe_call(&mut self, sender: &mut Sender) -> bool {
-        let calls = match self.findings.habits.safe_calls(self.cupti.version().unwrap_or(0)) {
-            Ok(calls) => calls,
-            Err(why) => {
-                sender.warn(Text::new(STAYS).add(why).bytes());
-                return false;
-            }
-        };
-        if self.is_ours_to_finalize {
-            self.subscribe();
-        }
-        let Some(subscriber) = self.subscriber else { return false };
-        for (domain, call) in calls {
-            // SAFETY: the subscription is ours. CUPTI refuses a call that is too new for it.
-            unsafe { (self.cupti.enable_callback)(1, subscriber, domain, call) };
-        }
-        true
     }
 
     fn disable(&self) {
@@ -224,30 +227,5 @@ impl Client {
         unsafe { (self.cupti.set_thread_id_type)(self.thread_id_type) };
         IS_ON_OUR_CLOCK.store(false, Relaxed);
         buffers::end();
-    }
-
-    fn subscribe(&mut self) -> u32 {
-        let mut subscriber = 0;
-        // SAFETY: the handle is writable, and the callback is never unloaded.
-        let status =
-            unsafe { (self.cupti.subscribe)(&raw mut subscriber, on_call, ptr::null_mut()) };
-        self.subscriber = (status == 0).then_some(subscriber);
-        status
-    }
-
-    pub fn unsubscribe(&mut self) {
-        if let Some(subscriber) = self.subscriber.take() {
-            // SAFETY: the subscription is ours.
-            unsafe { (self.cupti.unsubscribe)(subscriber) };
-        }
-    }
-
-    /// Only at the exit of one of the program's calls. Another client may have come meanwhile.
-    pub fn finalize(mut self) {
-        self.unsubscribe();
-        if !self.kernels_are_traced() {
-            // SAFETY: this is the place that NVIDIA prescribes.
-            unsafe { (self.cupti.finalize)() };
-        }
     }
 }

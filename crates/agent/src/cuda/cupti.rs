@@ -13,7 +13,6 @@ use crate::text::{Text, bytes_at};
 pub const LIBRARY: &[u8] = b"libcupti";
 pub const DRIVER_CALLS: u32 = 1;
 pub const RUNTIME_CALLS: u32 = 2;
-pub const NOT_COMPATIBLE: u32 = 14;
 pub const ALREADY_SUBSCRIBED: u32 = 39;
 
 const MAJORS: RangeInclusive<u32> = 12..=13;
@@ -32,7 +31,6 @@ functions! {
         get_callback_name: c"cuptiGetCallbackName"(u32, u32, *mut *const c_char),
         subscribe: c"cuptiSubscribe"(*mut Subscriber, Callback, *mut c_void),
         unsubscribe: c"cuptiUnsubscribe"(Subscriber),
-        enable_callback: c"cuptiEnableCallback"(u32, Subscriber, u32, u32),
         get_thread_id_type: c"cuptiGetThreadIdType"(*mut u32),
         set_thread_id_type: c"cuptiSetThreadIdType"(u32),
         register_clock: c"cuptiActivityRegisterTimestampCallback"(extern "C" fn() -> u64),
@@ -42,7 +40,9 @@ functions! {
         flush: c"cuptiActivityFlushAll"(u32),
         next_record: c"cuptiActivityGetNextRecord"(*mut u8, usize, *mut *const Head),
         dropped_records: c"cuptiActivityGetNumDroppedRecords"(*mut c_void, u32, *mut usize),
-        finalize: c"cuptiFinalize"(),
+    }
+    optional {
+        get_enabled_kinds: c"cuptiActivityGetEnabledKinds"(Subscriber, *mut u32, *mut u32, *mut u32),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The little that is asked of the driver, none of which initialises it.
 
 use core::ffi::{c_char, c_int};
+use core::num::NonZeroU32;
 
 use latchprof_wire::{NVIDIA_DEVICES, Reported};
 
@@ -22,6 +23,9 @@ functions! {
         get_count: c"cuDeviceGetCount"(*mut c_int),
         get_name: c"cuDeviceGetName"(*mut c_char, c_int, c_int),
         get_attribute: c"cuDeviceGetAttribute"(*mut u32, c_int, c_int),
+    }
+    optional {
+        get_uuid: c"cuDeviceGetUuid_v2"(*mut [u8; 16], c_int),
     }
 }
 
@@ -75,9 +79,20 @@ impl Driver {
                 (self.get_name)(name.as_mut_ptr(), 255, gpu);
                 bytes_at(name.as_ptr())
             };
-            sender.named(name, |key| Reported::Device { key, gpu: gpu as u32, pci, clock_mhz });
+            let instance = self.mig_instance(gpu, name);
+            let gpu = gpu as u32;
+            sender.named(name, |key| Reported::Device { key, gpu, pci, clock_mhz, instance });
         }
         true
+    }
+
+    /// The start of the UUID of a MIG instance, which has a name like `NVIDIA A100 MIG 1g.5gb`.
+    fn mig_instance(&self, gpu: c_int, name: &[u8]) -> Option<NonZeroU32> {
+        let get_uuid = self.get_uuid.filter(|_| name.windows(5).any(|word| word == b" MIG "))?;
+        let mut uuid = [0; 16];
+        // SAFETY: it is writable, and has a UUID's size.
+        unsafe { get_uuid(&raw mut uuid, gpu) };
+        NonZeroU32::new(u32::from_be_bytes(*uuid.first_chunk()?))
     }
 
     /// Such as `CUDA 13.0`.

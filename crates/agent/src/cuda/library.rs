@@ -22,11 +22,12 @@ impl Library {
 }
 
 /// Declares a table whose `of` gives it, or the name of a function that the library lacks. Each
-/// function returns a status, where 0 is success.
+/// function returns a status, where 0 is success. Older libraries may lack those that are `optional`.
 macro_rules! functions {
-    ($table:ident { $($field:ident: $symbol:literal ($($argument:ty),*),)* }) => {
+    ($table:ident { $($field:ident: $symbol:literal ($($argument:ty),*),)* } optional { $($newer:ident: $newer_symbol:literal ($($newer_argument:ty),*),)* }) => {
         pub struct $table {
             $(pub $field: unsafe extern "C" fn($($argument),*) -> u32,)*
+            $(pub $newer: Option<unsafe extern "C" fn($($newer_argument),*) -> u32>,)*
         }
 
         impl $table {
@@ -40,6 +41,13 @@ macro_rules! functions {
                         >(libc::dlsym(library.0.as_ptr(), $symbol.as_ptr()))
                     }
                     .ok_or($symbol)?,)*
+                    // SAFETY: the handle is open, and the symbol is absent or has this signature.
+                    $($newer: unsafe {
+                        core::mem::transmute::<
+                            *mut core::ffi::c_void,
+                            Option<unsafe extern "C" fn($($newer_argument),*) -> u32>,
+                        >(libc::dlsym(library.0.as_ptr(), $newer_symbol.as_ptr()))
+                    },)*
                 })
             }
         }

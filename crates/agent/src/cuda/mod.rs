@@ -7,7 +7,6 @@ mod buffers;
 mod client;
 mod cupti;
 mod driver;
-mod leaving;
 mod library;
 mod records;
 mod rivals;
@@ -31,13 +30,11 @@ use crate::environment::variable;
 use crate::libraries::Cursor;
 use crate::sender::Sender;
 use crate::text::Text;
-use crate::{Source, libraries, session, shared, threads};
+use crate::{Source, libraries, patience, session, shared, threads};
 
 const SIGNS_OF_CUDA: [&[u8]; 3] = [driver::LIBRARY, b"libcudart", cupti::LIBRARY];
 const LATE: &str = "The program began to use CUDA during the recording, and what it did in the \
     first moments may be missing.";
-/// The thread that finalised CUPTI has to get out of it before it starts again.
-const SETTLING_NS: u64 = 50_000_000;
 
 static SEARCHED: Cursor = Cursor::new();
 static IS_PRESENT: AtomicBool = AtomicBool::new(false);
@@ -96,7 +93,7 @@ pub fn serve(arena: Arena) {
     stage::with(Patience::Long, |stage| match stage {
         Stage::Tracing(client) => client.collect(&mut Sender::new(arena)),
         Stage::Declined | Stage::Closed => {}
-        Stage::Off { .. } | Stage::Leaving(_) => {
+        Stage::Off => {
             guard_exit();
             IS_ASKING.store(true, SeqCst);
         }
@@ -111,7 +108,7 @@ pub fn serve(arena: Arena) {
         return HAS_WAITED.store(true, Relaxed);
     }
     stage::with(Patience::Long, |stage| {
-        if let Stage::Off { .. } | Stage::Leaving(_) = stage {
+        if let Stage::Off = stage {
             begin(stage, driver, arena);
             if HAS_WAITED.load(Relaxed) && matches!(stage, Stage::Tracing(_)) {
                 Sender::new(arena).warn(LATE);
@@ -133,8 +130,8 @@ extern "C" fn on_initialise() -> c_int {
     LOOKS_BEFORE_STARTING.store(0, Relaxed);
     threads::keeping_errno(|| {
         if let Some((active, driver)) = session::join().zip(Driver::loaded()) {
-            stage::with(Patience::Long, |stage| {
-                if let Stage::Off { .. } = stage {
+            with_stage_for_program(|stage| {
+                if let Stage::Off = stage {
                     begin(stage, driver, active.arena());
                 }
             });
@@ -145,17 +142,8 @@ extern "C" fn on_initialise() -> c_int {
 
 fn begin(stage: &mut Stage, driver: &'static Driver, arena: Arena) {
     let mut why = Text::new("No GPU data: ");
-    let client = match replace(stage, Stage::Declined) {
-        Stage::Leaving(client) => Some(client),
-        other => {
-            if let Stage::Off { since_ns } = other {
-                let left_ns = (since_ns + SETTLING_NS).saturating_sub(threads::boot_time_ns());
-                // SAFETY: no preconditions.
-                unsafe { libc::usleep((left_ns / 1000) as u32) };
-            }
-            Client::new(driver, &mut why)
-        }
-    };
+    *stage = Stage::Declined;
+    let client = Client::new(driver, &mut why);
     let mut sender = Sender::new(arena);
     if let Some(mut client) = client
         && client.start(&mut sender, &mut why)
@@ -176,7 +164,7 @@ fn guard_exit() {
 /// Handlers run latest first, so this one runs while what has been set up so far is still there.
 fn register_exit() {
     extern "C" fn on_exit(_: *mut c_void) {
-        stage::with(Patience::Long, |stage| stop(stage, Cause::Exit));
+        with_stage_for_program(|stage| stop(stage, Cause::Exit));
         for _ in (0..1000).take_while(|_| IS_ASKING.load(SeqCst)) {
             // SAFETY: no preconditions.
             unsafe { libc::usleep(1000) };
@@ -186,49 +174,37 @@ fn register_exit() {
     unsafe { __cxa_atexit(on_exit, ptr::null_mut(), ptr::null_mut()) };
 }
 
-/// The end of a recording. CUPTI itself leaves when the program next waits for the GPU.
+/// The end of a recording.
 pub fn end() {
     stage::with(Patience::Endless, |stage| stop(stage, Cause::Detach));
 }
 
 /// Lets another client have CUPTI, on the thread that is about to use it.
 fn step_aside() {
-    stage::with(Patience::Long, |stage| match stage {
-        Stage::Tracing(_) => stop(stage, Cause::Rival),
-        Stage::Leaving(client) => {
-            client.unsubscribe();
-            *stage = Stage::Off { since_ns: 0 };
+    with_stage_for_program(|stage| {
+        if let Stage::Tracing(_) = stage {
+            stop(stage, Cause::Rival);
         }
-        _ => {}
     });
+}
+
+/// For a thread of the program's, which neither `work` nor the agent's thread may keep waiting for
+/// the recorder.
+fn with_stage_for_program(work: impl FnOnce(&mut Stage)) {
+    patience::holding_program(|| stage::with(Patience::Long, work));
 }
 
 fn stop(stage: &mut Stage, cause: Cause) {
-    let leaving = match (replace(stage, Stage::Closed), shared::active()) {
+    match (replace(stage, Stage::Closed), shared::active()) {
         (Stage::Closed, _) => return,
         (Stage::Tracing(client), Some(active)) => {
-            client.stop(cause, &mut Sender::new(active.arena()))
+            client.stop(cause, &mut Sender::new(active.arena()));
         }
-        (Stage::Leaving(client), _) => Some(client),
-        _ => None,
+        _ => {}
+    }
+    *stage = match cause {
+        Cause::Exit => Stage::Closed,
+        Cause::Rival => Stage::Declined,
+        Cause::Detach => Stage::Off,
     };
-    *stage = match (cause, leaving) {
-        (Cause::Exit, _) => Stage::Closed,
-        (_, Some(client)) => Stage::Leaving(client),
-        (Cause::Rival, None) => Stage::Declined,
-        _ => Stage::Off { since_ns: 0 },
-    };
-}
-
-/// Other threads that get here meanwhile go on: CUPTI waits for them to.
-fn finish_leaving() {
-    threads::keeping_errno(|| {
-        stage::with(Patience::None, |stage| match replace(stage, Stage::Closed) {
-            Stage::Leaving(client) => {
-                client.finalize();
-                *stage = Stage::Off { since_ns: threads::boot_time_ns() };
-            }
-            other => *stage = other,
-        })
-    });
 }

@@ -8,15 +8,12 @@ use core::mem::offset_of;
 use latchprof_wire::{Direction, LaunchSize, Reported, ReportedWork, Resources};
 
 use super::cupti::{Cupti, DRIVER_CALLS, RUNTIME_CALLS};
-use super::leaving::Habits;
 use crate::sender::Sender;
 use crate::text::bytes_at;
 
 const COPY: u32 = 1;
 const FILL: u32 = 2;
-/// Kernels that are made to run one at a time.
-pub const SERIAL_KERNEL: u32 = 3;
-const DRIVER_CALL: u32 = 4;
+pub const DRIVER_CALL: u32 = 4;
 const RUNTIME_CALL: u32 = 5;
 const KERNEL: u32 = 10;
 const PEER_COPY: u32 = 22;
@@ -61,8 +58,6 @@ struct Kernel {
     call: u32,
     grid_id: u64,
     name: *const c_char,
-    scheduling: [u64; 4],
-    graph_node: u64,
 }
 
 /// A fill begins the same way, with its value in place of the direction.
@@ -90,7 +85,7 @@ struct PeerCopy {
 const _: () = {
     assert!(offset_of!(Call, tid) == 28 && offset_of!(Call, id) == 32);
     assert!(offset_of!(Kernel, registers) == 6 && offset_of!(Kernel, gpu) == 40);
-    assert!(offset_of!(Kernel, call) == 92 && offset_of!(Kernel, graph_node) == 144);
+    assert!(offset_of!(Kernel, call) == 92 && offset_of!(Kernel, name) == 104);
     assert!(offset_of!(Transfer, call) == 44 && offset_of!(PeerCopy, call) == 60);
 };
 
@@ -99,7 +94,6 @@ const _: () = {
 pub struct Findings {
     /// Kernels that had not ended when their buffer was forced out.
     pub unfinished: u64,
-    pub habits: Habits,
 }
 
 /// CUDA's arrays are device memory.
@@ -116,8 +110,6 @@ fn direction(code: u8) -> Direction {
 impl Kernel {
     fn send(&self, sender: &mut Sender, findings: &mut Findings) {
         let &Self { call, gpu, stream, begin_ns, end_ns, block, .. } = self;
-        findings.habits.has_graphs |= self.graph_node != 0;
-        findings.habits.note_work(gpu, stream);
         if end_ns == 0 {
             findings.unfinished += 1;
             return;
@@ -143,9 +135,8 @@ impl Kernel {
 }
 
 impl Transfer {
-    fn send(&self, call: u32, sender: &mut Sender, habits: &mut Habits) {
+    fn send(&self, call: u32, sender: &mut Sender) {
         let &Self { gpu, stream, begin_ns, end_ns, bytes, .. } = self;
-        habits.note_work(gpu, stream);
         let direction = if self.kind == FILL { Direction::Fill } else { direction(self.direction) };
         if end_ns != 0 {
             let work = ReportedWork { call, gpu, stream, begin_ns, end_ns };
@@ -155,11 +146,10 @@ impl Transfer {
 }
 
 impl Call {
-    fn send(&self, cupti: &Cupti, sender: &mut Sender, habits: &mut Habits) {
+    fn send(&self, cupti: &Cupti, sender: &mut Sender) {
         let &Self { id: call, tid, begin_ns, end_ns, .. } = self;
         let domain = if self.kind == DRIVER_CALL { DRIVER_CALLS } else { RUNTIME_CALLS };
         if end_ns != 0 && tid != super::agent_thread() {
-            habits.note_call((domain, self.number));
             let name = cupti.call_name(domain, self.number);
             sender.named(name, |key| Reported::Call { key, call, tid, begin_ns, end_ns });
         }
@@ -178,16 +168,14 @@ pub unsafe fn send(
     unsafe {
         match (*record).kind {
             KERNEL => (*record.cast::<Kernel>()).send(sender, findings),
-            DRIVER_CALL | RUNTIME_CALL => {
-                (*record.cast::<Call>()).send(cupti, sender, &mut findings.habits)
-            }
+            DRIVER_CALL | RUNTIME_CALL => (*record.cast::<Call>()).send(cupti, sender),
             COPY | FILL => {
                 let transfer = &*record.cast::<Transfer>();
-                transfer.send(transfer.call, sender, &mut findings.habits);
+                transfer.send(transfer.call, sender);
             }
             PEER_COPY => {
                 let copy = &*record.cast::<PeerCopy>();
-                copy.transfer.send(copy.call, sender, &mut findings.habits);
+                copy.transfer.send(copy.call, sender);
             }
             _ => {}
         }

@@ -8,14 +8,10 @@ use super::client::Client;
 use super::cupti::Cupti;
 
 pub enum Stage {
-    Off {
-        since_ns: u64,
-    },
+    Off,
     Tracing(Client),
     /// This recording goes without, and has been told why.
     Declined,
-    /// The recording is over, and CUPTI is still to be finalised.
-    Leaving(Client),
     /// The process is exiting, or was forked with CUPTI in it.
     Closed,
 }
@@ -24,7 +20,6 @@ pub enum Stage {
 #[derive(Clone, Copy)]
 #[repr(u64)]
 pub enum Patience {
-    None = 0,
     /// For the program's threads, which may hold a lock that the holder of ours is waiting for.
     Long = 5000,
     Endless = u64::MAX,
@@ -36,7 +31,7 @@ struct Guarded(AtomicU64, UnsafeCell<Stage>);
 // SAFETY: the stage is reached only while the lock is held.
 unsafe impl Sync for Guarded {}
 
-static STAGE: Guarded = Guarded(AtomicU64::new(0), UnsafeCell::new(Stage::Off { since_ns: 0 }));
+static STAGE: Guarded = Guarded(AtomicU64::new(0), UnsafeCell::new(Stage::Off));
 
 /// Does nothing if patience runs out, or if our own call to CUPTI has led here.
 pub fn with(patience: Patience, work: impl FnOnce(&mut Stage)) {
@@ -57,8 +52,6 @@ pub fn with(patience: Patience, work: impl FnOnce(&mut Stage)) {
 pub fn in_forked_child() {
     let is_touched = Cupti::in_use().is_some();
     // SAFETY: the child has one thread, and CUPTI does not fork.
-    unsafe {
-        STAGE.1.get().write(if is_touched { Stage::Closed } else { Stage::Off { since_ns: 0 } })
-    };
+    unsafe { STAGE.1.get().write(if is_touched { Stage::Closed } else { Stage::Off }) };
     STAGE.0.store(0, Relaxed);
 }

@@ -2,14 +2,20 @@
 
 use core::ffi::{CStr, c_char, c_int};
 use core::mem::offset_of;
+use core::ops::RangeInclusive;
+use core::sync::atomic::Ordering::Relaxed;
 
-use latchprof_wire::{Correlation, Direction, Event, GpuWork};
+use latchprof_wire::{Arena, Correlation, Direction, Event, GpuWork};
 
-use super::{SKIP, TRACE, UNWANTED};
+use super::{SKIP, TRACE, UNWANTED, syncs};
 use crate::threads::Writer;
 
 pub const DISPATCH: u32 = 0;
 const COPY: u32 = 1;
+/// `CL_COMMAND_TASK`, the command that stands for all of a graph's stored packets.
+const GRAPH_BATCH: u32 = 0x11f1;
+/// These may have freed a graph's names by the time that they report it (ROCm/rocm-systems#6897).
+const VERSIONS_THAT_FREE_NAMES: RangeInclusive<u32> = 712..=713;
 
 /// `activity_record_t`.
 #[repr(C)]
@@ -52,14 +58,30 @@ pub unsafe fn on_work(operation: u32, record: *const Record) -> c_int {
     }
     // Null asks whether we want such records, and 1 announces one.
     if record.addr() <= 1 {
+        syncs::note_queued();
         return TRACE;
     }
-    let Some(writer) = Writer::current() else { return TRACE };
     // SAFETY: anything else is a finished record.
     let record = unsafe { &*record };
-    if record.correlation & UNWANTED != 0 {
-        return TRACE;
+    if record.correlation & UNWANTED == 0
+        && let Some(writer) = Writer::current()
+    {
+        // SAFETY: the record is the runtime's, for this operation.
+        writer.with_arena(|arena| unsafe { send(arena, writer, operation, record) });
     }
+    syncs::note_reported(record.correlation, record.device);
+    TRACE
+}
+
+/// Version 0 is one that has not been asked yet.
+fn keeps_names_of_graphs(arena: Arena) -> bool {
+    let version = arena.header().hip_version.load(Relaxed) / 100_000;
+    version != 0 && !VERSIONS_THAT_FREE_NAMES.contains(&version)
+}
+
+/// # Safety
+/// `record` is what the runtime passed with `operation`, and its call has not returned.
+unsafe fn send(arena: Arena, writer: &Writer, operation: u32, record: &Record) {
     let work = GpuWork {
         correlation: Correlation(record.correlation),
         begin_ns: record.begin_ns,
@@ -67,17 +89,22 @@ pub unsafe fn on_work(operation: u32, record: *const Record) -> c_int {
         gpu: record.device,
         queue: record.queue,
     };
-    // SAFETY: the operation says which member is set, and a name lasts until we return.
-    unsafe {
-        if operation == COPY {
-            let (direction, bytes) = (direction(record.kind), record.detail.bytes);
-            writer.with_arena(|arena| writer.send(arena, Event::Copy { work, direction, bytes }));
-        // Waits and writes on a stream come as dispatches with no name.
-        } else if !record.detail.kernel_name.is_null() {
-            let name = CStr::from_ptr(record.detail.kernel_name).to_bytes();
-            let event = |name_key| Event::Kernel { work, name_key };
-            writer.with_arena(|arena| writer.send_named(arena, name, event));
-        }
+    if operation == COPY {
+        // SAFETY: a copy's record has this member.
+        let bytes = unsafe { record.detail.bytes };
+        return writer.send(arena, Event::Copy { work, direction: direction(record.kind), bytes });
     }
-    TRACE
+    // SAFETY: a dispatch's record has this member.
+    let name = unsafe { record.detail.kernel_name };
+    let is_batched = record.kind == GRAPH_BATCH;
+    let name = if is_batched && !keeps_names_of_graphs(arena) {
+        &[]
+    } else if name.is_null() {
+        // Waits and writes on a stream come as dispatches with no name.
+        return;
+    } else {
+        // SAFETY: the name lasts until the runtime's call returns.
+        unsafe { CStr::from_ptr(name) }.to_bytes()
+    };
+    writer.send_named(arena, name, |name_key| Event::Kernel { work, name_key, is_batched });
 }

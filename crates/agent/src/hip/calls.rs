@@ -9,6 +9,7 @@ use core::sync::atomic::{AtomicU8, AtomicU64};
 use latchprof_wire::{Arena, Clock, Correlation, Event, Header, Image, Notice};
 
 use super::arguments::LAYOUTS;
+use super::syncs::{ROLES, Role};
 use super::{DOMAIN_API, SKIP, TRACE, UNWANTED, graphs};
 use crate::libraries::OwnMemory;
 use crate::threads::{self, Writer};
@@ -44,8 +45,16 @@ static VERSION: AtomicU8 = AtomicU8::new(UNCHECKED);
 static GET_VERSION: AtomicU64 = AtomicU64::new(0);
 static GET_NAME: AtomicU64 = AtomicU64::new(0);
 const GRAPH_LAUNCH: u8 = u8::MAX;
-/// Per operation: 0, one more than its place in [`LAYOUTS`], or [`GRAPH_LAUNCH`].
+const ONLY_A_ROLE: u8 = u8::MAX - 1;
+/// Per operation: 0, one more than its place in [`LAYOUTS`], [`GRAPH_LAUNCH`] or [`ONLY_A_ROLE`].
 static LAYOUT_OF: [AtomicU8; Header::OPERATIONS] = [const { AtomicU8::new(0) }; Header::OPERATIONS];
+/// Per operation: 0, or one more than its place in [`ROLES`].
+static ROLE_OF: [AtomicU8; Header::OPERATIONS] = [const { AtomicU8::new(0) }; Header::OPERATIONS];
+
+fn role_of(operation: u32) -> Option<Role> {
+    let place = ROLE_OF.get(operation as usize)?.load(Relaxed).checked_sub(1)?;
+    ROLES.get(usize::from(place)).map(|&(_, role)| role)
+}
 
 /// Notes the functions that will tell about the runtime, once it is safe to call them.
 pub fn use_runtime(image: &Image<OwnMemory>) {
@@ -97,12 +106,15 @@ fn check_runtime(arena: Arena, writer: &Writer, operation: u32) -> bool {
         // SAFETY: `version` is writable.
         threads::keeping_errno(|| unsafe { get_version(&raw mut version) });
         writer.muted.store(false, Relaxed);
-        for (layout, operation) in LAYOUT_OF.iter().zip(0_u16..) {
+        for ((layout, role), operation) in LAYOUT_OF.iter().zip(&ROLE_OF).zip(0_u16..) {
             let name = name_of(operation.into());
             let place = LAYOUTS.iter().position(|(names, _)| names.contains(&name));
             let needs_care =
                 name == graphs::LAUNCH && version / 100_000 < graphs::FIRST_SAFE_VERSION;
-            let place = place.map_or(0, |place| place as u8 + 1);
+            let role_place = ROLES.iter().position(|(names, _)| names.contains(&name));
+            role.store(role_place.map_or(0, |place| place as u8 + 1), Relaxed);
+            let otherwise = if role_place.is_some() { ONLY_A_ROLE } else { 0 };
+            let place = place.map_or(otherwise, |place| place as u8 + 1);
             layout.store(if needs_care { GRAPH_LAUNCH } else { place }, Relaxed);
             header.set_call_name(operation, name);
         }
@@ -204,6 +216,15 @@ unsafe fn begin_unwanted(operation: u32, place: u8, record: *mut Record) -> c_in
 
 unsafe extern "C" fn on_enter(operation: u32, record: *mut Record) {
     let place = LAYOUT_OF.get(operation as usize).map_or(0, |place| place.load(Relaxed));
+    if let Some(role) = role_of(operation) {
+        // SAFETY: `begin` has filled in our fields, and the runtime this call's arguments. It reads
+        // the hook only as the call ends.
+        unsafe {
+            let arguments = (&raw const (*record).arguments).cast();
+            role.enter((*record).writer, (*record).correlation, arguments);
+            (*record).on_exit = Some(on_exit_with_role);
+        }
+    }
     if place == GRAPH_LAUNCH {
         graphs::enter(operation);
         // SAFETY: the record is this call's, and the runtime reads the hook only as it ends.
@@ -223,7 +244,17 @@ unsafe extern "C" fn on_enter(operation: u32, record: *mut Record) {
 unsafe extern "C" fn on_graph_exit(operation: u32, record: *mut Record) {
     graphs::leave();
     // SAFETY: `begin` has filled in our fields.
-    unsafe { on_exit(operation, record) }
+    unsafe { on_exit_with_role(operation, record) }
+}
+
+unsafe extern "C" fn on_exit_with_role(operation: u32, record: *mut Record) {
+    // SAFETY: `begin` has filled in our fields.
+    unsafe {
+        if let Some(role) = role_of(operation) {
+            role.leave((*record).writer, (*record).correlation);
+        }
+        on_exit(operation, record);
+    }
 }
 
 /// For a launch that is not recorded.

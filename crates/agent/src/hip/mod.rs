@@ -7,6 +7,7 @@ mod arguments;
 mod calls;
 mod graphs;
 mod slot;
+mod syncs;
 
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
@@ -79,6 +80,7 @@ impl Source for Hip {
         HOOKED.store(0, Relaxed);
         IS_REFUSED.store(false, Relaxed);
         calls::forget_runtime();
+        syncs::forget();
     }
 }
 

@@ -2,24 +2,47 @@
 
 use core::ffi::c_char;
 use core::mem::transmute;
-use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use latchprof_wire::{Happening, Lease, ProcessAddress};
+use latchprof_wire::{Arena, Happening, Lease, ProcessAddress};
 
 use super::hsa::{DESTROY, Destroy, FREEZE, Freeze, Hsa, Status};
 use super::with_state;
+use crate::patience::Wait;
 use crate::{calls, hip, imports, libraries, shared, threads};
 
-/// A recorder that takes longer is stopped or stuck, and the program goes on without it.
-const PATIENCE_MILLISECONDS: i64 = 20_000;
-const STEP_MILLISECONDS: i64 = 10;
+/// Even a recorder that is working is not awaited for longer.
+const LONGEST_WAIT_NS: u64 = 20_000_000_000;
+const STEP_MILLISECONDS: i64 = 2;
 
 static REAL_FREEZE: AtomicUsize = AtomicUsize::new(0);
 static REAL_DESTROY: AtomicUsize = AtomicUsize::new(0);
 static IS_TELLING: AtomicBool = AtomicBool::new(false);
 
-/// Waits until the recorder has dealt with it.
+/// Waits for the recorder to deal with happening `number`, for as long as it is working on that.
+fn await_recorder(arena: Arena, number: u32) {
+    let mailbox = arena.mailbox();
+    let deadline_ns = threads::boot_time_ns() + LONGEST_WAIT_NS;
+    let mut wait = Wait::begin();
+    let mut worked_before_ns = mailbox.worked_ns.load(Relaxed);
+    loop {
+        let handled = mailbox.handled.load(Acquire);
+        let worked_ns = mailbox.worked_ns.load(Relaxed);
+        let may_go_on = wait.may_go_on(worked_ns.wrapping_sub(worked_before_ns));
+        worked_before_ns = worked_ns;
+        let is_awaited = mailbox.is_wanted.load(Acquire) == 1
+            && Lease::of(arena.header().lease.load(Acquire)) != Lease::Ended;
+        if handled == number || !is_awaited {
+            return;
+        }
+        if !may_go_on || threads::boot_time_ns() > deadline_ns {
+            return mailbox.has_gone_on.store(1, Release);
+        }
+        shared::wait(&mailbox.handled, handled, STEP_MILLISECONDS);
+    }
+}
+
 fn tell(happening: Happening) {
     while IS_TELLING.swap(true, Acquire) {
         // SAFETY: no preconditions.
@@ -29,19 +52,11 @@ fn tell(happening: Happening) {
         && let arena = active.arena()
         && arena.mailbox().is_wanted.load(Acquire) == 1
     {
-        let (mailbox, number) = (arena.mailbox(), arena.mailbox().raise(happening));
-        shared::wake(&mailbox.raised);
-        for _ in 0..PATIENCE_MILLISECONDS / STEP_MILLISECONDS {
-            let handled = mailbox.handled.load(Acquire);
-            let is_awaited = mailbox.is_wanted.load(Acquire) == 1
-                && Lease::of(arena.header().lease.load(Acquire)) != Lease::Ended;
-            if handled == number || !is_awaited {
-                break;
-            }
-            shared::wait(&mailbox.handled, handled, STEP_MILLISECONDS);
-        }
+        let number = arena.mailbox().raise(happening);
+        shared::wake(&arena.mailbox().raised);
+        await_recorder(arena, number);
     }
-    IS_TELLING.store(false, core::sync::atomic::Ordering::Release);
+    IS_TELLING.store(false, Release);
 }
 
 unsafe extern "C" fn on_freeze(executable: u64, options: *const c_char) -> Status {

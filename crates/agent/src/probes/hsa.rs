@@ -161,7 +161,7 @@ impl Hsa {
                 let [agent, base, bytes, file, file_bytes] =
                     [info::AGENT, info::DELTA, info::BYTES, info::FILE, info::FILE_BYTES]
                         .map(|own| info(get, object, own));
-                visit(Loaded { executable, agent, base, bytes, file, file_bytes })
+                visit(Loaded { executable, agent, base, bytes, file, file_bytes, serial: 0 })
             };
             let (_, callback, closure) = callbacks(&mut of_object);
             if info(self.executable_info, executable, EXECUTABLE_STATE) == FROZEN.into() {

@@ -6,7 +6,6 @@ mod hsa;
 mod state;
 
 use core::cell::UnsafeCell;
-use core::mem::MaybeUninit;
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
@@ -15,18 +14,18 @@ use latchprof_wire::{Arena, Header, Loaded, Request, Switch, WINDOW_BYTES};
 
 use self::hsa::{Hsa, INVALID_ARGUMENT, NOT_INITIALIZED, OUT_OF_RESOURCES, Result};
 use self::state::State;
-use crate::{Source, libraries, shared};
+use crate::{Source, libraries, patience, shared};
 
 const RUNTIME: &[u8] = b"libhsa-runtime64";
 /// Requests come in bursts.
 const LINGER_MILLISECONDS: i64 = 5;
 
-struct Guarded(AtomicBool, UnsafeCell<MaybeUninit<State>>);
+struct Guarded(AtomicBool, UnsafeCell<State>);
 
 // SAFETY: the state is reached only while the flag is held.
 unsafe impl Sync for Guarded {}
 
-static STATE: Guarded = Guarded(AtomicBool::new(false), UnsafeCell::new(MaybeUninit::zeroed()));
+static STATE: Guarded = Guarded(AtomicBool::new(false), UnsafeCell::new(State::EMPTY));
 static IS_HOOKED: AtomicBool = AtomicBool::new(false);
 /// The code object that is being received. Only the agent's thread uses it.
 static STAGED: (AtomicPtr<u8>, AtomicUsize) =
@@ -37,8 +36,8 @@ fn with_state<T>(work: impl FnOnce(&mut State) -> T) -> T {
         // SAFETY: no preconditions.
         unsafe { libc::usleep(100) };
     }
-    // SAFETY: the flag is held, and zeros are a valid state.
-    let result = work(unsafe { (*STATE.1.get()).assume_init_mut() });
+    // SAFETY: the flag is held.
+    let result = work(unsafe { &mut *STATE.1.get() });
     STATE.0.store(false, Release);
     result
 }
@@ -75,7 +74,9 @@ impl Source for Probes {
         }
     }
 
-    fn forget_session(&self) {}
+    fn forget_session(&self) {
+        patience::renew();
+    }
 }
 
 /// Puts the original kernels back. It calls the runtime, so not under the agent's lock.
@@ -118,15 +119,10 @@ fn list(state: &mut State, window: *mut u8) -> Result<u64> {
         // SAFETY: the handler is in a library that is never unloaded.
         unsafe { libc::atexit(hooks::at_exit) };
     }
-    state.prune();
-    let mut count = 0;
-    state.each_original(|loaded| {
-        if count < WINDOW_BYTES / size_of::<Loaded>() {
-            // SAFETY: it is within the window, which is aligned.
-            unsafe { window.cast::<Loaded>().add(count).write(loaded) };
-            count += 1;
-        }
-    })?;
+    let all = state.list()?;
+    let count = all.len().min(WINDOW_BYTES / size_of::<Loaded>());
+    // SAFETY: that many fit the window, which is aligned.
+    unsafe { window.cast::<Loaded>().copy_from_nonoverlapping(all.as_ptr(), count) };
     Ok(count as u64)
 }
 

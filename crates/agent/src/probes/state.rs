@@ -1,12 +1,11 @@
 //! What has been loaded and switched. Nothing is touched unless the code object that it belongs to
 //! is still there.
 
-use core::ptr;
-
 use latchprof_wire::{Loaded, Start, Switch};
 
 use super::hsa::{Hsa, INVALID_ARGUMENT, NOT_INITIALIZED, OUT_OF_RESOURCES, Result};
 
+const MOST_LISTED: usize = 8192;
 const MOST_HELD: usize = 4096;
 const MOST_SWITCHES: usize = 1 << 17;
 /// Between two steps of a switch, for a dispatch that was reading the descriptor at the first.
@@ -23,14 +22,47 @@ struct Held {
     address: u64,
 }
 
-/// All zeros at first, which keeps it out of the library's file.
+/// The first entries of an array.
+struct List<T, const N: usize> {
+    count: usize,
+    entries: [T; N],
+}
+
+impl<T: Copy, const N: usize> List<T, N> {
+    fn all(&self) -> &[T] {
+        self.entries.get(..self.count).unwrap_or_default()
+    }
+
+    fn is_full(&self) -> bool {
+        self.count == N
+    }
+
+    /// Does nothing if the list is full.
+    fn push(&mut self, entry: T) {
+        if let Some(slot) = self.entries.get_mut(self.count) {
+            *slot = entry;
+            self.count += 1;
+        }
+    }
+
+    fn retain(&mut self, mut is_kept: impl FnMut(&T) -> bool) {
+        for place in 0..core::mem::take(&mut self.count) {
+            if let Some(entry) = self.entries.get(place).copied().filter(&mut is_kept) {
+                self.push(entry);
+            }
+        }
+    }
+}
+
 pub struct State {
     pub hsa: Option<Hsa>,
     pub is_exiting: bool,
-    held: [Option<Held>; MOST_HELD],
-    switch_count: usize,
+    /// The program's code objects that the recorder has been told of.
+    listed: List<Loaded, MOST_LISTED>,
+    last_serial: u64,
+    held: List<Held, MOST_HELD>,
     /// Each with its executable.
-    switches: [(u64, Switch); MOST_SWITCHES],
+    switches: List<(u64, Switch), MOST_SWITCHES>,
 }
 
 fn pause() {
@@ -38,8 +70,34 @@ fn pause() {
     unsafe { libc::usleep(PAUSE_MICROSECONDS) };
 }
 
-fn address_of<T>(value: &T) -> u64 {
-    ptr::from_ref(value).expose_provenance() as u64
+/// Changes a field of a descriptor that dispatches may be reading.
+///
+/// The runtime's copy kernel moves single bytes until the destination is aligned to 256, and whole
+/// words from there (`amd_blit_kernel.cpp`). So the copy begins at that boundary, with the read-only
+/// bytes that are there already, and the field is stored as aligned words of one cache line.
+///
+/// # Safety
+/// `address` is in a descriptor of a loaded code object, and so is the whole of `field`.
+unsafe fn write_field(hsa: &Hsa, address: u64, field: &[u8]) -> Result<()> {
+    const BOUNDARY: usize = 256;
+    #[repr(align(256))]
+    struct Block([u8; BOUNDARY]);
+    let mut block = Block([0; BOUNDARY]);
+    let offset = address as usize % BOUNDARY;
+    let (start, length) = (address - offset as u64, offset + field.len());
+    let bytes = block.0.get_mut(..length).ok_or(INVALID_ARGUMENT)?;
+    // SAFETY: the range is in the descriptor's page, and the block has room for it.
+    unsafe { hsa.copy(bytes.as_mut_ptr().expose_provenance() as u64, start, length) }?;
+    bytes.iter_mut().skip(offset).zip(field).for_each(|(old, new)| *old = *new);
+    // SAFETY: the range is the same, and only the field changes.
+    unsafe { hsa.copy(start, bytes.as_ptr().expose_provenance() as u64, length) }
+}
+
+/// Whether the runtime still has this code object, or one that it describes in the same way.
+fn is_loaded(hsa: &Hsa, wanted: &Loaded) -> Result<bool> {
+    let mut is_found = false;
+    hsa.each_loaded(|loaded| is_found |= *wanted == Loaded { serial: wanted.serial, ..loaded })?;
+    Ok(is_found)
 }
 
 fn start_of(hsa: &Hsa, descriptor: u64) -> Result<Start> {
@@ -59,48 +117,70 @@ enum Step {
 
 impl Step {
     fn take(self, hsa: &Hsa, descriptor: u64, from: &Start, to: &Start) -> Result<()> {
-        let (is_same, offset, value, bytes) = match self {
-            Self::Registers => {
-                (from.registers == to.registers, Start::REGISTERS, address_of(&to.registers), 4)
+        let (offset, old, new, bytes) = match self {
+            Self::Registers => (Start::REGISTERS, from.registers.into(), to.registers.into(), 4),
+            Self::Accumulators => {
+                (Start::ACCUMULATORS, from.accumulators.into(), to.accumulators.into(), 4)
             }
-            Self::Accumulators => (
-                from.accumulators == to.accumulators,
-                Start::ACCUMULATORS,
-                address_of(&to.accumulators),
-                4,
-            ),
-            Self::Entry => (from.entry == to.entry, Start::ENTRY, address_of(&to.entry), 8),
+            Self::Entry => (Start::ENTRY, from.entry, to.entry, 8),
         };
+        if old == new {
+            return Ok(());
+        }
+        let new = new.to_le_bytes();
         // SAFETY: the descriptor is in a loaded code object, and was found to be the expected one.
-        if is_same { Ok(()) } else { unsafe { hsa.copy(descriptor + offset, value, bytes) } }
+        unsafe { write_field(hsa, descriptor + offset, new.get(..bytes).unwrap_or_default()) }
     }
 }
 
 impl State {
+    /// Its lists are zeros, which keeps it out of the library's file.
+    pub const EMPTY: Self = Self {
+        hsa: None,
+        is_exiting: false,
+        // SAFETY: a list holds only integers.
+        listed: unsafe { core::mem::zeroed() },
+        last_serial: 0,
+        // SAFETY: a list holds only integers.
+        held: unsafe { core::mem::zeroed() },
+        // SAFETY: a list holds only integers.
+        switches: unsafe { core::mem::zeroed() },
+    };
+
     pub fn runtime(&self) -> Result<Hsa> {
         self.hsa.filter(|hsa| hsa.is_open() && !self.is_exiting).ok_or(NOT_INITIALIZED)
     }
 
-    /// The target's own, not our copies.
-    pub fn each_original(&self, mut visit: impl FnMut(Loaded)) -> Result<()> {
-        self.runtime()?.each_loaded(|loaded| {
-            if !self.held.iter().flatten().any(|held| held.executable == loaded.executable) {
-                visit(loaded)
+    /// The program's own code objects, without our copies. What belongs to those that were unloaded
+    /// while nobody was listening is freed.
+    pub fn list(&mut self) -> Result<&[Loaded]> {
+        let hsa = self.runtime()?;
+        self.listed.retain(|loaded| is_loaded(&hsa, loaded) != Ok(false));
+        self.release_orphans();
+        hsa.each_loaded(|loaded| {
+            let is_ours = self.held.all().iter().any(|held| held.executable == loaded.executable);
+            let is_same = |known: &Loaded| *known == Loaded { serial: known.serial, ..loaded };
+            if !is_ours && !self.listed.all().iter().any(is_same) {
+                self.last_serial += 1;
+                self.listed.push(Loaded { serial: self.last_serial, ..loaded });
             }
-        })
+        })?;
+        Ok(self.listed.all())
     }
 
-    pub fn owner(&self, base: u64) -> Result<Loaded> {
-        let mut found = None;
-        self.runtime()?
-            .each_loaded(|loaded| found = found.or(Some(loaded).filter(|own| own.base == base)))?;
-        found.ok_or(INVALID_ARGUMENT)
+    /// Fails if that code object has been unloaded, which the recorder may not have heard yet.
+    pub fn owner(&self, serial: u64) -> Result<Loaded> {
+        let hsa = self.runtime()?;
+        match self.listed.all().iter().find(|loaded| loaded.serial == serial) {
+            Some(owner) if is_loaded(&hsa, owner)? => Ok(*owner),
+            _ => Err(INVALID_ARGUMENT),
+        }
     }
 
     pub fn find(&self, owner: Loaded, key: u64) -> Option<u64> {
         self.held
+            .all()
             .iter()
-            .flatten()
             .find(|held| held.owner == owner && held.key == key)
             .map(|held| held.address)
     }
@@ -112,55 +192,45 @@ impl State {
         key: u64,
         make: impl FnOnce() -> Result<(u64, u64)>,
     ) -> Result<u64> {
-        let vacant = self.held.iter_mut().find(|held| held.is_none()).ok_or(OUT_OF_RESOURCES)?;
+        if self.held.is_full() {
+            return Err(OUT_OF_RESOURCES);
+        }
         let (executable, address) = make()?;
-        *vacant = Some(Held { owner, key, executable, address });
+        self.held.push(Held { owner, key, executable, address });
         Ok(address)
     }
 
-    fn release(&mut self, is_gone: impl Fn(&Self, Loaded) -> bool) {
+    /// Frees what is held for code objects that are no longer listed.
+    fn release_orphans(&mut self) {
         let Ok(hsa) = self.runtime() else { return };
-        for place in 0..MOST_HELD {
-            let gone =
-                self.held.get(place).copied().flatten().filter(|held| is_gone(self, held.owner));
-            if let Some(held) = gone.and_then(|_| self.held.get_mut(place)?.take()) {
-                // SAFETY: no kernel of an unloaded code object runs, so none of its copies does.
-                unsafe {
-                    if held.executable == 0 {
-                        (hsa.free)(held.address)
-                    } else {
-                        (hsa.destroy)(held.executable)
-                    }
-                };
+        self.held.retain(|held| {
+            if self.listed.all().contains(&held.owner) {
+                return true;
             }
-        }
-    }
-
-    /// Frees what belongs to code objects that were unloaded while nobody was listening.
-    pub fn prune(&mut self) {
-        self.release(|state, owner| {
-            !matches!(state.owner(owner.base), Ok(now) if now == owner) && state.runtime().is_ok()
+            // SAFETY: no kernel of an unloaded code object runs, so none of its copies does.
+            unsafe {
+                if held.executable == 0 {
+                    (hsa.free)(held.address)
+                } else {
+                    (hsa.destroy)(held.executable)
+                }
+            };
+            false
         });
     }
 
     /// The executable is about to be unloaded.
     pub fn forget(&mut self, executable: u64) {
-        let all = self.switches.get_mut(..self.switch_count).unwrap_or_default();
-        let mut kept = 0;
-        for place in 0..all.len() {
-            if let Some(own) = all.get(place).copied().filter(|(owner, _)| *owner != executable) {
-                all.get_mut(kept).into_iter().for_each(|slot| *slot = own);
-                kept += 1;
-            }
-        }
-        self.switch_count = kept;
-        self.release(|_, owner| owner.executable == executable);
+        self.switches.retain(|(owner, _)| *owner != executable);
+        self.listed.retain(|loaded| loaded.executable != executable);
+        self.release_orphans();
     }
 
     /// Registers first and the entry last. Each is noted before it is touched.
     pub fn switch(&mut self, owner: Loaded, wanted: &[Switch]) -> Result<()> {
-        let (hsa, first) = (self.runtime()?, self.switch_count);
-        let slots = self.switches.get_mut(first..first + wanted.len()).ok_or(OUT_OF_RESOURCES)?;
+        let (hsa, first) = (self.runtime()?, self.switches.count);
+        let slots =
+            self.switches.entries.get_mut(first..first + wanted.len()).ok_or(OUT_OF_RESOURCES)?;
         for (slot, &own) in slots.iter_mut().zip(wanted) {
             let is_inside = own
                 .descriptor
@@ -171,7 +241,7 @@ impl State {
             }
             *slot = (owner.executable, own);
         }
-        self.switch_count += wanted.len();
+        self.switches.count += wanted.len();
         for step in [Step::Registers, Step::Accumulators, Step::Entry] {
             slots
                 .iter()
@@ -183,8 +253,8 @@ impl State {
 
     /// The reverse. If a step fails, the rest are left: more registers than needed do no harm.
     pub fn restore(&mut self) -> Result<()> {
-        let count = core::mem::take(&mut self.switch_count);
-        let Some(all) = self.switches.get_mut(..count).filter(|all| !all.is_empty()) else {
+        let count = core::mem::take(&mut self.switches.count);
+        let Some(all) = self.switches.entries.get_mut(..count).filter(|all| !all.is_empty()) else {
             return Ok(());
         };
         let hsa = self.hsa.filter(|_| !self.is_exiting).ok_or(NOT_INITIALIZED)?;
@@ -212,7 +282,7 @@ impl State {
     /// A child has no GPU of its parent's.
     pub fn in_forked_child(&mut self) {
         if self.hsa.is_some_and(|hsa| hsa.is_open()) {
-            (self.is_exiting, self.switch_count) = (true, 0);
+            (self.is_exiting, self.switches.count) = (true, 0);
         }
     }
 }

@@ -14,6 +14,8 @@ pub struct Stated {
     pub sgprs: Option<Number>,
     pub vgprs: Option<Number>,
     pub agprs: Option<Number>,
+    /// Whether it takes the hidden argument through which a whole grid synchronises.
+    pub is_cooperative: bool,
 }
 
 /// A number, and where its bytes are in the file.
@@ -29,6 +31,16 @@ struct Cursor<'a> {
     rest: &'a [u8],
     /// The offset in the file at which `rest` ends.
     end: usize,
+}
+
+fn has_grid_barrier(arguments: &ValueRef) -> bool {
+    let is = |value: &ValueRef, wanted| matches!(value, ValueRef::String(text) if text.as_str() == Some(wanted));
+    let is_barrier = |(key, value): &(ValueRef, ValueRef)| {
+        is(key, ".value_kind") && is(value, "hidden_multigrid_sync_arg")
+    };
+    arguments.as_array().into_iter().flatten().any(
+        |argument| matches!(argument, ValueRef::Map(members) if members.iter().any(is_barrier)),
+    )
 }
 
 impl<'a> Cursor<'a> {
@@ -67,6 +79,7 @@ impl<'a> Cursor<'a> {
                 ".sgpr_count" => stated.sgprs = Some(cursor.number()?),
                 ".vgpr_count" => stated.vgprs = Some(cursor.number()?),
                 ".agpr_count" => stated.agprs = Some(cursor.number()?),
+                ".args" => stated.is_cooperative = has_grid_barrier(&cursor.value()?),
                 _ => drop(cursor.value()?),
             }
             Some(())

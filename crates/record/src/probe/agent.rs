@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
 use latchprof_inject::Process;
@@ -15,6 +15,7 @@ use crate::trace::SharedMemory;
 const PATIENCE_TO_BEGIN: Duration = Duration::from_secs(3);
 /// A copy can wait behind the program's own work.
 const PATIENCE_TO_FINISH: Duration = Duration::from_secs(60);
+const STEP: Duration = Duration::from_millis(1);
 const NOT_INITIALIZED: u32 = 0x100b;
 
 #[derive(Debug, thiserror::Error)]
@@ -57,8 +58,26 @@ impl Agent {
         Self { process, memory, is_silent: false }
     }
 
+    pub fn memory(&self) -> Arc<SharedMemory> {
+        self.memory.clone()
+    }
+
     pub fn mailbox(&self) -> &Mailbox {
         self.memory.arena().mailbox()
+    }
+
+    /// Tells a thread that waits for us that this time was spent on its behalf.
+    fn count_as_work(&self, time: Duration) {
+        self.mailbox().worked_ns.fetch_add(time.as_nanos() as u64, Relaxed);
+    }
+
+    /// Sleeps without appearing to be stopped.
+    pub fn rest(&self, time: Duration) {
+        let began = Instant::now();
+        while began.elapsed() < time {
+            std::thread::sleep(STEP);
+            self.count_as_work(STEP);
+        }
     }
 
     pub fn ask(&mut self, request: Request) -> Result<u64> {
@@ -68,7 +87,9 @@ impl Agent {
         loop {
             let has_begun = mailbox.begun.load(Acquire) == number;
             [&mailbox.asked, &header.lease].into_iter().filter(|_| !has_begun).for_each(wake);
-            wait(&mailbox.answered, number.wrapping_sub(1), Duration::from_millis(1));
+            let asleep = Instant::now();
+            wait(&mailbox.answered, number.wrapping_sub(1), STEP);
+            self.count_as_work(asleep.elapsed().min(STEP));
             match mailbox.answer_to(number) {
                 Some(Err(NOT_INITIALIZED)) => return Err(Failure::NoRuntime),
                 Some(answer) => return answer.map_err(Failure::Runtime),
@@ -134,7 +155,7 @@ impl Agent {
 
     pub fn read_device(&mut self, owner: &Loaded, address: u64, length: u64) -> Result<Vec<u8>> {
         self.read(length, |offset, bytes| Request::ReadDevice {
-            owner: owner.base,
+            owner: owner.serial,
             address: address + offset,
             bytes,
         })
@@ -144,7 +165,7 @@ impl Agent {
         for (part, address) in all.chunks(WINDOW_BYTES).zip((address..).step_by(WINDOW_BYTES)) {
             self.put(part);
             self.ask(Request::WriteDevice {
-                owner: owner.base,
+                owner: owner.serial,
                 address,
                 bytes: part.len() as u64,
             })?;
@@ -154,7 +175,7 @@ impl Agent {
 
     /// Returns its base. One that an earlier recording loaded is used again.
     pub fn load(&mut self, owner: &Loaded, file: &[u8]) -> Result<u64> {
-        let (owner, key) = (owner.base, latchprof_wire::name_key(file));
+        let (owner, key) = (owner.serial, latchprof_wire::name_key(file));
         if let base @ 1.. = self.ask(Request::Find { owner, key })? {
             return Ok(base);
         }
@@ -172,7 +193,7 @@ impl Agent {
     pub fn switch(&mut self, owner: &Loaded, all: &[Switch]) -> Result<()> {
         all.chunks(WINDOW_BYTES / size_of::<Switch>()).try_for_each(|part| {
             self.put(part);
-            self.ask(Request::Switch { owner: owner.base, count: part.len() as u64 }).map(drop)
+            self.ask(Request::Switch { owner: owner.serial, count: part.len() as u64 }).map(drop)
         })
     }
 }

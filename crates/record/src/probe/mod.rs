@@ -1,6 +1,7 @@
 //! Probing one process's kernels, on a thread of its own. `docs/instrument.md` gives the method.
 
 mod agent;
+mod heartbeat;
 mod module;
 mod originals;
 mod rows;
@@ -31,6 +32,8 @@ pub struct Probing {
     pub probe: Option<Probe>,
     /// Given a symbol. With none, all but the runtime's own are chosen.
     pub choice: Option<Choice>,
+    /// Whether a kernel that is not cooperative may be left with fewer waves in a SIMD.
+    pub may_lower_occupancy: bool,
 }
 
 /// Says whether a kernel is wanted.

@@ -70,7 +70,7 @@ impl Module {
         if let Some(record_bytes) = module.manifest.probe.record_bytes() {
             if has_buffer {
                 module.buffer = agent.ask(Request::Allocate {
-                    owner: loaded.base,
+                    owner: loaded.serial,
                     key: BUFFER_KEY,
                     bytes: BUFFER_BYTES,
                 })?;

@@ -12,10 +12,12 @@ use latchprof_run::tables::Probed;
 use latchprof_wire::{Happening, Loaded, Request};
 
 use super::agent::{Agent, Failure, Result, wait, wake};
+use super::heartbeat::Heartbeat;
 use super::module::{BUFFER_BYTES, Module};
 use super::{Probing, originals, rows};
 use crate::clock::now_ns;
 use crate::store::{Part, Store, has_ended};
+use crate::workers::Periodic;
 
 const REST: Duration = Duration::from_millis(20);
 /// What a killed process loses.
@@ -36,7 +38,13 @@ pub struct Work {
     has_listed: bool,
     /// Whether there may be code that has not been listed.
     is_stale: bool,
+    /// A launched program joins before its libraries' constructors, and HSA crashes if it is called
+    /// before its own. Code may have been loaded by the time that HIP is known to have started.
+    awaits_hip: bool,
     has_chosen: bool,
+    /// Whether chosen kernels may have been launched before they had their probes.
+    is_late: bool,
+    heartbeat: Option<Periodic<Heartbeat>>,
     is_over: bool,
     read_at: Instant,
     ready: Option<Sender<()>>,
@@ -53,8 +61,11 @@ impl Work {
             seen: Vec::new(),
             modules: Vec::new(),
             has_listed: false,
-            is_stale: store.template.origin != Origin::Launch,
+            is_stale: store.template.origin == Origin::Attach,
+            awaits_hip: store.template.origin != Origin::Attach,
             has_chosen: false,
+            is_late: false,
+            heartbeat: None,
             is_over: false,
             read_at: Instant::now(),
             ready: Some(ready),
@@ -96,7 +107,8 @@ impl Work {
             return Ok(());
         }
         let Some(probe) = probing.probe else { return Ok(()) };
-        let (new, outcomes) = stand_in(&object, loaded.base, probe, is_chosen)?;
+        let (new, outcomes) =
+            stand_in(&object, loaded.base, probe, probing.may_lower_occupancy, is_chosen)?;
         self.has_chosen |= !outcomes.is_empty();
         let switched = new.map_or(Ok(()), |new| {
             let base = self.agent.load(&loaded, &new.bytes)?;
@@ -128,6 +140,10 @@ impl Work {
         Ok(())
     }
 
+    fn is_unloaded(&mut self, loaded: &Loaded) -> bool {
+        self.agent.list().is_ok_and(|all| !all.contains(loaded))
+    }
+
     fn look_for_code(&mut self) {
         let Ok(all) = self.agent.list() else { return };
         self.has_listed = true;
@@ -136,6 +152,7 @@ impl Work {
         {
             match self.adopt(loaded) {
                 Ok(()) | Err(Failure::Silent) => {}
+                Err(_) if self.is_unloaded(&loaded) => {}
                 Err(failure) => self
                     .part
                     .writer()
@@ -164,7 +181,7 @@ impl Work {
                     break "The probes could not be read a last time, as after a crash, so they lack up to the last half second.";
                 }
             }
-            std::thread::sleep(quiet / 3);
+            self.agent.rest(quiet / 3);
         };
         self.part.writer().warn(warning);
     }
@@ -199,7 +216,8 @@ impl Work {
                 .warn(format!("Some kernels still run with their probes: {failure}."));
         }
         let is_part = quiet > QUIET_AT_END && !has_ended(self.agent.process)
-            || self.store.template.origin != Origin::Launch;
+            || self.store.template.origin != Origin::Launch
+            || self.is_late;
         if is_part && self.has_chosen {
             self.part.writer().warn("Launches at the ends of the recording ran without probes. So divide a probe's counts by its own waves, and not by the kernel's calls.");
         }
@@ -213,6 +231,10 @@ impl Work {
         self.finish_where(Some(quiet), |_| true);
         let mailbox = self.agent.mailbox();
         mailbox.is_wanted.store(0, Release);
+        self.heartbeat = None;
+        if mailbox.has_gone_on.load(Acquire) == 1 {
+            self.part.writer().warn("The recorder was stopped or starved, so the program stopped waiting for it to probe new code. Probes missed some launches: divide their counts by their own waves, and not by the kernel's calls.");
+        }
         if self.has_listed && mailbox.is_hooked.load(Acquire) == 0 {
             self.part.writer().warn("HIP's loading of code could not be watched, so kernels that it loaded later were probed late, or not at all.");
         }
@@ -222,8 +244,14 @@ impl Work {
     }
 
     pub fn step(&mut self) -> Duration {
+        if self.heartbeat.is_none() && !self.is_over {
+            self.heartbeat = Heartbeat::start(self.agent.memory()).ok();
+        }
         let raised = self.agent.mailbox().raised.load(Acquire);
         let pending = self.agent.mailbox().pending();
+        // A program that does not wait may have loaded code before its latest happening.
+        let next = self.agent.mailbox().handled.load(Relaxed).wrapping_add(1);
+        self.is_stale |= pending.is_some_and(|(number, _)| number != next);
         match pending {
             Some((_, Happening::Loaded)) => self.is_stale = true,
             Some((_, Happening::Exit)) => {
@@ -233,21 +261,27 @@ impl Work {
             }
             Some((_, Happening::Unloading(gone))) => {
                 self.finish_where(Some(QUIET_AT_END), |module| module.loaded.executable == gone);
-                self.seen.retain(|own| own.executable != gone);
             }
             None if self.agent.is_silent || has_ended(self.agent.process) => {
                 self.finish(QUIET_AT_END)
             }
             None if self.read_at.elapsed() > READ_EVERY => {
                 self.modules.iter_mut().for_each(|module| _ = module.read(&mut self.agent));
-                self.is_stale |= self.agent.mailbox().is_hooked.load(Relaxed) == 0;
+                self.is_stale |=
+                    !self.awaits_hip && self.agent.mailbox().is_hooked.load(Relaxed) == 0;
                 self.read_at = Instant::now();
             }
             None => {}
         }
+        if self.awaits_hip && self.agent.memory().arena().header().hip_version.load(Relaxed) != 0 {
+            self.awaits_hip = false;
+            self.is_stale = true;
+        }
         if self.is_stale && !self.is_over && now_ns() >= self.store.template.start_ns {
             self.is_stale = false;
             self.look_for_code();
+            let was_awaited = pending.is_some() || self.agent.mailbox().pending().is_some();
+            self.is_late |= self.has_chosen && !was_awaited;
         }
         self.ready = None;
         let mailbox = self.agent.mailbox();

@@ -41,7 +41,6 @@ pub struct Decoder {
     name_bytes: usize,
     dispatches: i64,
     programs_before: u64,
-    graphs_need_checking: bool,
     tally: Tally,
 }
 
@@ -60,7 +59,6 @@ impl Decoder {
             name_bytes: 0,
             dispatches: 0,
             programs_before: 0,
-            graphs_need_checking: !graphs::has_safe_setting(process),
             tally: Tally::default(),
         }
     }
@@ -88,6 +86,8 @@ impl Decoder {
             self.hip.grow_to(ring + 1);
         }
         let (state, header) = (&mut self.rings[ring], arena.header());
+        let hip_version = header.hip_version.load(Relaxed);
+        let has_lost_events = arena.ring(ring).is_some_and(|ring| ring.lost() > 0);
         while !words.is_empty() {
             match Event::decode(&mut words).ok_or(Corrupt)? {
                 Event::Call { operation, sequence, begin, end } => {
@@ -101,14 +101,7 @@ impl Decoder {
                         .ok_or(Corrupt)?
                         .get_or_insert_with(|| {
                             let name: Vec<_> = header.call_name(operation).collect();
-                            let name = String::from_utf8_lossy(&name);
-                            if self.graphs_need_checking
-                                && graphs::is_launch(&name)
-                                && graphs::is_affected(header.hip_version.load(Relaxed))
-                            {
-                                writer.warn(graphs::WARNING);
-                            }
-                            writer.name(&name)
+                            writer.name(&String::from_utf8_lossy(&name))
                         });
                     let (id, span) = (Correlation::new(ring, sequence), start_ns..clock.ns(end));
                     writer.push(state.finish_call(name, span, id, self.programs_before));
@@ -177,14 +170,21 @@ impl Decoder {
                         self.names.insert(key, writer.name(&String::from_utf8_lossy(&bytes)));
                     }
                 }
-                Event::Kernel { work, name_key } => match self.names.get(&name_key) {
-                    Some(&name) => self.hip.add(work, Work::Kernel(name)),
+                Event::Kernel { work, name_key, is_batched } => match self.names.get(&name_key) {
+                    Some(&name) if is_batched && graphs::is_affected(hip_version) => {
+                        let launch = self.hip.graph_of(ring, &work, writer);
+                        launch.push(work, name, hip_version, has_lost_events);
+                    }
+                    Some(&name) => self.hip.add(ring, work, Work::Kernel(name), writer),
                     None => self.tally.unusable += 1,
                 },
                 Event::Copy { work, direction, bytes } => {
-                    self.hip.add(work, Work::Copy(direction, bytes))
+                    self.hip.add(ring, work, Work::Copy(direction, bytes), writer)
                 }
             }
+        }
+        if hip_version != 0 || self.hip.has_new_work() {
+            self.hip.learn_nodes(self.process);
         }
         Ok(())
     }
@@ -200,6 +200,7 @@ impl Decoder {
 
     /// Call this before the last pass.
     pub fn close(&mut self, writer: &mut PartWriter) {
+        self.hip.close(writer);
         self.batches.close(writer);
     }
 

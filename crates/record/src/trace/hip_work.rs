@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use latchprof_inject::Process;
 use latchprof_run::tables::{Kernel, MemoryCopy};
 use latchprof_run::{Name, PartWriter};
 use latchprof_wire::{Direction, GpuWork, LaunchSize};
 
+use super::devices::Nodes;
+use super::graphs::{Launch, Untimed};
 use super::rows::{Tally, direction_name, stored_id};
-use crate::clock::now_ns;
+use crate::clock::{now_ns, suspended_ns};
 
 /// More than the runtime lets a thread get ahead of the GPU.
 const MAX_WAITING_REQUESTS: usize = 1 << 17;
@@ -16,6 +19,7 @@ const KEPT_ANSWERED_REQUESTS: usize = 64;
 const KEPT_THREADS_PER_RING: usize = 1024;
 /// A limit on what a target, which is not trusted, can make the recorder hold.
 const MAX_GPUS: usize = 1024;
+const COUNT_UNTIMED_EVERY_NS: i64 = 1_000_000_000;
 const CLOCK_TOLERANCE_NS: i64 = 1_000_000_000;
 
 #[derive(Clone, Copy)]
@@ -40,6 +44,8 @@ struct Requests {
     last_answered: u64,
     /// The call whose work the end of the recording waits for.
     awaited: u64,
+    /// The graph launch that the ring's thread is reporting.
+    graph: Launch,
 }
 
 pub enum Work {
@@ -57,6 +63,9 @@ pub struct HipWork {
     this_pass: Vec<(GpuWork, Work)>,
     last_pass: Vec<(GpuWork, Work)>,
     gpus: BTreeSet<i64>,
+    nodes: Option<Nodes>,
+    untimed: Untimed,
+    untimed_written_ns: i64,
 }
 
 impl HipWork {
@@ -91,13 +100,63 @@ impl HipWork {
         self.rings[ring].request(sequence, asked);
     }
 
-    pub fn add(&mut self, work: GpuWork, kind: Work) {
+    /// Finds out, once, how `process` numbers its GPUs. Its runtime has to have started.
+    pub fn learn_nodes(&mut self, process: Process) {
+        self.nodes.get_or_insert_with(|| Nodes::of(process));
+    }
+
+    pub fn has_new_work(&self) -> bool {
+        !self.this_pass.is_empty()
+    }
+
+    pub fn add(&mut self, ring: usize, work: GpuWork, kind: Work, writer: &mut PartWriter) {
+        self.end_graph_before(ring, &work, writer);
         self.this_pass.push((work, kind));
+    }
+
+    /// The launch that `work`, a kernel whose name may not go with its times, is to be added to.
+    pub fn graph_of(
+        &mut self,
+        ring: usize,
+        work: &GpuWork,
+        writer: &mut PartWriter,
+    ) -> &mut Launch {
+        self.end_graph_before(ring, work, writer);
+        &mut self.rings[ring].graph
+    }
+
+    #[inline]
+    fn end_graph_before(&mut self, ring: usize, next: &GpuWork, writer: &mut PartWriter) {
+        if self.rings[ring].graph.ends_before(next) {
+            self.end_graph(ring, writer);
+        }
+    }
+
+    fn end_graph(&mut self, ring: usize, writer: &mut PartWriter) {
+        let launch = std::mem::take(&mut self.rings[ring].graph);
+        if let Some(call) = launch.call()
+            && let Some(caller) = call.ring().and_then(|ring| self.rings.get_mut(ring))
+        {
+            caller.answer(call.sequence());
+        }
+        let timed = self.untimed.sift(launch, self.start_ns, writer);
+        self.this_pass.extend(timed.into_iter().map(|(work, name)| (work, Work::Kernel(name))));
+    }
+
+    /// Nothing more will come, so the next [`Self::settle`] writes all that waits.
+    pub fn close(&mut self, writer: &mut PartWriter) {
+        (0..self.rings.len()).for_each(|ring| self.end_graph(ring, writer));
+        self.last_pass.append(&mut self.this_pass);
+        self.untimed.write(writer);
     }
 
     /// Writes the work of the pass before this one. `dispatches` counts the kernels.
     pub fn settle(&mut self, dispatches: &mut i64, tally: &mut Tally, writer: &mut PartWriter) {
         let now = now_ns();
+        if now - self.untimed_written_ns > COUNT_UNTIMED_EVERY_NS {
+            self.untimed_written_ns = now;
+            self.untimed.write(writer);
+        }
         for (work, kind) in
             std::mem::replace(&mut self.last_pass, std::mem::take(&mut self.this_pass))
         {
@@ -119,11 +178,18 @@ impl HipWork {
             cause.is_some().then(|| stored_id(work.correlation, self.programs_before));
         let (thread, asked) =
             cause.map_or((None, None), |ring| ring.answer(work.correlation.sequence()));
-        let (start_ns, end_ns) = (work.begin_ns as i64, work.end_ns as i64);
+        let (mut start_ns, mut end_ns) = (work.begin_ns as i64, work.end_ns as i64);
         if start_ns <= 0 || end_ns < start_ns {
             writer.warn("The runtime gave some GPU work no valid times. It is counted as lost.");
             tally.unusable += 1;
             return;
+        }
+        if start_ns < self.start_ns {
+            // HIP stamps work that has no hardware signal with a clock that stops during a suspend.
+            let behind_ns = suspended_ns();
+            if end_ns <= now_ns - behind_ns {
+                (start_ns, end_ns) = (start_ns + behind_ns, end_ns + behind_ns);
+            }
         }
         if end_ns > now_ns + CLOCK_TOLERANCE_NS {
             writer.warn(
@@ -133,8 +199,9 @@ impl HipWork {
         } else if start_ns < self.start_ns {
             return;
         }
-        let (duration_ns, gpu, queue) =
-            (end_ns - start_ns, Some(work.gpu.into()), Some(work.queue as i64));
+        let gpu =
+            Some(self.nodes.as_ref().map_or(work.gpu, |nodes| nodes.on_host(work.gpu)).into());
+        let (duration_ns, queue) = (end_ns - start_ns, Some(work.queue as i64));
         if self.gpus.len() < MAX_GPUS {
             self.gpus.extend(gpu);
         }

@@ -8,7 +8,7 @@ use latchprof_run::{Gpu, Name, PartWriter};
 use latchprof_wire::{Reported, ReportedWork};
 use rustc_hash::FxHashMap;
 
-use super::devices::number_on_host;
+use super::devices::{number_of_instance, number_on_host};
 use super::rows::{Tally, direction_name, our_thread_id};
 use crate::clock::now_ns;
 
@@ -113,10 +113,14 @@ impl Batches {
                 let sentence = text(key, writer).filter(|_| self.warnings <= MAX_WARNINGS)?;
                 writer.warn(sentence);
             }
-            Reported::Device { key, gpu, pci, clock_mhz } => {
-                let name = text(key, writer)
+            Reported::Device { key, gpu, pci, clock_mhz, instance } => {
+                let mut name = text(key, writer)
                     .filter(|_| self.gpus.len().max(self.described.len()) < MAX_GPUS)?;
-                let id = number_on_host(pci).unwrap_or(gpu.into());
+                let mut id = number_on_host(pci).unwrap_or(gpu.into());
+                if let Some(instance) = instance {
+                    id = number_of_instance(id, instance.get());
+                    name = format!("{name}, MIG-{instance:08x}");
+                }
                 self.gpus.insert(gpu, id);
                 self.described.insert(id, (name, clock_mhz));
             }
