@@ -1,6 +1,7 @@
 """Python's shares do not depend on idle threads, or on the load of the host."""
 
 import os
+import sys
 import sysconfig
 import unittest
 from contextlib import ExitStack
@@ -15,6 +16,7 @@ from support import (
     program,
     query,
     record,
+    report,
     succeed,
     warnings,
 )
@@ -40,6 +42,22 @@ def share(run: Path, function: str) -> float:
 
 
 class IdleThreads(unittest.TestCase):
+    def test_threads_that_end_before_they_are_read_are_owned_up_to(self):
+        script = (
+            "import threading, time\n"
+            "def burn(seconds):\n"
+            "    end = time.thread_time() + seconds\n"
+            "    while time.thread_time() < end: sum(range(999))\n"
+            "burn(0.3)\n"
+            "for _ in range(200):\n"
+            "    thread = threading.Thread(target=burn, args=[0.004])\n"
+            "    thread.start(), thread.join()\n"
+        )
+        functions = report(record("--", sys.executable, "-c", script))["functions"]
+        python = sum(row["self_samples"] for row in functions if row["is_python"])
+        native = sum(row["self_samples"] for row in functions if not row["is_python"])
+        self.assertGreater(python, 0.8 * native)
+
     def test_they_take_no_readings_from_a_running_one(self) -> None:
         running = "select count(*) from python_samples where is_running = 1"
         for python in PYTHONS:

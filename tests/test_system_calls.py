@@ -2,21 +2,16 @@
 
 import unittest
 
-from support import has_agent, program, record, status_field, target, wait_until
+from support import (
+    has_agent,
+    program,
+    record,
+    status_field,
+    target,
+    wait_until,
+    warnings,
+)
 
-PARTLY_DONE = [
-    "write",
-    "writev",
-    "terminal",
-    "send",
-    "sendmsg",
-    "sendfile",
-    "recv",
-    "recvmsg",
-    "recvmmsg",
-    "io_getevents",
-    "io_uring_enter",
-]
 FAIL_AFTER_A_STOP = [
     "semop",
     "semtimedop",
@@ -43,14 +38,22 @@ class Interrupted(unittest.TestCase):
                 self.assertTrue(has_agent(process.pid), run)
             process.send("")
             process.expect("done")
-            if "no io_uring" in process.output:
-                self.skipTest("io_uring is turned off here")
 
-    def test_a_transfer_that_is_partly_done_is_finished(self):
-        for call in PARTLY_DONE:
-            self.check(call, 2)
+    def test_a_thread_whose_transfer_is_partly_done_is_left_alone(self):
+        """A test in `crates/inject` stops one in each such call, as if it had just gone in."""
+        with target(program("blocked_calls.c")) as process:
+            process.send("write")
+            process.expect("blocking")
+            wait_until(lambda: status_field(process.pid, "State") == "S", "it sleeps")
+            switches = status_field(process.pid, "voluntary_ctxt_switches")
+            run = record("-p", process.pid, "-d", "5ms", "--no-children")
+            self.assertEqual(
+                status_field(process.pid, "voluntary_ctxt_switches"), switches
+            )
+            process.ask("")
+        self.assertIn("could not enter", warnings(run))
 
-    def test_so_is_one_that_shows_only_as_a_running_thread(self):
+    def test_a_transfer_that_shows_only_as_a_running_thread_is_finished(self):
         for call in NEVER_SLEEP:
             self.check(call, 5)
 

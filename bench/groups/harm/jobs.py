@@ -58,7 +58,7 @@ def without_fetching(shop: Workshop) -> Iterator[Job]:
         "semop",
         "epoll_pwait",
     ]:
-        orders = f"for _ in 1 2 3 4; do echo {call}; sleep .5; echo; done"
+        orders = f"for _ in 1 2 3 4; do echo {call}; sleep .2; echo; sleep .2; done"
         yield Job(call, f"exec {blocked} < <({orders})")
     unbuffered = f"exec {python} -u -c 'print(\"x\" * 30_000_000)' > >({SLOW_COUNT})"
     yield Job("Python, unbuffered", unbuffered, "30000001")

@@ -69,6 +69,12 @@ impl Functions {
         }
     }
 
+    /// Adds samples of Python whose functions are not known.
+    pub fn add_unread(&mut self, samples: u64) {
+        let counts = self.0.entry((crate::python::UNREAD.into(), Some(String::new()))).or_default();
+        (counts.own, counts.total) = (counts.own + samples, counts.total + samples);
+    }
+
     pub fn merge(&mut self, other: Self) {
         for (key, counts) in other.0 {
             let own = self.0.entry(key).or_default();

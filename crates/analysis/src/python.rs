@@ -10,6 +10,11 @@ use latchprof_run::tables::{PythonSample, Sample};
 use latchprof_run::{Error, Names, Part, Table};
 use rustc_hash::FxHashMap;
 
+use crate::CallTree;
+
+/// Stands among Python's functions for the samples in the interpreter that no reading covers.
+pub const UNREAD: &str = "[Python that was not read]";
+
 /// A thread's share of a processor changes as the machine's load does, so its time is shared out a
 /// stretch at a time. Each has this many readings, lest brief bursts go to their neighbours.
 const READINGS_PER_STRETCH: usize = 16;
@@ -64,6 +69,20 @@ pub struct Sampled {
 }
 
 impl Sampled {
+    /// How many samples are of Python code whose stack was not read, as in a thread that ended between
+    /// two readings. Every program has a few before the first reading, which are left out.
+    pub fn unread(&self, tree: &CallTree) -> Option<u64> {
+        const READ_FOR_EACH_UNREAD: u64 = 10;
+        let is_interpreting = |stack_id: i64| {
+            tree.stack(stack_id)
+                .any(|entry| tree.names[entry.function].contains("PyEval_EvalFrame"))
+        };
+        let read: u64 = Some(self.python.values().sum()).filter(|&read| read > 0)?;
+        let unread = self.without_python.iter().filter(|&(&stack_id, _)| is_interpreting(stack_id));
+        Some(unread.map(|(_, count)| count).sum())
+            .filter(|&unread| unread > read / READ_FOR_EACH_UNREAD)
+    }
+
     pub fn of(part: &Part) -> Result<Self, Error> {
         let (mut sampled, mut threads) = (Self::default(), FxHashMap::<i64, Thread>::default());
         part.scan(Table::PythonSamples, &mut Names::default(), |row: PythonSample, _| {

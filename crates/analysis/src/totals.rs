@@ -113,6 +113,10 @@ impl Totals {
             load.is_probed = is_probed(part)?;
             self.functions.add(&sampled.native, &tree, false);
             self.functions.add(&sampled.python, &tree, true);
+            sampled
+                .unread(&tree)
+                .into_iter()
+                .for_each(|samples| self.functions.add_unread(samples));
             self.python_readings += sampled.readings;
             for (&stack_id, &count) in &sampled.native {
                 let spinner = tree.stack(stack_id).filter_map(|entry| entry.spinner).max();

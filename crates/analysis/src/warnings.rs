@@ -102,6 +102,15 @@ pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filt
     }
     let python = || summary.functions.iter().filter(|function| function.is_python);
     let python_samples: u64 = python().map(|function| function.self_samples).sum();
+    if let Some(unread) = python().find(|function| function.name == crate::python::UNREAD)
+        && unread.self_samples >= python_samples / 2
+    {
+        warnings.push(format!(
+            "{}% of Python's time was where its stack was not read, as in threads that last only \
+            milliseconds. That may belong to any function, so the others' shares are too low.",
+            100 * unread.self_samples / python_samples.max(1)
+        ));
+    }
     if let Some(unsure) = python().find(|function| function.name == UNSURE_CALLERS)
         && unsure.total_samples >= python_samples / 5
         && summary.python_readings >= MANY_READINGS

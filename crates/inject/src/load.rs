@@ -22,8 +22,6 @@ use crate::{Error, Mapping, Process, SafePoints};
 const SEARCH_PATIENCE: Duration = Duration::from_secs(5);
 /// How long one reading of the memory map is trusted.
 const SEARCH_ROUND: Duration = Duration::from_millis(50);
-/// A thread in the middle of a transfer is stopped only if no other has been found in this time.
-const BEFORE_STOPPING_TRANSFERS: Duration = Duration::from_millis(300);
 /// A process that has only just started may not have mapped libc yet.
 const STARTUP_PATIENCE: Duration = Duration::from_millis(300);
 /// The borrowed thread is held while the library loads, so that it cannot fork a half-loaded
@@ -209,9 +207,7 @@ pub fn start_thread(
                 }
             }
         }
-        let is_late = began.elapsed() >= BEFORE_STOPPING_TRANSFERS;
-        search.tolerated = if is_late { Disturbance::Transfer } else { Disturbance::Restart };
-        obstacle = Error::NoSafePoint;
+        (search.tolerated, obstacle) = (Disturbance::Restart, Error::NoSafePoint);
     }
     Err(obstacle)
 }

@@ -86,3 +86,60 @@ fn before_finishing(thread: Process, registers: Registers) -> Option<Registers> 
     let [done, rdi, rsi, rdx, r10, r8, eflags, rip, rsp] = saved.try_into().ok()?;
     Some(Registers { rax: done + more, rdi, rsi, rdx, r10, r8, eflags, rip, rsp, ..registers })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::process::{Command, Stdio};
+    use std::time::Duration;
+
+    use latchprof_wire::Image;
+
+    use super::*;
+    use crate::stopped::Stopped;
+
+    const PROGRAM: &str =
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/programs/blocked_calls.c");
+    const CALLS: &str = "write writev terminal send sendmsg sendfile recv recvmsg recvmmsg io_getevents \
+        io_uring_enter";
+
+    fn stop_twice(thread: Process) {
+        let mappings = thread.mappings().unwrap();
+        let starts = mappings.iter().filter(|own| own.file_offset == 0 && own.inode != 0);
+        let images: Vec<_> = starts.filter_map(|own| Image::at(&thread, own.range.start)).collect();
+        for _ in 0..2 {
+            while thread.status().unwrap().state() != Some('S') {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            drop(Stopped::new(thread, Stubs::place(&images).unwrap()).unwrap());
+        }
+    }
+
+    /// A search stops such a thread only if it slips into the call after the look at it.
+    #[test]
+    fn a_transfer_that_a_stop_cuts_short_returns_all_that_was_asked_for() {
+        let directory = tempfile::tempdir().unwrap();
+        let built = directory.path().join("blocked_calls");
+        let compiled = Command::new("cc")
+            .args(["-D_GNU_SOURCE", PROGRAM, "-lutil", "-o"])
+            .arg(&built)
+            .status();
+        assert!(compiled.unwrap().success());
+        for call in CALLS.split_whitespace() {
+            let mut child =
+                Command::new(&built).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+            let mut input = child.stdin.take().unwrap();
+            let mut lines =
+                BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+            writeln!(input, "{call}").unwrap();
+            assert!(lines.any(|line| line.starts_with("blocking")));
+            stop_twice(Process(child.id()));
+            writeln!(input).unwrap();
+            drop(input);
+            for line in lines.filter(|line| line.starts_with("no ")) {
+                eprintln!("skipped {call}: {line}");
+            }
+            assert!(child.wait().unwrap().success(), "{call}");
+        }
+    }
+}

@@ -67,7 +67,8 @@ pub enum Disturbance {
     Pause,
     /// Its timeout starts again.
     Restart,
-    /// Its transfer returns early with a part done, and has to be finished for it.
+    /// Its transfer returns early with a part done. That can be finished for it, but not so that a
+    /// signal handler or an unwinder could never tell, so no search tolerates it.
     Transfer,
 }
 
@@ -95,7 +96,6 @@ fn disturbance(thread: Process) -> Option<(Disturbance, String)> {
             let line = fs::read_to_string(thread.path("syscall")).unwrap_or_default();
             let Some(call) = Call::parse(&line) else { return Some((Disturbance::Pause, line)) };
             let disturbance = match Transfer::of(call, thread) {
-                Some(Transfer::Unfinishable) => return None,
                 Some(_) => Disturbance::Transfer,
                 None if RESUMABLE.contains(&call.number) => Disturbance::None,
                 None => Disturbance::Restart,
@@ -175,8 +175,10 @@ impl Search {
                     _ => {}
                 }
             }
-            // A sleeping thread will still be where it was.
-            candidates.retain(|&(disturbance, _)| disturbance == Disturbance::Pause);
+            // A sleeping thread will still be where it was, but one that transfers may come out.
+            candidates.retain(|(disturbance, _)| {
+                matches!(disturbance, Disturbance::Pause | Disturbance::Transfer)
+            });
             if Instant::now() > deadline {
                 return Ok(None);
             }
