@@ -105,9 +105,11 @@ class FoldedRows(unittest.TestCase):
 
 class Workers(unittest.TestCase):
     def test_each_is_counted_once_and_the_recorder_ends_with_the_job(self) -> None:
-        run = new_run()
-        output, _ = measured("record", "-o", run, "--", many_regions(), "workers", 2000)
-        self.assertLess(time.monotonic() - int(output.split()[-1]) / 1e9, 2)
+        run, app, began = new_run(), many_regions(), time.monotonic()
+        output, _ = measured("record", "-o", run, "--", app, "workers", 2000)
+        job_ended = int(output.split()[-1]) / 1e9
+        # A recorder that fell behind took several times as long as the job, on any machine.
+        self.assertLess(time.monotonic() - job_ended, job_ended - began)
         self.assertEqual(len(parts(run)), 2001)
         counts = query(run, "select count(*), count(distinct part) from regions")
         self.assertEqual(counts, [(2000, 2000)])
