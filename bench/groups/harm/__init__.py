@@ -95,6 +95,7 @@ def torment(shop: Workshop, attaches: int, mishaps: int, job: Job) -> Tally:
             )
         elif tally.runs - tally.attaches > MAX_BARREN_RUNS:
             tally.harm.append(f"{job.name}: the agent never went in")
+    say(f"harm: {job.name}: {tally.attaches} attaches in {tally.runs} runs")
     return tally
 
 
