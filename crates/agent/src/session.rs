@@ -17,7 +17,7 @@ use crate::{
 const RESCAN_MILLISECONDS: i64 = 100;
 /// How long a recorder has to take the lease of an arena that it has just put here.
 const ATTACH_PATIENCE_MILLISECONDS: i64 = 5000;
-/// The same for a launched process, which is traced meanwhile.
+/// How long a recorder has to take the lease of a launched process, which is traced meanwhile.
 const LAUNCH_PATIENCE_MILLISECONDS: i64 = 30_000;
 /// The last recording may have ended a moment ago, with its thread still tidying up.
 const HANDOVER_MILLISECONDS: i64 = 500;
@@ -36,7 +36,7 @@ static SERVING_LAUNCHER: AtomicBool = AtomicBool::new(false);
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 /// A launched process has joined, and the agent's thread has yet to be started.
 static NEEDS_WATCHER: AtomicBool = AtomicBool::new(false);
-/// That thread has been asked for, and is not yet known by its id.
+/// The agent's thread has been asked for, and is not yet known by its id.
 static IS_WATCHER_STARTING: AtomicBool = AtomicBool::new(false);
 static MUST_LEAVE: AtomicBool = AtomicBool::new(false);
 

@@ -224,7 +224,7 @@ struct LaunchCursor {
 pub struct TimeInCalls {
     /// By the index of the call's name.
     pub by_call: Vec<u64>,
-    /// The same time, by the region that the calls were in.
+    /// The idle time in calls, by the region that the calls were in.
     pub by_region: FxHashMap<Option<Name>, u64>,
     /// The part that is in no region, which is kept apart for speed.
     pub outside_regions_ns: u64,

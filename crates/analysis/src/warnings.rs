@@ -47,7 +47,7 @@ pub fn about_parts(infos: &[PartInfo]) -> Vec<String> {
         ));
     }
     let sum = |count: fn(&PartInfo) -> u64| infos.iter().map(count).fold(0, u64::saturating_add);
-    // Those that were dropped at a limit have a warning of their own.
+    // Events that were dropped at a limit have a warning of their own.
     let lost_events = sum(|info| {
         let explained = info.lost_over_limits.saturating_add(info.lost_samples.unwrap_or(0));
         info.lost_events.saturating_sub(explained)

@@ -14,7 +14,7 @@ const UC_FP_XSTATE_AND_SS: u64 = 0b111;
 const KEEP_ALTERNATE_STACK: u64 = (libc::SS_ONSTACK | libc::SS_DISABLE) as u64;
 const SYSCALL_INSTRUCTION_BYTES: u64 = 2;
 
-/// Those beyond x87 and SSE. A hypervisor makes each question about one slow, so unused ones are left out.
+/// The XSAVE features beyond x87 and SSE that processors have so far. A hypervisor makes `cpuid` slow.
 const FEATURES: std::ops::Range<u32> = 2..20;
 const XSAVE_SOFTWARE_BYTES: usize = 464;
 const XSAVE_FEATURES_IN_USE: usize = 512;

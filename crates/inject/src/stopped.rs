@@ -36,7 +36,7 @@ pub enum Stop {
 pub struct Stopped {
     pub thread: Process,
     pub stop: Stop,
-    /// Those with which it goes on.
+    /// The registers with which the thread goes on.
     pub registers: Registers,
     /// Where it is in the program. It differs from `registers` if a call is being finished for it.
     pub place: Registers,

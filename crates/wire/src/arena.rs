@@ -58,7 +58,7 @@ impl Size {
         self.rings_offset() + first.0 * first.1 + second.0 * second.1 + third.0 * third.1
     }
 
-    /// That of a file with this length.
+    /// The layout of a file with this length.
     pub fn of(bytes: u64) -> Option<Self> {
         [Self::Full, Self::Small].into_iter().find(|size| size.bytes() as u64 == bytes)
     }

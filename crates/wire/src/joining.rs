@@ -74,7 +74,7 @@ pub enum Obstacle {
     AddressSpace = 1,
     /// `ulimit -f`, which applies to shared memory too.
     FileSize = 2,
-    /// That of its control group.
+    /// The limit on memory of its control group.
     Memory = 3,
     /// Another, such as that on open files.
     Other = 4,

@@ -20,7 +20,7 @@ pub const FILTERED_OUT: &str = "[filtered out]";
 
 /// A kind is folded if a run has more names of it than this.
 const MANY_NAMES: usize = 50_000;
-/// So many then keep their rows.
+/// How many names keep their rows in a run that has too many.
 const KEPT_NAMES: usize = 20_000;
 const KINDS: [Kind; 2] = [Kind::Kernel, Kind::Region];
 

@@ -117,9 +117,9 @@ pub struct Comparison {
     pub basis: Basis,
     /// The name of the baseline's step.
     pub step: Option<String>,
-    /// Those that the baseline and another side have.
+    /// The totals that the baseline and another side have.
     pub totals: Vec<Total>,
-    /// Those that gained or lost most time first.
+    /// Every row, with those that gained or lost most time first.
     pub rows: Vec<Row>,
     /// What the gate says, if there is one.
     pub outcome: Option<Outcome>,

@@ -108,7 +108,7 @@ impl Ratio {
         Some(Self { values, between, within, noise })
     }
 
-    /// The same figure, with a better estimate of the logarithm of one run's ratio to another's.
+    /// This ratio, with a better estimate of the logarithm of one run's ratio to another's.
     pub fn refined(self, logarithm: Estimate) -> Self {
         let half = logarithm.spread.map(|spread| spread.scaled(0.5_f64.sqrt()));
         let values = [self.values[0], self.values[0] * logarithm.value.exp()];
@@ -123,7 +123,7 @@ impl Ratio {
         self.between.is_some() || self.within.is_some()
     }
 
-    /// Those that chance passes with probability `tail` on each side: as measured, and with the
+    /// The margins that chance passes with probability `tail` on each side: as measured, and with the
     /// noise that is assumed.
     pub fn margins(&self, tail: f64) -> Option<(Margins, Margins)> {
         let between = self.between.map(|Spread { variance, degrees_of_freedom }| {

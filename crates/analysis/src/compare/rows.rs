@@ -20,7 +20,7 @@ type Names = Vec<Option<String>>;
 /// Rows that share a chance of a false alarm.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Family {
-    /// Those that `--gate` names.
+    /// The rows that `--gate` names.
     Named,
     Gpu,
     Regions,
@@ -105,7 +105,7 @@ fn paired_names(
     rows
 }
 
-/// Those that gained or lost most time first.
+/// Every row, with those that gained or lost most time first.
 pub fn all(sides: &[Side], context: &Context, warnings: &mut Vec<String>) -> Vec<Row> {
     let named = paired_names(sides, context, warnings);
     let noise_floor = context.settings.noise_floor;

@@ -360,7 +360,7 @@ fn unexplained(wall: &TotalChange, [gpu, cpu, exposed]: [Option<&TotalChange>; 3
     notes
 }
 
-/// Those that the baseline and another side have.
+/// The totals that the baseline and another side have.
 pub fn all(sides: &[Side], rows: &[Row], context: &Context) -> Vec<Total> {
     if context.settings.only_pairs || sides.iter().any(Side::has_probes) {
         return Vec::new();

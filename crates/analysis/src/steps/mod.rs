@@ -11,9 +11,10 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::names::without_step_number;
-use self::survey::{Choice, Pass, Reason, Survey};
+use self::survey::{Choice, Reason, Survey};
 use crate::Durations;
 use crate::busy::length;
+use crate::innermost::Pass;
 
 /// Rows come nearly in order of time, so this many starts are sorted at once.
 const STARTS_IN_BATCH: usize = 1 << 16;

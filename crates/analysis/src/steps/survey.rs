@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use latchprof_run::{Error, Name, Names, Part, Table, demangle, row};
+use latchprof_run::{Error, Name, Names, Part, Table, demangle};
 use regex::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::names::{self, PROFILER_STEP};
+use crate::innermost::Pass;
 
 /// `step 1` to `step 9` may be the stages of a program, if any of them comes twice. From this many
 /// numbers on they are steps anyway, as the batches of several epochs are.
@@ -20,16 +21,6 @@ const BACK_TO_BACK: f64 = 0.95;
 const MUCH_OF_PROCESS: f64 = 0.5;
 /// Passes that cover less of their own stretch of time only mark where the steps begin.
 const MIN_COVERAGE: f64 = 0.5;
-
-row! {
-    pub struct Pass {
-        name: Name,
-        start_ns: Option<i64>,
-        duration_ns: i64,
-        thread: Option<i64>,
-        instances: Option<i64>,
-    }
-}
 
 /// Why something is taken for the step, from the weakest reason to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

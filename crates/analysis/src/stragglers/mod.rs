@@ -112,7 +112,7 @@ pub fn mean(values: impl Iterator<Item = f64>) -> f64 {
 #[derive(Default)]
 pub struct Verdict {
     pub waiting: Waiting,
-    /// Those without a doubt first, and then the longest.
+    /// The delays, with those without a doubt first, and then the longest.
     pub delays: Vec<Delay>,
 }
 

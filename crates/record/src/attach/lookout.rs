@@ -56,7 +56,7 @@ pub struct Lookout {
     code_kb: Option<u32>,
     /// Where the libraries begin that have been searched once. They may have been half mapped.
     fresh: HashSet<(ProcessAddress, u64)>,
-    /// Those that have been searched again.
+    /// Where the libraries begin that have been searched twice, and are not searched again.
     searched: HashSet<(ProcessAddress, u64)>,
     found: Option<Subject>,
     /// Whether the last look could not see into the process, as none can in the middle of an `exec`.

@@ -15,7 +15,7 @@ use super::spy::{Spy, ThreadState};
 use super::thread::{Thread, Wakeup};
 use crate::clock::now_ns;
 
-/// So many are watched whether they run or not.
+/// This many threads are watched whether they run or not.
 const FEW_THREADS: usize = 8;
 /// Beyond those, a thread is watched for this long after it ran.
 const WATCH_NS: i64 = 2_000_000_000;

@@ -30,7 +30,7 @@ pub const RUNNING_NEWS_EVERY_NS: i64 = 250_000_000;
 const USUAL_PERIOD: Duration = Duration::from_millis(10);
 /// A process is read this often at first, so that a short run has enough readings for its shares.
 const EARLY_PERIOD: Duration = Duration::from_millis(2);
-/// That lasts for this many readings of running threads, which give shares to 3 points, or this long.
+/// The early period holds for this many readings, which give shares to 3 points, or for this long.
 const EARLY_READINGS: usize = 1000;
 const EARLY_TIME: Duration = Duration::from_secs(10);
 /// Reading threads that run takes no more than this part of a processor, and visiting the rest this.
@@ -67,7 +67,7 @@ struct Followed {
 }
 
 struct Reader {
-    /// That of the kernel's samples, which Python's are never more frequent than.
+    /// The period of the kernel's samples, which Python's are never more frequent than.
     shortest_period: Duration,
     news: Receiver<News>,
     followed: HashMap<Process, Followed>,

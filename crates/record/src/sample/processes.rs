@@ -104,7 +104,7 @@ pub struct Processes {
     states: FxHashMap<Process, ProcessState>,
     binaries: Binaries,
     cache: UnwindCache,
-    /// Those with samples that are not written yet.
+    /// The processes with samples that are not written yet.
     sampled: FxHashSet<Process>,
     /// All that the kernel took, kept or not.
     samples: u64,

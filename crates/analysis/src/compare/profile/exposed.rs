@@ -17,7 +17,8 @@ row! {
     }
 }
 
-/// That of the GPU with the most, as a report counts it. `None` if no kernel has a GPU and a start.
+/// The exposed communication of the GPU with the most, as a report counts it.
+/// `None` if no kernel has a GPU and a start.
 pub fn communication_ns(part: &Part, filter: &Filter) -> Result<Option<f64>, Error> {
     let mut chunks = Vec::new();
     for table in [Table::Kernels, Table::Copies] {
