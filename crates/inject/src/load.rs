@@ -84,21 +84,7 @@ enum Routine {
 
 impl Plan {
     fn new(process: Process, mappings: &[Mapping], payload: &Payload) -> Result<Self, Error> {
-        let images = |wanted: &dyn Fn(&Mapping) -> bool| -> Vec<_> {
-            let starts =
-                mappings.iter().filter(|mapping| mapping.file_offset == 0 && wanted(mapping));
-            // A debugger or symboliser in the process may have mapped the file as plain data.
-            let has_code = |image: &Image<Process>| {
-                let code = image.segments().find(|segment| segment.is_code());
-                code.is_some_and(|code| {
-                    mappings.iter().any(|m| m.executable && m.range.contains(&code.range.start))
-                })
-            };
-            starts
-                .filter_map(|mapping| Image::at(&process, mapping.range.start))
-                .filter(has_code)
-                .collect()
-        };
+        let images = |wanted: &dyn Fn(&Mapping) -> bool| process.images(mappings, wanted);
         if let Some(first) = mappings.first() {
             process
                 .read(first.range.start, &mut [0])
@@ -130,11 +116,8 @@ impl Plan {
                 dlerror: function(c"dlerror")?,
             },
         };
-        let program = fs::read_link(process.path("exe")).unwrap_or_default();
         Ok(Self {
-            stubs: Stubs::place(&libc).or_else(|_| {
-                Stubs::place(&images(&|mapping| mapping.is_loader() || mapping.path == program))
-            })?,
+            stubs: Stubs::find(process, mappings)?,
             errno_location: function(c"__errno_location")?,
             syscall: function(c"syscall")?,
             pthread_create: function(c"pthread_create")?,

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::{fmt, fs};
 
-use latchprof_wire::{Memory, ProcessAddress};
+use latchprof_wire::{Image, Memory, ProcessAddress};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
@@ -120,6 +120,23 @@ impl Process {
     pub fn mappings(self) -> io::Result<Vec<Mapping>> {
         let text = fs::read(self.path("maps"))?;
         Ok(text.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect())
+    }
+
+    /// The programs and libraries among `mappings` whose first mapping is `wanted`.
+    pub(crate) fn images(
+        &self,
+        mappings: &[Mapping],
+        wanted: &dyn Fn(&Mapping) -> bool,
+    ) -> Vec<Image<'_, Self>> {
+        let starts = mappings.iter().filter(|mapping| mapping.file_offset == 0 && wanted(mapping));
+        // A debugger or symboliser in the process may have mapped the file as plain data.
+        let has_code = |image: &Image<Self>| {
+            let code = image.segments().find(|segment| segment.is_code());
+            code.is_some_and(|code| {
+                mappings.iter().any(|own| own.executable && own.range.contains(&code.range.start))
+            })
+        };
+        starts.filter_map(|mapping| Image::at(self, mapping.range.start)).filter(has_code).collect()
     }
 
     /// Its threads.
@@ -240,8 +257,6 @@ impl Memory for Process {
 
 #[cfg(test)]
 mod tests {
-    use latchprof_wire::Image;
-
     use super::*;
 
     #[test]

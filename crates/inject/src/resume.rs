@@ -65,6 +65,8 @@ pub fn plan(
     if thread.write(ProcessAddress(top), &bytes).is_err() {
         return Ok(unchanged);
     }
+    // The process may have replaced its program since `stubs` was worked out.
+    let stubs = Stubs::find(thread, &thread.mappings()?)?;
     stubs.install(thread)?;
     let [rdi, rsi, rdx, r10, r8, _] = call.arguments;
     let (rip, rax, orig_rax) = (stubs.finish().0, call.number as u64, u64::MAX);
@@ -93,8 +95,6 @@ mod tests {
     use std::process::{Command, Stdio};
     use std::time::Duration;
 
-    use latchprof_wire::Image;
-
     use super::*;
     use crate::stopped::Stopped;
 
@@ -104,14 +104,12 @@ mod tests {
         io_uring_enter";
 
     fn stop_twice(thread: Process) {
-        let mappings = thread.mappings().unwrap();
-        let starts = mappings.iter().filter(|own| own.file_offset == 0 && own.inode != 0);
-        let images: Vec<_> = starts.filter_map(|own| Image::at(&thread, own.range.start)).collect();
+        let stubs = Stubs::find(thread, &thread.mappings().unwrap()).unwrap();
         for _ in 0..2 {
             while thread.status().unwrap().state() != Some('S') {
                 std::thread::sleep(Duration::from_millis(1));
             }
-            drop(Stopped::new(thread, Stubs::place(&images).unwrap()).unwrap());
+            drop(Stopped::new(thread, stubs).unwrap());
         }
     }
 

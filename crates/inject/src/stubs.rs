@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 
 use latchprof_wire::{Image, ProcessAddress};
 
-use crate::{Error, Process};
+use crate::{Error, Mapping, Process};
 
 const PAGE_BYTES: u64 = 4096;
 
@@ -155,8 +155,15 @@ fn code() -> &'static [u8] {
 pub struct Stubs(ProcessAddress);
 
 impl Stubs {
-    /// Finds room after the code of one of `images`, which are never unloaded.
-    pub fn place(images: &[Image<Process>]) -> Result<Self, Error> {
+    /// Finds room after the code of libc, the loader or the program, which are never unloaded.
+    pub fn find(process: Process, mappings: &[Mapping]) -> Result<Self, Error> {
+        Self::place(&process.images(mappings, &Mapping::is_libc)).or_else(|_| {
+            let program = std::fs::read_link(process.path("exe")).unwrap_or_default();
+            Self::place(&process.images(mappings, &|own| own.is_loader() || own.path == program))
+        })
+    }
+
+    fn place(images: &[Image<Process>]) -> Result<Self, Error> {
         let room = |image: &Image<Process>| {
             let end = image.segments().find(|segment| segment.is_code())?.range.end.0;
             let start = end.next_multiple_of(PAGE_BYTES) - code().len().next_multiple_of(16) as u64;
