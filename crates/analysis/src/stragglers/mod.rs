@@ -71,7 +71,7 @@ pub enum Waiting {
         /// How much of their time the ranks spent waiting for later ones, from 0 to 1.
         share: f64,
         /// The further share that even the last rank spent in other MPI calls, such as `MPI_Wait`.
-        /// That may have been transfers, or the ranks taking turns to wait for each other.
+        /// Such time may have been transfers, or the ranks taking turns to wait for each other.
         unpaired_share: f64,
     },
 }
