@@ -1,6 +1,7 @@
 """Python's shares do not depend on idle threads, or on the load of the host."""
 
 import os
+import re
 import sys
 import sysconfig
 import unittest
@@ -11,6 +12,7 @@ from support import (
     LATCHPROF,
     PROGRAMS,
     Process,
+    latchprof,
     missing,
     new_run,
     program,
@@ -24,12 +26,12 @@ from test_python import PYTHONS, python_functions
 
 
 def recorded(
-    python: str, function: str, seconds: float, idle_threads: int
+    python: str, function: str, seconds: float, idle_threads: int, depth: int = 0
 ) -> tuple[Path, float]:
     """The run, and the share of `function` that the program measured itself."""
     run = new_run()
     command = [python, PROGRAMS / "python_shares.py", function, str(seconds)]
-    result = succeed(LATCHPROF, "record", "-o", run, "--", *command, idle_threads)
+    result = succeed(LATCHPROF, "record", "-o", run, "--", *command, idle_threads, depth)
     return run, float(result.stdout)
 
 
@@ -84,6 +86,18 @@ class LoadedHost(unittest.TestCase):
                 with self.subTest(function):
                     run, truth = recorded(PYTHONS[0], function, 1.5, 0)
                     self.assertAlmostEqual(share(run, function), truth, delta=0.05)
+
+
+class DeepStack(unittest.TestCase):
+    def test_a_share_from_few_readings_is_a_range(self) -> None:
+        run, truth = recorded(PYTHONS[0], "compute_less", 3, 0, depth=400)
+        text = latchprof("report", run).stdout
+        self.assertNotRegex(text, r"\.\d% .*% +compute\b")
+        low, high = map(int, re.search(r"(\d+)-(\d+)% .*% +compute\b", text).groups())
+        self.assertGreater(high - low, 10)
+        # One 95% interval in 20 misses, but hardly ever by its own width.
+        self.assertAlmostEqual(100 * (1 - truth), (low + high) / 2, delta=1.5 * (high - low))
+        self.assertEqual(python_functions(run)["compute"]["doubt"], "few_samples")
 
 
 class NoInterpreter(unittest.TestCase):

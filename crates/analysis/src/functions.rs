@@ -8,9 +8,10 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::call_tree::{CallTree, Entry};
+use crate::python::{Precision, UNREAD};
 
 /// One function's share of the samples. An inlined function counts as a function of its own.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Function {
     /// Demangled, or its module and address if it has no name.
     pub name: String,
@@ -18,6 +19,11 @@ pub struct Function {
     pub self_samples: u64,
     /// Samples with it anywhere on the stack, each counted once.
     pub total_samples: u64,
+    /// Where Python's stacks were read too seldom to give the share of `self_samples` to 5 points:
+    /// the fractions of all samples between which it lies.
+    pub self_range: Option<(f64, f64)>,
+    /// Where the share of `total_samples` is as uncertain: the fractions between which it lies.
+    pub total_range: Option<(f64, f64)>,
     /// The file and line with most of its own samples.
     pub hottest_line: Option<(String, i64)>,
     /// A sample of a thread that runs Python counts once among these, and once among the others.
@@ -71,7 +77,7 @@ impl Functions {
 
     /// Adds samples of Python whose functions are not known.
     pub fn add_unread(&mut self, samples: u64) {
-        let counts = self.0.entry((crate::python::UNREAD.into(), Some(String::new()))).or_default();
+        let counts = self.0.entry((UNREAD.into(), Some(String::new()))).or_default();
         (counts.own, counts.total) = (counts.own + samples, counts.total + samples);
     }
 
@@ -86,9 +92,16 @@ impl Functions {
         }
     }
 
-    /// Most samples of their own first.
-    pub fn into_rows(self) -> Vec<Function> {
-        let row = |((name, file), counts): (Key, Counts)| {
+    /// Most samples of their own first. Python's rest on `readings` of its stacks.
+    pub fn into_rows(self, readings: u64, all_samples: u64) -> Vec<Function> {
+        let was_read = |(name, file): &Key| file.is_some() && name != UNREAD;
+        let read = self.0.iter().filter(|(key, _)| was_read(key));
+        let read_samples = read.map(|(_, counts)| counts.own).sum();
+        let precision = Precision { readings, read_samples, all_samples };
+        let row = |(key, counts): (Key, Counts)| {
+            let range = |samples| precision.wide_range(samples).filter(|_| was_read(&key));
+            let (self_range, total_range) = (range(counts.own), range(counts.total));
+            let (name, file) = key;
             let hottest_line = counts
                 .lines
                 .into_iter()
@@ -98,6 +111,8 @@ impl Functions {
                 name,
                 self_samples: counts.own,
                 total_samples: counts.total,
+                self_range,
+                total_range,
                 hottest_line,
                 is_python: file.is_some(),
             }

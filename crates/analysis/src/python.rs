@@ -66,6 +66,8 @@ pub struct Sampled {
     pub without_python: FxHashMap<i64, u64>,
     /// How many readings `python` rests on.
     pub readings: u64,
+    /// Whether any stack was read at all, even of a thread that was not on a processor.
+    was_read: bool,
 }
 
 impl Sampled {
@@ -73,14 +75,18 @@ impl Sampled {
     /// two readings. Every program has a few before the first reading, which are left out.
     pub fn unread(&self, tree: &CallTree) -> Option<u64> {
         const READ_FOR_EACH_UNREAD: u64 = 10;
+        const MIN_WITHOUT_READINGS: u64 = 200;
         let is_interpreting = |stack_id: i64| {
             tree.stack(stack_id)
                 .any(|entry| tree.names[entry.function].contains("PyEval_EvalFrame"))
         };
-        let read: u64 = Some(self.python.values().sum()).filter(|&read| read > 0)?;
+        let least = match self.python.values().sum::<u64>() {
+            0 if self.was_read => MIN_WITHOUT_READINGS,
+            0 => return None,
+            read => read / READ_FOR_EACH_UNREAD,
+        };
         let unread = self.without_python.iter().filter(|&(&stack_id, _)| is_interpreting(stack_id));
-        Some(unread.map(|(_, count)| count).sum())
-            .filter(|&unread| unread > read / READ_FOR_EACH_UNREAD)
+        Some(unread.map(|(_, count)| count).sum()).filter(|&unread| unread > least)
     }
 
     pub fn of(part: &Part) -> Result<Self, Error> {
@@ -96,9 +102,10 @@ impl Sampled {
                 sampled.readings += 1;
             }
         })?;
+        sampled.was_read = !threads.is_empty();
         part.scan(Table::Samples, &mut Names::default(), |row: Sample, _| {
             *sampled.native.entry(row.stack_id).or_default() += 1;
-            match threads.get_mut(&row.thread).and_then(|own| own.stretch_at(row.time_ns)) {
+            match threads.get_mut(&row.thread).and_then(|thread| thread.stretch_at(row.time_ns)) {
                 Some(stretch) => stretch.samples += 1,
                 None => *sampled.without_python.entry(row.stack_id).or_default() += 1,
             }
@@ -121,5 +128,50 @@ impl Sampled {
             }
         }
         Ok(sampled)
+    }
+}
+
+/// How well a run's Python functions are known. A deep stack takes long to read, and a loaded host
+/// gives few fair readings, so there can be far fewer of those than of samples.
+pub struct Precision {
+    pub readings: u64,
+    /// The samples that were shared out between the readings.
+    pub read_samples: u64,
+    pub all_samples: u64,
+}
+
+impl Precision {
+    /// The 95% interval of the share of all samples that `samples` of a Python function are, if it
+    /// reaches more than 5 points from that share.
+    pub fn wide_range(&self, samples: u64) -> Option<(f64, f64)> {
+        const DEVIATIONS: f64 = 1.96;
+        const MAX_ERROR: f64 = 0.05;
+        if self.readings == 0 || self.read_samples == 0 {
+            return None;
+        }
+        // This is Wilson's interval, which also holds for a function that had none or all of them.
+        let seen = (samples as f64 / self.read_samples as f64).min(1.0);
+        let prior = DEVIATIONS.powi(2) / self.readings as f64;
+        let middle = (seen + prior / 2.0) / (1.0 + prior);
+        let reach = (prior * seen * (1.0 - seen) + prior.powi(2) / 4.0).sqrt() / (1.0 + prior);
+        let weight = self.read_samples as f64 / self.all_samples as f64;
+        let (low, high) = ((middle - reach).max(0.0), (middle + reach).min(1.0));
+        let error = weight * (seen - low).max(high - seen);
+        (error > MAX_ERROR).then_some((weight * low, weight * high))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_share_from_few_readings_has_wilson_s_interval() {
+        // SciPy's `binomtest(81, 263).proportion_ci(method="wilson")` gives these ends.
+        let precision = Precision { readings: 263, read_samples: 2630, all_samples: 2630 };
+        let (low, high) = precision.wide_range(810).unwrap();
+        assert!((low - 0.2553).abs() < 1e-4 && (high - 0.3662).abs() < 1e-4, "{low} {high}");
+        assert_eq!(Precision { readings: 400, ..precision }.wide_range(1315), None);
+        assert_eq!(Precision { all_samples: 5260, ..precision }.wide_range(810), None);
     }
 }

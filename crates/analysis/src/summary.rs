@@ -35,17 +35,17 @@ pub struct Summary {
     pub steps: Option<Steps>,
     /// Those that did any work.
     pub gpus: Vec<GpuUse>,
-    /// Largest total first.
+    /// Kernels by name, with the largest total first.
     pub kernels: Vec<Timed>,
-    /// Likewise.
+    /// Traced calls by name, with the largest total first.
     pub api_calls: Vec<Timed>,
-    /// Likewise.
+    /// Copies by direction, with the largest total first.
     pub copies: Vec<Timed>,
-    /// Likewise.
+    /// Allocations by operation, with the largest total first.
     pub allocations: Vec<Timed>,
-    /// Likewise.
+    /// Regions by name, with the largest total first.
     pub regions: Vec<RegionUse>,
-    /// The same by path, without those of which only statistics are known.
+    /// Regions by path, without those of which only statistics are known.
     pub region_tree: RegionTree,
     /// What hardware counters show. [`summarize`] leaves it to [`crate::metrics::explain`].
     pub metrics: Option<Metrics>,
@@ -69,8 +69,8 @@ pub struct Summary {
 
 impl Summary {
     /// [`Self::api_calls`] with the largest share first, which leaves out nested calls.
-    pub fn calls_by_share(&self) -> Vec<Timed> {
-        let mut calls = self.api_calls.clone();
+    pub fn calls_by_share(&self) -> Vec<&Timed> {
+        let mut calls = Vec::from_iter(&self.api_calls);
         calls.sort_by_key(|call| Reverse(call.own_ns()));
         calls
     }
@@ -101,9 +101,19 @@ pub struct GpuUse {
 }
 
 impl GpuUse {
+    /// The time in which it was watched.
+    pub fn watched_ns(&self) -> u64 {
+        self.busy_ns.saturating_add(self.idle_ns)
+    }
+
+    /// The part of that time in which it was busy, from 0 to 1.
+    pub fn busy_fraction(&self) -> f64 {
+        self.busy_ns as f64 / self.watched_ns().max(1) as f64
+    }
+
     /// Whether enough of its idle time is unsure to change the picture.
     pub fn may_have_been_busier(&self) -> bool {
-        self.unsure_ns > self.busy_ns.saturating_add(self.idle_ns) / 20
+        self.unsure_ns > self.watched_ns() / 20
     }
 }
 

@@ -209,7 +209,7 @@ impl Totals {
             region_tree,
             metrics: None,
             probes,
-            functions: functions.into_rows(),
+            functions: functions.into_rows(python_readings, samples),
             samples,
             sampled_ns,
             lost_events: infos.iter().fold(0, |sum, info| info.lost_events.saturating_add(sum)),

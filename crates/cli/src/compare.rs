@@ -7,13 +7,11 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use latchprof_analysis::compare::{Outcome, Scope, Settings, Subject, compare};
-use latchprof_render::{
-    compare_csv, compare_html, compare_json, compare_markdown, compare_text, why_undecided,
-};
+use latchprof_render::{compare_csv, compare_json, why_undecided};
 
 use crate::metric_options::MetricOptions;
 use crate::output::wrong_usage;
-use crate::view::{Format, View};
+use crate::view::View;
 use crate::{output, sides, turns};
 
 const GATE_CROSSED: u8 = 3;
@@ -132,13 +130,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         sides.iter_mut().enumerate().for_each(|(place, side)| side.took_turns(place, groups.len()));
     }
     let comparison = compare(&mut sides, &settings)?;
-    view.show(&comparison.warnings, |format, top| match format {
-        Format::Text => compare_text(&comparison, top),
-        Format::Json => compare_json(&comparison, top),
-        Format::Csv => compare_csv(&comparison, top),
-        Format::Markdown => compare_markdown(&comparison, top),
-        Format::Html => compare_html(&comparison, &sides, &pictures, top),
-    })?;
+    view.show(
+        &comparison.warnings,
+        |length| latchprof_render::comparison(&comparison, &sides, &pictures, length),
+        |top| compare_json(&comparison, top),
+        |top| compare_csv(&comparison, top),
+    )?;
     match &comparison.outcome {
         Some(Outcome::Failed) => {
             output::say("latchprof: a slowdown is above --fail-above\n");

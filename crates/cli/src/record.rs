@@ -14,7 +14,7 @@ use latchprof_analysis::{Filter, summarize, warnings_about_parts};
 use latchprof_record::{
     CannotStart, Choice, Observer, Options, Probing, Progress, Signals, attach, launch, own_rank,
 };
-use latchprof_render::{count, duration, overview_text, processes_text, shell_word};
+use latchprof_render::{count, duration, overview, shell_word};
 use latchprof_run::{Error, Rank, Run, RunDirectory};
 use regex::Regex;
 
@@ -292,7 +292,7 @@ fn print_summary(path: &Path, events: u64, console: &mut Console) -> Result<()> 
         && infos.len() <= MAX_SUMMARISED_PROCESSES
     {
         let summary = summarize(&run, &Filter::default())?;
-        say(&format!("\n{}{}", overview_text(&summary), processes_text(&summary, None)));
+        say(&format!("\n{}", overview(&summary).to_text()));
         console.warn(&summary.warnings);
     } else {
         console.warn(&warnings_about_parts(&infos));

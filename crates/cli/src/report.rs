@@ -6,13 +6,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use latchprof_analysis::metrics::{Request, explain};
 use latchprof_analysis::{Tracks, summarize};
-use latchprof_render::{
-    Pictures, TIMELINE_STRETCHES, metrics_csv, report_csv, report_html, report_json,
-    report_markdown, report_text,
-};
+use latchprof_render::{Pictures, metrics_csv, report, report_csv, report_json};
 
 use crate::metric_options::{METRICS_HEADING, MetricOptions};
-use crate::view::{Format, View};
+use crate::view::View;
 use crate::{input, output, sources};
 
 #[derive(clap::Args)]
@@ -43,16 +40,22 @@ pub fn run(Arguments { input, view, pool, mut metrics }: Arguments) -> Result<Ex
     let mut pictures = Pictures::new(1, sources::read);
     if view.has_pictures() {
         let straggler = summary.ranks.straggler.map(|spread| spread.slowest);
-        pictures.timelines.push(Tracks::of(&run, &filter, straggler, TIMELINE_STRETCHES)?);
+        pictures.timelines.push(Tracks::of(
+            &run,
+            &filter,
+            straggler,
+            Pictures::TIMELINE_STRETCHES,
+        )?);
         pictures.flame.add(0, &run)?;
     }
-    view.show(&summary.warnings, |format, top| match format {
-        Format::Text => report_text(&summary, top),
-        Format::Json => report_json(&summary, top),
-        Format::Csv if request.selection.is_given() => metrics_csv(summary.metrics.as_ref(), top),
-        Format::Csv => report_csv(&summary, top),
-        Format::Markdown => report_markdown(&summary, top),
-        Format::Html => report_html(&input.to_string_lossy(), &summary, &pictures, top),
-    })?;
+    let csv = |top| {
+        if request.selection.is_given() {
+            metrics_csv(summary.metrics.as_ref(), top)
+        } else {
+            report_csv(&summary, top)
+        }
+    };
+    let document = |length| report(&input.to_string_lossy(), &summary, &pictures, length);
+    view.show(&summary.warnings, document, |top| report_json(&summary, top), csv)?;
     Ok(ExitCode::SUCCESS)
 }

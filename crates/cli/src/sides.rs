@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use latchprof_analysis::compare::{Folding, Settings, Side};
 use latchprof_analysis::metrics::{Request, explain};
 use latchprof_analysis::{Filter, Tracks};
-use latchprof_render::{Pictures, TIMELINE_STRETCHES};
+use latchprof_render::Pictures;
 
 use crate::{input, sources};
 
@@ -91,7 +91,7 @@ pub fn read(
                 if has_pictures {
                     pictures.flame.add(place, &run)?;
                     if pictures.timelines.len() == place {
-                        let most = TIMELINE_STRETCHES / groups.len();
+                        let most = Pictures::TIMELINE_STRETCHES / groups.len();
                         pictures.timelines.push(Tracks::of(&run, &filter, None, most)?);
                     }
                 }

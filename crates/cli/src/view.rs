@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::ValueEnum;
 use latchprof_analysis::{Dispatches, Filter};
+use latchprof_render::{Document, Length};
 use regex::Regex;
 
 use crate::output;
@@ -36,7 +37,7 @@ pub struct View {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Format {
+enum Format {
     Text,
     Json,
     Csv,
@@ -64,16 +65,27 @@ impl View {
         self.output.iter().try_for_each(|file| output::check_destination(file, input))
     }
 
-    /// CSV has no place for `warnings`, so they then go to stderr.
-    pub fn show(
+    /// Writes the results in the format that was asked for. `json` and `csv` are given `--top`.
+    pub fn show<'a>(
         &self,
         warnings: &[String],
-        render: impl FnOnce(Format, Option<usize>) -> String,
+        document: impl FnOnce(Length) -> Document<'a>,
+        json: impl FnOnce(Option<usize>) -> String,
+        csv: impl FnOnce(Option<usize>) -> String,
     ) -> Result<()> {
-        warnings
-            .iter()
-            .filter(|_| self.format == Format::Csv)
-            .for_each(|warning| output::warning(warning));
-        output::deliver(&render(self.format, self.top.map(usize::from)), self.output.as_deref())
+        let top = self.top.map(usize::from);
+        let document = |unless_asked| document(top.map_or(unless_asked, Length::Top));
+        let results = match self.format {
+            Format::Text => document(Length::Brief).to_text(),
+            Format::Markdown => document(Length::Brief).to_markdown(),
+            Format::Html => document(Length::Long).to_html(),
+            Format::Json => json(top),
+            Format::Csv => {
+                // CSV has no place for warnings.
+                warnings.iter().for_each(|warning| output::warning(warning));
+                csv(top)
+            }
+        };
+        output::deliver(&results, self.output.as_deref())
     }
 }

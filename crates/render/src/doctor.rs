@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::table::paragraph;
+use crate::back_end::text::paragraph;
 
 /// The result of one check.
 pub struct Finding {

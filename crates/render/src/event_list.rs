@@ -4,8 +4,8 @@ use latchprof_counters::{Event, Survey, Unavailable};
 use serde_json::{Value, json};
 
 use crate::WIDTH;
+use crate::back_end::text::paragraph;
 use crate::names::printable;
-use crate::table::paragraph;
 
 type Tried = (Event, Option<Unavailable>);
 

@@ -7,8 +7,9 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use crate::WIDTH;
+use crate::back_end::text::{paragraph, table};
+use crate::document::{Cell, Row, Table};
 use crate::names::{printable, shorten};
-use crate::table::{Row, paragraph, table};
 use crate::units::{bytes, count};
 
 /// With more kernels than these, each has just its row.
@@ -71,22 +72,29 @@ pub fn inspect_json(kernels: &[Survey], warnings: &[String]) -> String {
         + "\n"
 }
 
-fn known(number: Option<u32>) -> String {
-    number.map_or("-".into(), |number| count(number.into()))
+fn known(number: Option<u32>) -> Cell {
+    Cell::known(number, |number| Cell::Count(number.into()))
 }
 
 fn row(kernel: &Survey) -> Row {
-    let waves = kernel.occupancy.map_or("-".into(), |own| match own.limit {
-        Limit::Hardware => own.waves.to_string(),
-        Limit::Vgprs => format!("v {}", own.waves),
-        Limit::Sgprs => format!("s {}", own.waves),
-        Limit::Lds => format!("lds {}", own.waves),
+    let waves = Cell::known(kernel.occupancy, |occupancy| {
+        let limit = match occupancy.limit {
+            Limit::Hardware => "",
+            Limit::Vgprs => "v ",
+            Limit::Sgprs => "s ",
+            Limit::Lds => "lds ",
+        };
+        Cell::Marked(limit, Cell::Count(occupancy.waves.into()).into(), "")
     });
-    let sizes = [kernel.descriptor.lds_bytes(), kernel.descriptor.scratch_bytes()].map(Some);
-    let mut figures: Vec<_> =
-        [kernel.vgprs, kernel.sgprs].into_iter().chain(sizes).map(known).collect();
-    figures.extend([waves, known(kernel.instructions())]);
-    Row { figures, name: demangle(&kernel.symbol).into(), aside: None }
+    let cells = [
+        known(kernel.vgprs),
+        known(kernel.sgprs),
+        known(Some(kernel.descriptor.lds_bytes())),
+        known(Some(kernel.descriptor.scratch_bytes())),
+        waves,
+        known(kernel.instructions()),
+    ];
+    Row::named(demangle(&kernel.symbol), cells)
 }
 
 fn detail(kernel: &Survey) -> String {
@@ -117,21 +125,17 @@ fn detail(kernel: &Survey) -> String {
         Ok(blocks) => blocks,
         Err(why) => return text + &paragraph("  ", &format!("Its blocks are not known: {why}.")),
     };
-    let row = |own: &latchprof_amdgpu::SurveyedBlock| {
+    let row = |block: &latchprof_amdgpu::SurveyedBlock| {
         let next: Vec<_> =
-            own.successors.iter().map(|&next| format!("{:#x}", blocks[next].offset)).collect();
-        let name = if next.is_empty() { "the end".into() } else { next.join(", ") };
-        Row {
-            figures: vec![format!("{:#x}", own.offset), count(own.instructions.into())],
-            name,
-            aside: None,
-        }
+            block.successors.iter().map(|&next| format!("{:#x}", blocks[next].offset)).collect();
+        let next = if next.is_empty() { "the end".into() } else { next.join(", ") };
+        Row::about(
+            next,
+            [Cell::Words(format!("{:#x}", block.offset)), known(Some(block.instructions))],
+        )
     };
-    text += &table(
-        &["block", "instructions"],
-        "goes on to",
-        &blocks.iter().take(MOST_BLOCKS).map(row).collect::<Vec<_>>(),
-    );
+    let rows = blocks.iter().take(MOST_BLOCKS).map(row);
+    text += &table(&Table::new("goes on to", &["block", "instructions"], rows));
     let more = blocks.len().checked_sub(MOST_BLOCKS).filter(|&more| more > 0);
     text + &more.map_or(String::new(), |more| {
         format!("  … and {} more (JSON has all)\n", count(more as u64))
@@ -154,8 +158,9 @@ pub fn inspect_text(kernels: &[Survey]) -> String {
         let plural = if same.len() == 1 { "" } else { "s" };
         text +=
             &format!("{}: {} kernel{plural}\n", printable(&same[0].0), count(same.len() as u64));
-        let rows: Vec<_> = same.iter().map(|(_, kernel)| row(kernel)).collect();
-        text += &table(&["VGPR", "SGPR", "LDS", "scratch", "waves", "instr."], "kernel", &rows);
+        let rows = same.iter().map(|(_, kernel)| row(kernel));
+        let headings = ["VGPR", "SGPR", "LDS", "scratch", "waves", "instr."];
+        text += &table(&Table::new("kernel", &headings, rows));
         text.extend(
             same.iter()
                 .filter(|_| kernels.len() <= MOST_IN_DETAIL)

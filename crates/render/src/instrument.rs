@@ -7,8 +7,8 @@ use latchprof_amdgpu::Outcome;
 use latchprof_run::demangle;
 use serde_json::json;
 
+use crate::back_end::text::paragraph;
 use crate::names::shorten;
-use crate::table::paragraph;
 use crate::units::count;
 
 const MOST_NAMED: usize = 10;

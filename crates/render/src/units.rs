@@ -19,6 +19,24 @@ pub fn duration(ns: f64) -> String {
     scaled(ns, &["ns", "us", "ms", "s"])
 }
 
+/// Nanoseconds gained or lost, like `+12.3 ms`.
+pub fn duration_change(ns: f64) -> String {
+    // Adding zero turns a rounded -0.0 into 0.0.
+    let ns = ns.round() + 0.0;
+    format!("{}{}", if ns > 0.0 { "+" } else { "" }, duration(ns))
+}
+
+/// A relative change, like `+12.3%`, or `12x` where a percentage would be hard to read.
+pub fn change(fraction: f64) -> String {
+    match fraction {
+        999.0.. => ">999x".into(),
+        9.0.. => format!("{:.0}x", fraction + 1.0),
+        _ if fraction.abs() >= 0.9995 => format!("{:+.0}%", 100.0 * fraction),
+        // Adding zero turns a rounded -0.0 into 0.0.
+        _ => format!("{:+.1}%", (1000.0 * fraction).round() / 10.0 + 0.0),
+    }
+}
+
 pub fn bytes(bytes: f64) -> String {
     scaled(bytes, &["B", "kB", "MB", "GB", "TB", "PB"])
 }

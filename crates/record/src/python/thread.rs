@@ -22,6 +22,8 @@ use crate::trace::our_thread_id;
 const THREAD_ID_OFFSET: u64 = 0x2d0;
 /// A stack that changes under the reader can fail to be read at all.
 const TRIES: usize = 3;
+/// A stack this deep takes a millisecond to read, so on a loaded host most readings are interrupted.
+const DEEP_FRAMES: usize = 100;
 /// A slower loop seldom changes its call within the reading of one stack.
 const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 /// A thread that has slept for this long is not waited for in case it wakes during a reading.
@@ -255,10 +257,19 @@ fn read_stack(
     wakeup: Wakeup,
 ) -> Option<(Trace, Reading, Option<Scheduled>)> {
     let (interruptions, at_first, began) = (own_interruptions(), switches.latest(), Instant::now());
-    let first = spy.trace(state)?;
+    let mut first = spy.trace(state)?;
     let one_reading = began.elapsed();
-    if wakeup.has_displaced(at_first, switches.switch_cost_ns()) && switches.latest() == at_first {
+    let was_displaced = wakeup.has_displaced(at_first, switches.switch_cost_ns());
+    let was_running = matches!(at_first, Scheduled::Running { .. });
+    let stood_still = !was_running && switches.latest() == at_first;
+    if was_displaced && stood_still {
         return Some((first, Reading::now(at_first, true), Some(at_first)));
+    }
+    // The innermost frame is read in the first moment, so it holds whatever happens during the rest.
+    if first.frames.len() >= DEEP_FRAMES && !stood_still {
+        let reading = Reading::now(at_first, was_displaced || was_running);
+        first.frames = callers.confirmed(first.frames, &spy.trace(state)?.frames);
+        return Some((first, reading, None));
     }
     // Whether the reading counts is decided at one instant, or brief bursts would count too little.
     pause(one_reading);

@@ -3,11 +3,13 @@
 use latchprof_analysis::compare::{
     Amount, Basis, Change, Comparison, Gating, Judgement, Outcome, Row, Split, Total, TotalChange,
 };
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{findings, metrics, words};
-use crate::grid::{Cell, csv_line};
+use super::{findings, metrics_data, words};
+use crate::back_end::csv;
+use crate::document::Cell;
+use crate::streamed::Streamed;
 
 fn percent(fraction: f64) -> f64 {
     100.0 * fraction
@@ -37,7 +39,7 @@ fn add_judgement(value: &mut Value, judgement: &Judgement, gating: Gating, split
     value["change_percent"] = judgement.change.map(percent).into();
     value["interval_percent"] =
         judgement.interval.map(|(low, high)| [low, high].map(percent)).into();
-    value["verdict"] = words::verdict(judgement.verdict).into();
+    value["verdict"] = words::verdict(judgement.verdict).word.into();
     value["fails_gate"] = (gating == Gating::Fails).into();
     value["split_ns"] = split
         .map(|Split { per_call_ns, calls_ns, new_ns, gone_ns }| {
@@ -73,31 +75,22 @@ fn total_json(comparison: &Comparison, total: &Total) -> Value {
     })
 }
 
-/// There can be a million rows, so each is written as it is made.
-struct Rows<'a>(&'a Comparison, Option<usize>);
-
-impl Serialize for Rows<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self(comparison, top) = *self;
-        let rows = comparison.rows.iter().take(top.unwrap_or(usize::MAX));
-        serializer.collect_seq(rows.flat_map(|row| {
-            let against = row.against.iter().map(|side| change_json(row, side, comparison.basis));
-            let timed = json!({
-                "kind": words::kind(row.kind),
-                "name": row.name,
-                "baseline": amount_json(&row.baseline),
-                "against": against.collect::<Value>(),
-            });
-            [timed].into_iter().chain(metrics::json_rows(row, top))
-        }))
-    }
+/// A row, and then a row for each of its first `top` metrics.
+fn row_json(row: &Row, basis: Basis, top: Option<usize>) -> impl Iterator<Item = Value> {
+    let timed = json!({
+        "kind": words::kind(row.kind),
+        "name": row.name,
+        "baseline": amount_json(&row.baseline),
+        "against": row.against.iter().map(|side| change_json(row, side, basis)).collect::<Value>(),
+    });
+    [timed].into_iter().chain(metrics_data::json_rows(row, top))
 }
 
 #[derive(Serialize)]
-struct Document<'a> {
+struct Results<R> {
     #[serde(flatten)]
     opening: Value,
-    rows: Rows<'a>,
+    rows: R,
 }
 
 /// With `top` rows if that is given.
@@ -120,8 +113,11 @@ pub fn compare_json(comparison: &Comparison, top: Option<usize>) -> String {
         }),
         "totals": comparison.totals.iter().map(|total| total_json(comparison, total)).collect::<Value>(),
     });
-    let document = Document { opening, rows: Rows(comparison, top) };
-    serde_json::to_string_pretty(&document).expect("plain data serialises") + "\n"
+    let rows = Streamed(|| {
+        let rows = comparison.rows.iter().take(top.unwrap_or(usize::MAX));
+        rows.flat_map(|row| row_json(row, comparison.basis, top))
+    });
+    serde_json::to_string_pretty(&Results { opening, rows }).expect("plain data serialises") + "\n"
 }
 
 /// A line for each row and side, with `top` rows if that is given. A gate adds the totals that it judges.
@@ -137,17 +133,17 @@ pub fn compare_csv(comparison: &Comparison, top: Option<usize>) -> String {
                 amounts: [[Option<f64>; 3]; 2],
                 notes: Vec<String>| {
         let [baseline, other] = [0, side + 1].map(|side| &*comparison.sides[side].0);
-        let texts = [kind, name, baseline, other, words::verdict(judgement.verdict)];
+        let texts = [kind, name, baseline, other, words::verdict(judgement.verdict).word];
         let (low, high) = judgement.interval.unzip();
         let percents = [judgement.change, low, high].map(|fraction| fraction.map(percent));
         let fails = [Some(u8::from(gating == Gating::Fails).into())];
         let numbers = [&percents[..], &amounts[0], &amounts[1], &fails].concat();
         let notes = notes.join("; ");
-        let mut cells = Vec::from(texts.map(Cell::Text));
-        cells.extend(numbers.into_iter().map(Cell::Number));
-        cells.push(Cell::Text(&notes));
-        cells.extend([None; 5].map(Cell::Number));
-        csv_line(&cells)
+        let mut cells = Vec::from(texts.map(Cell::words));
+        cells.extend(numbers.into_iter().map(csv::number));
+        cells.push(Cell::Words(notes));
+        cells.extend([None; 5].map(csv::number));
+        csv::line(cells)
     };
     for row in comparison.rows.iter().take(top.unwrap_or(usize::MAX)) {
         for (side, change) in row.against.iter().enumerate() {
@@ -159,7 +155,7 @@ pub fn compare_csv(comparison: &Comparison, top: Option<usize>) -> String {
                 words::notes(row, change, comparison.basis, str::to_owned),
             );
         }
-        text += &metrics::csv_lines(comparison, row, top);
+        text += &metrics_data::csv_lines(comparison, row, top);
     }
     if comparison.outcome.is_none() {
         return text;

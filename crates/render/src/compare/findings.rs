@@ -1,28 +1,51 @@
-//! The opening of a comparison, in the same sentences for every form: the verdict, its causes and
-//! the gate.
+//! The opening of a comparison: the verdict, the totals, and where their changes came from.
 
 use latchprof_analysis::compare::{
-    Basis, Comparison, Excuse, Gating, Judgement, Kind, Measure, Obstacle, Outcome, Split, Total,
-    TotalChange, Verdict, Worker,
+    Basis, Comparison, Excuse, Gating, Kind, Measure, Split, Total, TotalChange, Verdict, Worker,
 };
 
-use super::words::{self, added, change, interval, on_basis, time, total_name};
+use super::Pair;
+use super::words::{self, on_basis, total_name};
+use crate::document::{Block, Cell, Row, Section, Table};
 use crate::names::shorten;
+use crate::units::duration_change;
 
 const NAMED_ROWS: usize = 2;
 const NAME_WIDTH: usize = 40;
 /// A smaller part of a change is not worth its words.
 const NOTABLE_PART: f64 = 0.02;
+/// Longer labels would leave the totals no room for their names.
+const LABEL_WIDTH: usize = 10;
+
+pub(super) fn section<'a>(pair: &Pair) -> Section<'a> {
+    let &Pair { comparison, side, .. } = pair;
+    let row = |(total, judged): (&Total, &TotalChange)| {
+        let cells = words::figures(&judged.judgement, [total.ns[0], total.ns[side + 1]]);
+        let name = match total.measure {
+            Measure::Rows(Kind::Region) => "regions",
+            Measure::Rows(Kind::Copy) => "copies",
+            Measure::Rows(Kind::ApiCall) => "API calls",
+            other => total_name(other),
+        };
+        Row { verdict: Some(words::verdict(judged.judgement.verdict)), ..Row::about(name, cells) }
+    };
+    let [old, new] = pair.headings(LABEL_WIDTH);
+    let rows = comparison.totals_of(side).map(row);
+    let totals = Table::new("total", &[&old, &new, "change", "95% interval"], rows);
+    let mut blocks = vec![Block::Finding(headline(pair)), Block::Table(totals)];
+    blocks.extend(sentences(comparison, side).into_iter().map(Block::Paragraph));
+    Section::new("Findings", blocks)
+}
 
 /// Like `new (5 runs) is slower than old (5 runs): wall time +20.0%`.
-pub fn headline(comparison: &Comparison, side: usize) -> String {
+fn headline(&Pair { comparison, side, ref rows, .. }: &Pair) -> String {
     let [old, new] = [0, side + 1].map(|side| words::described(&comparison.sides[side]));
-    let rows = || words::shown_for(comparison, side);
-    let failing_rows = rows().filter(|(_, row)| row.gating == Gating::Fails).count();
+    let failing_rows = rows.iter().filter(|(_, row)| row.gating == Gating::Fails).count();
     let leading = comparison.leading_total(side);
     if let Some((total, judged)) = leading {
-        let (name, verdict) = (total_name(total.measure), words::verdict(judged.judgement.verdict));
-        let amount = change(judged.judgement.change);
+        let name = total_name(total.measure);
+        let verdict = words::verdict(judged.judgement.verdict).word;
+        let amount = Cell::known(judged.judgement.change, Cell::Change);
         let but = judged.judgement.verdict == Verdict::Faster && failing_rows > 0;
         let but = if but { ", but rows that --gate names are slower" } else { "" };
         return match total.measure {
@@ -37,12 +60,12 @@ pub fn headline(comparison: &Comparison, side: usize) -> String {
     let has_totals =
         comparison.totals_of(side).any(|(_, total)| total.judgement.interval.is_some());
     let counted = |verdict| {
-        let count = rows().filter(|(_, row)| row.judgement.verdict == verdict).count();
+        let count = rows.iter().filter(|(_, row)| row.judgement.verdict == verdict).count();
         let noun = if count == 1 { "row is" } else { "rows are" };
-        (count > 0).then(|| format!("{count} {noun} {}", words::verdict(verdict)))
+        (count > 0).then(|| format!("{count} {noun} {}", words::verdict(verdict).word))
     };
     let moved = Vec::from_iter([Verdict::Slower, Verdict::Faster].into_iter().filter_map(counted));
-    let has_rows = rows().any(|(_, row)| row.judgement.interval.is_some());
+    let has_rows = rows.iter().any(|(_, row)| row.judgement.interval.is_some());
     let finding = match (has_totals, moved.join(" and ")) {
         (true, moved) if moved.is_empty() => "no change is shown".into(),
         (true, moved) => format!("{moved}, but no total is shown to have changed"),
@@ -51,14 +74,6 @@ pub fn headline(comparison: &Comparison, side: usize) -> String {
         (false, _) => "no time could be judged".into(),
     };
     format!("{new} against {old}: {finding}")
-}
-
-/// The baseline's figure, the other side's, the change and its interval.
-pub fn figures(total: &Total, judged: &TotalChange, side: usize) -> [String; 4] {
-    let Judgement { values_ns, .. } = judged.judgement;
-    let values = values_ns.map(|values| values.map(Some));
-    let [before, after] = values.unwrap_or([total.ns[0], total.ns[side + 1]]).map(time);
-    [before, after, change(judged.judgement.change), interval(judged.judgement.interval)]
 }
 
 fn worker(Worker { rank, host, gpu }: &Worker) -> String {
@@ -110,17 +125,17 @@ fn causes(comparison: &Comparison, kind: Kind, side: usize, split: Split) -> Str
     let parts = match Vec::from_iter(notable)[..] {
         [(_, only)] => format!("all {only}"),
         ref several => {
-            let each = several.iter().map(|&&(ns, what)| format!("{} {what}", added(Some(ns))));
+            let each = several.iter().map(|&&(ns, what)| format!("{} {what}", duration_change(ns)));
             format!("with {}", Vec::from_iter(each).join(", "))
         }
     };
-    let sum = format!("{}{}", added(Some(split.sum())), on_basis(comparison.basis));
+    let sum = format!("{}{}", duration_change(split.sum()), on_basis(comparison.basis));
     let mut text = format!("the rows add up to {sum}, {parts}");
     let main = comparison.main_rows(kind, side, split.sum());
     let named = main
         .iter()
         .take(NAMED_ROWS)
-        .map(|&(row, ns)| format!("{} ({})", shorten(&row.name, NAME_WIDTH), added(Some(ns))));
+        .map(|&(row, ns)| format!("{} ({})", shorten(&row.name, NAME_WIDTH), duration_change(ns)));
     if !main.is_empty() {
         text += &format!("; mainly {}", Vec::from_iter(named).join(" and "));
     }
@@ -148,7 +163,7 @@ fn about_basis(comparison: &Comparison) -> Option<String> {
 }
 
 /// What the table of totals needs said, and where their changes came from.
-pub fn sentences(comparison: &Comparison, side: usize) -> Vec<String> {
+fn sentences(comparison: &Comparison, side: usize) -> Vec<String> {
     let mut sentences = Vec::from_iter(about_basis(comparison));
     for (total, judged) in comparison.totals_of(side) {
         let mut notes = notes(total, judged, comparison.basis);
@@ -170,105 +185,4 @@ pub fn sentences(comparison: &Comparison, side: usize) -> Vec<String> {
         }
     }
     sentences
-}
-
-/// What stands above the table of rows.
-pub fn rows_title(comparison: &Comparison, side: usize) -> String {
-    format!(
-        "Rows, by the time gained or lost in all{}: {}. A verdict is for the time of one call, or \
-        for all of a function's CPU time.",
-        on_basis(comparison.basis),
-        words::tally(comparison, side)
-    )
-}
-
-/// A total or a row that failed the gate.
-pub struct Failure<'a> {
-    pub name: &'a str,
-    pub is_row: bool,
-    /// Its side's.
-    pub label: &'a str,
-    /// Like `at least +12.0%`.
-    pub amount: String,
-}
-
-pub struct Gate<'a> {
-    pub outcome: String,
-    pub failures: Vec<Failure<'a>>,
-}
-
-/// Why the gate can neither pass nor fail the side with this label, and what to do about it.
-pub fn why_undecided(label: &str, obstacle: &Obstacle) -> String {
-    match obstacle {
-        Obstacle::ProgramFailed(status) => format!(
-            "only one of {label} and the baseline ended with status {status}, so they did not do \
-            the same work"
-        ),
-        Obstacle::NothingPaired => format!(
-            "nothing in {label} could be paired with the baseline; check the inputs and filters, or \
-            use --pair"
-        ),
-        Obstacle::NothingJudged => format!(
-            "nothing in {label} could be judged; check the inputs and filters, record whole runs \
-            without probes, or name a step with --step"
-        ),
-        Obstacle::NoSubject(subject) => format!(
-            "--gate {subject} names nothing in {label} that could be judged; choose a total or a \
-            row that has an interval"
-        ),
-    }
-}
-
-pub fn gate(comparison: &Comparison) -> Option<Gate<'_>> {
-    let limit = comparison.settings.fail_above?;
-    let (mut failures, mut may_be_slower) = (Vec::new(), None::<(f64, Measure)>);
-    for (side, (label, _)) in comparison.sides[1..].iter().enumerate() {
-        let mut add = |name, is_row, judgement: &Judgement| {
-            let at_least =
-                judgement.at_least().map(|low| format!("at least {}", change(Some(low))));
-            failures.push(Failure {
-                name,
-                is_row,
-                label,
-                amount: at_least.unwrap_or("new".into()),
-            });
-        };
-        for (total, judged) in comparison.totals_of(side) {
-            if judged.gating == Gating::Fails {
-                add(total_name(total.measure), false, &judged.judgement);
-            }
-            if let (Measure::Wall | Measure::Step, Some((_, high)), Gating::Passes) =
-                (total.measure, judged.judgement.interval, judged.gating)
-                && comparison.settings.gate.covers(total.measure)
-                && may_be_slower.is_none_or(|(least, _)| high < least)
-            {
-                may_be_slower = Some((high, total.measure));
-            }
-        }
-        for row in comparison.rows.iter().filter(|row| row.against[side].gating == Gating::Fails) {
-            add(&row.name, true, &row.against[side].judgement);
-        }
-    }
-    let percent = (limit * 1e6).round() / 1e4;
-    let outcome = match comparison.outcome.as_ref()? {
-        Outcome::Failed => format!("The gate FAILED. Over {percent}% slower:"),
-        Outcome::Undecided(label, obstacle) => {
-            format!("The gate cannot pass: {}.", why_undecided(label, obstacle))
-        }
-        Outcome::Passed => {
-            let mut text = format!(
-                "The gate passed: nothing that it judges is shown to be over {percent}% slower."
-            );
-            if comparison.basis == Basis::Second {
-                text += " But with no step, it cannot see how fast the job gets on.";
-            }
-            if let Some((high, measure)) = may_be_slower.filter(|&(high, _)| high > 2.0 * limit) {
-                let (name, high) = (total_name(measure), change(Some(high)));
-                text +=
-                    &format!(" But these runs cannot rule out {high} in {name}; more repeats can.");
-            }
-            text
-        }
-    };
-    Some(Gate { outcome, failures })
 }

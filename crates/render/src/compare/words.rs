@@ -1,10 +1,11 @@
 //! The words that every form of a comparison uses.
 
 use latchprof_analysis::compare::{
-    Amount, Basis, Change, Comparison, Excuse, Gating, Kind, Measure, Note, Row, Verdict,
+    Basis, Change, Excuse, Gating, Judgement, Kind, Measure, Note, Row, Verdict,
 };
 
-use crate::units::{bytes, count, duration, figure, signed_count};
+use crate::document::{Badge, Cell, Tone};
+use crate::units::{bytes, change, count, duration_change, figure, signed_count};
 
 /// As JSON and CSV give it.
 pub fn kind(kind: Kind) -> &'static str {
@@ -17,15 +18,16 @@ pub fn kind(kind: Kind) -> &'static str {
     }
 }
 
-pub fn verdict(verdict: Verdict) -> &'static str {
-    match verdict {
-        Verdict::Slower => "slower",
-        Verdict::Faster => "faster",
-        Verdict::Same => "same",
-        Verdict::Unsure => "unsure",
-        Verdict::New => "new",
-        Verdict::Gone => "gone",
-    }
+pub fn verdict(verdict: Verdict) -> Badge {
+    let (word, tone) = match verdict {
+        Verdict::Slower => ("slower", Tone::Bad),
+        Verdict::Faster => ("faster", Tone::Good),
+        Verdict::Same => ("same", Tone::Neutral),
+        Verdict::Unsure => ("unsure", Tone::Neutral),
+        Verdict::New => ("new", Tone::Changed),
+        Verdict::Gone => ("gone", Tone::Changed),
+    };
+    Badge { word, tone }
 }
 
 /// As JSON and CSV give it.
@@ -51,39 +53,13 @@ pub fn total_name(measure: Measure) -> &'static str {
     }
 }
 
-/// `+12.3%`, or `12x` where a percentage would be hard to read.
-pub fn change(fraction: Option<f64>) -> String {
-    match fraction {
-        None => "-".into(),
-        Some(999.0..) => ">999x".into(),
-        Some(fraction @ 9.0..) => format!("{:.0}x", fraction + 1.0),
-        Some(fraction) if fraction.abs() >= 0.9995 => format!("{:+.0}%", 100.0 * fraction),
-        // The sum turns a rounded -0.0 into 0.0.
-        Some(fraction) => format!("{:+.1}%", (1000.0 * fraction).round() / 10.0 + 0.0),
-    }
-}
-
-pub fn interval(interval: Option<(f64, f64)>) -> String {
-    interval.map_or("-".into(), |(low, high)| {
-        format!("{} to {}", change(Some(low)), change(Some(high)))
-    })
-}
-
-pub fn time(ns: Option<f64>) -> String {
-    ns.map_or("-".into(), duration)
-}
-
-pub fn added(ns: Option<f64>) -> String {
-    // The sum turns a rounded -0.0 into 0.0.
-    let ns = ns.map(|ns| ns.round() + 0.0);
-    format!("{}{}", if ns > Some(0.0) { "+" } else { "" }, time(ns))
-}
-
-/// The figures that a row's verdict is about, in the baseline and the other side.
-pub fn compared(row: &Row, change: &Change) -> [String; 2] {
-    let each_ns = |amount: &Option<Amount>| amount.as_ref()?.each_ns;
-    let values = change.judgement.values_ns.map(|values| values.map(Some));
-    values.unwrap_or([each_ns(&row.baseline), each_ns(&change.amount)]).map(time)
+/// The two times that were judged, the change and its interval. Where nothing was judged, the times
+/// are `unjudged_ns`.
+pub fn figures(judgement: &Judgement, unjudged_ns: [Option<f64>; 2]) -> Vec<Cell> {
+    let times = judgement.values_ns.map_or(unjudged_ns, |values| values.map(Some));
+    let [before, after] = times.map(|ns| Cell::known(ns, Cell::Duration));
+    let change = Cell::known(judgement.change, Cell::Change);
+    vec![before, after, change, Cell::known(judgement.interval, Cell::Interval)]
 }
 
 /// Words to follow a sum of time or a number of calls.
@@ -119,7 +95,8 @@ pub fn note(note: &Note, kind: Option<Kind>, basis: Basis) -> String {
         _ => figure(calls),
     };
     let other = |what, fraction: Option<f64>| {
-        fraction.map_or(String::new(), |_| format!("; {what} changed by {}", change(fraction)))
+        fraction
+            .map_or(String::new(), |fraction| format!("; {what} changed by {}", change(fraction)))
     };
     match *note {
         Note::CallsChanged(old, new) => {
@@ -140,7 +117,7 @@ pub fn note(note: &Note, kind: Option<Kind>, basis: Basis) -> String {
             other("the typical call", Some(typical))
         ),
         Note::MeanMoved(mean) => {
-            format!("with warm-up and outliers, the mean changed by {}", change(Some(mean)))
+            format!("with warm-up and outliers, the mean changed by {}", change(mean))
         }
         Note::ByGpuTime(host) => {
             format!("judged by the GPU time that it launched{}", other("its host time", host))
@@ -162,13 +139,13 @@ pub fn note(note: &Note, kind: Option<Kind>, basis: Basis) -> String {
                 Kind::Kernel => ("GPU", "the GPU waited longer, or less of its work overlapped"),
                 _ => ("CPU", "the job waited longer, or less of its work ran in parallel"),
             };
-            let (wall, work) = (added(Some(wall_ns)), added(Some(ns)));
+            let (wall, work) = (duration_change(wall_ns), duration_change(ns));
             format!("{wall}, against {work} of {name} time, so {cause}")
         }
         Note::ExposedCommunication(wall_ns, ns) => format!(
             "{}, with {} of exposed communication, during which the GPU computes nothing",
-            added(Some(wall_ns)),
-            added(Some(ns))
+            duration_change(wall_ns),
+            duration_change(ns)
         ),
         Note::WithoutSpinning => {
             "judged without MPI and GPU runtimes, which spin while they wait".into()
@@ -194,7 +171,7 @@ pub fn notes(
     for each in &change.notes {
         let mut text = note(each, Some(row.kind), basis);
         if let (Note::CallsChanged(..), Some(split)) = (each, change.split) {
-            text += &format!(", which makes {}", added(Some(split.calls_ns)));
+            text += &format!(", which makes {}", duration_change(split.calls_ns));
         }
         notes.push(text);
     }
@@ -204,27 +181,6 @@ pub fn notes(
         Gating::Passes => {}
     }
     notes
-}
-
-/// Like `1 slower, 12 same`.
-pub fn tally(comparison: &Comparison, side: usize) -> String {
-    let mut verdicts: Vec<_> =
-        shown_for(comparison, side).map(|(_, change)| change.judgement.verdict).collect();
-    verdicts.sort();
-    let counts: Vec<_> = verdicts
-        .chunk_by(|a, b| a == b)
-        .map(|alike| format!("{} {}", count(alike.len() as u64), verdict(alike[0])))
-        .collect();
-    if counts.is_empty() { "none".into() } else { counts.join(", ") }
-}
-
-/// The rows that the baseline or side number `side` has, where the first after the baseline is 0.
-/// Stray functions would bury the rest.
-pub fn shown_for(comparison: &Comparison, side: usize) -> impl Iterator<Item = (&Row, &Change)> {
-    let rows = comparison.rows.iter().map(move |row| (row, &row.against[side]));
-    rows.filter(move |(row, change)| {
-        (row.baseline.is_some() || change.amount.is_some()) && !row.is_stray(side)
-    })
 }
 
 /// Like `base (5 runs)`.

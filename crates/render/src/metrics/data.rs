@@ -6,7 +6,8 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::words;
-use crate::grid::{Cell, csv_line};
+use crate::back_end::csv;
+use crate::document::Cell;
 
 #[derive(Serialize)]
 struct Row<'a> {
@@ -80,13 +81,13 @@ fn point(kernel: &KernelMetrics) -> Value {
     let roof = |roof: Option<Roof>| {
         roof.map(|roof| json!({ "rate": roof.rate, "measured": roof.is_measured }))
     };
-    let level = |own: &LevelUse| {
+    let level = |traffic: &LevelUse| {
         json!({
-            "level": own.level.name(),
-            "intensity": own.intensity,
-            "gbps": own.gbps,
-            "roof": roof(own.roof),
-            "attainable_gflops": kernel.point.attainable(own),
+            "level": traffic.level.name(),
+            "intensity": traffic.intensity,
+            "gbps": traffic.gbps,
+            "roof": roof(traffic.roof),
+            "attainable_gflops": kernel.point.attainable(traffic),
         })
     };
     json!({
@@ -134,14 +135,10 @@ pub fn metrics_csv(metrics: Option<&Metrics>, top: Option<usize>) -> String {
         "kernel,id,compute_id,name,unit,avg,min,max,peak,percent_of_peak,lacks,dispatches,mean_ns\n".to_owned();
     for row in metrics.iter().flat_map(|metrics| rows(metrics, top.unwrap_or(usize::MAX))) {
         let (number, lacks) = (row.compute_id.unwrap_or_default(), row.lacks.join(" "));
-        let texts = [row.kernel, row.id, &number, row.name, row.unit].map(Cell::Text);
-        let numbers = [row.avg, row.min, row.max, row.peak, row.percent_of_peak].map(Cell::Number);
-        let last = [
-            Cell::Text(&lacks),
-            Cell::Number(Some(row.dispatches as f64)),
-            Cell::Number(row.mean_ns),
-        ];
-        text += &csv_line(&texts.into_iter().chain(numbers).chain(last).collect::<Vec<_>>());
+        let texts = [row.kernel, row.id, &number, row.name, row.unit].map(Cell::words);
+        let numbers = [row.avg, row.min, row.max, row.peak, row.percent_of_peak].map(csv::number);
+        let last = [Cell::words(&lacks), Cell::Count(row.dispatches), csv::number(row.mean_ns)];
+        text += &csv::line(texts.into_iter().chain(numbers).chain(last));
     }
     text
 }

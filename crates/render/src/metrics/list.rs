@@ -3,7 +3,7 @@
 use latchprof_metrics::{Arch, Better, Formula, Listed};
 use serde_json::{Value, json};
 
-use crate::table::paragraph;
+use crate::back_end::text::paragraph;
 
 fn better(better: Better) -> &'static str {
     if better == Better::Higher { "higher" } else { "lower" }

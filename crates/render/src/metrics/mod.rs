@@ -2,5 +2,4 @@
 
 pub mod data;
 pub mod list;
-pub mod tables;
 pub mod words;

@@ -4,7 +4,8 @@ use latchprof_analysis::metrics::{
     Bound, Diagnosis, Doubt, KernelMetrics, Level, Load, Machine, Metrics, Resource,
 };
 
-use crate::units::figure;
+use crate::document::Cell;
+use crate::units::{count, duration, figure};
 
 const NAMED_COUNTERS: usize = 4;
 
@@ -63,12 +64,17 @@ fn doubt(doubt: Doubt) -> String {
 }
 
 pub fn level(level: Level) -> &'static str {
-    ["HBM", "L2", "L1", "LDS"][level as usize]
+    match level {
+        Level::Hbm => "HBM",
+        Level::L2 => "L2",
+        Level::L1 => "L1",
+        Level::Lds => "LDS",
+    }
 }
 
 fn resource(resource: Resource) -> &'static str {
     match resource {
-        Resource::Bandwidth(own) => level(own),
+        Resource::Bandwidth(at) => level(at),
         Resource::Matrix => "matrix units",
         Resource::Vector => "vector ALUs",
         Resource::Scalar => "scalar ALUs",
@@ -76,11 +82,11 @@ fn resource(resource: Resource) -> &'static str {
 }
 
 pub fn known(value: Option<f64>) -> String {
-    value.map_or("-".into(), figure)
+    Cell::known(value, Cell::Number).to_string()
 }
 
 pub fn share(percent: Option<f64>) -> String {
-    percent.map_or("-".into(), |percent| format!("{percent:.1}%"))
+    Cell::known(percent, Cell::Percent).to_string()
 }
 
 /// A metric's name, and its unit unless the name says it.
@@ -96,6 +102,15 @@ pub fn some_of(names: &[String], most: usize) -> String {
             format!("{} and {} more", first.join(", "), rest.len())
         }
         _ => names.join(", "),
+    }
+}
+
+/// Like `12 dispatches of 3.00 ms`.
+pub fn extent(kernel: &KernelMetrics) -> String {
+    match kernel.dispatches {
+        all if kernel.total_ns <= 0.0 => format!("{} untimed", count(all)),
+        1 => format!("1 dispatch of {}", duration(kernel.total_ns)),
+        all => format!("{} dispatches of {}", count(all), duration(kernel.total_ns / all as f64)),
     }
 }
 
@@ -122,23 +137,23 @@ fn load(load: &Load, kernel: &KernelMetrics) -> String {
 }
 
 fn reason(kernel: &KernelMetrics, machine: &Machine) -> String {
-    let own @ Diagnosis { loads, allowed_waves: [by_registers, by_lds], .. } = &kernel.diagnosis;
+    let found @ Diagnosis { loads, allowed_waves: [by_registers, by_lds], .. } = &kernel.diagnosis;
     let value = |name| known(machine.value(name));
     let several = |count, what| {
         format!("{} {what}{}", known(count), if count == Some(1.0) { "" } else { "s" })
     };
     let busiest = loads.first().map_or(String::new(), |first| load(first, kernel));
-    match own.bound {
+    match found.bound {
         Bound::Bandwidth | Bound::Compute => busiest,
         Bound::LdsConflicts => format!(
             "LDS is busy {} of the time, and loses {} cycles to them for each one of work",
-            share(own.share(Resource::Bandwidth(Level::Lds))),
-            known(own.conflicts)
+            share(found.share(Resource::Bandwidth(Level::Lds))),
+            known(found.conflicts)
         ),
         Bound::SmallGrid => format!(
             "{} with {} in all, for {} CUs that hold {} waves each",
-            several(own.workgroups, "workgroup"),
-            several(own.waves, "wave"),
+            several(found.workgroups, "workgroup"),
+            several(found.waves, "wave"),
             value("cus"),
             value("waves_per_cu")
         ),
@@ -151,22 +166,22 @@ fn reason(kernel: &KernelMetrics, machine: &Machine) -> String {
         }
         Bound::Latency => format!(
             "nothing is near its peak, yet waves wait for {} of their time",
-            share(own.wait_share)
+            share(found.wait_share)
         ),
         Bound::Unclear => {
             format!("nothing is near its peak, and waves seldom wait; at most, {busiest}")
         }
         Bound::Unknown if machine.arch.is_none() => "there are no metrics for this GPU".into(),
-        Bound::Unknown => format!("the input lacks {}", some_of(&own.lacks, NAMED_COUNTERS)),
+        Bound::Unknown => format!("the input lacks {}", some_of(&found.lacks, NAMED_COUNTERS)),
     }
 }
 
 /// A few sentences. The first is the verdict.
 pub fn diagnosis(metrics: &Metrics, kernel: &KernelMetrics) -> Vec<String> {
-    let (own, point, machine) = (&kernel.diagnosis, &kernel.point, &metrics.machine);
-    let mut sentences = vec![format!("{}: {}.", verdict(own), reason(kernel, machine))];
-    sentences.extend(own.doubt.map(doubt));
-    let loads: Vec<_> = (own.loads.iter().filter(|load| load.share >= 0.5))
+    let (found, point, machine) = (&kernel.diagnosis, &kernel.point, &metrics.machine);
+    let mut sentences = vec![format!("{}: {}.", verdict(found), reason(kernel, machine))];
+    sentences.extend(found.doubt.map(doubt));
+    let loads: Vec<_> = (found.loads.iter().filter(|load| load.share >= 0.5))
         .map(|load| format!("{} {:.0}%", resource(load.resource), load.share))
         .collect();
     sentences.extend((!loads.is_empty()).then(|| format!("Busy: {}.", loads.join(", "))));
@@ -181,17 +196,17 @@ pub fn diagnosis(metrics: &Metrics, kernel: &KernelMetrics) -> Vec<String> {
         );
         facts.push(fact);
     }
-    let waves = own.resident_waves.zip(machine.value("waves_per_cu"));
+    let waves = found.resident_waves.zip(machine.value("waves_per_cu"));
     facts.extend(waves.map(|(waves, most)| format!("{waves:.1} of {most} waves in a CU")));
-    facts.extend(own.wait_share.map(|share| format!("waiting {share:.0}% of the time")));
-    if own.share(Resource::Bandwidth(Level::Lds)) > Some(0.0) {
-        facts.extend(own.conflicts.map(|conflicts| match conflicts {
+    facts.extend(found.wait_share.map(|share| format!("waiting {share:.0}% of the time")));
+    if found.share(Resource::Bandwidth(Level::Lds)) > Some(0.0) {
+        facts.extend(found.conflicts.map(|conflicts| match conflicts {
             0.0 => "no LDS bank conflicts".into(),
             _ => format!("{} LDS bank conflicts an access", figure(conflicts)),
         }));
     }
     sentences.extend((!facts.is_empty()).then(|| facts.join("; ") + "."));
-    sentences.extend(own.overhead.map(|ratio| {
+    sentences.extend(found.overhead.map(|ratio| {
         format!("Counting ran {ratio:.1}x as long as the kernel; these figures allow for that.")
     }));
     if kernel.is_split {

@@ -1,8 +1,8 @@
 //! The marks on figures that cannot be relied on.
 
-use latchprof_analysis::{Doubt, MIN_RANKED_SAMPLES, Summary};
+use latchprof_analysis::{Doubt, Summary};
 
-use crate::units::count;
+use crate::document::Section;
 
 /// Its value in JSON.
 pub fn key(doubt: Doubt) -> &'static str {
@@ -34,16 +34,11 @@ pub fn of_totals(summary: &Summary) -> String {
     mark(summary.has_losses.then_some(Doubt::LostEvents))
 }
 
-/// Why Python's or the native functions cannot be ranked, if they cannot.
-pub fn too_few_to_rank(summary: &Summary, of_python: bool) -> Option<String> {
-    match (of_python, summary.python_readings, summary.samples) {
-        (true, readings @ ..MIN_RANKED_SAMPLES, _) => {
-            Some(format!("too few readings ({readings}) to rank them"))
-        }
-        (false, _, 1) => Some("1 sample, too few to rank them".into()),
-        (_, _, samples @ ..MIN_RANKED_SAMPLES) => {
-            Some(format!("{} samples, too few to rank them", count(samples)))
-        }
-        _ => None,
+/// Lost events may have been of any kind, so every table's title says so, and none is a highlight.
+pub fn marked_for_losses<'a>(summary: &Summary, mut section: Section<'a>) -> Section<'a> {
+    if let Some(title) = section.title.as_mut().filter(|_| summary.has_losses) {
+        *title += &of_totals(summary);
+        section.highlight = None;
     }
+    section
 }

@@ -1,4 +1,4 @@
-//! How each GPU spent its time, in words.
+//! How each GPU spent its time.
 
 use std::cmp::Reverse;
 
@@ -6,68 +6,103 @@ use latchprof_analysis::{Activity, BusySplit, GpuUse, IdleCause, Summary};
 
 use super::doubts;
 use crate::WIDTH;
-use crate::names::{shorten, without_middle};
-use crate::table::{Row, paragraph, table};
+use crate::document::{Block, Card, Cell, Layout, Length, Row, Section, Table};
+use crate::names::{file_name, shorten, without_middle};
 use crate::units::{duration, percent};
 
 const MAX_IDLE_CAUSES: usize = 5;
 /// With more GPUs than this, only the idlest has its idle time explained.
 const MAX_EXPLAINED_GPUS: usize = 2;
-const MAX_GPUS: usize = 16;
-
-pub fn watched_ns(gpu: &GpuUse) -> u64 {
-    gpu.busy_ns.saturating_add(gpu.idle_ns)
-}
+/// With more GPUs than this, the idlest get a sentence each, and a table has them all.
+const MAX_CARDS: usize = 16;
 
 /// For the report's opening: the GPUs whose figures are not tainted.
-pub fn opening_text(summary: &Summary) -> String {
-    let mut text = lines(summary, |gpu| gpu.doubt.is_none());
+pub fn findings(summary: &Summary) -> Vec<Block<'_>> {
+    let mut blocks = cards(summary, |gpu| gpu.doubt.is_none());
     let mut tainted = summary.gpus.iter().filter_map(|gpu| Some((gpu.id, gpu.doubt?)));
     if let Some((id, doubt)) = tainted.next() {
         let which = match tainted.count() {
             0 => format!("GPU {id}"),
             others => format!("{} GPUs", others + 1),
         };
-        text += &paragraph(
-            "",
-            &format!("The busy time of {which} is unsure, because {}", doubts::reason(doubt)),
-        );
+        let reason = doubts::reason(doubt);
+        blocks.push(Block::Note(format!("The busy time of {which} is unsure, because {reason}")));
     }
-    text
+    blocks
 }
 
 /// The GPUs that the opening leaves out, with their marks.
-pub fn unsure_text(summary: &Summary) -> String {
-    lines(summary, |gpu| gpu.doubt.is_some())
+pub fn unsure(summary: &Summary) -> Section<'_> {
+    Section::new("GPUs", cards(summary, |gpu| gpu.doubt.is_some()))
 }
 
-fn lines(summary: &Summary, is_wanted: fn(&&GpuUse) -> bool) -> String {
-    let mut gpus: Vec<_> = summary.gpus.iter().filter(is_wanted).collect();
-    let idle_share = |gpu: &GpuUse| gpu.idle_ns as f64 / watched_ns(gpu).max(1) as f64;
-    if gpus.len() > MAX_EXPLAINED_GPUS {
-        gpus.sort_by(|a, b| idle_share(b).total_cmp(&idle_share(a)));
+/// A table of the GPUs of a job that has too many for a sentence each.
+pub fn all(summary: &Summary, length: Length) -> Section<'_> {
+    if summary.gpus.len() <= MAX_CARDS {
+        return Section::empty();
     }
-    let several_hosts = summary.gpus.iter().any(|gpu| gpu.host != summary.gpus[0].host);
-    let mut text = String::new();
-    for (index, gpu) in gpus.iter().enumerate().take(MAX_GPUS) {
-        text += &gpu_lines(gpu, several_hosts, index == 0 || gpus.len() <= MAX_EXPLAINED_GPUS);
-    }
-    if gpus.len() > MAX_GPUS {
-        text += &format!("… and {} busier GPUs\n", gpus.len() - MAX_GPUS);
-    }
-    text
+    let mut gpus = Vec::from_iter(&summary.gpus);
+    gpus.sort_by(|a, b| a.busy_fraction().total_cmp(&b.busy_fraction()));
+    let row = |gpu: &&GpuUse| {
+        let BusySplit { compute_ns, exposed_communication_ns, exposed_copy_ns } = gpu.split;
+        let times = [compute_ns, exposed_communication_ns, exposed_copy_ns, gpu.idle_ns];
+        let mut cells = vec![Cell::Id(gpu.id), Cell::Share(gpu.busy_ns, gpu.watched_ns())];
+        cells.extend(times.map(Cell::nanoseconds));
+        Row::about(&gpu.host, cells).with_aside(gpu.doubt.map(|_| "(unsure)".into()))
+    };
+    let headings = ["GPU", "busy", "compute", "communication", "copies", "idle"];
+    let table = Table::new("host", &headings, gpus.iter().take(length.rows()).map(row));
+    Section::new("GPUs", [Block::Table(table.out_of(gpus.len()))])
+        .titled("GPUs, the idlest first, with communication and copies where nothing hid them")
 }
 
-/// Whether to say "at least", which makes no sense before "<0.1%".
-pub fn is_lower_bound(gpu: &GpuUse) -> bool {
-    let watched_ns = gpu.busy_ns.saturating_add(gpu.idle_ns);
-    gpu.may_have_been_busier() && !percent(gpu.busy_ns, watched_ns).starts_with(['<', '>'])
+fn cards(summary: &Summary, is_wanted: fn(&&GpuUse) -> bool) -> Vec<Block<'_>> {
+    let mut gpus = Vec::from_iter(summary.gpus.iter().filter(is_wanted));
+    let explains_all = gpus.len() <= MAX_EXPLAINED_GPUS;
+    if !explains_all {
+        gpus.sort_by(|a, b| a.busy_fraction().total_cmp(&b.busy_fraction()));
+    }
+    let has_several_hosts = summary.gpus.iter().any(|gpu| gpu.host != summary.gpus[0].host);
+    let mut blocks = Vec::new();
+    for (place, gpu) in gpus.iter().enumerate().take(MAX_CARDS) {
+        let mut card = card(gpu, has_several_hosts);
+        if place == 0 || explains_all {
+            card.blocks.extend(idle_time(gpu));
+        }
+        blocks.push(Block::Card(card));
+    }
+    if gpus.len() > MAX_CARDS {
+        blocks.push(Block::Note(format!("… and {} busier GPUs", gpus.len() - MAX_CARDS)));
+    }
+    blocks
+}
+
+fn card(gpu: &GpuUse, names_host: bool) -> Card<'_> {
+    let mut finding = format!("GPU {}", gpu.id);
+    if let Some(name) = gpu.name.as_ref().filter(|name| !name.is_empty()) {
+        finding += &format!(" ({name})");
+    }
+    if names_host {
+        finding += &format!(" on {}", gpu.host);
+    }
+    // "At least" makes no sense before "<0.1%".
+    let fraction = gpu.busy_fraction();
+    let is_lower_bound = gpu.may_have_been_busier() && (fraction == 0.0 || fraction >= 0.0005);
+    finding += &format!(
+        " was busy {}{} of {}{}",
+        if is_lower_bound { "at least " } else { "" },
+        percent(gpu.busy_ns, gpu.watched_ns()),
+        duration(gpu.watched_ns() as f64),
+        doubts::mark(gpu.doubt),
+    );
+    let blocks = Vec::from_iter(split(gpu).map(|parts| Block::List(vec![parts])));
+    Card { finding, fraction, blocks }
 }
 
 /// The parts of the busy time as shares of the time watched, unless nearly all is compute.
-pub fn split_text(gpu: &GpuUse) -> Option<String> {
+fn split(gpu: &GpuUse) -> Option<String> {
     let BusySplit { compute_ns, exposed_communication_ns, exposed_copy_ns } = gpu.split;
-    if exposed_communication_ns.saturating_add(exposed_copy_ns) <= watched_ns(gpu) / 100 {
+    if exposed_communication_ns.saturating_add(exposed_copy_ns) <= gpu.watched_ns() / 100 {
         return None;
     }
     let parts = [
@@ -76,40 +111,13 @@ pub fn split_text(gpu: &GpuUse) -> Option<String> {
         ("exposed copies", exposed_copy_ns),
     ];
     let parts = parts.into_iter().filter(|&(_, ns)| ns > 0);
-    let parts = parts.map(|(what, ns)| format!("{} {what}", percent(ns, watched_ns(gpu))));
+    let parts = parts.map(|(what, ns)| format!("{} {what}", percent(ns, gpu.watched_ns())));
     Some(Vec::from_iter(parts).join(", "))
 }
 
-fn gpu_lines(gpu: &GpuUse, with_host: bool, explain: bool) -> String {
-    let name = gpu.name.as_ref().filter(|name| !name.is_empty());
-    let mut text = paragraph(
-        "",
-        &format!(
-            "GPU {}{}{} was busy {}{} of {}{}",
-            gpu.id,
-            name.map_or(String::new(), |name| format!(" ({name})")),
-            if with_host { format!(" on {}", gpu.host) } else { String::new() },
-            if is_lower_bound(gpu) { "at least " } else { "" },
-            percent(gpu.busy_ns, watched_ns(gpu)),
-            duration(watched_ns(gpu) as f64),
-            doubts::mark(gpu.doubt),
-        ),
-    );
-    text.extend(split_text(gpu).map(|split| paragraph("  ", &split)));
-    let rows: Vec<_> = idle_rows(gpu).into_iter().map(|(row, _)| row).collect();
-    if explain && !rows.is_empty() {
-        text += &format!(
-            "While it sat idle for {}, the launching thread was:\n",
-            duration(gpu.idle_ns as f64)
-        );
-        text += &table(&[], "", &rows);
-    }
-    text
-}
-
-/// The largest causes of a GPU's idle time, each with its time, or none if none is known. Those that
-/// rest on too few samples are not named, and share one row.
-pub fn idle_rows(gpu: &GpuUse) -> Vec<(Row, u64)> {
+/// The largest causes of a GPU's idle time, if any is known. Those that rest on too few samples are
+/// not named, and share one row.
+fn idle_time(gpu: &GpuUse) -> Vec<Block<'_>> {
     let (thin, sound): (Vec<_>, Vec<_>) =
         gpu.idle_causes.iter().partition(|cause| cause.has_few_samples());
     let says_something = |cause: &&IdleCause| {
@@ -119,26 +127,34 @@ pub fn idle_rows(gpu: &GpuUse) -> Vec<(Row, u64)> {
         return Vec::new();
     }
     let largest = sound.into_iter().take(MAX_IDLE_CAUSES);
-    let mut rows: Vec<_> =
-        largest.map(|cause| (idle_row(cause, gpu.idle_ns), cause.duration_ns)).collect();
+    let mut causes = Vec::from_iter(largest.map(|cause| (describe(cause), cause.duration_ns)));
     let thin_ns = thin.iter().map(|cause| cause.duration_ns).fold(0, u64::saturating_add);
-    let figures = vec![percent(thin_ns, gpu.idle_ns), duration(thin_ns as f64)];
-    let name = "outside traced calls, with too few samples to say where".into();
-    rows.push((Row { figures, name, aside: None }, thin_ns));
-    rows.retain(|&(_, ns)| ns > 0 && ns >= gpu.idle_ns / 100);
-    rows.sort_by_key(|&(_, ns)| Reverse(ns));
-    rows.truncate(MAX_IDLE_CAUSES);
-    rows
+    causes
+        .push((("outside traced calls, with too few samples to say where".into(), None), thin_ns));
+    causes.retain(|&(_, ns)| ns > 0 && ns >= gpu.idle_ns / 100);
+    if causes.is_empty() {
+        return Vec::new();
+    }
+    causes.sort_by_key(|&(_, ns)| Reverse(ns));
+    let rows = causes.into_iter().take(MAX_IDLE_CAUSES).map(|((what, callers), ns)| {
+        Row::about(what, [Cell::Share(ns, gpu.idle_ns), Cell::nanoseconds(ns)]).with_aside(callers)
+    });
+    let idle = duration(gpu.idle_ns as f64);
+    vec![
+        Block::Paragraph(format!("While it sat idle for {idle}, the launching thread was:")),
+        Block::Table(Table::new("doing", &["share", "time"], rows).with_layout(Layout::Unheaded)),
+    ]
 }
 
-fn idle_row(cause: &IdleCause, idle_ns: u64) -> Row {
+/// What the launching thread was doing, and as many of its callers as fit on the line.
+fn describe(cause: &IdleCause) -> (String, Option<String>) {
     let activity = match &cause.activity {
         Activity::Queued => "not late: the next work was already queued".into(),
         Activity::Call(name) => format!("in {}", shorten(name, 55)),
         Activity::Function(name) => format!("running {}", shorten(name, 50)),
         Activity::Python(code) => {
             let verb = if code.is_running { "running" } else { "waiting in" };
-            let file = code.file.as_deref().map(|path| path.rsplit('/').next().unwrap_or(path));
+            let file = code.file.as_deref().map(file_name);
             let place = file
                 .zip(cause.line)
                 .map(|(file, line)| format!(" at {}:{line}", without_middle(file, 18)));
@@ -172,9 +188,5 @@ fn idle_row(cause: &IdleCause, idle_ns: u64) -> Row {
         .rev()
         .map(|shown| callers[..shown].join(" "))
         .find(|aside| aside.chars().count() <= room);
-    Row {
-        figures: vec![percent(cause.duration_ns, idle_ns), duration(cause.duration_ns as f64)],
-        name,
-        aside,
-    }
+    (name, aside)
 }

@@ -1,14 +1,66 @@
-//! What `report` shows, but for its page.
+//! What `report` shows. Each module makes the sections on one topic, and [`report`] lists them.
 
-pub mod doubts;
-pub mod gpus;
-pub mod grids;
+pub mod csv;
+mod doubts;
+mod functions;
+mod gpus;
 pub mod json;
-pub mod probes;
-pub mod processes;
-pub mod region_tables;
-pub mod regions_data;
-pub mod steps;
-pub mod stragglers;
-pub mod tables;
-pub mod text;
+mod limits;
+mod opening;
+mod probes;
+mod processes;
+mod ranks;
+mod regions;
+mod stragglers;
+mod timed;
+
+use latchprof_analysis::Summary;
+
+use crate::document::{Block, Document, Length, Picture, Pictures, Section};
+use crate::names::command_line;
+
+/// The report on the run at `path`: the answers first, and then the tables behind them.
+pub fn report<'a>(
+    path: &str,
+    summary: &'a Summary,
+    pictures: &'a Pictures,
+    length: Length,
+) -> Document<'a> {
+    let timelines =
+        pictures.timelines.iter().map(|tracks| Picture::Timeline { tracks, label: None });
+    let flame = Picture::Flame { flame: &pictures.flame, against: None };
+    let sections = [
+        opening::findings(summary),
+        Section::new("Findings", summary.warnings.iter().cloned().map(Block::Warning)),
+        Section::new("Timeline", timelines.map(Block::Picture)),
+        Section::new("Flame graph", [Block::Picture(flame)]),
+        gpus::unsure(summary),
+        gpus::all(summary, length),
+        ranks::section(summary, length),
+        limits::section(summary, length),
+        limits::roofline(summary),
+        probes::section(summary, pictures, length),
+        timed::kernels(summary, length),
+        regions::tree(summary, length),
+        regions::by_name(summary, length),
+        regions::imbalance(summary, length),
+        regions::counters(summary, length),
+        timed::calls(summary, length),
+        timed::copies(summary, length),
+        timed::allocations(summary, length),
+        functions::section(summary, functions::Language::Python, length),
+        functions::section(summary, functions::Language::Native, length),
+        processes::section(summary, length),
+    ];
+    Document::new(path.into(), command(summary), sections)
+}
+
+/// What `record` says when it has finished.
+pub fn overview(summary: &Summary) -> Document<'_> {
+    let sections = [opening::findings(summary), processes::section(summary, Length::Brief)];
+    Document::new(String::new(), command(summary), sections)
+}
+
+fn command(summary: &Summary) -> Option<String> {
+    (!summary.command.is_empty()).then(|| command_line(summary.command.iter().map(String::as_str)))
+}

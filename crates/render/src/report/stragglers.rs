@@ -1,10 +1,8 @@
-//! Which ranks the others wait for, in words and in JSON.
+//! Which ranks the others wait for, in words.
 
 use latchprof_analysis::{CauseKind, Delay, Excess, Measure, Ranks, Summary, Waiting};
-use serde_json::{Value, json};
 
 use super::doubts;
-use super::processes::{measure_names, spread_json};
 use crate::names::{shorten, without_middle};
 use crate::units::{count, duration};
 
@@ -12,7 +10,7 @@ const MAX_PHASES: usize = 4;
 const MAX_LISTED_RANKS: usize = 6;
 const NAME_WIDTH: usize = 40;
 /// Ranks that wait for less than this share of their time are said to keep pace.
-const SLIGHT_WAITING: f64 = 0.05;
+pub const SLIGHT_WAITING: f64 = 0.05;
 
 /// The sentences with which a report of several ranks opens.
 pub fn opening(summary: &Summary) -> Vec<String> {
@@ -118,7 +116,7 @@ fn listed(delay: &Delay) -> String {
     }
 }
 
-fn is_sampled(delay: &Delay) -> bool {
+pub fn is_sampled(delay: &Delay) -> bool {
     delay.collectives.as_ref().is_some_and(|collectives| collectives.is_sampled)
 }
 
@@ -126,8 +124,12 @@ fn figures(ranks: &Ranks, delay: &Delay) -> String {
     let spread = delay.spread;
     let has_mpi = ranks.each.iter().any(|rank| rank.mpi_ns > Some(0));
     let what = match spread.measure {
-        Measure::OutsideMpi if !has_mpi => "of wall time",
-        measure => measure_names(measure).1,
+        Measure::Gpu => "in kernels",
+        Measure::Cpu => "of CPU work",
+        Measure::OutsideMpi if has_mpi => "outside MPI",
+        Measure::OutsideMpi => "of wall time",
+        Measure::OutsideCommunication => "outside collectives",
+        Measure::Phase => "of work",
     };
     format!(
         "{}{} {what}, {:.2}x the mean of {} ranks",
@@ -181,38 +183,4 @@ fn cause_text(cause: &Excess) -> String {
         CauseKind::OffCpu => "off the CPU or in system calls".into(),
     };
     format!("{} more {place}", duration(cause.excess_ns as f64))
-}
-
-pub fn delay_json(delay: &Delay) -> Value {
-    let cause = |cause: &Excess| {
-        let kind = match cause.kind {
-            CauseKind::Kernels | CauseKind::Kernel => "kernel",
-            CauseKind::Region => "region",
-            CauseKind::Call => "api_call",
-            CauseKind::Python | CauseKind::Function => "function",
-            CauseKind::OffCpu => "waiting",
-        };
-        json!({ "kind": kind, "name": cause.name, "excess_ns": cause.excess_ns })
-    };
-    let collectives = delay.collectives.as_ref();
-    let mut value = spread_json(&delay.spread);
-    value["ranks"] = json!(delay.ranks);
-    value["late_ns"] = delay.late_ns.into();
-    value["collective"] = json!(collectives.and_then(|collectives| collectives.name.as_ref()));
-    value["collectives"] = json!(collectives.map(|collectives| collectives.count));
-    value["is_sampled"] = is_sampled(delay).into();
-    value["causes"] = delay.causes.iter().map(cause).collect();
-    value["doubt"] = delay.doubt.map(doubts::key).into();
-    value
-}
-
-/// The share of their time that the ranks waited for each other, if their collectives pair up and
-/// other calls cannot hide much more waiting.
-pub fn waiting_share(ranks: &Ranks) -> Option<f64> {
-    match ranks.waiting {
-        Waiting::Matched { share, unpaired_share } => {
-            (ranks.doubt.is_none() && unpaired_share < SLIGHT_WAITING).then_some(share)
-        }
-        _ => None,
-    }
 }

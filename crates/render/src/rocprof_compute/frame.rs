@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
-use crate::grid::{self, csv_line};
 use crate::names::{printable, shorten};
+use latchprof_run::CsvText;
 
 /// Of a name in the terminal.
 const WIDEST: usize = 60;
@@ -89,7 +89,7 @@ impl Frame {
         let line = |row: &Vec<Cell>| {
             let cell = |(text, is_figure): &(String, bool)| match is_figure {
                 true => text.clone(),
-                false => csv_line(&[grid::Cell::Text(text)]).trim_end_matches('\n').into(),
+                false => CsvText(text).to_string(),
             };
             self.written(row)[1..].iter().map(cell).collect::<Vec<_>>().join(",") + "\n"
         };

@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 
 pub use self::frame::Frame;
 pub use self::metrics::catalogue;
+use crate::back_end::text::paragraph;
 use crate::metrics::words::diagnosis;
 use crate::names::shorten;
-use crate::table::paragraph;
 
 /// What was chosen from one `-p`.
 pub struct Workload {

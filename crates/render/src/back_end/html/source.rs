@@ -1,15 +1,13 @@
 //! What probes found, against the lines that it is from.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use latchprof_analysis::{ProbedKernel, Summary};
+use latchprof_analysis::ProbedKernel;
 use maud::{Markup, html};
 
 use super::charts::bar;
-use super::name;
-use super::table::of_rows;
 use crate::names::{printable, without_middle};
-use crate::report::probes;
 use crate::units::{figure, percent};
 
 const MAX_FILES: usize = 3;
@@ -26,7 +24,7 @@ struct Heat {
 fn heat_by_file(kernel: &ProbedKernel) -> Vec<(&str, BTreeMap<usize, Heat>)> {
     let mut files = BTreeMap::<_, BTreeMap<_, Heat>>::new();
     for block in kernel.blocks().filter(|block| block.waves > 0) {
-        let Some((file, line)) = block.source.as_deref().and_then(|own| own.rsplit_once(':'))
+        let Some((file, line)) = block.source.as_deref().and_then(|source| source.rsplit_once(':'))
         else {
             continue;
         };
@@ -38,14 +36,14 @@ fn heat_by_file(kernel: &ProbedKernel) -> Vec<(&str, BTreeMap<usize, Heat>)> {
     }
     let mut files = Vec::from_iter(files);
     files.sort_by_key(|(_, lines)| {
-        !lines.values().map(|own| own.executed).fold(0, u64::saturating_add)
+        Reverse(lines.values().map(|heat| heat.executed).fold(0, u64::saturating_add))
     });
     files
 }
 
 fn listing(path: &str, text: &str, heats: &BTreeMap<usize, Heat>, executed: u64) -> Markup {
     let (lines, mut hottest) = (Vec::from_iter(text.lines()), Vec::from_iter(heats));
-    hottest.sort_by_key(|(_, heat)| !heat.executed);
+    hottest.sort_by_key(|(_, heat)| Reverse(heat.executed));
     let around = |&(&line, _): &(&usize, _)| {
         line.saturating_sub(CONTEXT_LINES).max(1)..=(line + CONTEXT_LINES).min(lines.len())
     };
@@ -60,7 +58,7 @@ fn listing(path: &str, text: &str, heats: &BTreeMap<usize, Heat>, executed: u64)
                 @let share = heat.map_or(0.0, |heat| heat.executed as f64 / executed as f64);
                 tr.gap[line > 1 && !shown.contains(&(line - 1))] style=(format!("--heat:{:.0}%", 45.0 * share.sqrt())) {
                     td { @if let Some(heat) = heat { (percent(heat.executed, executed)) } }
-                    td.chart { @if heat.is_some() { (bar(share, "idle")) } }
+                    td.chart { @if heat.is_some() { (bar(share, Some("idle"))) } }
                     @if has_lanes { td { @if let Some(&Heat { lanes: Some(lanes), waves, .. }) = heat { (figure(lanes as f64 / waves as f64)) } } }
                     td.line { (line) }
                     td.words { code { (without_middle(&printable(&lines[line - 1].replace('\t', "    ")), 160)) } }
@@ -70,24 +68,9 @@ fn listing(path: &str, text: &str, heats: &BTreeMap<usize, Heat>, executed: u64)
     }
 }
 
-pub fn sections(
-    summary: &Summary,
-    read: fn(&str) -> Option<String>,
-    kernels: usize,
-    rows: usize,
-) -> Markup {
-    html! {
-        @for (place, (kernel_name, kernel)) in probes::measured(summary).into_iter().take(kernels).enumerate() {
-            details open[place == 0] {
-                summary { (name(kernel_name)) " " span.badge { (printable(probes::probe(kernel))) } }
-                ul.sentences { @for sentence in probes::sentences(kernel) { li { (sentence) } } }
-                @for (path, heats) in heat_by_file(kernel).iter().take(MAX_FILES) {
-                    @if let Some(text) = read(path) { (listing(path, &text, heats, kernel.executed())) }
-                    @else { p.note { (printable(path)) " cannot be read here, so it is not quoted." } }
-                }
-                @for (headings, noun, own) in probes::tables(kernel, rows.min(100)) { (of_rows(noun, headings, own, rows)) }
-            }
-        }
-        @for sentence in probes::closing(summary, kernels) { p.note { (printable(&sentence)) } }
-    }
+pub fn listings(kernel: &ProbedKernel, read: fn(&str) -> Option<String>) -> Markup {
+    html! { @for (path, heats) in heat_by_file(kernel).iter().take(MAX_FILES) {
+        @if let Some(text) = read(path) { (listing(path, &text, heats, kernel.executed())) }
+        @else { p.note { (printable(path)) " cannot be read here, so it is not quoted." } }
+    } }
 }

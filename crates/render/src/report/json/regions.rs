@@ -1,19 +1,11 @@
 //! Regions for programs. These keys are public: `docs/report.md` lists them.
 
 use latchprof_analysis::{Branch, Counted, Imbalance, RegionUse, Summary};
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::json::timed;
-
-/// There can be a million rows, so each is written as it is made.
-struct Rows<F>(F);
-
-impl<F: Fn() -> I, I: Iterator<Item = Value>> Serialize for Rows<F> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0())
-    }
-}
+use super::timed;
+use crate::streamed::Streamed;
 
 #[derive(Serialize)]
 struct Lists<A, B> {
@@ -24,8 +16,8 @@ struct Lists<A, B> {
 /// The keys of a report that come from regions.
 pub fn lists(summary: &Summary, top: usize) -> impl Serialize {
     Lists {
-        regions: Rows(move || summary.regions.iter().take(top).map(region)),
-        region_tree: Rows(move || summary.region_tree.listing(top).into_iter().map(branch)),
+        regions: Streamed(move || summary.regions.iter().take(top).map(region)),
+        region_tree: Streamed(move || summary.region_tree.listing(top).into_iter().map(branch)),
     }
 }
 
@@ -38,7 +30,8 @@ fn with_counts(mut row: Value, counted: &Counted) -> Value {
             (&event.name, json!({ "min": counts.min, "mean": counts.mean(), "max": counts.max }))
         })
         .collect();
-    row["rates"] = counted.rates.iter().map(|own| (own.rate.id, own.value)).collect();
+    row["rates"] =
+        counted.rates.iter().map(|measured| (measured.rate.id, measured.value)).collect();
     row
 }
 

@@ -3,7 +3,7 @@
 use latchprof_analysis::metrics::Level;
 use maud::{Markup, html};
 
-use super::kernels::Counted;
+use crate::document::CountedKernel;
 use crate::metrics::words::{known, level, share};
 
 const BOX: (f64, f64) = (150.0, 44.0);
@@ -29,13 +29,17 @@ fn inside(level: Level) -> Option<(&'static str, &'static str)> {
 }
 
 /// Like `12 → 34`.
-fn both(before: Option<Counted>, now: Counted, figure: impl Fn(Counted) -> String) -> String {
+fn both(
+    before: Option<CountedKernel>,
+    now: CountedKernel,
+    figure: impl Fn(CountedKernel) -> String,
+) -> String {
     before.map_or(String::new(), |before| figure(before) + " → ") + &figure(now)
 }
 
 /// A pipe is as wide as the share of its roof that the traffic takes.
-pub fn diagram(before: Option<Counted>, now: Counted) -> Markup {
-    if now.1.point.levels.iter().all(|own| own.gbps.is_none()) {
+pub fn diagram(before: Option<CountedKernel>, now: CountedKernel) -> Markup {
+    if now.1.point.levels.iter().all(|traffic| traffic.gbps.is_none()) {
         return html! {};
     }
     html! { div {
@@ -43,9 +47,9 @@ pub fn diagram(before: Option<Counted>, now: Counted) -> Markup {
         svg.hierarchy viewBox="-1 -1 552 326" role="img" aria-label="Traffic at each level of memory" {
             rect.units width="420" height="36" rx="6" {}
             text.title x="210" y="23" text-anchor="middle" { "Compute units" }
-            @for (own, x, y) in PLACES {
-                @let (from, inside) = (y - PIPE_LENGTH, inside(own));
-                @let traffic = |(_, kernel): Counted| kernel.point.levels[own as usize];
+            @for (this_level, x, y) in PLACES {
+                @let (from, inside) = (y - PIPE_LENGTH, inside(this_level));
+                @let traffic = |(_, kernel): CountedKernel| kernel.point.levels[this_level as usize];
                 @let (middle, used) = (x + BOX.0 / 2.0, traffic(now).share().unwrap_or(0.0));
                 @let pipe = format!("M{middle} {from}V{y}");
                 path.roof d=(pipe) {}
@@ -55,7 +59,7 @@ pub fn diagram(before: Option<Counted>, now: Counted) -> Markup {
                 text.title x=(middle + 26.0) y=(from + 23.0) { (both(before, now, |side| known(traffic(side).gbps))) " GB/s" }
                 text x=(middle + 26.0) y=(from + 39.0) { (both(before, now, |side| share(traffic(side).share()))) " of its roof" }
                 rect x=(x) y=(y) width=(BOX.0) height=(BOX.1) rx="6" {}
-                text.title x=(middle) y=(y + if inside.is_some() { 19.0 } else { 27.0 }) text-anchor="middle" { (level(own)) }
+                text.title x=(middle) y=(y + if inside.is_some() { 19.0 } else { 27.0 }) text-anchor="middle" { (level(this_level)) }
                 @if let Some((id, word)) = inside {
                     text x=(middle) y=(y + 35.0) text-anchor="middle" {
                         (both(before, now, |(metrics, kernel)| share(metrics.named(kernel, id).avg))) " " (word)

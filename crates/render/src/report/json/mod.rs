@@ -1,10 +1,14 @@
 //! A report for programs. These keys are public: `docs/report.md` lists them, and none may change.
 
-use latchprof_analysis::{Activity, Doubt, Function, GpuUse, IdleCause, Summary, Timed};
+mod probes;
+mod ranks;
+mod regions;
+
+use latchprof_analysis::{Activity, Doubt, Function, GpuUse, IdleCause, Steps, Summary, Timed};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{doubts, probes, processes, regions_data, steps, stragglers};
+use super::doubts;
 use crate::metrics::data::Counted;
 
 /// The report, with each list cut to `top` rows if that is given.
@@ -15,26 +19,26 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
         "warnings": summary.warnings,
         "wall_ns": summary.wall_ns,
         "exit_signal": summary.exit_signal,
-        "steps": summary.steps.as_ref().map(steps::json),
+        "steps": summary.steps.as_ref().map(steps),
         "gpus": list(&summary.gpus, usize::MAX, |row| gpu(row, top)),
-        "processes": list(&summary.each_process, top, processes::process_json),
-        "ranks": list(&summary.ranks.each, top, processes::rank_json),
-        "imbalance": list(&summary.ranks.spreads, usize::MAX, processes::spread_json),
-        "straggler": summary.ranks.findings().first().map(stragglers::delay_json),
-        "delays": list(&summary.ranks.delays, top, stragglers::delay_json),
-        "waiting_share": stragglers::waiting_share(&summary.ranks),
+        "processes": list(&summary.each_process, top, ranks::process_json),
+        "ranks": list(&summary.ranks.each, top, ranks::rank_json),
+        "imbalance": list(&summary.ranks.spreads, usize::MAX, ranks::spread_json),
+        "straggler": summary.ranks.findings().first().map(ranks::delay_json),
+        "delays": list(&summary.ranks.delays, top, ranks::delay_json),
+        "waiting_share": ranks::waiting_share(&summary.ranks),
         "kernels": list(&summary.kernels, top, |row| kernel(summary, row)),
         "api_calls": list(&summary.api_calls, top, timed),
         "copies": list(&summary.copies, top, sized),
         "allocations": list(&summary.allocations, top, sized),
         "functions": list(&summary.functions, top, function),
-        "blocks": probes::blocks_json(summary, top),
-        "probes": probes::json(summary, top),
+        "blocks": probes::blocks(summary, top),
+        "probes": probes::kernels(summary, top),
         "lost_events": summary.lost_events,
     });
     let report = Report {
         times: report,
-        regions: regions_data::lists(summary, top),
+        regions: regions::lists(summary, top),
         counted: Counted::of(summary.metrics.as_ref(), top),
     };
     serde_json::to_string_pretty(&report).expect("plain data serialises") + "\n"
@@ -52,6 +56,16 @@ struct Report<'a, R> {
 
 fn list<T>(rows: &[T], top: usize, each: impl Fn(&T) -> Value) -> Value {
     rows.iter().take(top).map(each).collect()
+}
+
+fn steps(steps: &Steps) -> Value {
+    json!({
+        "name": steps.name,
+        "count": steps.count,
+        "median_ns": steps.median_ns,
+        "p99_ns": steps.p99_ns,
+        "max_ns": steps.max_ns,
+    })
 }
 
 fn gpu(gpu: &GpuUse, top: usize) -> Value {
@@ -104,7 +118,7 @@ fn idle_cause(cause: &IdleCause, taint: Option<Doubt>) -> Value {
     value
 }
 
-pub fn timed(Timed { name, figures, .. }: &Timed) -> Value {
+fn timed(Timed { name, figures, .. }: &Timed) -> Value {
     json!({
         "name": name,
         "calls": figures.calls,
@@ -130,11 +144,15 @@ fn sized(row: &Timed) -> Value {
 }
 
 fn function(function: &Function) -> Value {
-    json!({
+    let mut value = json!({
         "name": function.name,
         "is_python": function.is_python,
         "self_samples": function.self_samples,
         "total_samples": function.total_samples,
         "source": function.hottest_line.as_ref().map(|(file, line)| format!("{file}:{line}")),
-    })
+    });
+    if function.self_range.or(function.total_range).is_some() {
+        value["doubt"] = doubts::key(Doubt::FewSamples).into();
+    }
+    value
 }

@@ -7,7 +7,7 @@ use latchprof_run::{PartInfo, demangle};
 use maud::{Markup, PreEscaped, html};
 use serde_json::{Value, json};
 
-use crate::names::{printable, shorten};
+use crate::names::{file_name, printable, shorten};
 use crate::units::count;
 
 const MAX_FLAME_NODES: usize = 10_000;
@@ -39,7 +39,7 @@ impl<'a> Numbering<'a> {
 }
 
 fn process_label(info: &PartInfo) -> String {
-    let program = info.command.first().map(|path| path.rsplit('/').next().unwrap_or(path).into());
+    let program = info.command.first().map(|path| file_name(path).into());
     let words = [
         info.rank.map(|rank| format!("rank {rank}")),
         program,
@@ -77,18 +77,21 @@ pub fn timeline(all: &Tracks, side: Option<&str>) -> Markup {
         // Four numbers each: the time since the last start, the duration, the name, and for merged
         // events their count, which their total time then follows.
         let (mut numbers, mut last_ns) = (Vec::new(), 0);
-        for own in &track.stretches {
-            let name = names.of(&all.names[own.name]) as u64;
-            numbers.extend([own.start_ns - last_ns, own.duration_ns, name]);
-            numbers.extend(own.merged.map_or(vec![0], |(count, ns)| vec![count, ns]));
-            last_ns = own.start_ns;
+        for stretch in &track.stretches {
+            let name = names.of(&all.names[stretch.name]) as u64;
+            numbers.extend([stretch.start_ns - last_ns, stretch.duration_ns, name]);
+            numbers.extend(stretch.merged.map_or(vec![0], |(count, ns)| vec![count, ns]));
+            last_ns = stretch.start_ns;
         }
         let is_sampled = matches!(track.lane, Lane::Thread(_, OnThread::Samples));
         tracks.push(json!({ "process": track.process, "label": track_label(track), "sampled": is_sampled, "numbers": numbers }));
     }
     let processes: Vec<_> = all.processes.iter().map(process_label).collect();
-    let is_merged =
-        all.tracks.iter().flat_map(|own| &own.stretches).any(|own| own.merged.is_some());
+    let is_merged = all
+        .tracks
+        .iter()
+        .flat_map(|track| &track.stretches)
+        .any(|stretch| stretch.merged.is_some());
     let (other_processes, other_tracks) = all.left_out;
     html! {
         figure.timeline {
@@ -114,12 +117,12 @@ pub fn timeline(all: &Tracks, side: Option<&str>) -> Markup {
 }
 
 /// In a comparison, `against` is the side that is coloured against the baseline, and its label.
-pub fn flame(flame: &Flame, against: Option<(usize, &str)>) -> Markup {
+pub fn flame(flame: &Flame, against: Option<&(usize, String)>) -> Markup {
     let (nodes, mut names) = (flame.nodes(MAX_FLAME_NODES), Numbering::default());
     if nodes.is_empty() {
         return html! {};
     }
-    let sides = [0].into_iter().chain(against.map(|(side, _)| side));
+    let sides = [0].into_iter().chain(against.map(|&(side, _)| side));
     let nodes: Vec<_> = (nodes.iter())
         .map(|node| {
             let ns = sides.clone().map(|side| node.ns[side].round() as u64);
@@ -140,8 +143,8 @@ pub fn flame(flame: &Flame, against: Option<(usize, &str)>) -> Markup {
             p.note {
                 "CPU time by call stack, callers above. "
                 @if against.is_some() {
-                    "Widths are both sides' together. " span.slower { "Red" } " grew and "
-                    span.faster { "blue" } " shrank, by the samples alone: the verdicts are in the table."
+                    "Widths are both sides' together. " span.bad { "Red" } " grew and "
+                    span.good { "blue" } " shrank, by the samples alone: the verdicts are in the table."
                 }
             }
             (data(&json!({ "names": names.shown, "nodes": nodes })))

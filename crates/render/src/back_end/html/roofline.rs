@@ -3,19 +3,18 @@
 use latchprof_analysis::metrics::{Level, Point, Roof};
 use maud::{Markup, html};
 
-use super::kernels::Counted;
 use super::name;
-use crate::metrics::tables::extent;
-use crate::metrics::words::level;
+use crate::document::CountedKernel;
+use crate::metrics::words::{self, extent};
 use crate::units::figure;
 
 const PLOT: (f64, f64) = (640.0, 360.0);
 /// Those of further kernels are grey, and named only by their tooltips.
 const NAMED: usize = 8;
-pub const MAX_POINTS: usize = 300;
+const MAX_POINTS: usize = 300;
 
 /// A kernel, and in a comparison its baseline.
-pub struct Entry<'a> {
+struct Entry<'a> {
     name: &'a str,
     before: Option<Point>,
     now: Point,
@@ -25,7 +24,7 @@ pub struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     /// `None` for a kernel that does no floating-point work.
-    pub fn of(before: Option<Counted>, now: Counted<'a>) -> Option<Self> {
+    fn of(before: Option<CountedKernel>, now: CountedKernel<'a>) -> Option<Self> {
         let (_, kernel) = now;
         let entry = Self {
             name: &kernel.name,
@@ -62,7 +61,7 @@ impl Axis {
     fn around(values: impl Iterator<Item = f64>) -> Self {
         let powers = values.map(|value| value.log10().clamp(-30.0, 30.0));
         let (low, high) =
-            powers.fold((30.0, -30.0), |(low, high), own| (own.min(low), own.max(high)));
+            powers.fold((30.0, -30.0), |(low, high), level| (level.min(low), level.max(high)));
         Self { low: (low - 0.3).floor(), high: (high + 0.2).ceil() }
     }
 
@@ -83,26 +82,28 @@ fn tick(value: f64) -> String {
     }
 }
 
-fn plot(entries: &[Entry], own: Level) -> Option<Markup> {
+fn plot(entries: &[Entry], level: Level) -> Option<Markup> {
     let points = entries.iter().flat_map(|entry| entry.before.iter().chain([&entry.now]));
-    let points: Vec<_> = points.filter_map(|kernel| point(kernel, own)).collect();
+    let points: Vec<_> = points.filter_map(|kernel| point(kernel, level)).collect();
     points.first()?;
     let named =
         entries.iter().take(NAMED).flat_map(|entry| entry.before.iter().chain([&entry.now]));
-    let mut all_roofs: Vec<_> = named.filter_map(|kernel| roofs(kernel, own)).collect();
+    let mut all_roofs: Vec<_> = named.filter_map(|kernel| roofs(kernel, level)).collect();
     all_roofs.sort_by(|a, b| b.1.rate.total_cmp(&a.1.rate).then(b.0.rate.total_cmp(&a.0.rate)));
     let is_near = |a: Roof, b: Roof| (a.rate / b.rate - 1.0).abs() < 0.01;
     all_roofs.dedup_by(|a, b| is_near(a.0, b.0) && is_near(a.1, b.1));
     let ridges = all_roofs.iter().map(|(slope, top)| (top.rate / slope.rate, top.rate));
     let corners = || points.iter().copied().chain(ridges.clone());
-    let (across, up) =
-        (Axis::around(corners().map(|own| own.0)), Axis::around(corners().map(|own| own.1)));
+    let (across, up) = (
+        Axis::around(corners().map(|corner| corner.0)),
+        Axis::around(corners().map(|corner| corner.1)),
+    );
     let at = |(x, y): (f64, f64)| {
         ((PLOT.0 * across.place(x)).round(), (PLOT.1 * (1.0 - up.place(y))).round())
     };
     let mut last_label_y = f64::MIN;
     Some(html! {
-        svg.roofline viewBox="-76 -14 742 424" role="img" aria-label={ "Roofline at " (level(own)) } {
+        svg.roofline viewBox="-76 -14 742 424" role="img" aria-label={ "Roofline at " (words::level(level)) } {
             @for x in across.ticks() {
                 path.grid d=(format!("M{} 0V{}", at((x, 1.0)).0, PLOT.1)) {}
                 text x=(at((x, 1.0)).0) y=(PLOT.1 + 18.0) text-anchor="middle" { (tick(x)) }
@@ -111,7 +112,7 @@ fn plot(entries: &[Entry], own: Level) -> Option<Markup> {
                 path.grid d=(format!("M0 {}H{}", at((1.0, y)).1, PLOT.0)) {}
                 text x="-8" y=(at((1.0, y)).1 + 4.0) text-anchor="end" { (tick(y)) }
             }
-            text.title x=(PLOT.0 / 2.0) y=(PLOT.1 + 42.0) text-anchor="middle" { "FLOP for each byte at " (level(own)) }
+            text.title x=(PLOT.0 / 2.0) y=(PLOT.1 + 42.0) text-anchor="middle" { "FLOP for each byte at " (words::level(level)) }
             text.title transform=(format!("translate(-62 {})rotate(-90)", PLOT.1 / 2.0)) text-anchor="middle" { "GFLOP/s" }
             @for (place, &(slope, top)) in all_roofs.iter().enumerate() {
                 @let (gbps, gflops) = (slope.rate, top.rate);
@@ -126,11 +127,11 @@ fn plot(entries: &[Entry], own: Level) -> Option<Markup> {
                     text x="24" y="-8" transform=(format!("translate({} {})rotate({degrees:.0})", start.0, start.1)) { (label(slope, "GB/s")) }
                 }
             }
-            @for (place, entry) in entries.iter().enumerate().rev() { @if let Some(now) = point(&entry.now, own) {
+            @for (place, entry) in entries.iter().enumerate().rev() { @if let Some(now) = point(&entry.now, level) {
                 @let (x, y) = at(now);
                 g class={ "c" (place.min(NAMED)) } {
                     title { (crate::names::shorten(entry.name, 100)) (entry.extent.as_deref().unwrap_or("")) ": " @if entry.now.is_lower_bound { "at least " } (figure(now.1)) " GFLOP/s at " (figure(now.0)) " FLOP/byte" }
-                    @if let Some(old) = entry.before.as_ref().and_then(|old| point(old, own)).map(at) { (arrow(old, (x, y))) }
+                    @if let Some(old) = entry.before.as_ref().and_then(|old| point(old, level)).map(at) { (arrow(old, (x, y))) }
                     circle cx=(x) cy=(y) r="5" {}
                     @if place < NAMED { text x=(x + 7.0) y=(y + 16.0) { (place + 1) } }
                 }
@@ -151,9 +152,11 @@ fn arrow(from: (f64, f64), to: (f64, f64)) -> Markup {
     }
 }
 
-pub fn chart(entries: &[Entry]) -> Markup {
-    let plots: Vec<_> =
-        Level::ALL.iter().filter_map(|&own| Some((level(own), plot(entries, own)?))).collect();
+pub fn chart(kernels: &[(Option<CountedKernel>, CountedKernel)]) -> Markup {
+    let entries = kernels.iter().filter_map(|&(before, now)| Entry::of(before, now));
+    let entries = Vec::from_iter(entries.take(MAX_POINTS));
+    let plot_at = |&level: &Level| Some((words::level(level), plot(&entries, level)?));
+    let plots = Vec::from_iter(Level::ALL.iter().filter_map(plot_at));
     html! { @if !plots.is_empty() { div.pair.wide {
         div.tabs {
             div.tools { @for (place, (label, _)) in plots.iter().enumerate() {
@@ -170,7 +173,7 @@ pub fn chart(entries: &[Entry]) -> Markup {
             }
             p.note {
                 @if entries.iter().any(|entry| entry.before.is_some()) { "Each arrow leads from the baseline's ring to the new dot. " }
-                "A flat roof is that of a kernel's own mix of precisions. One with * is the specification's, not measured."
+                "A flat roof is that of a kernel's level mix of precisions. One with * is the specification's, not measured."
             }
         }
     } } }

@@ -1,11 +1,4 @@
 // Sorting and searching.
-const UNITS = { us: 1e3, ms: 1e6, s: 1e9, k: 1e3, M: 1e6, G: 1e9, T: 1e12, P: 1e15, kB: 1e3, MB: 1e6, GB: 1e9, TB: 1e12, PB: 1e15, x: 100 };
-
-// NaN for a cell that has none.
-function quantity(text) {
-  const [, number, unit] = /^[<>]?([-+]?[\d.]+(?:e[-+]?\d+)?) ?([A-Za-z]*)/.exec(text.replaceAll(',', '')) ?? [];
-  return number * (UNITS[unit] ?? 1);
-}
 
 for (const box of document.querySelectorAll('.table')) {
   const body = box.querySelector('tbody');
@@ -40,8 +33,9 @@ for (const box of document.querySelectorAll('.table')) {
       const order = orders[orders.indexOf(heading.getAttribute('aria-sort')) + 1];
       box.querySelector('[aria-sort]')?.removeAttribute('aria-sort');
       const keyed = original.map(row => {
-        const text = row.cells[heading.cellIndex].textContent;
-        return [isWords ? text : quantity(text), row];
+        const cell = row.cells[heading.cellIndex];
+        // A cell with no figure has no value, which gives NaN, and sorts last.
+        return [isWords ? cell.textContent : Number(cell.dataset.value), row];
       });
       if (order) {
         heading.setAttribute('aria-sort', order);

@@ -1,0 +1,60 @@
+//! The report's opening: what ran, for how long, and what it was waiting for.
+
+use latchprof_analysis::{Steps, Summary};
+use latchprof_run::Origin;
+
+use super::{gpus, stragglers};
+use crate::document::{Block, Section};
+use crate::names::shorten;
+use crate::units::{count, duration};
+
+const NAME_WIDTH: usize = 40;
+
+pub fn findings(summary: &Summary) -> Section<'_> {
+    let mut blocks = vec![Block::Paragraph(facts(summary))];
+    blocks.extend(summary.steps.as_ref().map(steps).map(Block::Finding));
+    blocks.extend(stragglers::opening(summary).into_iter().map(Block::Finding));
+    blocks.extend(gpus::findings(summary));
+    if summary.gpus.is_empty() && summary.kernels.is_empty() && summary.origin != Origin::Import {
+        let why =
+            if summary.gpu_traced { "No GPU work was seen" } else { "The GPU was not traced" };
+        blocks.push(Block::Note(why.into()));
+    }
+    Section::new("Findings", blocks)
+}
+
+/// How the job was recorded, and for how long.
+fn facts(summary: &Summary) -> String {
+    let wall = summary.wall_ns.map_or("not recorded".into(), |ns| duration(ns as f64));
+    let mut text = format!("Wall time {wall}");
+    if summary.origin == Origin::Attach {
+        text += ", attached";
+    }
+    if summary.repeats > 1 {
+        text += &format!(", summed over {} repeats", summary.repeats);
+    }
+    if summary.processes > summary.repeats {
+        text += &format!(", {} processes", summary.processes);
+    }
+    if summary.samples > 0 {
+        text += &format!(", CPU time {}", duration(summary.sampled_ns as f64));
+    }
+    if let Some(signal) = &summary.exit_signal {
+        text += &format!(", died of {signal}");
+    }
+    text
+}
+
+/// Like `200 steps of ProfilerStep: median 10.0 ms, p99 12.1 ms, longest 31.0 ms`.
+fn steps(steps: &Steps) -> String {
+    let name = shorten(&steps.name, NAME_WIDTH);
+    let what =
+        if steps.is_marker { format!("from one {name} to the next") } else { format!("of {name}") };
+    let [median, p99, longest] = [steps.median_ns, steps.p99_ns, steps.max_ns as f64].map(duration);
+    match steps.count {
+        1 => format!("1 step {what}: {median}"),
+        many => {
+            format!("{} steps {what}: median {median}, p99 {p99}, longest {longest}", count(many))
+        }
+    }
+}

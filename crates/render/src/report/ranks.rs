@@ -1,0 +1,45 @@
+//! A row for each rank, and the imbalance of each measure.
+
+use latchprof_analysis::{Measure, RankUse, Spread, Summary};
+
+use super::{doubts, processes, stragglers};
+use crate::document::{Block, Cell, Length, Row, Section, Table};
+
+pub fn section(summary: &Summary, length: Length) -> Section<'_> {
+    let ranks = &summary.ranks;
+    if ranks.each.is_empty() {
+        return Section::empty();
+    }
+    let is_straggler =
+        |rank: &RankUse| ranks.findings().iter().any(|delay| delay.ranks.contains(&rank.rank));
+    let row = |rank: &RankUse| {
+        let times =
+            [Some(rank.wall_ns), rank.gpu_ns, rank.communication_ns, rank.cpu_ns, rank.mpi_ns];
+        let cells = [Cell::Id(rank.rank.into())].into_iter().chain(times.map(Cell::nanoseconds));
+        Row::about(&rank.host, cells).with_aside(is_straggler(rank).then(|| "(straggler)".into()))
+    };
+    let work = |rank: &RankUse| (is_straggler(rank), rank.gpu_ns, rank.cpu_ns);
+    let (shown, left_out) = processes::busiest(&ranks.each, length, work);
+    let headings = ["rank", "wall", "kernels", "collectives", "CPU work", "in MPI"];
+    let table = Table { left_out, ..Table::new("host", &headings, shown.into_iter().map(row)) };
+
+    let mut sentences = Vec::new();
+    if !ranks.spreads.is_empty() {
+        let each = Vec::from_iter(ranks.spreads.iter().map(imbalance));
+        sentences.push(format!("Imbalance, max over mean: {}", each.join(", ")));
+    }
+    sentences.extend(stragglers::unsure(ranks));
+    Section::new("Ranks", [Block::Table(table), Block::List(sentences)])
+        .titled(format!("Ranks{}", doubts::mark(ranks.doubt)))
+}
+
+fn imbalance(spread: &Spread) -> String {
+    let what = match spread.measure {
+        Measure::Gpu => "in kernels",
+        Measure::Cpu => "CPU work",
+        Measure::OutsideMpi => "outside MPI",
+        Measure::OutsideCommunication => "outside collectives",
+        Measure::Phase => "work",
+    };
+    format!("{what} {:.2} (rank {})", spread.max_over_mean(), spread.slowest)
+}
