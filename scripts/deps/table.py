@@ -46,6 +46,7 @@ TABLE: dict[str, Recipe] = {
     "openmpi": Conda(
         specs=("openmpi=5",), omit=("ucx", "ucc", "libfabric", "rdma-core")
     ),
+    "cargo-deny": Conda(specs=("cargo-deny",)),
     "cmake": Venv(requirements=("cmake==3.31.6",)),
     "rocm-6.3": Rocm(
         specs=("hip-runtime-amd=6.3.3", "rocr-runtime=6.3.3", "rocm-device-libs=6.4.3"),

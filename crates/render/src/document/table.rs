@@ -97,7 +97,7 @@ impl Table {
         };
         let rows = self.rows.iter().filter(|row| is_wanted(row)).take(ROWS).map(narrow).collect();
         let headings = columns.iter().map(|&column| self.headings[column].clone()).collect();
-        Self { headings, rows, layout: Layout::Unheaded, ..Self::default() }
+        Self { subject: self.subject.clone(), headings, rows, ..Self::default() }
     }
 
     pub fn has_verdicts(&self) -> bool {

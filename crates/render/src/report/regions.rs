@@ -18,11 +18,6 @@ fn shows_tree(summary: &Summary) -> bool {
     summary.region_tree.is_nested() || summary.region_tree.has_gpu_times()
 }
 
-/// A tree in which each name comes once has said it all.
-fn shows_names(summary: &Summary) -> bool {
-    !shows_tree(summary) || summary.region_tree.size() != summary.regions.len()
-}
-
 pub fn tree(summary: &Summary, length: Length) -> Section<'_> {
     if !shows_tree(summary) {
         return Section::empty();
@@ -45,14 +40,15 @@ pub fn tree(summary: &Summary, length: Length) -> Section<'_> {
     headings.extend(tree.has_gpu_times().then_some("GPU"));
     let rows = tree.listing(length.choose(20, 500)).into_iter().map(row);
     let table = Table::new("region", &headings, rows).out_of(tree.size());
-    let highlight = (!shows_names(summary)).then(|| table.excerpt(SHARE_AND_TOTAL, |_| true));
+    let highlight = Some(table.excerpt(SHARE_AND_TOTAL, |_| true));
     let title = format!("Regions: {} over all threads", duration(whole_ns as f64));
     let section = Section::new(NAME, [Block::Table(table)]).titled(title);
     marked_for_losses(summary, section.with_highlight(highlight))
 }
 
 pub fn by_name(summary: &Summary, length: Length) -> Section<'_> {
-    if !shows_names(summary) {
+    // A tree in which each name comes once has said it all.
+    if shows_tree(summary) && summary.region_tree.size() == summary.regions.len() {
         return Section::empty();
     }
     let regions = Vec::from_iter(summary.regions.iter().map(|region| &region.timed));
@@ -62,11 +58,11 @@ pub fn by_name(summary: &Summary, length: Length) -> Section<'_> {
         None => Whole { heading: "of top", ns: regions.first().and_then(|top| top.figures.total) },
     };
     let table = timed::table("region", &regions, whole, [Column::Typical, Column::Max], length);
-    let highlight = table.excerpt(SHARE_AND_TOTAL, |_| true);
+    let highlight = (!shows_tree(summary)).then(|| table.excerpt(SHARE_AND_TOTAL, |_| true));
     let by_name = if shows_tree(summary) { " by name" } else { "" };
     let title = format!("Regions{by_name}: {} passes", count(timed::all_calls(&regions)));
     let section = Section::new(NAME, [Block::Table(table)]).titled(title);
-    marked_for_losses(summary, section.with_highlight(Some(highlight)))
+    marked_for_losses(summary, section.with_highlight(highlight))
 }
 
 pub fn imbalance(summary: &Summary, length: Length) -> Section<'_> {

@@ -33,7 +33,13 @@ impl Document<'_> {
         let mut topics = Vec::new();
         for (place, sections) in self.sections.chunk_by(|a, b| a.name == b.name).enumerate() {
             let highlighted = if place == 0 { &self.sections[..] } else { &[] };
-            let body = topic(sections, highlighted);
+            let body = html! {
+                (body(&sections[0], highlighted))
+                @for section in &sections[1..] {
+                    @if let Some(title) = &section.title { h3 { (printable(title)) } }
+                    (body(section, &[]))
+                }
+            };
             // A picture may turn out to have nothing to draw.
             if !body.0.is_empty() {
                 topics.push((&sections[0], body));
@@ -76,11 +82,10 @@ fn id(section: &Section) -> String {
     section.name.to_lowercase().replace(' ', "-")
 }
 
-/// The sections of one name, after the first one's title. Their cards stand together in a grid, with
-/// a card for each of `highlighted` that has a highlight.
-fn topic(sections: &[Section], highlighted: &[Section]) -> Markup {
-    let is_card = |block: &&Block| matches!(block, Block::Card(_));
-    let cards = sections.iter().flat_map(|section| &section.blocks).filter(is_card);
+/// A section's blocks. Its cards stand together in a grid, with one for each highlight of `highlighted`.
+fn body(section: &Section, highlighted: &[Section]) -> Markup {
+    let (cards, others): (Vec<_>, Vec<_>) =
+        section.blocks.iter().partition(|block| matches!(block, Block::Card(_)));
     let grid = html! {
         (blocks(cards))
         @for section in highlighted { @if let Some(highlight) = &section.highlight {
@@ -91,10 +96,7 @@ fn topic(sections: &[Section], highlighted: &[Section]) -> Markup {
         } }
     };
     html! {
-        @for (place, section) in sections.iter().enumerate() {
-            @if let Some(title) = section.title.as_ref().filter(|_| place > 0) { h3 { (printable(title)) } }
-            (blocks(section.blocks.iter().filter(|block| !is_card(block))))
-        }
+        (blocks(others))
         @if !grid.0.is_empty() { div.cards { (grid) } }
     }
 }
