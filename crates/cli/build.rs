@@ -31,9 +31,9 @@ fn main() {
     for input in [
         "../agent",
         "../consent",
-        "../counters",
-        "../journal",
+        "../host-counters",
         "../papi",
+        "../region-journal",
         "../regions",
         "../wire",
         "../../Cargo.toml",

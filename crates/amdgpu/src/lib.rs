@@ -28,4 +28,4 @@ pub use occupancy::{Limit, Occupancy};
 pub use records::{Cost, Record, Wave};
 pub use stand_in::{Redirection, StandIn, stand_in};
 pub use survey::{Survey, SurveyedBlock};
-pub use target::{Family, Target};
+pub use target::{Family, Generation, Target};

@@ -2,7 +2,7 @@
 
 use crate::isa::{Access, Space};
 use crate::manifest::{LANES_BYTES, RECORD_HEAD_BYTES};
-use crate::{Family, Target};
+use crate::{Family, Generation, Target};
 
 /// Memory is fetched in pieces of this size.
 const SECTOR_BYTES: u64 = 64;
@@ -116,7 +116,7 @@ impl Record<'_> {
             u64::from(access.bytes),
             Cost { lanes: self.pair(2, 3).count_ones().into(), ..Cost::default() },
         );
-        let banks = if target.letter == b'd' { 64 } else { 32 };
+        let banks = if target.generation == Generation::Cdna4 { 64 } else { 32 };
         let together =
             (banks * BANK_BYTES / bytes.next_power_of_two().max(BANK_BYTES)).clamp(1, 32) as u32;
         for &offset in &access.offsets {

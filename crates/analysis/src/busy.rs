@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
-use latchprof_run::{Table, is_collective};
+use latchprof_run::Table;
+use latchprof_symbols::is_collective;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 

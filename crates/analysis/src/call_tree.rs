@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use latchprof_run::tables::{CUT_CALLERS, Frame, Location, PYTHON_MODULE, Stack};
-use latchprof_run::{Error, Library, Name, Names, Part, Table};
+use latchprof_run::{Error, Name, Names, Part, Table};
+use latchprof_symbols::Library;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::python::Sampled;

@@ -1,6 +1,6 @@
 //! The figures of a table's row, from single durations or from another tool's summary of them.
 
-use latchprof_run::tables::Summarised;
+use latchprof_run::tables::SummaryRow;
 use serde::{Deserialize, Serialize};
 
 use crate::Durations;
@@ -39,8 +39,8 @@ impl From<&Durations> for Figures {
     }
 }
 
-impl From<Summarised> for Figures {
-    fn from(row: Summarised) -> Self {
+impl From<SummaryRow> for Figures {
+    fn from(row: SummaryRow) -> Self {
         let [total, min, max] =
             [row.total_ns, row.min_ns, row.max_ns].map(|ns| ns?.try_into().ok());
         Self {

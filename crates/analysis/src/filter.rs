@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use latchprof_run::demangle;
+use latchprof_symbols::demangle;
 use regex::Regex;
 
 /// The default keeps everything.

@@ -7,9 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use latchprof_run::tables::{PythonSample, Sample};
-use latchprof_run::{
-    Chunk, Error, Library, Name, Names, Part, Table, is_collective, is_fortran_mpi, row,
-};
+use latchprof_run::{Chunk, Error, Name, Names, Part, Table, row};
+use latchprof_symbols::{Library, is_collective, is_fortran_mpi};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 

@@ -1,6 +1,6 @@
 //! A whole run's tables by name, and the parts of them that need no timeline.
 
-use latchprof_run::tables::Summarised;
+use latchprof_run::tables::SummaryRow;
 use latchprof_run::{Error, Name, Names, Part, Table, row};
 use serde::{Deserialize, Serialize};
 
@@ -48,7 +48,7 @@ impl Tables {
             }
         })?;
         self.allocations.absorb(&tally, &names);
-        part.scan(Table::Summaries, &mut names, |row: Summarised, names| {
+        part.scan(Table::Summaries, &mut names, |row: SummaryRow, names| {
             self.has_summaries = true;
             let table = match Table::named(&names[row.table_name]) {
                 Some(Table::Kernels) if filter.keeps_gpu(None) && filter.keeps_dispatch(None) => {

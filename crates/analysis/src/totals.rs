@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use latchprof_run::tables::Probed;
-use latchprof_run::{Error, Names, Origin, Part, PartInfo, Run, Table, demangle};
+use latchprof_run::{Error, Names, Origin, Part, PartInfo, Run, Table};
+use latchprof_symbols::demangle;
 use serde::{Deserialize, Serialize};
 
 use crate::call_tree::{CallTree, Spinner};
@@ -74,7 +75,7 @@ impl Totals {
         let (parts, mut totals) = (parts.collect::<Result<Vec<_>, _>>()?, Self::default());
         totals.add_together(&parts, share.watch, filter)?;
         for (part, load) in parts.iter().zip(&totals.loads) {
-            totals.waits.add(part, load, run.size())?;
+            totals.waits.add(part, load, run.part_count())?;
         }
         totals.infos = parts.into_iter().map(|part| part.info).collect();
         Ok(totals)

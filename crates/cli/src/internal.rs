@@ -52,14 +52,14 @@ pub fn run(step: Step) -> Result<ExitCode> {
         Step::Plan { run } => {
             let run = input::open(&run)?;
             for share in Share::plan(&run)? {
-                writeln!(output, "{}", serde_json::to_string(&(run.size(), share))?)?;
+                writeln!(output, "{}", serde_json::to_string(&(run.part_count(), share))?)?;
             }
         }
         Step::Read { run } => {
             let ((size, share), run): ((usize, Share), _) =
                 (serde_json::from_reader(stdin())?, input::open(&run)?);
             ensure!(
-                size == run.size(),
+                size == run.part_count(),
                 "the run has gained a process; wait until its recording has ended"
             );
             write(&Totals::of(&run, &share, &filter)?, &mut output)?;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use latchprof_amdgpu::{CodeObject, Kernel};
 use latchprof_analysis::Filter;
-use latchprof_run::demangle;
+use latchprof_symbols::demangle;
 use regex::Regex;
 
 #[derive(clap::Args)]

@@ -84,7 +84,7 @@ fn write_input(path: &Path, arch: Arch, metrics: &[Listed]) -> Result<()> {
 
 fn events(format: Format) -> Result<()> {
     let render = if format == Format::Json { event_list_json } else { event_list_text };
-    output::deliver(&render(&latchprof_counters::survey()), None)
+    output::deliver(&render(&latchprof_host_counters::survey()), None)
 }
 
 fn metrics(arguments: Metrics) -> Result<()> {

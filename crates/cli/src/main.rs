@@ -135,7 +135,7 @@ fn main() -> ExitCode {
     {
         return run_injector(pid, AGENT).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    latchprof_run::silence_caught_panics();
+    latchprof_panics::silence_caught();
     let result = match Arguments::parse_from(words).command {
         Command::Record(arguments) => record::run(arguments),
         Command::Compare(arguments) => compare::run(arguments),

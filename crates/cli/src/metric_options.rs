@@ -39,7 +39,7 @@ pub fn catalogue(files: &[PathBuf]) -> Result<Catalogue> {
             bytes.len() as u64 <= MAX_FILE_BYTES,
             "{name} is past the limit of 1 MB for a file of metrics; split it"
         );
-        Ok(catalogue.with_file(&name, &encoding_rs::UTF_8.decode(&bytes).0)?)
+        Ok(catalogue.with_file(&name, &latchprof_text::read_to_string(&*bytes)?)?)
     })
 }
 

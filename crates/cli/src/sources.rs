@@ -16,5 +16,5 @@ pub fn read(path: &str) -> Option<String> {
     let file = path.metadata().ok()?;
     (EXTENSIONS.contains(&&*extension) && file.is_file() && file.len() <= MAX_BYTES)
         .then_some(())?;
-    Some(String::from_utf8_lossy(&fs::read(path).ok()?).into())
+    latchprof_text::read_to_string(fs::File::open(path).ok()?).ok()
 }

@@ -1,6 +1,7 @@
 //! Each tool's words for the same things.
 
-use latchprof_run::{Library, PartInfo};
+use latchprof_run::PartInfo;
+use latchprof_symbols::Library;
 
 /// What rocprofv3 says of a GPU: its key in CSV, or in small letters in JSON, and ours.
 pub const AGENT_KEYS: [(&str, &str); 5] = [

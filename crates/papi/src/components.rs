@@ -4,7 +4,7 @@ use std::arch::x86_64::__cpuid;
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::OnceLock;
 
-use latchprof_counters::{COMPONENTS, Event, PRESETS, Unavailable};
+use latchprof_host_counters::{COMPONENTS, Event, PRESETS, Unavailable};
 
 use crate::library::{self, VERSION_6_0, VERSION_7_0, VERSION_7_1};
 use crate::status::{ECMP, ENOCMP, Outcome, code_for, number};

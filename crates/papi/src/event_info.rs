@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use latchprof_counters::Modes;
+use latchprof_host_counters::Modes;
 
 use crate::status::{EINVAL, ENOTPRESET, Outcome, require, status};
 use crate::text::{DOUBLE_LENGTH, HUGE_LENGTH, MIN_LENGTH, field};

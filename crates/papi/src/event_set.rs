@@ -4,7 +4,7 @@
 
 use std::ffi::c_int;
 
-use latchprof_counters::{Event, EventSets, MISSING, Modes};
+use latchprof_host_counters::{Event, EventSets, MISSING, Modes};
 
 use crate::status::{
     ECLOST, ECNFLCT, EINVAL, EISRUN, ENOCMP, ENOEVNT, ENOTRUN, Outcome, code_for, require,
@@ -81,7 +81,7 @@ impl EventSet {
         require(!self.multiplex, EINVAL)?;
         // As in PAPI, there has to be a PMU to share.
         if component == 0 {
-            latchprof_counters::find("perf::INSTRUCTIONS").map_err(code_for)?;
+            latchprof_host_counters::find("perf::INSTRUCTIONS").map_err(code_for)?;
         }
         (self.multiplex, self.counters) = (true, None);
         Ok(())

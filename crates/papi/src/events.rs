@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int};
 use std::sync::OnceLock;
 
-use latchprof_counters::{Event, Modes, PRESETS, lookup};
+use latchprof_host_counters::{Event, Modes, PRESETS, lookup};
 
 use crate::status::{
     ECMP, EINVAL, ENOCMP, ENOEVNT, ENOMEM, ENOTPRESET, Outcome, code_for, number, require, status,

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use latchprof_counters::Modes;
+use latchprof_host_counters::Modes;
 
 use crate::status::{EINVAL, ENOIMPL, ENOSUPP, OK, number, require, status};
 use crate::{components, hardware, library};

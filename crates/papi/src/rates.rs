@@ -32,7 +32,7 @@ struct Interval {
 }
 
 fn preset(name: &str) -> c_int {
-    let index = latchprof_counters::PRESETS.iter().position(|&own| own == name);
+    let index = latchprof_host_counters::PRESETS.iter().position(|&own| own == name);
     index.map_or(0, events::preset_code)
 }
 
@@ -151,7 +151,7 @@ pub extern "C" fn PAPI_epc(
         let code = if code == 0 { preset("TOT_INS") } else { code };
         static HAS_NOMINAL: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
         let has_nominal =
-            *HAS_NOMINAL.get_or_init(|| latchprof_counters::find("PAPI_REF_CYC").is_ok());
+            *HAS_NOMINAL.get_or_init(|| latchprof_host_counters::find("PAPI_REF_CYC").is_ok());
         let codes = [code, preset("TOT_CYC"), if has_nominal { preset("REF_CYC") } else { 0 }];
         [_, *cycles, *nominal_cycles] = report(codes, real, cpu, count, rate)?;
         Ok(())

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use latchprof_counters::{Cause, Unavailable};
+use latchprof_host_counters::{Cause, Unavailable};
 
 use crate::text;
 

@@ -3,7 +3,7 @@
 use std::env;
 
 use latchprof_inject::Process;
-use latchprof_journal::rank_in;
+use latchprof_region_journal::rank_in;
 use latchprof_run::Rank;
 
 /// Each is the same in all of a job's ranks, and differs from one job to the next.

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use latchprof_inject::{Process, is_memfd, open_regular};
-use latchprof_journal::{EXTENSION, MEMORY_NAME, RECORDER_VARIABLE, Reader};
+use latchprof_region_journal::{EXTENSION, MEMORY_NAME, RECORDER_VARIABLE, Reader};
 use latchprof_run::RegionRows;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, getsockopt, recvmsg, sockopt};
 

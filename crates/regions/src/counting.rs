@@ -1,7 +1,7 @@
 //! A thread's counters, less what this library itself adds to them.
 
-use latchprof_counters::EventSets;
-use latchprof_journal::{Clock, MISSING};
+use latchprof_host_counters::EventSets;
+use latchprof_region_journal::{Clock, MISSING};
 
 use crate::messages::warn;
 use crate::process::Setup;
@@ -9,7 +9,7 @@ use crate::settings;
 
 /// In ticks. Bookkeeping that took longer may have had a page fault or made a system call.
 const SUSPICIOUSLY_LONG: u64 = 400;
-const _: () = assert!(MISSING == latchprof_counters::MISSING);
+const _: () = assert!(MISSING == latchprof_host_counters::MISSING);
 
 pub struct Counting {
     /// As of the last [`Self::read`].

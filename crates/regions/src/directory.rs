@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use latchprof_journal::{Description, EXTENSION, Reader};
+use latchprof_region_journal::{Description, EXTENSION, Reader};
 
 use crate::machine;
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
 
-use latchprof_journal::{Description, Piece, Reader, Sighting};
+use latchprof_region_journal::{Description, Measurement, Piece, Reader};
 
 /// Regions are kept as they end, and written as they began. One that holds more than this many
 /// others is found beforehand, so that no more than these wait for it.
@@ -14,7 +14,7 @@ fn text(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
-fn values<'a>(seen: &'a Sighting) -> impl Iterator<Item = Option<i64>> + 'a {
+fn values<'a>(seen: &'a Measurement) -> impl Iterator<Item = Option<i64>> + 'a {
     [Some(seen.cycles), Some(seen.elapsed_ns)].into_iter().chain(seen.values())
 }
 
@@ -31,7 +31,7 @@ struct Regions<'a> {
 
 impl Regions<'_> {
     /// A region's member of the JSON, once it has ended.
-    fn member(&mut self, seen: &Sighting, is_wanted: bool, out: &mut Vec<u8>) -> bool {
+    fn member(&mut self, seen: &Measurement, is_wanted: bool, out: &mut Vec<u8>) -> bool {
         let (id, mut number) = (seen.mark.id, itoa::Buffer::new());
         if seen.mark.read > 0 {
             self.reads.entry(id).or_default().push((seen.mark.read, values(seen).collect()));

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::time::{Duration, SystemTime};
 
-use latchprof_journal::{Clock, Cpu};
+use latchprof_region_journal::{Clock, Cpu};
 
 pub fn cpu() -> Cpu {
     let lines =

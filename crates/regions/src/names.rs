@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use latchprof_journal::Name;
+use latchprof_region_journal::Name;
 use rustc_hash::FxHashMap;
 
 use crate::messages::quoted;

@@ -8,8 +8,8 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
-use latchprof_counters::Event;
-use latchprof_journal::{Clock, Description, Journal, MEMORY_NAME, Reader};
+use latchprof_host_counters::Event;
+use latchprof_region_journal::{Clock, Description, JournalWriter, MEMORY_NAME, Reader};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::messages::{inform, to_stderr, to_stdout};
@@ -37,8 +37,8 @@ pub struct Process {
     /// Where the process that this one was forked from keeps its output.
     family_parent: Option<PathBuf>,
     setup: OnceLock<Setup>,
-    on_disk: OnceLock<Option<(PathBuf, Journal)>>,
-    in_memory: OnceLock<Option<Journal>>,
+    on_disk: OnceLock<Option<(PathBuf, JournalWriter)>>,
+    in_memory: OnceLock<Option<JournalWriter>>,
     warnings: Mutex<Vec<String>>,
     watches: Mutex<Vec<Weak<Watch>>>,
 }
@@ -105,13 +105,13 @@ impl Process {
         })
     }
 
-    fn create_in(&self, parent: &Path, own: &Description) -> io::Result<(PathBuf, Journal)> {
+    fn create_in(&self, parent: &Path, own: &Description) -> io::Result<(PathBuf, JournalWriter)> {
         let (path, file) = directory::claim(parent, own, self.family_parent.is_some())?;
-        let journal = Journal::create(file, own.clone(), u64::MAX, on_failure);
+        let journal = JournalWriter::create(file, own.clone(), u64::MAX, on_failure);
         Ok((path.clone(), journal.inspect_err(|_| _ = fs::remove_file(path))?))
     }
 
-    fn create_on_disk(&self, own: &Description) -> Option<(PathBuf, Journal)> {
+    fn create_on_disk(&self, own: &Description) -> Option<(PathBuf, JournalWriter)> {
         let wanted = std::env::var_os(OUTPUT_VARIABLE).filter(|path| !path.is_empty());
         let parent = self.family_parent.clone().or(wanted.map(PathBuf::from)).unwrap_or(".".into());
         let created = self.create_in(&parent, own).or_else(|error| {
@@ -133,17 +133,17 @@ impl Process {
         Some((path, journal))
     }
 
-    fn create_in_memory(own: &Description) -> Option<Journal> {
+    fn create_in_memory(own: &Description) -> Option<JournalWriter> {
         let file = File::from(memfd_create(MEMORY_NAME, MFdFlags::MFD_CLOEXEC).ok()?);
-        let is_awaited = settings::is_on(latchprof_journal::RECORDER_VARIABLE);
+        let is_awaited = settings::is_on(latchprof_region_journal::RECORDER_VARIABLE);
         let room = if is_awaited { ROOM_RECORDED } else { ROOM_UNRECORDED };
-        let journal = Journal::create(file, own.clone(), room, on_failure).ok()?;
+        let journal = JournalWriter::create(file, own.clone(), room, on_failure).ok()?;
         recorder::offer(journal.file().ok()?);
         Some(journal)
     }
 
     /// The one on disk if that is wanted and possible, and else the one in memory.
-    pub fn journal(&self, keep: Keep) -> Option<&Journal> {
+    pub fn journal(&self, keep: Keep) -> Option<&JournalWriter> {
         let own = &self.setup(keep).description;
         let is_wanted = keep == Keep::Always || settings::is_on(OUTPUT_VARIABLE);
         let on_disk = if is_wanted {
@@ -157,7 +157,7 @@ impl Process {
         }
     }
 
-    fn journals(&self) -> impl Iterator<Item = &Journal> {
+    fn journals(&self) -> impl Iterator<Item = &JournalWriter> {
         let on_disk = self.on_disk.get().into_iter().flatten().map(|(_, journal)| journal);
         on_disk.chain(self.in_memory.get().into_iter().flatten())
     }
@@ -185,7 +185,7 @@ impl Process {
     }
 
     /// The JSON appears whole or not at all, and until then the journal stands for it.
-    fn convert(path: &Path, journal: &Journal) -> io::Result<()> {
+    fn convert(path: &Path, journal: &JournalWriter) -> io::Result<()> {
         let file = journal.file().and_then(File::try_clone).or_else(|_| File::open(path))?;
         let (json, name) = (path.with_extension("json"), path.file_name().unwrap_or_default());
         let draft = path.with_file_name(format!(".{}.draft", name.display()));
@@ -231,7 +231,7 @@ struct WithinLimit(File, u64);
 
 impl WithinLimit {
     fn of(file: File) -> Self {
-        Self(file, latchprof_journal::file_size_limit())
+        Self(file, latchprof_region_journal::file_size_limit())
     }
 }
 

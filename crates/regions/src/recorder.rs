@@ -6,7 +6,7 @@ use std::io::IoSlice;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 
-use latchprof_journal::RECORDER_VARIABLE;
+use latchprof_region_journal::RECORDER_VARIABLE;
 use nix::sys::socket::{
     AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr, connect, getsockopt,
     sendmsg, socket, sockopt,

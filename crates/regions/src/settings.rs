@@ -2,8 +2,8 @@
 
 use std::env;
 
-use latchprof_counters::{Event, find};
-use latchprof_journal as journal;
+use latchprof_host_counters::{Event, find};
+use latchprof_region_journal as journal;
 
 const DEFAULT_EVENT: &str = "PAPI_TOT_CYC";
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use latchprof_journal::{Clock, Mark, Stream};
+use latchprof_region_journal::{Clock, Mark, Stream};
 
 use crate::counting::Counting;
 use crate::messages::{quoted, warn};

@@ -1,6 +1,6 @@
 //! What can be counted here, for `list events`.
 
-use latchprof_counters::{Event, Survey, Unavailable};
+use latchprof_host_counters::{Event, Survey, Unavailable};
 use serde_json::{Value, json};
 
 use crate::WIDTH;

@@ -1,6 +1,6 @@
 //! Plain tables as CSV and Markdown.
 
-use latchprof_run::CsvText;
+use latchprof_text::CsvText;
 
 use crate::names::printable;
 

@@ -2,7 +2,7 @@
 
 use latchprof_amdgpu::isa::Class;
 use latchprof_amdgpu::{Limit, Survey};
-use latchprof_run::demangle;
+use latchprof_symbols::demangle;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use latchprof_amdgpu::Outcome;
-use latchprof_run::demangle;
+use latchprof_symbols::demangle;
 use serde_json::json;
 
 use crate::names::shorten;

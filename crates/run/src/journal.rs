@@ -13,11 +13,11 @@
 
 use std::ops::Range;
 
-use latchprof_journal::varint::{take_number, take_signed};
+use latchprof_region_journal::varint::{take_number, take_signed};
 use rustc_hash::FxHashMap;
 
 use crate::row::NULL;
-use crate::{Column, Kind, Name, Names, PartInfo, Table};
+use crate::{Column, ColumnType, Name, Names, PartInfo, Table};
 
 const NAME: u8 = 1;
 const INFO: u8 = 2;
@@ -175,7 +175,7 @@ impl Journal {
             cell = cell.wrapping_add(step);
             cells.push(cell);
         }
-        if column.kind == Kind::Text {
+        if column.column_type == ColumnType::Text {
             for cell in cells.iter_mut().filter(|cell| **cell != NULL) {
                 *cell = match names.known.get(cell) {
                     Some(&name) => name,

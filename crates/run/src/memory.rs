@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::counter_matrix::CounterMatrix;
 use crate::journal::{Batch, Journal, Translation};
 use crate::reader::Stored;
-use crate::sheet::Sheet;
 use crate::tables::TableRow;
 use crate::{Names, PartWriter, Table};
 
@@ -18,7 +18,7 @@ pub struct MemoryPart {
     /// For its description and its names.
     pub writer: PartWriter,
     /// Its counters, if they are not among its rows.
-    pub sheet: Option<Sheet>,
+    pub matrix: Option<CounterMatrix>,
     journals: Vec<Arc<Journal>>,
     rows: usize,
 }
@@ -26,7 +26,7 @@ pub struct MemoryPart {
 impl From<PartWriter> for MemoryPart {
     fn from(mut writer: PartWriter) -> Self {
         writer.batch_rows = BATCH_ROWS;
-        Self { writer, sheet: None, journals: Vec::new(), rows: 0 }
+        Self { writer, matrix: None, journals: Vec::new(), rows: 0 }
     }
 }
 
@@ -109,7 +109,7 @@ impl MemoryPart {
 
     pub(crate) fn finish(mut self) -> Stored {
         self.end_segment();
-        let (info, sheet) = (self.writer.info.into(), self.sheet.map(Arc::new));
-        Stored::Memory { info, journals: self.journals, sheet }
+        let (info, matrix) = (self.writer.info.into(), self.matrix.map(Arc::new));
+        Stored::Memory { info, journals: self.journals, matrix }
     }
 }

@@ -20,7 +20,7 @@ use parquet::schema::types::{ColumnPath, Type};
 use self::interned::{InternedPages, intern};
 use crate::journal::{Journal, MAX_BATCH_ROWS, Translation};
 use crate::row::NULL;
-use crate::{Cell, Column, Kind, Names, Table};
+use crate::{Cell, Column, ColumnType, Names, Table};
 
 /// Room for tens of thousands of long template names.
 const DICTIONARY_BYTES: usize = 64 << 20;
@@ -32,10 +32,10 @@ fn invalid(reason: &str) -> ParquetError {
 
 fn schema(table: Table) -> Result<Type> {
     let field = |column: &Column| {
-        let builder = match column.kind {
-            Kind::Integer => Type::primitive_type_builder(column.name, Physical::INT64),
-            Kind::Real => Type::primitive_type_builder(column.name, Physical::DOUBLE),
-            Kind::Text => Type::primitive_type_builder(column.name, Physical::BYTE_ARRAY)
+        let builder = match column.column_type {
+            ColumnType::Integer => Type::primitive_type_builder(column.name, Physical::INT64),
+            ColumnType::Real => Type::primitive_type_builder(column.name, Physical::DOUBLE),
+            ColumnType::Text => Type::primitive_type_builder(column.name, Physical::BYTE_ARRAY)
                 .with_logical_type(Some(LogicalType::String)),
         };
         builder
@@ -60,12 +60,14 @@ fn properties(table: Table) -> WriterProperties {
         .set_data_page_row_count_limit(PAGE_ROWS);
     let each = table.columns().iter().fold(common, |builder, column| {
         let path = ColumnPath::from(column.name);
-        match column.kind {
-            Kind::Integer => builder
+        match column.column_type {
+            ColumnType::Integer => builder
                 .set_column_dictionary_enabled(path.clone(), false)
                 .set_column_encoding(path, Encoding::DELTA_BINARY_PACKED),
-            Kind::Real => builder,
-            Kind::Text => builder.set_column_statistics_enabled(path, EnabledStatistics::None),
+            ColumnType::Real => builder,
+            ColumnType::Text => {
+                builder.set_column_statistics_enabled(path, EnabledStatistics::None)
+            }
         }
     });
     each.build()
@@ -96,13 +98,15 @@ fn write_columns(file: &File, journal: &Journal, table: Table) -> Result<()> {
             present.extend(cells.iter().map(|&cell| i16::from(cell != NULL)));
             cells.retain(|&cell| cell != NULL);
             let levels = column.optional.then_some(&present[..]);
-            match column.kind {
-                Kind::Integer => out.typed::<Int64Type>().write_batch(&cells, levels, None)?,
-                Kind::Real => {
+            match column.column_type {
+                ColumnType::Integer => {
+                    out.typed::<Int64Type>().write_batch(&cells, levels, None)?
+                }
+                ColumnType::Real => {
                     let values: Vec<_> = cells.iter().copied().map(f64::from_cell).collect();
                     out.typed::<DoubleType>().write_batch(&values, levels, None)?
                 }
-                Kind::Text => {
+                ColumnType::Text => {
                     texts.extend(translation.names.texts().skip(texts.len()).map(ByteArray::from));
                     let values: Vec<_> =
                         cells.iter().map(|&cell| texts[cell as usize].clone()).collect();
@@ -153,13 +157,15 @@ pub(crate) fn read(
                     Err(invalid(&format!("no column {}", column.name)))
                 };
             };
-            match (column.kind, group.get_column_reader(place)?) {
-                (Kind::Integer, ColumnReader::Int64ColumnReader(reader)) => {
+            match (column.column_type, group.get_column_reader(place)?) {
+                (ColumnType::Integer, ColumnReader::Int64ColumnReader(reader)) => {
                     Ok(only_cell(group.metadata().column(place))
                         .map_or(Source::Integers(reader), Source::Constant))
                 }
-                (Kind::Real, ColumnReader::DoubleColumnReader(reader)) => Ok(Source::Reals(reader)),
-                (Kind::Text, ColumnReader::ByteArrayColumnReader(reader)) => {
+                (ColumnType::Real, ColumnReader::DoubleColumnReader(reader)) => {
+                    Ok(Source::Reals(reader))
+                }
+                (ColumnType::Text, ColumnReader::ByteArrayColumnReader(reader)) => {
                     Ok(InternedPages::open(&*group, place, names)?
                         .map_or(Source::Texts(reader), Source::Integers))
                 }

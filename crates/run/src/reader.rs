@@ -5,13 +5,12 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::counter_matrix::CounterMatrix;
 use crate::directory::{Description, FORMAT, Manifest, VERSION, checksum, read_json};
-use crate::guard::guarded;
 use crate::journal::{Journal, Translation};
 use crate::row::NULL;
-use crate::sheet::Sheet;
 use crate::{
-    Column, Error, Kind, MemoryPart, Names, PartInfo, Row, RunDirectory, Table, parquet_file,
+    Column, ColumnType, Error, MemoryPart, Names, PartInfo, Row, RunDirectory, Table, parquet_file,
 };
 
 /// A recording.
@@ -21,7 +20,7 @@ pub struct Run {
 
 pub(crate) enum Stored {
     Files { run: RunDirectory, part: String },
-    Memory { info: Box<PartInfo>, journals: Vec<Arc<Journal>>, sheet: Option<Arc<Sheet>> },
+    Memory { info: Box<PartInfo>, journals: Vec<Arc<Journal>>, matrix: Option<Arc<CounterMatrix>> },
 }
 
 impl Run {
@@ -75,15 +74,15 @@ impl Run {
     }
 
     /// How many parts it has.
-    pub fn size(&self) -> usize {
+    pub fn part_count(&self) -> usize {
         self.parts.len()
     }
 
     fn open_part(stored: &Stored) -> Result<Part, Error> {
         match stored {
             Stored::Files { run, part } => Part::open(run, part),
-            Stored::Memory { info, journals, sheet } => Ok(Part {
-                sheet: sheet.clone(),
+            Stored::Memory { info, journals, matrix } => Ok(Part {
+                matrix: matrix.clone(),
                 info: (**info).clone(),
                 sealed: Vec::new(),
                 journals: journals
@@ -119,7 +118,7 @@ pub struct Part {
     pub info: PartInfo,
     sealed: Vec<(Table, PathBuf, u32)>,
     journals: Vec<(PathBuf, Arc<Journal>)>,
-    sheet: Option<Arc<Sheet>>,
+    matrix: Option<Arc<CounterMatrix>>,
 }
 
 impl Part {
@@ -159,7 +158,7 @@ impl Part {
             sealed
                 .extend(whole.map(|&(number, sum)| (table, run.parquet(table, part, number), sum)));
         }
-        Ok(Self { info, sealed, journals, sheet: None })
+        Ok(Self { info, sealed, journals, matrix: None })
     }
 
     /// The pieces of `table`, in the order that they were written.
@@ -170,20 +169,22 @@ impl Part {
         let open =
             self.journals.iter().filter(|(_, journal)| journal.batches(table).next().is_some());
         let open = open.map(|(path, journal)| (path, Form::Journal(journal)));
-        let sheet = self.sheet.iter().filter(|_| table == Table::Counters).flat_map(|sheet| {
-            sheet
+        let matrix = self.matrix.iter().filter(|_| table == Table::Counters).flat_map(|matrix| {
+            matrix
                 .stretches()
-                .map(move |(first, end)| (Path::new(""), Form::Sheet(sheet, first, end)))
+                .map(move |(first, end)| (Path::new(""), Form::CounterMatrix(matrix, first, end)))
         });
         let stored = sealed.chain(open).map(|(path, form)| (path.as_path(), form));
-        stored.chain(sheet).map(|(path, form)| Chunk { table, path, form }).collect()
+        stored.chain(matrix).map(|(path, form)| Chunk { table, path, form }).collect()
     }
 
     /// Its hardware counters, with a row for each dispatch, if it has any.
-    pub fn sheet(&self) -> Result<Option<Arc<Sheet>>, Error> {
-        match &self.sheet {
-            None if !self.chunks(Table::Counters).is_empty() => Ok(Some(Sheet::of(self)?.into())),
-            sheet => Ok(sheet.clone()),
+    pub fn counter_matrix(&self) -> Result<Option<Arc<CounterMatrix>>, Error> {
+        match &self.matrix {
+            None if !self.chunks(Table::Counters).is_empty() => {
+                Ok(Some(CounterMatrix::of(self)?.into()))
+            }
+            matrix => Ok(matrix.clone()),
         }
     }
 
@@ -212,17 +213,20 @@ enum Form<'a> {
     },
     Journal(&'a Journal),
     /// Its dispatches from one up to another.
-    Sheet(&'a Sheet, usize, usize),
+    CounterMatrix(&'a CounterMatrix, usize, usize),
 }
 
 impl Chunk<'_> {
     /// No row has less in `column`. It is quick to find, and may be far below them all.
     pub fn lower_bound(&self, name: &'static str) -> i64 {
         if let Form::Parquet { .. } = self.form {
-            let from_footer = guarded(|| parquet_file::minimum(File::open(self.path).ok()?, name));
+            let from_footer = latchprof_panics::catch(|| {
+                parquet_file::minimum(File::open(self.path).ok()?, name)
+            });
             return from_footer.flatten().unwrap_or(i64::MIN);
         }
-        let (column, mut least) = (Column { name, kind: Kind::Integer, optional: true }, i64::MAX);
+        let (column, mut least) =
+            (Column { name, column_type: ColumnType::Integer, optional: true }, i64::MAX);
         let scanned = self.scan_batches(&[column], &mut Names::default(), &mut |columns, _| {
             least = columns[0].iter().copied().fold(least, i64::min);
             Ok(())
@@ -257,8 +261,8 @@ impl Chunk<'_> {
     ) -> Result<(), Error> {
         let journal = match self.form {
             Form::Journal(journal) => journal,
-            Form::Sheet(sheet, first, end) => {
-                let columns = sheet.as_table(first..end, wanted, names);
+            Form::CounterMatrix(matrix, first, end) => {
+                let columns = matrix.as_table(first..end, wanted, names);
                 return each(&columns, names).map_err(|reason| Error::damaged(self.path, reason));
             }
             Form::Parquet { checksum: expected } => {
@@ -266,7 +270,7 @@ impl Chunk<'_> {
                     return Err(Error::damaged(self.path, "it has changed since it was written"));
                 }
                 let file = File::open(self.path).map_err(Error::reading(self.path))?;
-                return guarded(|| parquet_file::read(file, wanted, names, each))
+                return latchprof_panics::catch(|| parquet_file::read(file, wanted, names, each))
                     .ok_or_else(|| Error::damaged(self.path, "its pages contradict each other"))?
                     .map_err(|error| Error::damaged(self.path, error));
             }

@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 
-use latchprof_journal::{MISSING, Piece, Reader, Sighting};
+use latchprof_region_journal::{MISSING, Measurement, Piece, Reader};
 use rustc_hash::FxHashMap;
 
 use crate::tables::{Region, RegionValue, TableRow};
@@ -53,7 +53,7 @@ struct Thread {
 impl Thread {
     /// The clocks' relation is known better as time passes, which must not put a region's children
     /// outside it.
-    fn span(&mut self, seen: &Sighting) -> Range<i64> {
+    fn span(&mut self, seen: &Measurement) -> Range<i64> {
         let joined = |a: &Range<i64>, b: &Range<i64>| a.start.min(b.start)..a.end.max(b.end);
         let mut own = seen.start_ns..seen.start_ns.saturating_add(seen.elapsed_ns);
         while let Some((id, inner)) = self.spans.pop_if(|(id, _)| *id >= seen.mark.id) {

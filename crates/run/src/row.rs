@@ -7,7 +7,7 @@ pub(crate) const NULL: i64 = i64::MIN;
 
 /// What a column's cells mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ColumnType {
     /// The number itself.
     Integer,
     /// The bits of an `f64`.
@@ -22,7 +22,7 @@ pub struct Column {
     /// As files and users know it.
     pub name: &'static str,
     /// What it holds.
-    pub kind: Kind,
+    pub column_type: ColumnType,
     /// Whether a value may be missing.
     pub optional: bool,
 }
@@ -30,7 +30,7 @@ pub struct Column {
 /// A type that a column can hold.
 pub trait Cell: Copy {
     /// What a column of it holds.
-    const KIND: Kind;
+    const TYPE: ColumnType;
     /// Whether it has a missing value.
     const OPTIONAL: bool = false;
 
@@ -42,7 +42,7 @@ pub trait Cell: Copy {
 }
 
 impl Cell for i64 {
-    const KIND: Kind = Kind::Integer;
+    const TYPE: ColumnType = ColumnType::Integer;
 
     #[inline]
     fn to_cell(self) -> i64 {
@@ -56,7 +56,7 @@ impl Cell for i64 {
 }
 
 impl Cell for f64 {
-    const KIND: Kind = Kind::Real;
+    const TYPE: ColumnType = ColumnType::Real;
 
     #[inline]
     fn to_cell(self) -> i64 {
@@ -71,7 +71,7 @@ impl Cell for f64 {
 }
 
 impl Cell for Name {
-    const KIND: Kind = Kind::Text;
+    const TYPE: ColumnType = ColumnType::Text;
 
     #[inline]
     fn to_cell(self) -> i64 {
@@ -85,7 +85,7 @@ impl Cell for Name {
 }
 
 impl<T: Cell> Cell for Option<T> {
-    const KIND: Kind = T::KIND;
+    const TYPE: ColumnType = T::TYPE;
     const OPTIONAL: bool = true;
 
     #[inline]
@@ -126,7 +126,7 @@ macro_rules! row {
         impl $crate::Row for $row {
             const COLUMNS: &[$crate::Column] = &[$($crate::Column {
                 name: stringify!($field),
-                kind: <$type as $crate::Cell>::KIND,
+                column_type: <$type as $crate::Cell>::TYPE,
                 optional: <$type as $crate::Cell>::OPTIONAL,
             },)*];
 

@@ -54,7 +54,7 @@ tables! {
     Counters "counters" Counter,
     Regions "regions" Region,
     RegionValues "region_values" RegionValue,
-    Summaries "summaries" Summarised,
+    Summaries "summaries" SummaryRow,
     Samples "samples" Sample,
     PythonSamples "python_samples" PythonSample,
     Stacks "stacks" Stack,
@@ -231,7 +231,7 @@ row! {
 
 row! {
     /// Another tool's summary of rows that are not themselves in the run.
-    pub struct Summarised {
+    pub struct SummaryRow {
         /// The name of the table that they would be in.
         table_name: Name,
         /// Their name.

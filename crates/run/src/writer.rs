@@ -8,7 +8,7 @@ use crate::journal::{self, MAX_BATCH_ROWS};
 use crate::row::NULL;
 use crate::spilled_names::SpilledNames;
 use crate::tables::TableRow;
-use crate::{Kind, Name, Names, PartInfo, Table};
+use crate::{ColumnType, Name, Names, PartInfo, Table};
 
 /// A target can word some warnings, and all of them are written with every flush.
 const MAX_WARNINGS: usize = 100;
@@ -104,8 +104,8 @@ impl PartWriter {
             table.columns().iter().zip(columns).zip(&mut self.batches[table as usize])
         {
             own.extend(cells.iter().map(|&cell| {
-                match column.kind {
-                    Kind::Text if cell != NULL => *known
+                match column.column_type {
+                    ColumnType::Text if cell != NULL => *known
                         .entry(cell)
                         .or_insert_with(|| self.names.intern(&names[Name(cell as u32)]).0.into()),
                     _ => cell,
@@ -139,8 +139,11 @@ impl PartWriter {
         if columns[0].is_empty() {
             return;
         }
-        let texts =
-            table.columns().iter().zip(&*columns).filter(|(column, _)| column.kind == Kind::Text);
+        let texts = table
+            .columns()
+            .iter()
+            .zip(&*columns)
+            .filter(|(column, _)| column.column_type == ColumnType::Text);
         for &cell in texts.flat_map(|(_, cells)| cells).filter(|&&cell| cell != NULL) {
             let name = Name(cell as u32);
             if self.defined.get(name.index()) != Some(&true) {

@@ -3,7 +3,7 @@
 use super::registers::LITERAL;
 use super::tables::{Bits, Form, Opcode, Tables};
 use super::{Class, Role};
-use crate::{CodeAddress, Family, Target};
+use crate::{CodeAddress, Family, Generation, Target};
 
 /// Values of a first source that say that the real one is in a word that follows.
 pub(super) const SDWA: u32 = 249;
@@ -71,7 +71,8 @@ impl<'a> Instruction<'a> {
     #[inline]
     pub fn decode(target: &Target, address: CodeAddress, words: &'a [[u8; 4]]) -> Option<Self> {
         let first = u32::from_le_bytes(*words.first()?);
-        let scales = if first >> 16 == SCALES && target.letter == b'd' { 2 } else { 0 };
+        let scales =
+            if first >> 16 == SCALES && target.generation == Generation::Cdna4 { 2 } else { 0 };
         let own = words.get(scales..)?;
         let opcode = Tables::of(target).opcode(u32::from_le_bytes(*own.first()?))?;
         let length = scales + opcode.encoding.words + more_words(opcode, bits_of(own));

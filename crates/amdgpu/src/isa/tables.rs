@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use rustc_hash::FxHashMap;
 
 use super::meaning::Meaning;
-use crate::{Family, Target};
+use crate::{Family, Generation, Target};
 
 const ENCODINGS: &str = include_str!("../../tables/encodings.txt");
 const OPCODES: &str = include_str!("../../tables/opcodes.txt");
@@ -160,11 +160,11 @@ pub struct Tables {
 
 impl Tables {
     pub fn of(target: &Target) -> &'static Self {
-        static ALL: [OnceLock<Tables>; 7] = [const { OnceLock::new() }; 7];
-        ALL[usize::from(target.letter - b'a')].get_or_init(|| Self::parse(target))
+        static ALL: [OnceLock<Tables>; Generation::COUNT] = [const { OnceLock::new() }; _];
+        ALL[target.generation as usize].get_or_init(|| Self::parse(target))
     }
 
-    fn parse(&Target { family, letter, .. }: &Target) -> Self {
+    fn parse(&Target { family, generation, .. }: &Target) -> Self {
         let encodings = ENCODINGS.lines().filter_map(|line| Encoding::parse(line, family));
         let encodings = &*encodings.collect::<Vec<_>>().leak();
         let new = |encoding: &'static Encoding, number, mnemonic, operands| {
@@ -183,7 +183,9 @@ impl Tables {
         let rows = OPCODES
             .lines()
             .filter_map(|line| line.rsplit_once(' ').filter(|_| !line.starts_with('#')));
-        for (row, _) in rows.filter(|(_, letters)| letters.as_bytes().contains(&letter)) {
+        for (row, _) in
+            rows.filter(|(_, letters)| letters.as_bytes().contains(&generation.letter()))
+        {
             let [name, number, mnemonic, operands] = row.split(' ').collect::<Vec<_>>()[..] else {
                 continue;
             };

@@ -4,8 +4,9 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use latchprof_run::tables::Summarised;
-use latchprof_run::{Error, Name, Names, Run, Table, demangle, is_collective, row};
+use latchprof_run::tables::SummaryRow;
+use latchprof_run::{Error, Name, Names, Run, Table, row};
+use latchprof_symbols::{demangle, is_collective};
 use rustc_hash::FxHashMap;
 
 use super::Settings;
@@ -102,7 +103,7 @@ impl Folding {
                 })?;
                 sums.into_iter().for_each(|(name, ns)| add(&names[name], ns));
             }
-            part.scan(Table::Summaries, &mut Names::default(), |row: Summarised, names| {
+            part.scan(Table::Summaries, &mut Names::default(), |row: SummaryRow, names| {
                 if Table::named(&names[row.table_name]) == kind.table() {
                     add(&names[row.name], row.total_ns.unwrap_or(0).max(0) as f64);
                 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use latchprof_run::{Library, demangle};
+use latchprof_symbols::{Library, demangle};
 
 use super::Settings;
 use super::entry::Entry;

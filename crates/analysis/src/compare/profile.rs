@@ -9,10 +9,9 @@ mod start_up;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use latchprof_run::tables::Summarised;
-use latchprof_run::{
-    Error, Library, Names, Origin, Part, PartInfo, Table, demangle, is_collective,
-};
+use latchprof_run::tables::SummaryRow;
+use latchprof_run::{Error, Names, Origin, Part, PartInfo, Table};
+use latchprof_symbols::{Library, demangle, is_collective};
 
 use super::entry::{Entry, Sum};
 use super::folding::{FILTERED_OUT, Folding, OTHER_NAMES};
@@ -136,7 +135,7 @@ impl Profile {
         if !filter.keeps_gpu(None) || !filter.keeps_dispatch(None) {
             return Ok(());
         }
-        part.scan(Table::Summaries, &mut Names::default(), |row: Summarised, names| {
+        part.scan(Table::Summaries, &mut Names::default(), |row: SummaryRow, names| {
             let name = &names[row.name];
             let is_kept = |kind: &Kind| match kind {
                 Kind::Kernel => filter.keeps_kernel(&demangle(name)),

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use latchprof_metrics::{Channel, Counter, Input, LAUNCH_VALUES, Source};
-use latchprof_run::sheet::{Counts, Sheet};
+use latchprof_run::counter_matrix::{CounterMatrix, Counts, Dispatch, Launch};
 use rustc_hash::FxHashMap;
 
 use super::Machine;
@@ -12,6 +12,12 @@ use super::Machine;
 /// letters, so cannot clash.
 fn key(counter: &str) -> String {
     counter.to_ascii_uppercase().replace("TCC_EA0_", "TCC_EA_")
+}
+
+/// What formulas know of a dispatch besides its counters, in the order of [`LAUNCH_VALUES`].
+fn launch_values(dispatch: &Dispatch) -> [f64; LAUNCH_VALUES.len()] {
+    let Launch { grid, workgroup, lds_bytes, scratch_bytes, vgprs, agprs, sgprs } = dispatch.launch;
+    [dispatch.duration_ns, grid, workgroup, lds_bytes, scratch_bytes, vgprs, agprs, sgprs]
 }
 
 /// Named columns, with a row for each dispatch or for each kernel.
@@ -28,16 +34,13 @@ impl<'a> Columns<'a> {
         Self { rows, ..Default::default() }
     }
 
-    pub fn of(sheet: &'a Sheet) -> Self {
-        let mut columns = Self::new(sheet.dispatches.len());
+    pub fn of(matrix: &'a CounterMatrix) -> Self {
+        let mut columns = Self::new(matrix.dispatches.len());
         for (place, name) in LAUNCH_VALUES.into_iter().enumerate() {
-            let values = sheet.dispatches.iter().map(|dispatch| match place {
-                0 => dispatch.duration_ns,
-                _ => dispatch.launch[place - 1],
-            });
+            let values = matrix.dispatches.iter().map(|dispatch| launch_values(dispatch)[place]);
             columns.add(name.into(), name, Cow::Owned(values.collect()));
         }
-        for (name, counts) in sheet.counters.texts().zip(&sheet.columns) {
+        for (name, counts) in matrix.counters.texts().zip(&matrix.columns) {
             columns.add(key(name), name, Cow::Borrowed(counts));
         }
         columns

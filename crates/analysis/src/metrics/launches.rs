@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use latchprof_run::{Run, demangle};
+use latchprof_run::Run;
+use latchprof_symbols::demangle;
 
-use super::{MetricsError, sheets};
+use super::{MetricsError, matrices};
 
 /// A dispatch with counters.
 #[derive(Clone, Debug)]
@@ -26,10 +27,10 @@ pub fn launches(run: &Run, warnings: &mut Vec<String>) -> Result<Vec<Launch>, Me
     let infos: Result<Vec<_>, _> = run.parts().map(|part| part.map(|part| part.info)).collect();
     warnings.extend(crate::warnings::about_parts(&infos?));
     let mut launches = Vec::new();
-    for counted in sheets::of(run, &mut Vec::new())? {
+    for counted in matrices::of(run, &mut Vec::new())? {
         let names: Vec<Arc<str>> =
-            counted.sheet.names.texts().map(|name| Arc::from(&*demangle(name))).collect();
-        for dispatch in &counted.sheet.dispatches {
+            counted.matrix.names.texts().map(|name| Arc::from(&*demangle(name))).collect();
+        for dispatch in &counted.matrix.dispatches {
             launches.push(Launch {
                 row: launches.len(),
                 id: dispatch.id,

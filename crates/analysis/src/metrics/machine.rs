@@ -7,7 +7,7 @@ use latchprof_metrics::models::{self, MODELS, Model};
 use latchprof_metrics::{Arch, MACHINE_VALUES};
 use latchprof_run::Gpu;
 
-use super::sheets::Counted;
+use super::matrices::Counted;
 use super::tally::is_like;
 
 /// No chiplet has more.
@@ -80,24 +80,25 @@ pub struct Machine {
 
 /// The middle of `numerator / denominator` over the dispatches that last `least_ns`.
 fn typical(
-    sheets: &[Counted],
+    matrices: &[Counted],
     gpu: &Gpu,
     numerator: &str,
     denominator: Option<&str>,
     least_ns: f64,
 ) -> Option<f64> {
     let mut ratios = Vec::new();
-    for counted in sheets.iter().filter(|counted| counted.gpus.iter().all(|own| is_like(own, gpu)))
+    for counted in
+        matrices.iter().filter(|counted| counted.gpus.iter().all(|own| is_like(own, gpu)))
     {
-        let sheet = &counted.sheet;
+        let matrix = &counted.matrix;
         let column = |name: &str| {
             Some(
-                &sheet.columns
-                    [sheet.counters.texts().position(|own| own.eq_ignore_ascii_case(name))?],
+                &matrix.columns
+                    [matrix.counters.texts().position(|own| own.eq_ignore_ascii_case(name))?],
             )
         };
         let (Some(above), below) = (column(numerator), denominator.map(column)) else { continue };
-        let rows = sheet
+        let rows = matrix
             .dispatches
             .iter()
             .enumerate()
@@ -266,7 +267,7 @@ impl Check<'_> {
 impl Machine {
     pub(super) fn settle(
         gpu: &Gpu,
-        sheets: &[Counted],
+        matrices: &[Counted],
         overrides: &Overrides,
         warnings: &mut Vec<String>,
     ) -> Self {
@@ -301,10 +302,10 @@ impl Machine {
                     .into(),
             );
         }
-        check.chiplets(typical(sheets, gpu, "SQ_CYCLES", Some("GRBM_GUI_ACTIVE"), 0.0));
+        check.chiplets(typical(matrices, gpu, "SQ_CYCLES", Some("GRBM_GUI_ACTIVE"), 0.0));
         check.complete();
         check.specification(&models);
-        check.clock(typical(sheets, gpu, "GRBM_GUI_ACTIVE", None, LONG_NS));
+        check.clock(typical(matrices, gpu, "GRBM_GUI_ACTIVE", None, LONG_NS));
         Self { name, arch: Some(arch), model, values, roofs: gpu.roofs.clone() }
     }
 

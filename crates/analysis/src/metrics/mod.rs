@@ -5,9 +5,10 @@ mod diagnosis;
 mod launches;
 mod lines;
 mod machine;
+mod matrices;
+mod passes;
 mod roofline;
 mod screening;
-mod sheets;
 mod tally;
 mod warnings;
 
@@ -23,6 +24,7 @@ pub use self::launches::{Launch, Ranked, launches, rank};
 pub use self::lines::Line;
 use self::lines::Plan;
 pub use self::machine::{Machine, Overrides};
+pub use self::passes::{Dropped, JoinedPasses, join_passes};
 pub use self::roofline::{Level, LevelUse, Point, Roof};
 use self::tally::Tally;
 use crate::Filter;
@@ -205,14 +207,14 @@ pub fn explain(
     request: &Request,
     warnings: &mut Vec<String>,
 ) -> Result<Option<Metrics>, MetricsError> {
-    let sheets = sheets::of(run, warnings)?;
-    if sheets.is_empty() && request.selection.is_given() {
+    let matrices = matrices::of(run, warnings)?;
+    if matrices.is_empty() && request.selection.is_given() {
         return Err(MetricsError::NoCounters);
     }
-    let mut tally = Tally::new(&sheets, filter, request, warnings);
+    let mut tally = Tally::new(&matrices, filter, request, warnings);
     let Some(gpu) = tally.gpu.take() else { return Ok(None) };
     let mut means = tally.means();
-    let machine = Machine::settle(&gpu, &sheets, &request.overrides, warnings);
+    let machine = Machine::settle(&gpu, &matrices, &request.overrides, warnings);
     let plan = Plan::new(request, &machine, &means, warnings)?;
     let mut values = tally.values(&plan, &machine, &mut means);
 

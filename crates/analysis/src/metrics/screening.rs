@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use latchprof_run::sheet::{Counts, Dispatch};
+use latchprof_run::counter_matrix::{Counts, Dispatch, Launch};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::columns::Columns;
-use super::sheets::Counted;
+use super::matrices::Counted;
 
 /// A wild value is this many times its like's median, while the others are within `STEADY` times.
 const WILD: f64 = 10.0;
@@ -39,10 +39,10 @@ const WORK: [&str; 9] = [
     "TCC_EA_WRREQ_sum",
 ];
 
-/// Where a dispatch is among the sheets.
+/// Where a dispatch is among the matrices.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Place {
-    pub sheet: usize,
+    pub matrix: usize,
     pub row: usize,
 }
 
@@ -96,7 +96,7 @@ fn times_the_usual(ratio: f64) -> String {
 }
 
 pub struct Screen<'a> {
-    sheets: &'a [Counted],
+    matrices: &'a [Counted],
     columns: &'a [Columns<'a>],
     /// For each dispatch with a negative number, the name of the first.
     negative: FxHashMap<Place, &'a str>,
@@ -105,21 +105,21 @@ pub struct Screen<'a> {
 }
 
 impl<'a> Screen<'a> {
-    /// `columns` are those of each of `sheets`.
-    pub fn new(sheets: &'a [Counted], columns: &'a [Columns<'a>]) -> Self {
+    /// `columns` are those of each of `matrices`.
+    pub fn new(matrices: &'a [Counted], columns: &'a [Columns<'a>]) -> Self {
         let mut negative = FxHashMap::default();
-        for (sheet, columns) in columns.iter().enumerate() {
+        for (matrix, columns) in columns.iter().enumerate() {
             for (_, name, counts) in &columns.all {
                 for row in counts.negative_rows() {
-                    negative.entry(Place { sheet, row }).or_insert(&**name);
+                    negative.entry(Place { matrix, row }).or_insert(&**name);
                 }
             }
         }
-        Self { sheets, columns, negative, left_out: Vec::new() }
+        Self { matrices, columns, negative, left_out: Vec::new() }
     }
 
     pub fn dispatch(&self, place: Place) -> &'a Dispatch {
-        &self.sheets[place.sheet].sheet.dispatches[place.row]
+        &self.matrices[place.matrix].matrix.dispatches[place.row]
     }
 
     fn leave_out(&mut self, place: Place, kernel: &str, why: &str) {
@@ -138,10 +138,10 @@ impl<'a> Screen<'a> {
     }
 
     fn counter(&self, name: &str, like: &[Place]) -> Option<Series> {
-        let (mut sheet, mut counts) = (None, None::<&Counts>);
+        let (mut matrix, mut counts) = (None, None::<&Counts>);
         let value = |place: &Place| {
-            if sheet.replace(place.sheet) != Some(place.sheet) {
-                let columns = &self.columns[place.sheet];
+            if matrix.replace(place.matrix) != Some(place.matrix) {
+                let columns = &self.columns[place.matrix];
                 counts = columns.counter(name).map(|column| columns.values(column));
             }
             counts.map_or(f64::NAN, |counts| counts.get(place.row))
@@ -196,7 +196,7 @@ impl<'a> Screen<'a> {
     pub fn remove_wild(&mut self, places: &mut Vec<Place>, kernel: &str) {
         let mut by_size = BTreeMap::<_, Vec<Place>>::new();
         for &place in &*places {
-            let [grid, workgroup, ..] = self.dispatch(place).launch;
+            let Launch { grid, workgroup, .. } = self.dispatch(place).launch;
             by_size.entry([grid, workgroup].map(f64::to_bits)).or_default().push(place);
         }
         let mut removed = FxHashSet::default();

@@ -4,14 +4,15 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use latchprof_metrics::{Formula, Program, Source, Stack};
-use latchprof_run::sheet::Counts;
-use latchprof_run::{Gpu, Names, demangle};
+use latchprof_run::counter_matrix::Counts;
+use latchprof_run::{Gpu, Names};
+use latchprof_symbols::demangle;
 use rayon::prelude::*;
 
 use super::columns::Columns;
 use super::lines::Plan;
+use super::matrices::Counted;
 use super::screening::{Place, Screen};
-use super::sheets::Counted;
 use super::{Machine, Request, Value};
 use crate::Filter;
 
@@ -75,16 +76,16 @@ pub struct Tally<'a> {
     pub groups: Vec<Group>,
     /// Whether a kernel has a counter in some of its dispatches and not in others.
     pub has_gaps: bool,
-    /// Each sheet's columns, and the group of each of its rows.
-    sheets: Vec<(Columns<'a>, Vec<u32>)>,
+    /// Each matrix's columns, and the group of each of its rows.
+    matrices: Vec<(Columns<'a>, Vec<u32>)>,
 }
 
 /// Metrics depend on the GPU, so they are for one kind: that which was busy longest.
-fn busiest(sheets: &[Counted], filter: &Filter, warnings: &mut Vec<String>) -> Option<Gpu> {
+fn busiest(matrices: &[Counted], filter: &Filter, warnings: &mut Vec<String>) -> Option<Gpu> {
     let mut kinds = Vec::<(Gpu, f64)>::new();
-    for counted in sheets {
+    for counted in matrices {
         let mut by_gpu = BTreeMap::<_, f64>::new();
-        for dispatch in counted.sheet.dispatches.iter().filter(|row| filter.keeps_gpu(row.gpu)) {
+        for dispatch in counted.matrix.dispatches.iter().filter(|row| filter.keeps_gpu(row.gpu)) {
             *by_gpu.entry(dispatch.gpu).or_default() += dispatch.duration_ns.max(1.0);
         }
         for (kind, ns) in by_gpu.into_iter().map(|(id, ns)| (counted.kind_of(id), ns)) {
@@ -113,29 +114,29 @@ pub fn is_like(a: &Gpu, b: &Gpu) -> bool {
 
 impl<'a> Tally<'a> {
     pub fn new(
-        sheets: &'a [Counted],
+        matrices: &'a [Counted],
         filter: &Filter,
         Request { pool, rows: chosen, .. }: &Request,
         warnings: &mut Vec<String>,
     ) -> Self {
-        let gpu = busiest(sheets, filter, warnings);
-        let columns: Vec<_> = sheets.iter().map(|counted| Columns::of(&counted.sheet)).collect();
-        let mut screen = Screen::new(sheets, &columns);
+        let gpu = busiest(matrices, filter, warnings);
+        let columns: Vec<_> = matrices.iter().map(|counted| Columns::of(&counted.matrix)).collect();
+        let mut screen = Screen::new(matrices, &columns);
         let (mut names, mut by_kernel) = (Names::default(), Vec::<Vec<Place>>::new());
         let mut is_chosen = (0..).map(|row| chosen.as_ref().is_none_or(|rows| rows.contains(&row)));
-        for (sheet, counted) in sheets.iter().enumerate() {
-            let shown = counted.sheet.names.texts().map(demangle);
+        for (matrix, counted) in matrices.iter().enumerate() {
+            let shown = counted.matrix.names.texts().map(demangle);
             let shown: Vec<_> =
                 shown.map(|name| filter.keeps_kernel(&name).then_some(name)).collect();
             let (mut kernels, mut is_wanted) = (vec![None; shown.len()], BTreeMap::new());
-            let dispatches = counted.sheet.dispatches.iter().zip(&mut is_chosen);
+            let dispatches = counted.matrix.dispatches.iter().zip(&mut is_chosen);
             for (row, (dispatch, is_chosen)) in dispatches.enumerate() {
                 let is_wanted = *is_wanted.entry(dispatch.gpu).or_insert_with(|| {
                     let kind = counted.kind_of(dispatch.gpu);
                     gpu.iter().any(|gpu| is_like(gpu, &kind)) && filter.keeps_gpu(dispatch.gpu)
                 });
                 let Some(name) = &shown[dispatch.name.index()] else { continue };
-                let place = Place { sheet, row };
+                let place = Place { matrix, row };
                 let is_kept = is_chosen && is_wanted && filter.keeps_dispatch(dispatch.id);
                 if !is_kept || screen.rejects_negative(place, name) {
                     continue;
@@ -147,8 +148,8 @@ impl<'a> Tally<'a> {
             }
         }
 
-        let all_left_out = |counted: &Counted| vec![LEFT_OUT; counted.sheet.dispatches.len()];
-        let mut group_of_row: Vec<_> = sheets.iter().map(all_left_out).collect();
+        let all_left_out = |counted: &Counted| vec![LEFT_OUT; counted.matrix.dispatches.len()];
+        let mut group_of_row: Vec<_> = matrices.iter().map(all_left_out).collect();
         let mut groups = Vec::new();
         for (name, mut places) in names.texts().zip(by_kernel) {
             let sets = if *pool {
@@ -158,7 +159,7 @@ impl<'a> Tally<'a> {
                 screen.split_unlike(places)
             };
             for set in sets.iter().filter(|set| !set.is_empty()) {
-                set.iter().for_each(|at| group_of_row[at.sheet][at.row] = groups.len() as u32);
+                set.iter().for_each(|at| group_of_row[at.matrix][at.row] = groups.len() as u32);
                 groups.push(Group {
                     name: name.into(),
                     dispatches: set.len() as u64,
@@ -169,13 +170,13 @@ impl<'a> Tally<'a> {
             }
         }
         warnings.extend(screen.warning());
-        let sheets = columns.into_iter().zip(group_of_row).collect();
-        Self { gpu: gpu.filter(|_| !groups.is_empty()), groups, has_gaps: false, sheets }
+        let matrices = columns.into_iter().zip(group_of_row).collect();
+        Self { gpu: gpu.filter(|_| !groups.is_empty()), groups, has_gaps: false, matrices }
     }
 
     /// `work` for each number below `count`, in parallel if there is enough of it.
     fn each<T: Send>(&self, count: usize, work: impl Fn(usize) -> T + Sync + Send) -> Vec<T> {
-        if self.sheets.iter().map(|(_, rows)| rows.len()).sum::<usize>() < ROWS_WORTH_THREADS {
+        if self.matrices.iter().map(|(_, rows)| rows.len()).sum::<usize>() < ROWS_WORTH_THREADS {
             (0..count).map(work).collect()
         } else {
             (0..count).into_par_iter().map(work).collect()
@@ -185,7 +186,7 @@ impl<'a> Tally<'a> {
     /// Each column's mean for each group, over the dispatches that have it.
     pub fn means(&mut self) -> Columns<'static> {
         let (mut keys, mut sources) = (Names::default(), Vec::<(&str, &str, Vec<_>)>::new());
-        for (columns, groups) in &self.sheets {
+        for (columns, groups) in &self.matrices {
             for (key, name, counts) in &columns.all {
                 let place = keys.intern(key).index();
                 sources.extend((place == sources.len()).then(|| (&**key, &**name, Vec::new())));
@@ -244,7 +245,7 @@ impl<'a> Tally<'a> {
         }
         let mut sums = vec![vec![0.0; self.groups.len()]; inputs.len()];
         let mut dispatches = vec![0.0; self.groups.len()];
-        for (columns, groups) in &self.sheets {
+        for (columns, groups) in &self.matrices {
             let counts =
                 inputs.iter().map(|(input, _)| Some(columns.values(column(columns, input)?)));
             let Some(counts) = counts.collect::<Option<Vec<_>>>() else { continue };
@@ -276,7 +277,7 @@ impl<'a> Tally<'a> {
         means: &mut Columns,
     ) -> Vec<Vec<Value>> {
         plan.prepare(means);
-        self.sheets.iter_mut().for_each(|(columns, _)| plan.prepare(columns));
+        self.matrices.iter_mut().for_each(|(columns, _)| plan.prepare(columns));
         let by_instance = self.each(plan.instances.len(), |place| {
             let (metric, instance, mut stack) =
                 (plan.metric(place), &plan.instances[place], Stack::default());
@@ -301,7 +302,7 @@ impl<'a> Tally<'a> {
             });
             let mut ranges = vec![Range::EMPTY; self.groups.len()];
             for (columns, groups) in
-                self.sheets.iter().filter(|_| instance.is_shown && averages.is_some())
+                self.matrices.iter().filter(|_| instance.is_shown && averages.is_some())
             {
                 let Some(program) = program(&metric.value, columns) else { continue };
                 for (index, groups) in groups.chunks(WINDOW).enumerate() {

@@ -5,7 +5,8 @@ mod flow;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use latchprof_run::{Error, Name, Names, Part, Table, demangle, tables};
+use latchprof_run::{Error, Name, Names, Part, Table, tables};
+use latchprof_symbols::demangle;
 use serde::{Deserialize, Serialize};
 
 pub use self::figures::ProbeFigure;

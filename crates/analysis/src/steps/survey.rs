@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use latchprof_run::{Error, Name, Names, Part, Table, demangle};
+use latchprof_run::{Error, Name, Names, Part, Table};
+use latchprof_symbols::demangle;
 use regex::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};

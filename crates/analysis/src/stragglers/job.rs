@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use latchprof_run::{Names, demangle};
+use latchprof_run::Names;
+use latchprof_symbols::demangle;
 
 use super::matching::{self, Collective};
 use super::phases::{self, Phase};

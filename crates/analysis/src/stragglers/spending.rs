@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use latchprof_run::tables::{PythonSample, Sample};
-use latchprof_run::{Error, MpiCall, Name, Names, Part, Table, demangle, is_collective};
+use latchprof_run::{Error, Name, Names, Part, Table};
+use latchprof_symbols::{MpiCall, demangle, is_collective};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 

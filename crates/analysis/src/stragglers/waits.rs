@@ -5,7 +5,8 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use latchprof_run::{Error, MpiCall, Name, Names, Origin, Part, Table, is_collective};
+use latchprof_run::{Error, Name, Names, Origin, Part, Table};
+use latchprof_symbols::{MpiCall, is_collective};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 

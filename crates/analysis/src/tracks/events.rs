@@ -1,7 +1,8 @@
 //! A part's events, as the tracks that they are on.
 
 use latchprof_run::tables::Sample;
-use latchprof_run::{Error, Name, Names, Part, Table, demangle, row};
+use latchprof_run::{Error, Name, Names, Part, Table, row};
+use latchprof_symbols::demangle;
 use rustc_hash::FxHashMap;
 
 use super::Lane;

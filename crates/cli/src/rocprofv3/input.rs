@@ -35,8 +35,7 @@ fn job(settings: &Map<String, Value>) -> Result<Given> {
 
 fn jobs(path: &Path) -> Result<Vec<Given>> {
     const EXPECTED: &str = "expected a list `jobs` of settings, like {\"kernel_trace\": true}";
-    let bytes = std::fs::read(path)?;
-    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    let text = latchprof_text::read_to_string(std::fs::File::open(path)?)?;
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     let Jobs { jobs } = match &*extension {
         "json" => serde_json::from_str(&text).context(EXPECTED)?,

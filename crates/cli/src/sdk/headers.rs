@@ -1,6 +1,6 @@
 //! The headers that are made from others, so that each number is stated once.
 
-use latchprof_counters::PRESETS;
+use latchprof_host_counters::PRESETS;
 
 use super::SIGNATURE;
 

@@ -4,7 +4,8 @@
 //! Rows that come in order and contain no others, as nearly all do, are not read a second time.
 
 use latchprof_run::tables::{Kernel, MemoryCopy};
-use latchprof_run::{MemoryPart, Name, is_collective};
+use latchprof_run::{MemoryPart, Name};
+use latchprof_symbols::is_collective;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::omissions::{Omissions, Reason, shortened};

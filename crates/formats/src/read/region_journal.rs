@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use latchprof_journal::Reader;
+use latchprof_region_journal::Reader;
 use latchprof_run::RegionRows;
 
 use super::error::{Problem, Result};

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use latchprof_run::sheet::Sheet;
-use latchprof_run::tables::{Allocation, ApiCall, Counter, Kernel, MemoryCopy, Region, Summarised};
+use latchprof_run::counter_matrix::CounterMatrix;
+use latchprof_run::tables::{Allocation, ApiCall, Counter, Kernel, MemoryCopy, Region, SummaryRow};
 use latchprof_run::{Gpu, MemoryPart, Name, Origin, PartInfo, PartWriter, Table};
 
 use super::error::{Problem, ReadError, Result};
@@ -346,9 +346,9 @@ impl Sink {
     }
 
     /// All the process's kernels, with their counters.
-    pub fn sheet(&mut self, sheet: Sheet) {
-        let names: Vec<_> = sheet.names.texts().map(|name| self.name(name)).collect();
-        for dispatch in &sheet.dispatches {
+    pub fn matrix(&mut self, matrix: CounterMatrix) {
+        let names: Vec<_> = matrix.names.texts().map(|name| self.name(name)).collect();
+        for dispatch in &matrix.dispatches {
             let kernel = dispatch.kernel(names[dispatch.name.index()]);
             let end_ns = |start_ns: i64| start_ns.checked_add(dispatch.duration_ns.round() as i64);
             self.process.gpus.extend(kernel.gpu);
@@ -358,7 +358,7 @@ impl Sink {
             }
         }
         self.wants(Subject::Counters, 0, 0);
-        self.part.sheet = Some(sheet);
+        self.part.matrix = Some(matrix);
     }
 
     #[inline]
@@ -375,15 +375,15 @@ impl Sink {
 
     pub fn untimed_kernel(&mut self, name: Name) {
         self.has_untimed = true;
-        self.summary(Subject::Kernels, Summarised { name, calls: 1, ..Default::default() });
+        self.summary(Subject::Kernels, SummaryRow { name, calls: 1, ..Default::default() });
     }
 
-    pub fn summary(&mut self, subject: Subject, row: Summarised) {
+    pub fn summary(&mut self, subject: Subject, row: SummaryRow) {
         if [row.total_ns, row.min_ns, row.max_ns].into_iter().flatten().any(|ns| ns < 0) {
             self.omissions.add(Reason::Negative, &self.part.writer.text(row.name), 1);
         } else if self.wants(subject, 0, 0) {
             let table_name = self.name(subject.table().name());
-            self.part.push(Summarised { table_name, ..row });
+            self.part.push(SummaryRow { table_name, ..row });
         }
     }
 

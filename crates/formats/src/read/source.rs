@@ -42,7 +42,7 @@ impl Source {
         let mut rows = None;
         let format = if json.0.rest().starts_with(sqlite::MAGIC) {
             database_format(path)?
-        } else if latchprof_journal::is_journal(json.0.rest()) {
+        } else if latchprof_region_journal::is_journal(json.0.rest()) {
             Some(Format::RegionJournal)
         } else if json.0.rest().trim_ascii_start().starts_with(b"{") {
             json_format(&mut json)

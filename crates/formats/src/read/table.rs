@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use latchprof_run::tables::{Allocation, Kernel, MemoryCopy, Summarised};
+use latchprof_run::tables::{Allocation, Kernel, MemoryCopy, SummaryRow};
 use latchprof_run::{Gpu, Name};
 use rustc_hash::FxHashSet;
 
@@ -223,7 +223,7 @@ impl TableReader {
                     Subject::Calls(api) => (Subject::Calls(Api::of(&name).unwrap_or(api)), &*name),
                     _ => (subject, &*name),
                 };
-                let summary = Summarised {
+                let summary = SummaryRow {
                     name: sink.name(name),
                     calls: row
                         .integer(Field::Calls)?

@@ -6,7 +6,6 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::Path;
 use std::rc::Rc;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 use super::error::{Problem, Result};
@@ -83,9 +82,7 @@ impl<'a> Text<'a> {
         } else {
             Box::new(bytes)
         };
-        let source = Box::new(
-            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes),
-        );
+        let source = Box::new(latchprof_text::decode(bytes));
         let window = vec![0; FIRST_WINDOW_BYTES];
         let mut text =
             Self { source, window, start: 0, end: 0, lines_before: 0, ended: false, cut_short };

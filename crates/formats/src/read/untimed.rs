@@ -1,7 +1,8 @@
 //! Dispatches without times, as in a run that rocprof v1 made only for its counters.
 
-use latchprof_run::tables::{Kernel, Summarised};
-use latchprof_run::{MemoryPart, Name, Table, demangle};
+use latchprof_run::tables::{Kernel, SummaryRow};
+use latchprof_run::{MemoryPart, Name, Table};
+use latchprof_symbols::demangle;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::omissions::{Omissions, Reason};
@@ -20,7 +21,7 @@ pub fn remove_where_timed(parts: &mut [MemoryPart], omissions: &mut Omissions) {
         let kernels = part.writer.name(Table::Kernels.name());
         let (mut names, mut untimed) = (FxHashSet::default(), FxHashSet::default());
         part.scan(|row: Kernel| _ = names.insert(row.name));
-        part.scan(|row: Summarised| match row.total_ns {
+        part.scan(|row: SummaryRow| match row.total_ns {
             _ if row.table_name != kernels => {}
             Some(_) => _ = names.insert(row.name),
             None => _ = untimed.insert(row.name),
@@ -34,7 +35,7 @@ pub fn remove_where_timed(parts: &mut [MemoryPart], omissions: &mut Omissions) {
             continue;
         }
         let mut removed = FxHashMap::<Name, u64>::default();
-        part.retain(|row: &mut Summarised| {
+        part.retain(|row: &mut SummaryRow| {
             let is_removed =
                 row.table_name == kernels && row.total_ns.is_none() && untimed.contains(&row.name);
             if is_removed {

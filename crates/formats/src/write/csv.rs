@@ -7,8 +7,10 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use latchprof_analysis::{ByName, Figures, Timed};
-use latchprof_run::tables::{Allocation, ApiCall, Counter, Kernel, MemoryCopy, Region, Summarised};
-use latchprof_run::{CsvText, Library, Name, Names, Part, Run, Table, demangle};
+use latchprof_run::tables::{Allocation, ApiCall, Counter, Kernel, MemoryCopy, Region, SummaryRow};
+use latchprof_run::{Name, Names, Part, Run, Table};
+use latchprof_symbols::{Library, demangle};
+use latchprof_text::CsvText;
 use rustc_hash::FxHashMap;
 
 use super::{Naming, Notes, Result, has, statistics};
@@ -318,7 +320,7 @@ fn write_memory(part: &Part, files: &mut Files, notes: &mut Notes) -> Result<()>
 }
 
 fn write_summaries(part: &Part, files: &mut Files) -> Result<()> {
-    Ok(part.scan(Table::Summaries, &mut Names::default(), |row: Summarised, names| {
+    Ok(part.scan(Table::Summaries, &mut Names::default(), |row: SummaryRow, names| {
         let name = &names[row.name];
         let (kind, name) = match Table::named(&names[row.table_name]) {
             Some(Table::ApiCalls) => (Api::file(name), name),

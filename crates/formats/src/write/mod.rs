@@ -17,7 +17,8 @@ mod statistics;
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
-use latchprof_run::{Part, Run, RunDirectory, Table, demangle};
+use latchprof_run::{Part, Run, RunDirectory, Table};
+use latchprof_symbols::demangle;
 
 use self::destination::Destination;
 

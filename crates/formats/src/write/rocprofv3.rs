@@ -6,7 +6,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use latchprof_analysis::{ByName, Timed};
-use latchprof_run::{Name, Names, Part, Run, Table, demangle, row};
+use latchprof_run::{Name, Names, Part, Run, Table, row};
+use latchprof_symbols::demangle;
 use tempfile::TempDir;
 
 pub use super::rocprofv3_selection::Selection;

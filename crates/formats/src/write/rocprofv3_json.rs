@@ -8,7 +8,8 @@ use std::path::Path;
 
 use latchprof_analysis::{ByName, Figures, Timed};
 use latchprof_run::tables::{ApiCall, Kernel, MemoryCopy, Region};
-use latchprof_run::{Names, Part, PartInfo, Row, Table, demangle};
+use latchprof_run::{Names, Part, PartInfo, Row, Table};
+use latchprof_symbols::demangle;
 use serde_json::{Value, json};
 
 use super::rocprofv3::{Statistics, truncated};

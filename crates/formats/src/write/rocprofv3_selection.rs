@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use latchprof_run::tables::{ApiCall, Kernel, MemoryCopy, Region};
-use latchprof_run::{Error, MemoryPart, Name, Names, Part, PartWriter, Table, demangle};
+use latchprof_run::{Error, MemoryPart, Name, Names, Part, PartWriter, Table};
+use latchprof_symbols::demangle;
 
 use super::rocprofv3::truncated;
 use crate::vocabulary::rocprof_domain;

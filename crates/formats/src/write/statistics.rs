@@ -1,7 +1,7 @@
 //! rocprofv3's `*_stats.csv`, with its ways of rounding.
 
 use latchprof_analysis::{Figures, Timed};
-use latchprof_run::CsvText;
+use latchprof_text::CsvText;
 
 pub const HEADINGS: &str = "Name,Calls,TotalDurationNs,AverageNs,Percentage,MinNs,MaxNs,StdDev";
 

@@ -51,7 +51,7 @@ fn tables(run: &Run) -> Tables {
         rows::<Counter>,
         rows::<Region>,
         rows::<RegionValue>,
-        rows::<Summarised>,
+        rows::<SummaryRow>,
     ]
     .map(|rows| rows(run))
 }

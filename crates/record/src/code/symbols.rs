@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use addr2line::Loader;
-use latchprof_run::demangle;
+use latchprof_symbols::demangle;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use super::{Binary, FileAddress, debug_file};

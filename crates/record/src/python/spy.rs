@@ -7,7 +7,6 @@
 use std::fs;
 
 use latchprof_inject::Process;
-use latchprof_run::guarded;
 use latchprof_wire::{Memory, ProcessAddress};
 use nix::errno::Errno;
 use object::{Object, ObjectSection};
@@ -79,7 +78,7 @@ impl Spy {
             full_filenames: true,
             ..Config::default()
         };
-        let mut spy = guarded(|| PythonSpy::new(process.0 as i32, &config))
+        let mut spy = latchprof_panics::catch(|| PythonSpy::new(process.0 as i32, &config))
             .ok_or(UNREADABLE)?
             .map_err(|error| format!("{UNREADABLE} ({error})"))?;
         let interpreter = spy.addresses.interpreter_address as u64;
@@ -149,7 +148,7 @@ impl Spy {
         self.spy.config.gil_only = gil.is_some();
         self.spy.addresses.threadstate_address = gil.unwrap_or(0) as usize;
         self.spy.addresses.interpreter_address = state.link.wrapping_sub(self.head_offset) as usize;
-        let traces = guarded(|| self.spy.get_stack_traces())?.ok()?;
+        let traces = latchprof_panics::catch(|| self.spy.get_stack_traces())?.ok()?;
         let StackTrace { thread_id, os_thread_id, frames, .. } = traces.into_iter().next()?;
         let line =
             |frame: Frame| Line { function: frame.name, file: frame.filename, number: frame.line };
@@ -172,7 +171,7 @@ fn head_offset(spy: &mut PythonSpy) -> Option<u64> {
     let starts: Vec<_> = (0..=INTERPRETER_WORDS).collect();
     let empty_lists = starts.partition_point(|&start| {
         spy.addresses.interpreter_address = mock[start..].as_ptr().expose_provenance();
-        guarded(|| spy.get_stack_traces().is_ok()) == Some(true)
+        latchprof_panics::catch(|| spy.get_stack_traces().is_ok()) == Some(true)
     });
     spy.process.pid = target;
     let words = INTERPRETER_WORDS.checked_sub(empty_lists).filter(|_| empty_lists > 0)?;

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use latchprof_run::tables::Summarised;
+use latchprof_run::tables::SummaryRow;
 use latchprof_run::{Name, PartWriter, Table};
 use latchprof_wire::{Correlation, GpuWork};
 
@@ -109,7 +109,7 @@ impl Untimed {
     pub fn write(&mut self, writer: &mut PartWriter) {
         for (name, calls) in std::mem::take(&mut self.0) {
             let table_name = writer.name(Table::Kernels.name());
-            writer.push(Summarised { table_name, name, calls, ..Default::default() });
+            writer.push(SummaryRow { table_name, name, calls, ..Default::default() });
         }
     }
 }

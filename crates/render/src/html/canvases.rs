@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use latchprof_analysis::{Flame, Lane, OnThread, Track, Tracks};
-use latchprof_run::{PartInfo, demangle};
+use latchprof_run::PartInfo;
+use latchprof_symbols::demangle;
 use maud::{Markup, PreEscaped, html};
 use serde_json::{Value, json};
 

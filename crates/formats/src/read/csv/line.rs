@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use latchprof_run::FORMULA_STARTS;
+use latchprof_text::unguarded;
 use memchr::memchr;
 
 use crate::read::numbers;
@@ -38,12 +38,7 @@ impl Cells for Line<'_> {
         let (bytes, is_quoted) = self.cell(place);
         let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from);
         let text = match text {
-            Cow::Borrowed(guarded)
-                if guarded.starts_with('\'')
-                    && guarded.trim_start_matches('\'').starts_with(FORMULA_STARTS) =>
-            {
-                guarded[1..].into()
-            }
+            Cow::Borrowed(text) => unguarded(text).into(),
             _ => text,
         };
         // Only a line without inner quotes has its numbers found.

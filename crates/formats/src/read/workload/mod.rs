@@ -6,8 +6,8 @@ mod pass;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use latchprof_analysis::metrics::{JoinedPasses, join_passes};
 use latchprof_run::Gpu;
-use latchprof_run::sheet::{Joined, join};
 use rustc_hash::FxHashSet;
 
 use super::csv;
@@ -21,7 +21,7 @@ use super::text::{Progress, Text};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
     /// Every pass.
-    Joined,
+    JoinedPasses,
     /// A run without counters, so with the truest times.
     Times,
     /// By its number.
@@ -43,7 +43,7 @@ impl Role {
         let level = pass.strip_suffix("_accum").unwrap_or(pass);
         let is_word = level.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         Some(match stem {
-            "pmc_perf" => Self::Joined,
+            "pmc_perf" => Self::JoinedPasses,
             "timestamps" => Self::Times,
             "sysinfo" => Self::Machine,
             "roofline" => Self::Roofs,
@@ -80,9 +80,9 @@ fn files(directory: &Path) -> Vec<(Role, PathBuf)> {
     files.dedup_by(|later, first| later.0 == first.0);
     let is_result = |path: &Path| file_name(path).starts_with("results_");
     if files.iter().any(|(role, path)| matches!(role, Role::Pass(_)) && is_result(path)) {
-        files.retain(|(role, _)| *role != Role::Joined);
+        files.retain(|(role, _)| *role != Role::JoinedPasses);
     }
-    if matches!(files.first(), Some((Role::Joined, _))) {
+    if matches!(files.first(), Some((Role::JoinedPasses, _))) {
         files.retain(|(role, path)| match role {
             Role::Level(_) => !is_result(path),
             role => !matches!(role, Role::Times | Role::Pass(_)),
@@ -105,14 +105,14 @@ pub fn is_at(directory: &Path) -> bool {
     let roles: Vec<_> = files(directory).into_iter().map(|(role, _)| role).collect();
     roles.iter().any(|role| match role {
         Role::Level(_) => roles.contains(&Role::Machine),
-        role => matches!(role, Role::Joined | Role::Pass(_)),
+        role => matches!(role, Role::JoinedPasses | Role::Pass(_)),
     })
 }
 
 /// The workload that `file` stands for, if it is the joined file or the machine's description.
 pub fn around(file: &Path) -> Option<&Path> {
     let parent = file.parent().filter(|parent| !parent.as_os_str().is_empty());
-    let is_main = matches!(Role::of(file)?, Role::Joined | Role::Machine);
+    let is_main = matches!(Role::of(file)?, Role::JoinedPasses | Role::Machine);
     Some(parent.unwrap_or(Path::new("."))).filter(|directory| is_main && is_at(directory))
 }
 
@@ -154,7 +154,7 @@ pub fn read(directory: &Path, progress: Progress, sink: &mut Sink) -> Result<(),
         if pass.dispatches.is_empty() {
             sink.warn(format!("{} has no dispatches, and was left out.", path.display()));
         } else {
-            has_own_times |= matches!(role, Role::Joined | Role::Times);
+            has_own_times |= matches!(role, Role::JoinedPasses | Role::Times);
             passes.push(pass);
         }
         done_bytes += own_bytes;
@@ -172,15 +172,15 @@ pub fn read(directory: &Path, progress: Progress, sink: &mut Sink) -> Result<(),
         .in_file(directory));
     }
 
-    let mut joined = join(passes);
+    let mut joined = join_passes(passes);
     if !has_own_times {
         joined.average_durations();
     }
-    let Joined { sheet, dropped, .. } = joined;
+    let JoinedPasses { matrix, dropped, .. } = joined;
     dropped.warning().into_iter().for_each(|warning| sink.warn(warning));
-    let used: BTreeSet<_> = sheet.dispatches.iter().filter_map(|dispatch| dispatch.gpu).collect();
+    let used: BTreeSet<_> = matrix.dispatches.iter().filter_map(|dispatch| dispatch.gpu).collect();
     sink.gpus = used.into_iter().map(|id| Gpu { id, ..gpu.clone() }).collect();
-    sink.sheet(sheet);
+    sink.matrix(matrix);
     Ok(())
 }
 
@@ -192,7 +192,7 @@ mod tests {
     fn every_generation_names_its_passes() {
         let level = Some(Role::Level("SQ_LEVEL_WAVES".into()));
         for (name, role) in [
-            ("pmc_perf.csv.gz", Some(Role::Joined)),
+            ("pmc_perf.csv.gz", Some(Role::JoinedPasses)),
             ("pmc_perf_10.csv", Some(Role::Pass(10))),
             ("results_pmc_perf_3.csv.gz", Some(Role::Pass(3))),
             ("SQ_LEVEL_WAVES.csv", level.clone()),

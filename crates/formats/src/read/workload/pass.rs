@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::mpsc;
 
 use latchprof_run::Name;
-use latchprof_run::sheet::{Dispatch, Sheet};
+use latchprof_run::counter_matrix::{CounterMatrix, Dispatch};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::read::csv::{self, Header};
@@ -27,7 +27,7 @@ struct Columns<'a> {
 }
 
 impl Columns<'_> {
-    fn of(&mut self, counter: &str, sheet: &mut Sheet) -> Option<usize> {
+    fn of(&mut self, counter: &str, matrix: &mut CounterMatrix) -> Option<usize> {
         if let Some(&column) = self.known.get(counter) {
             return column;
         }
@@ -40,7 +40,7 @@ impl Columns<'_> {
             Some(level) if capitals.starts_with("SQ") => Some(format!("{capitals}@{level}")),
             _ => None,
         };
-        *self.known.entry(counter.into()).or_insert(name.map(|name| sheet.column(&name)))
+        *self.known.entry(counter.into()).or_insert(name.map(|name| matrix.column(&name)))
     }
 }
 
@@ -77,12 +77,13 @@ struct Long {
 }
 
 impl Long {
-    fn row_of(&mut self, dispatch: Dispatch, sheet: &mut Sheet) -> usize {
-        let size = [0, 1, 2].map(|place| dispatch.launch[place].to_bits());
+    fn row_of(&mut self, dispatch: Dispatch, matrix: &mut CounterMatrix) -> usize {
+        let launch = dispatch.launch;
+        let size = [launch.grid, launch.workgroup, launch.lds_bytes].map(f64::to_bits);
         let row = *self.rows.entry((dispatch.id, dispatch.name, size)).or_insert_with(|| {
-            sheet.dispatches.push(dispatch);
+            matrix.dispatches.push(dispatch);
             self.durations.push(Vec::new());
-            sheet.dispatches.len() - 1
+            matrix.dispatches.len() - 1
         });
         match self.durations[row].last_mut() {
             _ if dispatch.duration_ns.is_nan() => {}
@@ -94,8 +95,8 @@ impl Long {
 
     /// A dispatch takes the median duration of its counts, as in rocprof-compute. A negative one is
     /// kept as it is, so that the dispatch is known to be faulty.
-    fn finish(self, sheet: &mut Sheet) {
-        for (dispatch, mut durations) in sheet.dispatches.iter_mut().zip(self.durations) {
+    fn finish(self, matrix: &mut CounterMatrix) {
+        for (dispatch, mut durations) in matrix.dispatches.iter_mut().zip(self.durations) {
             durations.sort_by(|a, b| a.0.total_cmp(&b.0));
             let all: usize = durations.iter().map(|(_, counts)| counts).sum();
             let nth = |place| {
@@ -115,21 +116,22 @@ fn read_long(
     text: Text,
     header: &Header,
     mut columns: Columns,
-    sheet: &mut Sheet,
+    matrix: &mut CounterMatrix,
     sink: &mut Sink,
 ) -> Result<()> {
     let (layout, mut long) = (&header.layout, Long::default());
     let result = csv::each_row(text, header, sink, |cells, is_suspect, _| {
         let row = Row { layout, cells };
-        let dispatch = dispatch(&row, sheet.names.intern(&row.name()), is_suspect)?;
+        let dispatch = dispatch(&row, matrix.names.intern(&row.name()), is_suspect)?;
         let value = row.real(layout.place(Field::CounterValue))?;
-        let place = long.row_of(dispatch, sheet);
-        if let Some((column, value)) = columns.of(&row.text(Field::CounterName), sheet).zip(value) {
-            sheet.columns[column].set(place, value);
+        let place = long.row_of(dispatch, matrix);
+        if let Some((column, value)) = columns.of(&row.text(Field::CounterName), matrix).zip(value)
+        {
+            matrix.columns[column].set(place, value);
         }
         Ok(())
     });
-    long.finish(sheet);
+    long.finish(matrix);
     result
 }
 
@@ -137,16 +139,16 @@ fn read_wide(
     text: Text,
     header: &Header,
     mut columns: Columns,
-    sheet: &mut Sheet,
+    matrix: &mut CounterMatrix,
     sink: &mut Sink,
 ) -> Result<()> {
     let layout @ Layout { headings, .. } = &header.layout;
     let places = (0..headings.len()).filter(|&place| layout.is_counter(place));
     let mut places: Vec<_> =
-        places.filter_map(|place| Some((place, columns.of(&headings[place], sheet)?))).collect();
+        places.filter_map(|place| Some((place, columns.of(&headings[place], matrix)?))).collect();
     let mut seen = FxHashSet::default();
     places.retain(|&(_, column)| seen.insert(column));
-    let Sheet { names, dispatches, columns, .. } = sheet;
+    let CounterMatrix { names, dispatches, columns, .. } = matrix;
     let (blocks, arriving) = mpsc::sync_channel::<Vec<f64>>(BLOCKS_IN_FLIGHT);
     let (places, width) = (&places, places.len());
     std::thread::scope(|scope| {
@@ -191,14 +193,14 @@ pub fn read(
     earlier: &mut FxHashSet<String>,
     progress: Progress,
     sink: &mut Sink,
-) -> (Sheet, Result<()>) {
-    let (mut sheet, columns) =
-        (Sheet::default(), Columns { level, earlier, known: FxHashMap::default() });
+) -> (CounterMatrix, Result<()>) {
+    let (mut matrix, columns) =
+        (CounterMatrix::default(), Columns { level, earlier, known: FxHashMap::default() });
     let result = Text::open(path, progress).and_then(|text| {
         let header = Header::find(text.rest());
         match header.as_ref().and_then(|header| Some((header, header.layout.rows()?))) {
-            Some((header, Rows::Counters)) => read_long(text, header, columns, &mut sheet, sink),
-            Some((header, Rows::Kernels)) => read_wide(text, header, columns, &mut sheet, sink),
+            Some((header, Rows::Counters)) => read_long(text, header, columns, &mut matrix, sink),
+            Some((header, Rows::Kernels)) => read_wide(text, header, columns, &mut matrix, sink),
             _ if text.rest().trim_ascii().is_empty() => Ok(()),
             _ if !text.rest().contains(&b'\n') && text.has_ended() => Err(Problem::CutShort),
             _ => Err(Problem::new(
@@ -207,6 +209,6 @@ pub fn read(
             )),
         }
     });
-    earlier.extend(sheet.counters.texts().map(str::to_ascii_uppercase));
-    (sheet, result)
+    earlier.extend(matrix.counters.texts().map(str::to_ascii_uppercase));
+    (matrix, result)
 }

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use latchprof_run::sheet::{Joined, Sheet, join};
+use latchprof_run::counter_matrix::CounterMatrix;
 use latchprof_run::{Error, Gpu, Run};
 
+use super::{JoinedPasses, join_passes};
+
 pub struct Counted {
-    pub sheet: Arc<Sheet>,
+    pub matrix: Arc<CounterMatrix>,
     pub gpus: Vec<Gpu>,
 }
 
@@ -23,13 +25,13 @@ pub fn of(run: &Run, warnings: &mut Vec<String>) -> Result<Vec<Counted>, Error> 
     let mut repeats = BTreeMap::<u32, Vec<_>>::new();
     for part in run.parts() {
         let part = part?;
-        if let Some(sheet) = part.sheet()? {
+        if let Some(matrix) = part.counter_matrix()? {
             let info = part.info;
             let order = (info.rank, info.host, info.gpus.first().map(|gpu| gpu.id), info.pid);
             repeats
                 .entry(info.repeat)
                 .or_default()
-                .push((order, Counted { sheet, gpus: info.gpus }));
+                .push((order, Counted { matrix, gpus: info.gpus }));
         }
     }
     // A process is the same in every pass if it has the same place among that pass's processes.
@@ -39,21 +41,22 @@ pub fn of(run: &Run, warnings: &mut Vec<String>) -> Result<Vec<Counted>, Error> 
         processes.resize_with(processes.len().max(parts.len()), Vec::new);
         processes.iter_mut().zip(parts).for_each(|(passes, (_, pass))| passes.push(pass));
     }
-    let mut sheets = Vec::new();
+    let mut matrices = Vec::new();
     for passes in processes {
-        let counters =
-            |pass: &Counted| pass.sheet.counters.texts().map(String::from).collect::<BTreeSet<_>>();
+        let counters = |pass: &Counted| {
+            pass.matrix.counters.texts().map(String::from).collect::<BTreeSet<_>>()
+        };
         if passes[1..].iter().all(|pass| counters(pass) == counters(&passes[0])) {
-            sheets.extend(passes);
+            matrices.extend(passes);
             continue;
         }
         let gpus = passes[0].gpus.clone();
-        let passes = passes.into_iter().map(|pass| Arc::unwrap_or_clone(pass.sheet));
-        let mut joined = join(passes.collect());
+        let passes = passes.into_iter().map(|pass| Arc::unwrap_or_clone(pass.matrix));
+        let mut joined = join_passes(passes.collect());
         joined.average_durations();
-        let Joined { sheet, dropped, .. } = joined;
+        let JoinedPasses { matrix, dropped, .. } = joined;
         warnings.extend(dropped.warning().filter(|warning| !warnings.contains(warning)));
-        sheets.push(Counted { sheet: sheet.into(), gpus });
+        matrices.push(Counted { matrix: matrix.into(), gpus });
     }
-    Ok(sheets)
+    Ok(matrices)
 }

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::time::{Duration, Instant};
 
-use latchprof_counters::{EventSets, find};
+use latchprof_host_counters::{EventSets, find};
 
 const PAGE_BYTES: usize = 4096;
 

@@ -1,17 +1,15 @@
 //! Hardware counters with a row for each dispatch and a column for each counter.
 //!
 //! A full set has a thousand counters a dispatch, which is too many to hold as rows of the
-//! `counters` table. A sheet and that table convert to each other.
+//! `counters` table. A matrix and that table convert to each other.
 
 mod counts;
-mod join;
 
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 pub use self::counts::Counts;
-pub use self::join::{Dropped, Joined, join};
 use crate::row::NULL;
 use crate::tables::{Counter, Kernel};
 use crate::{Cell, Column, Error, Name, Names, Part, Table};
@@ -21,7 +19,7 @@ const CELLS_IN_STRETCH: usize = 1 << 13;
 /// One execution of a kernel. Any of its numbers may be NaN, for missing.
 #[derive(Clone, Copy, Debug)]
 pub struct Dispatch {
-    /// In the sheet's names.
+    /// In the matrix's names.
     pub name: Name,
     /// Its place among the process's kernels.
     pub id: Option<i64>,
@@ -32,9 +30,27 @@ pub struct Dispatch {
     /// It has a fraction where the tool that joined the passes left one, and is negative where the
     /// input has it end before it starts.
     pub duration_ns: f64,
-    /// Work-items in all and in a workgroup, LDS and scratch bytes, and vector, accumulation and
-    /// scalar registers.
-    pub launch: [f64; 7],
+    /// The sizes and resources that the kernel was launched with.
+    pub launch: Launch,
+}
+
+/// The sizes and resources of a dispatch, as formulas take them. NaN stands for a missing value.
+#[derive(Clone, Copy, Debug)]
+pub struct Launch {
+    /// Work-items in the whole grid.
+    pub grid: f64,
+    /// Work-items in a workgroup.
+    pub workgroup: f64,
+    /// Shared memory for each workgroup.
+    pub lds_bytes: f64,
+    /// Private memory for each work-item.
+    pub scratch_bytes: f64,
+    /// Vector registers.
+    pub vgprs: f64,
+    /// Accumulation registers.
+    pub agprs: f64,
+    /// Scalar registers.
+    pub sgprs: f64,
 }
 
 impl From<&Kernel> for Dispatch {
@@ -49,15 +65,15 @@ impl From<&Kernel> for Dispatch {
             gpu: kernel.gpu,
             start_ns: Some(kernel.start_ns),
             duration_ns: kernel.duration_ns as f64,
-            launch: [
-                product(kernel.grid_x, kernel.grid_y, kernel.grid_z),
-                product(kernel.workgroup_x, kernel.workgroup_y, kernel.workgroup_z),
-                number(kernel.lds_bytes),
-                number(kernel.scratch_bytes),
-                number(kernel.vgprs),
-                number(kernel.agprs),
-                number(kernel.sgprs),
-            ],
+            launch: Launch {
+                grid: product(kernel.grid_x, kernel.grid_y, kernel.grid_z),
+                workgroup: product(kernel.workgroup_x, kernel.workgroup_y, kernel.workgroup_z),
+                lds_bytes: number(kernel.lds_bytes),
+                scratch_bytes: number(kernel.scratch_bytes),
+                vgprs: number(kernel.vgprs),
+                agprs: number(kernel.agprs),
+                sgprs: number(kernel.sgprs),
+            },
         }
     }
 }
@@ -70,17 +86,26 @@ impl Dispatch {
 
     /// As a row of the kernels table, less its times.
     pub fn kernel(&self, name: Name) -> Kernel {
-        let [grid_x, workgroup_x, lds_bytes, scratch_bytes, vgprs, agprs, sgprs] =
-            self.launch.map(|value| (!value.is_nan()).then_some(value as i64));
-        let (dispatch_id, gpu) = (self.id, self.gpu);
-        let named = Kernel { name, dispatch_id, gpu, ..Default::default() };
-        Kernel { grid_x, workgroup_x, lds_bytes, scratch_bytes, vgprs, agprs, sgprs, ..named }
+        let known = |value: f64| (!value.is_nan()).then_some(value as i64);
+        Kernel {
+            name,
+            dispatch_id: self.id,
+            gpu: self.gpu,
+            grid_x: known(self.launch.grid),
+            workgroup_x: known(self.launch.workgroup),
+            lds_bytes: known(self.launch.lds_bytes),
+            scratch_bytes: known(self.launch.scratch_bytes),
+            vgprs: known(self.launch.vgprs),
+            agprs: known(self.launch.agprs),
+            sgprs: known(self.launch.sgprs),
+            ..Default::default()
+        }
     }
 }
 
 /// What was counted in some dispatches.
 #[derive(Clone, Debug, Default)]
-pub struct Sheet {
+pub struct CounterMatrix {
     /// Those of the kernels.
     pub names: Names,
     /// The rows.
@@ -91,7 +116,7 @@ pub struct Sheet {
     pub columns: Vec<Counts>,
 }
 
-impl Sheet {
+impl CounterMatrix {
     /// The place of a counter's column, which is added if it is new.
     pub fn column(&mut self, counter: &str) -> usize {
         let place = self.counters.intern(counter).index();
@@ -100,27 +125,27 @@ impl Sheet {
     }
 
     pub(crate) fn of(part: &Part) -> Result<Self, Error> {
-        let (mut sheet, mut names) = (Self::default(), Names::default());
+        let (mut matrix, mut names) = (Self::default(), Names::default());
         let (mut rows, mut columns) = (FxHashMap::default(), FxHashMap::default());
         part.scan(Table::Counters, &mut names, |row: Counter, names| {
             let Counter { name, dispatch_id, gpu, counter, value } = row;
             let row = *rows.entry((name, dispatch_id, gpu)).or_insert_with(|| {
-                let name = sheet.names.intern(&names[name]);
+                let name = matrix.names.intern(&names[name]);
                 let kernel = Kernel { name, dispatch_id, gpu, ..Default::default() };
-                sheet.dispatches.push(Dispatch::untimed(&kernel));
-                sheet.dispatches.len() - 1
+                matrix.dispatches.push(Dispatch::untimed(&kernel));
+                matrix.dispatches.len() - 1
             });
-            let column = *columns.entry(counter).or_insert_with(|| sheet.column(&names[counter]));
-            let before = sheet.columns[column].get(row);
-            sheet.columns[column].set(row, if before.is_nan() { value } else { before + value });
+            let column = *columns.entry(counter).or_insert_with(|| matrix.column(&names[counter]));
+            let before = matrix.columns[column].get(row);
+            matrix.columns[column].set(row, if before.is_nan() { value } else { before + value });
         })?;
         part.scan(Table::Kernels, &mut names, |kernel: Kernel, _| {
             if let Some(&row) = rows.get(&(kernel.name, kernel.dispatch_id, kernel.gpu)) {
-                let dispatch = &mut sheet.dispatches[row];
+                let dispatch = &mut matrix.dispatches[row];
                 *dispatch = Dispatch { name: dispatch.name, ..(&kernel).into() };
             }
         })?;
-        Ok(sheet)
+        Ok(matrix)
     }
 
     /// Ranges of dispatches that are each a modest number of rows as a table.

@@ -4,11 +4,11 @@
 //! descriptors close on exec.
 //!
 //! ```no_run
-//! let faults = latchprof_counters::find("perf::PAGE-FAULTS")?;
-//! let mut sets = latchprof_counters::EventSets::start(&[faults], false)?;
+//! let faults = latchprof_host_counters::find("perf::PAGE-FAULTS")?;
+//! let mut sets = latchprof_host_counters::EventSets::start(&[faults], false)?;
 //! let mut values = [0];
 //! sets.read(&mut values);
-//! # Ok::<(), latchprof_counters::Unavailable>(())
+//! # Ok::<(), latchprof_host_counters::Unavailable>(())
 //! ```
 
 mod amdgpu;

@@ -56,7 +56,7 @@ struct Shared {
 }
 
 /// A journal that is being written.
-pub struct Journal {
+pub struct JournalWriter {
     file: File,
     inode: (u64, u64),
     header: Pages,
@@ -82,7 +82,7 @@ fn write(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
     file.write_all_at(bytes, offset).inspect_err(|_| _ = file.set_len(offset))
 }
 
-impl Journal {
+impl JournalWriter {
     /// Begins one in the empty `file`. Past `room` bytes, records are dropped and counted, until a
     /// reader makes more. So are those that cannot be written, and `on_failure` is told.
     pub fn create(

@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::fence;
 
-use crate::file::{Journal, Pages};
 use crate::layout::{MAX_NAME_BYTES, Owner, tail};
 use crate::records::{Encoder, Last, Mark, mark_bytes, preface_bytes};
+use crate::writer::{JournalWriter, Pages};
 
 /// About a second, in ticks of either clock.
 const LONGEST_BETWEEN_ANCHORS: u64 = 1 << 31;
@@ -40,7 +40,7 @@ impl Name {
 
 /// Writes a thread's marks.
 pub struct Stream {
-    journal: &'static Journal,
+    journal: &'static JournalWriter,
     owner: Owner,
     tail: Option<Pages>,
     sequence: u32,
@@ -55,7 +55,7 @@ pub struct Stream {
 
 impl Stream {
     /// For the calling thread.
-    pub fn new(journal: &'static Journal) -> Self {
+    pub fn new(journal: &'static JournalWriter) -> Self {
         let (tail, used, limit, marks, names, last, anchor_due) = Default::default();
         let owner = journal.new_owner();
         let mut stream =
@@ -65,7 +65,7 @@ impl Stream {
     }
 
     /// Goes on in another journal, with the same names.
-    pub fn move_to(&mut self, journal: &'static Journal) {
+    pub fn move_to(&mut self, journal: &'static JournalWriter) {
         self.leave();
         (self.journal, self.owner) = (journal, journal.new_owner());
         self.begin_block(0);

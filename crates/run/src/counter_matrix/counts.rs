@@ -1,4 +1,4 @@
-//! One column of a sheet.
+//! One column of a matrix.
 
 const MISSING: u32 = u32::MAX;
 
@@ -106,11 +106,6 @@ impl Counts {
                 counts[row] = value;
             }
         }
-    }
-
-    /// These rows of it, in this order.
-    pub(super) fn picked(&self, rows: &[usize]) -> Self {
-        rows.iter().map(|&row| self.get(row)).collect()
     }
 }
 

@@ -42,7 +42,7 @@ pub struct Mark<'a> {
 }
 
 /// A [`Mark`] as a reader sees it.
-pub struct Sighting<'a> {
+pub struct Measurement<'a> {
     /// The region's.
     pub name: &'a str,
     /// As it was written.
@@ -56,7 +56,7 @@ pub struct Sighting<'a> {
     description: &'a Description,
 }
 
-impl Sighting<'_> {
+impl Measurement<'_> {
     /// For each event: its change, or its reading if it is instant.
     pub fn values(&self) -> impl Iterator<Item = Option<i64>> {
         let readings = self.mark.at_begin.iter().zip(self.mark.readings);
@@ -167,7 +167,7 @@ pub fn decode(
     all: &[u8],
     skip: usize,
     description: &Description,
-    mut each: impl FnMut(&Sighting),
+    mut each: impl FnMut(&Measurement),
 ) -> Option<()> {
     let (mut last, mut names, rest) = (Last::default(), Vec::new(), &mut &*all);
     last.reset(description.events.len());
@@ -222,7 +222,7 @@ pub fn decode(
             ((anchor.ns as i64).saturating_add(since_anchor), in_ns(ticks as f64));
         let name = names.get(number)?;
         if all.len() - rest.len() > skip {
-            each(&Sighting { name, mark, start_ns, elapsed_ns, cycles, description });
+            each(&Measurement { name, mark, start_ns, elapsed_ns, cycles, description });
         }
     }
     Some(())

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::layout::{Head, MAGIC, MAX_BLOCK_BYTES, Owner, PAGE, VERSION, header, kind, tail};
 use crate::records::decode;
-use crate::{Description, Sighting};
+use crate::{Description, Measurement};
 
 /// Far more than the tails of a process's threads come to. A sparse file can claim any amount.
 const MAX_TAIL_BYTES: u64 = 512 << 20;
@@ -195,7 +195,7 @@ impl Reader {
     }
 
     /// Shows `each` a piece's marks.
-    pub fn read(&self, piece: &Piece, each: impl FnMut(&Sighting)) -> io::Result<()> {
+    pub fn read(&self, piece: &Piece, each: impl FnMut(&Measurement)) -> io::Result<()> {
         let records = match &piece.copy {
             Some(copy) => copy,
             None => &bytes(&self.file, piece.offset, piece.head.length)?,

@@ -3,15 +3,16 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use latchprof_journal::{Description, Event, Journal, Mark, Name, Reader, Stream};
+use latchprof_region_journal::{Description, Event, JournalWriter, Mark, Name, Reader, Stream};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
-fn journal() -> (&'static Journal, File) {
+fn journal() -> (&'static JournalWriter, File) {
     let description = Description { events: vec![Event::default()], ..Default::default() };
     let file = tempfile::tempfile().unwrap();
-    let journal = Journal::create(file.try_clone().unwrap(), description, u64::MAX, |_| panic!());
+    let journal =
+        JournalWriter::create(file.try_clone().unwrap(), description, u64::MAX, |_| panic!());
     (Box::leak(journal.unwrap().into()), file)
 }
 
@@ -41,7 +42,7 @@ fn a_reader_that_follows_and_frees_misses_nothing() {
             let pieces = reader.pieces(40_000).unwrap();
             for piece in &pieces {
                 let next: &mut u64 = next.entry(piece.thread()).or_default();
-                let check = |seen: &latchprof_journal::Sighting| {
+                let check = |seen: &latchprof_region_journal::Measurement| {
                     assert_eq!(
                         (seen.mark.id, seen.values().next()),
                         (*next, Some(Some(*next as i64)))

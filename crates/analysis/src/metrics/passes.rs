@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use latchprof_run::Names;
+use latchprof_run::counter_matrix::CounterMatrix;
+use latchprof_symbols::demangle;
 use rustc_hash::FxHashMap;
-
-use super::Sheet;
-use crate::{Names, demangle};
 
 /// How many of a kernel's dispatches some pass lacked, by its name.
 #[derive(Debug, Default)]
@@ -28,21 +28,21 @@ impl Dropped {
 }
 
 /// Several passes as one.
-pub struct Joined {
+pub struct JoinedPasses {
     /// The dispatches that every pass has, as the first describes them. A counter that several
     /// have is the first one's.
-    pub sheet: Sheet,
+    pub matrix: CounterMatrix,
     /// For each pass, how long it took over each of those dispatches.
     durations_ns: Vec<Vec<f64>>,
     /// The others.
     pub dropped: Dropped,
 }
 
-impl Joined {
+impl JoinedPasses {
     /// Gives each dispatch its mean duration over the passes, in whole nanoseconds as the kernels
     /// table has it. A negative duration is kept as it is, so that no mean hides it.
     pub fn average_durations(&mut self) {
-        for (row, dispatch) in self.sheet.dispatches.iter_mut().enumerate() {
+        for (row, dispatch) in self.matrix.dispatches.iter_mut().enumerate() {
             let known = self.durations_ns.iter().map(|pass| pass[row]).filter(|ns| !ns.is_nan());
             let mean = known.clone().sum::<f64>() / known.clone().count() as f64;
             dispatch.duration_ns = known.clone().find(|&ns| ns < 0.0).unwrap_or(mean.round());
@@ -54,7 +54,7 @@ impl Joined {
 type Key = (usize, u64, usize);
 
 /// Each row's key, in the order of the rows.
-fn keys(pass: &Sheet, kernels: &mut Names, with_grid: bool) -> Vec<Key> {
+fn keys(pass: &CounterMatrix, kernels: &mut Names, with_grid: bool) -> Vec<Key> {
     let shared: Vec<_> =
         pass.names.texts().map(|name| kernels.intern(demangle(name).trim()).index()).collect();
     let mut order: Vec<_> = (0..pass.dispatches.len()).collect();
@@ -63,7 +63,7 @@ fn keys(pass: &Sheet, kernels: &mut Names, with_grid: bool) -> Vec<Key> {
     let (mut keys, mut seen) = (vec![Key::default(); order.len()], FxHashMap::default());
     for row in order {
         let dispatch = &pass.dispatches[row];
-        let (kernel, grid) = (shared[dispatch.name.index()], dispatch.launch[0] as u64);
+        let (kernel, grid) = (shared[dispatch.name.index()], dispatch.launch.grid as u64);
         let grid = if with_grid { grid } else { 0 };
         let before: &mut usize = seen.entry((kernel, grid)).or_default();
         keys[row] = (kernel, grid, *before);
@@ -73,10 +73,10 @@ fn keys(pass: &Sheet, kernels: &mut Names, with_grid: bool) -> Vec<Key> {
 }
 
 /// The k-th dispatch of a kernel at one grid size is taken to be the same in every pass.
-pub fn join(passes: Vec<Sheet>) -> Joined {
+pub fn join_passes(passes: Vec<CounterMatrix>) -> JoinedPasses {
     let mut kernels = Names::default();
     let with_grid =
-        passes.iter().flat_map(|pass| &pass.dispatches).all(|row| !row.launch[0].is_nan());
+        passes.iter().flat_map(|pass| &pass.dispatches).all(|row| !row.launch.grid.is_nan());
     let keys: Vec<_> = passes.iter().map(|pass| keys(pass, &mut kernels, with_grid)).collect();
     let mut found = FxHashMap::<Key, Vec<usize>>::default();
     for (row, key) in keys.iter().flat_map(|keys| keys.iter().enumerate()) {
@@ -88,20 +88,24 @@ pub fn join(passes: Vec<Sheet>) -> Joined {
     }
     let kept: Vec<_> = keys.iter().take(1).flatten().filter_map(|key| found.get(key)).collect();
 
-    let (mut sheet, mut durations_ns) = (Sheet::default(), Vec::new());
+    let (mut matrix, mut durations_ns) = (CounterMatrix::default(), Vec::new());
     for (place, pass) in passes.into_iter().enumerate() {
         let rows: Vec<_> = kept.iter().map(|rows| rows[place]).collect();
         let is_in_order = rows.iter().copied().eq(0..pass.dispatches.len());
         durations_ns.push(rows.iter().map(|&row| pass.dispatches[row].duration_ns).collect());
         for (counter, counts) in pass.counters.texts().zip(pass.columns) {
-            if sheet.counters.intern(counter).index() == sheet.columns.len() {
-                sheet.columns.push(if is_in_order { counts } else { counts.picked(&rows) });
+            if matrix.counters.intern(counter).index() == matrix.columns.len() {
+                matrix.columns.push(if is_in_order {
+                    counts
+                } else {
+                    rows.iter().map(|&row| counts.get(row)).collect()
+                });
             }
         }
         if place == 0 {
-            sheet.dispatches = rows.iter().map(|&row| pass.dispatches[row]).collect();
-            sheet.names = pass.names;
+            matrix.dispatches = rows.iter().map(|&row| pass.dispatches[row]).collect();
+            matrix.names = pass.names;
         }
     }
-    Joined { sheet, durations_ns, dropped }
+    JoinedPasses { matrix, durations_ns, dropped }
 }

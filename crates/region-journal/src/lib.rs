@@ -12,23 +12,23 @@
 mod clock;
 mod description;
 mod faults;
-mod file;
 mod layout;
 mod rank;
 mod reader;
 mod records;
 mod stream;
 pub mod varint;
+mod writer;
 
 use std::ffi::CStr;
 
 pub use clock::Clock;
 pub use description::{Cpu, Description, Event};
-pub use file::{Journal, file_size_limit};
 pub use rank::rank_in;
 pub use reader::{Piece, Reader, is_journal};
-pub use records::{Mark, Sighting};
+pub use records::{Mark, Measurement};
 pub use stream::{Name, Stream};
+pub use writer::{JournalWriter, file_size_limit};
 
 /// Stands for a value that could not be read.
 pub const MISSING: i64 = i64::MIN;
