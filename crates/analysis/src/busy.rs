@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
 use latchprof_run::Table;
+use latchprof_run::tables::CopyDirection;
 use latchprof_symbols::is_collective;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -42,7 +43,7 @@ impl WorkKind {
     pub fn of(table: Table, name: &str) -> Self {
         match table {
             Table::Kernels if is_collective(name) => Self::Communication,
-            Table::Copies if name != "Fill" => Self::Copy,
+            Table::Copies if CopyDirection::named(name) != CopyDirection::Fill => Self::Copy,
             _ => Self::Compute,
         }
     }

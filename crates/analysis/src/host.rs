@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use latchprof_run::tables::{PythonSample, Sample};
-use latchprof_run::{Chunk, Error, Name, Names, Part, Table, row};
+use latchprof_run::{Chunk, Error, EventKind, Name, Names, Part, Table, row};
 use latchprof_symbols::{Library, is_collective, is_fortran_mpi};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -123,7 +123,7 @@ pub fn read(
     tables: &mut Tables,
     loads: &mut [Load],
 ) -> Result<HostUse, Error> {
-    let work = pieces(parts, &[Table::Kernels, Table::Copies], "start_ns");
+    let work = pieces(parts, &Vec::from_iter(EventKind::gpu_work_tables()), "start_ns");
     let mut calls = pieces(parts, &[Table::ApiCalls], "start_ns");
     let mut samples = pieces(parts, &[Table::Samples, Table::PythonSamples], "time_ns");
     let mut regions =
@@ -284,7 +284,8 @@ impl Reader<'_> {
                 load.collective_ns = load.collective_ns.saturating_add(collective_ns);
             }
             let mut tables = self.tables.lock().expect("nothing panics with it");
-            if is_kernel { &mut tables.kernels } else { &mut tables.copies }.absorb(&tally, &names);
+            let kind = EventKind::of(piece.table).expect("work is a kind of event");
+            tables.events[kind].absorb(&tally, &names);
             Ok(spans)
         };
         for (id, lists) in
@@ -384,7 +385,7 @@ impl Reader<'_> {
             piece.highest_id = calls.highest_id;
             if piece.latest_ns.replace(calls.latest_ns).is_none() {
                 let mut tables = self.tables.lock().expect("nothing panics with it");
-                tables.api_calls.absorb(&calls.tally, &calls.names);
+                tables.events[EventKind::ApiCall].absorb(&calls.tally, &calls.names);
                 let load = &mut self.loads.lock().expect("nothing panics with it")[piece.part];
                 load.mpi_call_ns = load.mpi_call_ns.saturating_add(calls.mpi_ns());
             }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use latchprof_run::{Error, Origin, PartInfo, Run, Table};
+use latchprof_run::{Error, EventKind, Origin, PartInfo, Run};
 use serde::{Deserialize, Serialize};
 
 use crate::wall::together;
@@ -54,8 +54,7 @@ impl Share {
         let mut members = Vec::new();
         for (place, part) in run.parts().enumerate() {
             let part = part?;
-            let has_work =
-                [Table::Kernels, Table::Copies].iter().any(|&own| !part.chunks(own).is_empty());
+            let has_work = EventKind::gpu_work_tables().any(|table| !part.chunks(table).is_empty());
             let gpus =
                 BTreeSet::from_iter(part.info.gpus.iter().filter(|_| has_work).map(|gpu| gpu.id));
             let is_known = part.info.complete && has_work != gpus.is_empty();

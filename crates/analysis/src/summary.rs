@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use latchprof_run::{Error, Origin, Run};
+use latchprof_run::{Error, EventKind, Origin, PerKind, Run};
 
 use crate::metrics::Metrics;
 use crate::{
@@ -35,15 +35,9 @@ pub struct Summary {
     pub steps: Option<Steps>,
     /// Those that did any work.
     pub gpus: Vec<GpuUse>,
-    /// Largest total first.
-    pub kernels: Vec<Timed>,
-    /// Likewise.
-    pub api_calls: Vec<Timed>,
-    /// Likewise.
-    pub copies: Vec<Timed>,
-    /// Likewise.
-    pub allocations: Vec<Timed>,
-    /// Likewise.
+    /// For each kind of event, its rows by name, with the largest total first.
+    pub events: PerKind<Vec<Timed>>,
+    /// The regions by name, with the largest total first.
     pub regions: Vec<RegionUse>,
     /// The same by path, without those of which only statistics are known.
     pub region_tree: RegionTree,
@@ -68,9 +62,14 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// [`Self::api_calls`] with the largest share first, which leaves out nested calls.
+    /// The kernels by name, with the largest total first.
+    pub fn kernels(&self) -> &[Timed] {
+        &self.events[EventKind::Kernel]
+    }
+
+    /// The API calls with the largest share first, which leaves out nested calls.
     pub fn calls_by_share(&self) -> Vec<Timed> {
-        let mut calls = self.api_calls.clone();
+        let mut calls = self.events[EventKind::ApiCall].clone();
         calls.sort_by_key(|call| Reverse(call.own_ns()));
         calls
     }

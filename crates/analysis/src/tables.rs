@@ -1,7 +1,7 @@
 //! A whole run's tables by name, and the parts of them that need no timeline.
 
 use latchprof_run::tables::SummaryRow;
-use latchprof_run::{Error, Name, Names, Part, Table, row};
+use latchprof_run::{Error, EventKind, Name, Names, Part, PerKind, Table, row};
 use serde::{Deserialize, Serialize};
 
 use crate::Filter;
@@ -10,17 +10,14 @@ use crate::timed::{ByName, Tally};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Tables {
-    pub kernels: ByName,
-    pub api_calls: ByName,
-    pub copies: ByName,
-    pub allocations: ByName,
+    pub events: PerKind<ByName>,
     pub regions: Regions,
     /// Some rows are known only from another tool's summary.
     pub has_summaries: bool,
 }
 
 row! {
-    struct Allocation {
+    struct Event {
         name: Name,
         duration_ns: i64,
         gpu: Option<i64>,
@@ -29,40 +26,42 @@ row! {
 }
 
 impl Tables {
-    pub fn merge(&mut self, other: Self) {
-        self.kernels.merge(other.kernels);
-        self.api_calls.merge(other.api_calls);
-        self.copies.merge(other.copies);
-        self.allocations.merge(other.allocations);
+    pub fn merge(&mut self, mut other: Self) {
+        for &kind in EventKind::ALL {
+            self.events[kind].merge(std::mem::take(&mut other.events[kind]));
+        }
         self.regions.merge(other.regions);
         self.has_summaries |= other.has_summaries;
     }
 
-    /// Adds all but the kernels, copies and calls that have times.
+    /// Adds all but the calls and the GPU's work, which `host::read` adds as it builds the timeline.
     pub fn add_untimed(&mut self, part: &Part, filter: &Filter) -> Result<(), Error> {
         self.regions.add(part, filter)?;
-        let (mut names, mut tally) = (Names::default(), Tally::default());
-        part.scan(Table::Allocations, &mut names, |row: Allocation, _| {
-            if filter.keeps_gpu(row.gpu) {
-                tally.add(row.name, row.duration_ns, row.bytes);
+        let keeps = |kind: EventKind, gpu| filter.keeps_gpu(gpu) || !kind.table().has_column("gpu");
+        let mut names = Names::default();
+        for &kind in EventKind::ALL {
+            if kind == EventKind::ApiCall || kind.description().is_gpu_work {
+                continue;
             }
-        })?;
-        self.allocations.absorb(&tally, &names);
+            let mut tally = Tally::default();
+            part.scan(kind.table(), &mut names, |event: Event, _| {
+                if keeps(kind, event.gpu) {
+                    tally.add(event.name, event.duration_ns, event.bytes);
+                }
+            })?;
+            self.events[kind].absorb(&tally, &names);
+        }
         part.scan(Table::Summaries, &mut names, |row: SummaryRow, names| {
             self.has_summaries = true;
-            let table = match Table::named(&names[row.table_name]) {
-                Some(Table::Kernels) if filter.keeps_gpu(None) && filter.keeps_dispatch(None) => {
-                    &mut self.kernels
-                }
-                Some(Table::Copies) if filter.keeps_gpu(None) => &mut self.copies,
-                Some(Table::Allocations) if filter.keeps_gpu(None) => &mut self.allocations,
-                Some(Table::ApiCalls) => &mut self.api_calls,
-                Some(Table::Regions) => {
-                    return self.regions.add_summary(&names[row.name], row.into());
-                }
-                _ => return,
-            };
-            table.add_summary(&names[row.name], row.into());
+            let table = Table::named(&names[row.table_name]);
+            if table == Some(Table::Regions) {
+                self.regions.add_summary(&names[row.name], row.into());
+            } else if let Some(kind) = table.and_then(EventKind::of)
+                && keeps(kind, None)
+                && (kind != EventKind::Kernel || filter.keeps_dispatch(None))
+            {
+                self.events[kind].add_summary(&names[row.name], row.into());
+            }
         })
     }
 }

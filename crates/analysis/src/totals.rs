@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use latchprof_run::tables::Probed;
-use latchprof_run::{Error, Names, Origin, Part, PartInfo, Run, Table};
+use latchprof_run::{Error, EventKind, Names, Origin, Part, PartInfo, Run, Table};
 use latchprof_symbols::demangle;
 use serde::{Deserialize, Serialize};
 
@@ -185,8 +185,8 @@ impl Totals {
             let idle_causes = causes.into_rows();
             GpuUse { host, id, name, busy_ns, split, idle_ns, unsure_ns, idle_causes, doubt }
         };
-        let mut kernels = tables.kernels.into_rows(demangle);
-        kernels.retain(|row| filter.keeps_kernel(&row.name));
+        let mut events = tables.events.map(|by_name| by_name.into_rows(demangle));
+        events[EventKind::Kernel].retain(|row| filter.keeps_kernel(&row.name));
         let steps = std::mem::take(&mut tables.regions.steps).finish();
         let (regions, region_tree, about_regions) = tables.regions.finish();
         let mut summary = Summary {
@@ -202,10 +202,7 @@ impl Totals {
             wall_ns: Some(wall_ns.into_values().fold(0, u64::saturating_add)).filter(|&ns| ns > 0),
             steps,
             gpus: gpus.into_iter().map(gpu_use).collect(),
-            kernels,
-            api_calls: tables.api_calls.into_rows(demangle),
-            copies: tables.copies.into_rows(demangle),
-            allocations: tables.allocations.into_rows(demangle),
+            events,
             regions,
             region_tree,
             metrics: None,
@@ -237,12 +234,12 @@ impl Totals {
                 .filter(|own| matches!(own.probe.as_deref(), Some("blocks" | "lanes")));
             own.is_some_and(|own| own.launched_waves().unwrap_or(0) < row.figures.calls)
         };
-        if summary.kernels.iter().any(is_short) {
+        if summary.kernels().iter().any(is_short) {
             summary
                 .warnings
                 .push("Some launches of probed kernels are not in the probes' counts.".into());
         }
-        if summary.kernels.iter().any(|row| summary.probes.probe_of(&row.name).is_some()) {
+        if summary.kernels().iter().any(|row| summary.probes.probe_of(&row.name).is_some()) {
             summary.warnings.push("Probes slow their kernels, so the times of those that are marked as probed, and of what waited for them, are not the program's own.".into());
         }
         summary

@@ -151,7 +151,7 @@ pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filt
         );
     }
     let is_filtered = filter.narrows();
-    if is_filtered && summary.kernels.is_empty() {
+    if is_filtered && summary.kernels().is_empty() {
         let gpus: BTreeSet<_> =
             infos.iter().flat_map(|info| &info.gpus).map(|gpu| gpu.id).collect();
         let gpus: Vec<_> = gpus.iter().map(i64::to_string).collect();
@@ -161,8 +161,7 @@ pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filt
             .map(|_| format!(" The input's GPU numbers are: {}.", gpus.join(", ")));
         warnings.push(format!("No kernel matches the filters.{}", numbers.unwrap_or_default()));
     }
-    let tables = [&summary.kernels, &summary.api_calls, &summary.copies, &summary.allocations];
-    if tables.iter().all(|rows| rows.is_empty())
+    if summary.events.iter().all(|(_, rows)| rows.is_empty())
         && summary.regions.is_empty()
         && summary.samples == 0
         && !is_filtered

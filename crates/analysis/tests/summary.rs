@@ -112,7 +112,7 @@ fn processes_that_share_a_gpu_overlap_on_it() {
     kernel(&mut second, "saxpy(float)", 0, 300, 300);
     let summary = summary([first, second]);
     assert_eq!((summary.wall_ns, summary.gpus[0].busy_ns), (Some(1000), 500));
-    assert_eq!((summary.kernels.len(), summary.kernels[0].figures.total.unwrap()), (1, 600));
+    assert_eq!((summary.kernels().len(), summary.kernels()[0].figures.total.unwrap()), (1, 600));
 }
 
 #[test]
@@ -154,7 +154,7 @@ fn filters_narrow_the_kernels_and_leave_busy_time_true() {
         step: None,
     };
     let summary = summarize(&Run::in_memory([writer]), &filter).unwrap();
-    assert_eq!((summary.kernels.len(), summary.kernels[0].figures.calls), (1, 1));
+    assert_eq!((summary.kernels().len(), summary.kernels()[0].figures.calls), (1, 1));
     assert_eq!((summary.gpus.len(), summary.gpus[0].busy_ns), (1, 15));
 }
 
@@ -175,7 +175,10 @@ fn a_run_of_many_segments_counts_everything_once() {
     }
     let summary = summarize(&Run::open(directory.path()).unwrap(), &Filter::default()).unwrap();
     assert_eq!(
-        (summary.kernels[0].figures.calls, summary.api_calls[0].figures.calls),
+        (
+            summary.kernels()[0].figures.calls,
+            summary.events[latchprof_run::EventKind::ApiCall][0].figures.calls
+        ),
         (STEPS, STEPS)
     );
     assert_eq!(

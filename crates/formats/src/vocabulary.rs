@@ -1,6 +1,7 @@
 //! Each tool's words for the same things.
 
 use latchprof_run::PartInfo;
+use latchprof_run::tables::CopyDirection;
 use latchprof_symbols::Library;
 
 /// What rocprofv3 says of a GPU: its key in CSV, or in small letters in JSON, and ours.
@@ -24,6 +25,8 @@ pub enum Api {
 }
 
 impl Api {
+    pub const ALL: [Self; 5] = [Self::Runtime, Self::Hsa, Self::Rccl, Self::Decode, Self::Jpeg];
+
     #[inline]
     pub fn of(call: &str) -> Option<Self> {
         match Library::of_call(call)? {
@@ -36,15 +39,20 @@ impl Api {
         }
     }
 
+    /// The word in the names of rocprofv3's files for this library.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Runtime => "hip_api",
+            Self::Hsa => "hsa_api",
+            Self::Rccl => "rccl_api",
+            Self::Decode => "rocdecode_api",
+            Self::Jpeg => "rocjpeg_api",
+        }
+    }
+
     /// The word in the names of the rocprofv3 files that `call` belongs in.
     pub fn file(call: &str) -> &'static str {
-        match Self::of(call) {
-            Some(Self::Runtime) | None => "hip_api",
-            Some(Self::Hsa) => "hsa_api",
-            Some(Self::Rccl) => "rccl_api",
-            Some(Self::Decode) => "rocdecode_api",
-            Some(Self::Jpeg) => "rocjpeg_api",
-        }
+        Self::of(call).unwrap_or(Self::Runtime).word()
     }
 
     /// The domain that rocprofv3 gives `call`.
@@ -73,15 +81,15 @@ pub fn statistics_domain(file: &str) -> String {
     if file == "kernel" { "KERNEL_DISPATCH".into() } else { file.to_uppercase() }
 }
 
-/// rocprofv3's name for a direction of ours. It has no fills, so that name follows its pattern.
-pub fn rocprof_direction(ours: &str) -> &'static str {
-    match ours {
-        "HostToDevice" => "MEMORY_COPY_HOST_TO_DEVICE",
-        "DeviceToHost" => "MEMORY_COPY_DEVICE_TO_HOST",
-        "DeviceToDevice" => "MEMORY_COPY_DEVICE_TO_DEVICE",
-        "HostToHost" => "MEMORY_COPY_HOST_TO_HOST",
-        "Fill" => "MEMORY_COPY_FILL",
-        _ => "MEMORY_COPY_NONE",
+/// rocprofv3's name for a direction. It has no fills, so that name follows its pattern.
+pub fn rocprof_direction(direction: CopyDirection) -> &'static str {
+    match direction {
+        CopyDirection::HostToDevice => "MEMORY_COPY_HOST_TO_DEVICE",
+        CopyDirection::DeviceToHost => "MEMORY_COPY_DEVICE_TO_HOST",
+        CopyDirection::DeviceToDevice => "MEMORY_COPY_DEVICE_TO_DEVICE",
+        CopyDirection::HostToHost => "MEMORY_COPY_HOST_TO_HOST",
+        CopyDirection::Fill => "MEMORY_COPY_FILL",
+        CopyDirection::Unknown => "MEMORY_COPY_NONE",
     }
 }
 
@@ -91,26 +99,31 @@ pub fn cpu_agent(info: &PartInfo) -> i64 {
 }
 
 /// The agents that a copy goes from and to.
-pub fn copy_ends(direction: &str, gpu: Option<i64>, cpu: i64) -> [Option<i64>; 2] {
-    [direction.starts_with("Host"), direction.ends_with("Host")]
-        .map(|is_host| if is_host { Some(cpu) } else { gpu })
+pub fn copy_ends(direction: CopyDirection, gpu: Option<i64>, cpu: i64) -> [Option<i64>; 2] {
+    match direction {
+        CopyDirection::HostToHost => [Some(cpu), Some(cpu)],
+        CopyDirection::HostToDevice => [Some(cpu), gpu],
+        CopyDirection::DeviceToHost => [gpu, Some(cpu)],
+        CopyDirection::DeviceToDevice | CopyDirection::Fill | CopyDirection::Unknown => [gpu, gpu],
+    }
 }
 
-/// Our name for a copy that rocprof or PyTorch calls `name`.
-pub fn copy_direction(name: &str) -> &'static str {
-    const SPELLINGS: [(&str, &[&str]); 5] = [
-        ("HostToDevice", &["hosttodevice", "htod", "htoa"]),
-        ("DeviceToHost", &["devicetohost", "dtoh", "atoh"]),
-        ("DeviceToDevice", &["devicetodevice", "dtod", "ptop", "dtoa", "atod", "atoa"]),
-        ("HostToHost", &["hosttohost", "htoh"]),
-        ("Fill", &["fill", "memset"]),
+/// The direction of a copy that rocprof or PyTorch calls `name`.
+pub fn copy_direction(name: &str) -> CopyDirection {
+    const SPELLINGS: [(CopyDirection, &[&str]); 5] = [
+        (CopyDirection::HostToDevice, &["hosttodevice", "htod", "htoa"]),
+        (CopyDirection::DeviceToHost, &["devicetohost", "dtoh", "atoh"]),
+        (
+            CopyDirection::DeviceToDevice,
+            &["devicetodevice", "dtod", "ptop", "dtoa", "atod", "atoa"],
+        ),
+        (CopyDirection::HostToHost, &["hosttohost", "htoh"]),
+        (CopyDirection::Fill, &["fill", "memset"]),
     ];
     let name = name.replace(['_', ' '], "").to_ascii_lowercase();
     let is_spelled = |words: &[&str]| words.iter().any(|word| name.contains(word));
-    SPELLINGS
-        .iter()
-        .find(|(_, words)| is_spelled(words))
-        .map_or("UnknownDirection", |(ours, _)| ours)
+    let found = SPELLINGS.into_iter().find(|(_, words)| is_spelled(words));
+    found.map_or(CopyDirection::Unknown, |(direction, _)| direction)
 }
 
 /// Our name for an operation on memory, and rocprofv3's.
@@ -132,7 +145,7 @@ pub fn allocation_name(operation: &str) -> &str {
     ALLOCATIONS.iter().find(|(_, theirs)| starts(theirs)).map_or(operation, |(ours, _)| ours)
 }
 
-/// The reverse.
+/// rocprofv3's name for an operation on memory that we call `name`.
 pub fn rocprof_allocation(name: &str) -> &str {
     ALLOCATIONS.iter().find(|(ours, _)| *ours == name).map_or(name, |(_, theirs)| theirs)
 }
@@ -149,12 +162,12 @@ mod tests {
             "CopyHostToDevice",
             "Memcpy HtoD (Pageable -> Device)",
         ] {
-            assert_eq!(copy_direction(name), "HostToDevice");
+            assert_eq!(copy_direction(name).name(), "HostToDevice");
         }
         let others =
             ["Memcpy DtoH (Device -> Pinned)", "Memcpy PtoP", "Memset (Device)", "async-copy"];
         assert_eq!(
-            others.map(copy_direction),
+            others.map(|name| copy_direction(name).name()),
             ["DeviceToHost", "DeviceToDevice", "Fill", "UnknownDirection"]
         );
     }

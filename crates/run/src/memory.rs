@@ -6,7 +6,7 @@ use crate::counter_matrix::CounterMatrix;
 use crate::journal::{Batch, Journal, Translation};
 use crate::reader::Stored;
 use crate::tables::TableRow;
-use crate::{Names, PartWriter, Table};
+use crate::{Column, Names, PartWriter, Row, Table};
 
 /// Small segments let all cores share the reading, and bound what each holds meanwhile.
 const SEGMENT_ROWS: usize = 1 << 16;
@@ -30,17 +30,17 @@ impl From<PartWriter> for MemoryPart {
     }
 }
 
-/// Replaces `columns` with those of `batch`, whose texts are all in `names` already.
+/// Replaces `columns` with the `wanted` ones of `batch`, whose texts are all in `names` already.
 fn decode(
     journal: &Journal,
-    table: Table,
+    wanted: &[Column],
     batch: &Batch,
     names: &mut Names,
     columns: &mut Vec<Vec<i64>>,
 ) {
     let mut translation = Translation::new(names);
-    columns.resize(table.columns().len(), Vec::new());
-    for (column, cells) in table.columns().iter().zip(columns) {
+    columns.resize(wanted.len(), Vec::new());
+    for (column, cells) in wanted.iter().zip(columns) {
         let read = journal.read(batch, column, &mut translation, cells);
         read.expect("the writer defined every name that it used");
     }
@@ -63,12 +63,17 @@ impl MemoryPart {
     }
 
     /// Gives `each` the rows of one table so far, in the order that they were added.
-    pub fn scan<R: TableRow>(&mut self, mut each: impl FnMut(R)) {
+    pub fn scan<R: TableRow>(&mut self, each: impl FnMut(R)) {
+        self.scan_columns(R::TABLE, each);
+    }
+
+    /// Like [`Self::scan`], for a row that has only some of the columns of `table`.
+    pub fn scan_columns<R: Row>(&mut self, table: Table, mut each: impl FnMut(R)) {
         self.end_segment();
         let mut columns = Vec::new();
         for journal in &self.journals {
-            for batch in journal.batches(R::TABLE) {
-                decode(journal, R::TABLE, batch, &mut self.writer.names, &mut columns);
+            for batch in journal.batches(table) {
+                decode(journal, R::COLUMNS, batch, &mut self.writer.names, &mut columns);
                 (0..batch.rows).for_each(|index| each(R::at(&columns, index)));
             }
         }
@@ -85,7 +90,7 @@ impl MemoryPart {
             }
             for &table in Table::ALL {
                 for batch in journal.batches(table) {
-                    decode(&journal, table, batch, &mut self.writer.names, &mut columns);
+                    decode(&journal, table.columns(), batch, &mut self.writer.names, &mut columns);
                     if table != R::TABLE {
                         self.writer.push_columns(table, &mut columns);
                         continue;

@@ -1,8 +1,10 @@
 //! The schema. A new optional column or a new table needs no new format version: readers skip what
 //! they do not know, and take a column that a file lacks as missing.
 
+mod direction;
 mod probes;
 
+pub use self::direction::CopyDirection;
 pub use self::probes::{AccessSite, Block, Probed, Wave};
 use crate::{Column, Name, Row, row};
 
@@ -37,6 +39,11 @@ macro_rules! tables {
             /// Its schema.
             pub fn columns(self) -> &'static [Column] {
                 match self { $(Self::$table => $row::COLUMNS,)* }
+            }
+
+            /// Whether the table has a column with this name.
+            pub fn has_column(self, name: &str) -> bool {
+                self.columns().iter().any(|column| column.name == name)
             }
         }
 

@@ -9,7 +9,7 @@ pub mod tree;
 
 use std::collections::BTreeSet;
 
-use latchprof_run::{Error, Names, Part, Table, row};
+use latchprof_run::{Error, EventKind, Names, Part, Table, row};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -121,7 +121,7 @@ impl Regions {
         calls: &PathsById,
         filter: &Filter,
     ) -> Result<(), Error> {
-        let chunks = [Table::Kernels, Table::Copies].map(|table| part.chunks(table));
+        let chunks = Vec::from_iter(EventKind::gpu_work_tables().map(|table| part.chunks(table)));
         let sums = chunks.par_iter().flatten().map(|chunk| {
             let mut by_path = FxHashMap::<Option<PathId>, u64>::default();
             chunk.scan(&mut Names::default(), |work: Work, _| {

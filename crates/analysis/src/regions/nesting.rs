@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 
-use latchprof_run::{Cell, Error, Name, Names, Part, Table, row};
+use latchprof_run::{Cell, Error, EventKind, Name, Names, Part, Table, row};
 use rustc_hash::FxHashMap;
 
 use super::by_id::PathsById;
@@ -224,7 +224,7 @@ pub fn nest(
     paths: &mut Paths,
     mut each: impl FnMut(&Pass),
 ) -> Result<Nested, Error> {
-    let has_work = [Table::Kernels, Table::Copies].iter().any(|&own| !part.chunks(own).is_empty());
+    let has_work = EventKind::gpu_work_tables().any(|table| !part.chunks(table).is_empty());
     let tables = [Table::Regions].into_iter().chain(has_work.then_some(Table::ApiCalls));
     let chunks =
         tables.flat_map(|table| part.chunks(table).into_iter().map(move |own| (table, own)));

@@ -183,8 +183,8 @@ impl Reader {
             let times = start_ns.zip(nanoseconds(&event.dur));
             (start_ns, times.and_then(|(start, length)| start.checked_add(length)))
         };
-        let Some((start_ns, duration_ns)) = sink.times(start_ns, end_ns) else {
-            return sink.leave_out_untimed(event.name.text());
+        let Some((start_ns, duration_ns)) = sink.times(event.name.text(), start_ns, end_ns) else {
+            return;
         };
         let is_on_gpu = matches!(kind, Kind::Kernel | Kind::Copy);
         let on_cpu = |id: &Loose| id.integer().filter(|_| !is_on_gpu);
@@ -207,7 +207,7 @@ impl Reader {
             Kind::Call => sink.call(&name, (start_ns, duration_ns), thread, correlation_id),
             Kind::Range => sink.range(&name, (start_ns, duration_ns), thread),
             Kind::Copy => {
-                let (name, bytes) = (sink.name(copy_direction(&name)), args.bytes.integer());
+                let (name, bytes) = (sink.name(copy_direction(&name).name()), args.bytes.integer());
                 let copy = MemoryCopy {
                     name,
                     start_ns,

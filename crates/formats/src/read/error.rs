@@ -22,6 +22,49 @@ pub enum ReadError {
     Bad { path: PathBuf, line: Option<u64>, message: String },
 }
 
+/// What is wrong with the text of a cell. The message follows its column's heading.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum CellError {
+    #[error(
+        "is {0}: a spreadsheet has rounded it, which destroys timestamps. Use the original file, \
+         or import the columns as text before saving"
+    )]
+    Rounded(String),
+    #[error("is `{0}`, which is not a whole number. Correct or remove the row")]
+    NotWhole(String),
+    #[error("is `{0}`, which is not a number. Correct or remove the row")]
+    NotANumber(String),
+    #[error(
+        "is `{0}`, and between semicolons that point may mark thousands or decimals. Save the \
+         file without thousands separators, or with commas between its cells"
+    )]
+    AmbiguousPoint(String),
+}
+
+/// The number in a cell, or `None` if the cell is empty.
+pub type CellValue<T> = Result<Option<T>, CellError>;
+
+/// What is wrong with a row of a table.
+#[derive(Debug, thiserror::Error)]
+pub enum RowError {
+    /// A column's heading, and the fault in its cell. The box keeps every cell's `Result` small.
+    #[error("{} {}", .0.0, .0.1)]
+    Cell(Box<(String, CellError)>),
+    #[error("the row does not have the header's {0} columns. Correct or remove it")]
+    Ragged(usize),
+    #[error("it ends before it starts")]
+    EndsBeforeStart,
+    #[error("it has no count of calls")]
+    NoCount,
+}
+
+impl RowError {
+    /// Whether a spreadsheet has dropped a number's digits, which no cut in the file can explain.
+    pub fn is_rounding(&self) -> bool {
+        matches!(self, Self::Cell(fault) if matches!(fault.1, CellError::Rounded(_)))
+    }
+}
+
 /// A reader's error, which does not know its file.
 #[derive(Debug)]
 pub enum Problem {

@@ -1,5 +1,9 @@
 //! rocprof's tables, known by their columns' names, whether they come as CSV or from SQLite.
 
+use latchprof_run::EventKind;
+
+use super::events::find_kind;
+
 /// What a column holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Field {
@@ -113,20 +117,42 @@ fn is_field_or_copy(heading: &str) -> bool {
 }
 
 /// What a table's rows are.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Rows {
     Agents,
-    /// Calls and markers. They come first, to give the others their threads.
-    Calls,
     Markers,
-    Kernels,
-    Copies,
-    Allocations,
+    Events(EventKind),
     /// A row for each counter of each kernel.
     Counters,
-    /// The same, where another table has the kernels.
+    /// Rows of counters whose kernels are in another table.
     CountersAlone,
     Statistics,
+}
+
+impl Rows {
+    pub const CALLS: Self = Self::Events(EventKind::ApiCall);
+    pub const KERNELS: Self = Self::Events(EventKind::Kernel);
+
+    /// Every sort of table, in the order to read them. Calls come early, to give the other events
+    /// their threads.
+    pub fn in_reading_order() -> impl Iterator<Item = Self> {
+        let events = EventKind::ALL.iter().map(|&kind| Self::Events(kind));
+        [Self::Agents, Self::CALLS, Self::Markers]
+            .into_iter()
+            .chain(events.filter(|&rows| rows != Self::CALLS))
+            .chain([Self::Counters, Self::CountersAlone, Self::Statistics])
+    }
+
+    /// What a message calls the table.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Agents => "Agents",
+            Self::Markers => "Markers",
+            Self::Events(kind) => kind.description().title,
+            Self::Counters | Self::CountersAlone => "Counters",
+            Self::Statistics => "Statistics",
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -162,7 +188,7 @@ impl Layout {
 
     /// Whether a column of a table of kernels can be a counter.
     pub fn is_counter(&self, place: usize) -> bool {
-        self.rows() == Some(Rows::Kernels) && !is_field_or_copy(&self.headings[place])
+        self.rows() == Some(Rows::KERNELS) && !is_field_or_copy(&self.headings[place])
     }
 
     /// For a column that is not a [`Field`].
@@ -181,20 +207,20 @@ impl Layout {
 
     pub fn rows(&self) -> Option<Rows> {
         use Field::*;
-        const SIGNS: [(Rows, &[Field]); 8] = [
-            (Rows::Counters, &[KernelName, CounterName, CounterValue]),
-            (Rows::Kernels, &[KernelName, Start, End]),
-            // rocprof v1 without `--timestamp on`.
-            (Rows::Kernels, &[KernelName, CodeObject]),
-            (Rows::Calls, &[Name, Start, End, Thread]),
-            (Rows::Copies, &[Direction, Start, End]),
-            (Rows::Allocations, &[Operation, Start, End, Gpu]),
-            (Rows::Statistics, &[Name, Calls, Total]),
-            (Rows::Agents, &[Node, AgentType, Name]),
-        ];
-        SIGNS
-            .iter()
-            .find(|(_, fields)| fields.iter().all(|&field| self.place(field).is_some()))
-            .map(|&(rows, _)| rows)
+        let has_all = |fields: &[Field]| fields.iter().all(|&field| self.place(field).is_some());
+        if has_all(&[KernelName, CounterName, CounterValue]) {
+            Some(Rows::Counters)
+        } else if has_all(&[KernelName, CodeObject]) {
+            // rocprof v1 writes no times without `--timestamp on`.
+            Some(Rows::KERNELS)
+        } else if let Some(kind) = find_kind(|kind| has_all(kind.columns)) {
+            Some(Rows::Events(kind))
+        } else if has_all(&[Name, Calls, Total]) {
+            Some(Rows::Statistics)
+        } else if has_all(&[Node, AgentType, Name]) {
+            Some(Rows::Agents)
+        } else {
+            None
+        }
     }
 }

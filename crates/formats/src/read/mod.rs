@@ -3,6 +3,7 @@
 mod chrome;
 mod csv;
 mod error;
+mod events;
 mod foreign;
 mod json;
 mod layout;
@@ -19,6 +20,7 @@ mod rocprofv3_json;
 mod rocprofv3_records;
 mod sink;
 mod source;
+mod spreadsheet;
 mod sqlite;
 mod table;
 mod text;
@@ -30,7 +32,7 @@ mod workload;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use latchprof_run::Run;
+use latchprof_run::{Run, Table};
 
 use self::error::Problem;
 pub use self::error::ReadError;
@@ -126,7 +128,7 @@ fn read_all(
             continue;
         }
         has_untimed |= sink.has_untimed;
-        if sink.has(Subject::Counters) {
+        if sink.has(Subject::Table(Table::Counters)) {
             sink.warn(
                 "Counters were collected, which runs kernels one at a time and \
                 slows their launch. Busy and idle times are not those of a normal run.",

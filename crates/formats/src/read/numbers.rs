@@ -1,16 +1,7 @@
-//! Numbers in CSV cells, as rocprof writes them and as spreadsheets write them back.
+//! Numbers in CSV cells, as rocprof writes them. Any other cell is left to [`spreadsheet`].
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-
-use super::table::Value;
-
-static GROUPED: LazyLock<Regex> = LazyLock::new(|| {
-    let groups = [",", r"\.", "[ '’_\u{a0}\u{202f}]"]
-        .map(|mark| format!(r"[1-9]\d{{0,2}}(?:{mark}\d{{3}})+"));
-    Regex::new(&format!(r"^(-?(?:{}))(?:[.,](\d+))?$", groups.join("|"))).expect("it is valid")
-});
+use super::error::CellValue;
+use super::spreadsheet;
 
 /// `word` has a digit's value in each byte, the first digit lowest.
 #[inline(always)]
@@ -57,7 +48,7 @@ pub fn leading_digits(bytes: &[u8]) -> Option<(i64, usize)> {
     (1..=18).contains(&length).then_some((number as i64, length))
 }
 
-/// The same, with any decimals that are all zero. Three of those could be a thousand.
+/// Like [`leading_digits`], with any decimals that are all zero. Three of those could be a thousand.
 #[inline(always)]
 pub fn leading_whole_number(bytes: &[u8]) -> Option<(i64, usize)> {
     let (number, length) = leading_digits(bytes)?;
@@ -71,105 +62,22 @@ fn digits(bytes: &[u8]) -> Option<i64> {
     leading_digits(bytes).filter(|&(_, length)| length == bytes.len()).map(|(number, _)| number)
 }
 
-/// The cell without what keeps a spreadsheet from changing it, or `None` if it has no value.
-fn bare(cell: &str) -> Option<&str> {
-    let text = cell.trim_matches(|letter: char| letter.is_whitespace() || "='\"".contains(letter));
-    (!["", "-", "na", "n/a", "nan", "null", "none"]
-        .iter()
-        .any(|blank| text.eq_ignore_ascii_case(blank)))
-    .then_some(text)
-}
-
 #[inline]
-pub fn integer(cell: &[u8]) -> Value<i64> {
-    digits(cell.strip_prefix(b"Agent ").unwrap_or(cell))
-        .map_or_else(|| unusual_integer(&String::from_utf8_lossy(cell)), |number| Ok(Some(number)))
-}
-
-#[cold]
-fn unusual_integer(cell: &str) -> Value<i64> {
-    let Some(text) = bare(cell) else { return Ok(None) };
-    let lower = text.to_ascii_lowercase();
-    let plain = ["agent", "gpu", "cpu"]
-        .iter()
-        .find_map(|word| lower.strip_prefix(word))
-        .unwrap_or(&lower)
-        .trim_start();
-    if let Some(address) =
-        plain.strip_prefix("0x").and_then(|hex| u64::from_str_radix(hex, 16).ok())
-    {
-        return Ok(Some(address as i64));
-    }
-    let plain = ungrouped(plain).unwrap_or_else(|| plain.replace(',', "."));
-    let (mantissa, exponent) =
-        plain.split_once('e').map_or((&*plain, Some(0)), |(mantissa, exponent)| {
-            (mantissa, exponent.parse::<usize>().ok())
-        });
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    match exponent
-        .filter(|_| plain.parse::<f64>().is_ok())
-        .map(|exponent| fraction.split_at_checked(exponent))
-    {
-        Some(None) => Err(format!(
-            "is {text}: a spreadsheet has rounded it, which destroys timestamps. Use the \
-             original file, or import the columns as text before saving"
-        )),
-        Some(Some((more, zeros)))
-            if zeros.bytes().all(|digit| digit == b'0')
-                && let Ok(number) = format!("{whole}{more}").parse() =>
-        {
-            Ok(Some(number))
-        }
-        _ => Err(format!(
-            "is `{}`, which is not a whole number. Correct or remove the row",
-            shown(text)
-        )),
+pub fn integer(cell: &[u8]) -> CellValue<i64> {
+    match digits(cell.strip_prefix(b"Agent ").unwrap_or(cell)) {
+        Some(number) => Ok(Some(number)),
+        None => spreadsheet::repair_integer(cell),
     }
 }
 
-fn shown(text: &str) -> &str {
-    &text[..text.floor_char_boundary(40)]
-}
-
-/// `1,234,567.5` or `1.234.567,5` as `1234567.5`.
-fn ungrouped(text: &str) -> Option<String> {
-    let parts = GROUPED.captures(text)?;
-    let whole: String =
-        parts[1].chars().filter(|&letter| letter.is_ascii_digit() || letter == '-').collect();
-    Some(format!("{whole}.{}", parts.get(2).map_or("", |fraction| fraction.as_str())))
-}
-
-/// Like `4.096`.
-fn may_be_thousands(text: &str) -> bool {
-    text.split_once('.').is_some_and(|(whole, rest)| {
-        (1..=3).contains(&whole.len())
-            && rest.len() == 3
-            && !whole.starts_with('0')
-            && whole.bytes().chain(rest.bytes()).all(|letter| letter.is_ascii_digit())
-    })
-}
-
-/// `1,234` is a thousand and more only where commas separate the cells too.
-pub fn real(cell: &[u8], separator: u8) -> Value<f64> {
-    let cell = String::from_utf8_lossy(cell);
-    let Some(text) = bare(&cell) else { return Ok(None) };
-    if separator == b';' && may_be_thousands(text) {
-        return Err(format!(
-            "is `{text}`, and between semicolons that point may mark thousands or decimals. Save \
-            the file without thousands separators, or with commas between its cells"
-        ));
-    }
-    let is_decimal_comma = separator != b',' && text.matches([',', '.']).eq([","]);
-    let regrouped = || {
-        ungrouped(text)
-            .filter(|_| !is_decimal_comma)
-            .unwrap_or_else(|| text.replace(',', ".").replace([' ', '\u{a0}', '\u{202f}'], ""))
+/// rocprof puts commas between its cells, so a point in any other file may mark thousands.
+pub fn real(cell: &[u8], separator: u8) -> CellValue<f64> {
+    let number = match str::from_utf8(cell).map(str::parse::<f64>) {
+        Ok(Ok(number)) if separator == b',' => Some(number),
+        _ => spreadsheet::repair_real(cell, separator)?,
     };
-    let number = text.parse().or_else(|_| regrouped().parse::<f64>());
     // A derived counter that divided by zero has no value.
-    number.map(|number| number.is_finite().then_some(number)).map_err(|_| {
-        format!("is `{}`, which is not a number. Correct or remove the row", shown(text))
-    })
+    Ok(number.filter(|number| number.is_finite()))
 }
 
 #[cfg(test)]
@@ -178,6 +86,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::read::error::CellError;
 
     #[test]
     fn a_number_reads_the_same_however_a_spreadsheet_shows_it() {
@@ -202,9 +111,9 @@ mod tests {
 
     #[test]
     fn lost_digits_are_an_error() {
-        assert!(integer(b"1.23E+15").unwrap_err().contains("spreadsheet"));
-        assert!(integer(b"1,55015E+15").unwrap_err().contains("spreadsheet"));
-        assert!(integer(b"12.5").unwrap_err().contains("not a whole number"));
+        assert_eq!(integer(b"1.23E+15"), Err(CellError::Rounded("1.23E+15".into())));
+        assert_eq!(integer(b"1,55015E+15"), Err(CellError::Rounded("1,55015E+15".into())));
+        assert_eq!(integer(b"12.5"), Err(CellError::NotWhole("12.5".into())));
     }
 
     proptest! {

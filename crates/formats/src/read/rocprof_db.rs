@@ -1,5 +1,7 @@
 //! rocprof v1's `results.db`.
 
+use latchprof_run::{EventKind, Table};
+
 use super::error::Result;
 use super::layout::Rows;
 use super::sink::{Sink, Subject};
@@ -24,7 +26,7 @@ pub fn read(mut database: Database, sink: &mut Sink) -> Result<()> {
             .join(", ");
         drop(columns);
         database.add(
-            Rows::Kernels,
+            Rows::KERNELS,
             &format!("SELECT {list} FROM KERN"),
             [],
             |heading| heading,
@@ -32,15 +34,17 @@ pub fn read(mut database: Database, sink: &mut Sink) -> Result<()> {
         )?;
     }
     let tables = [
-        ("HIP", Rows::Calls),
-        ("HSA", Rows::Calls),
+        ("HIP", Rows::CALLS),
+        ("HSA", Rows::CALLS),
         ("rocTX", Rows::Markers),
-        ("OPS", Rows::Kernels),
-        ("COPY", Rows::Copies),
+        ("OPS", Rows::KERNELS),
+        ("COPY", Rows::Events(EventKind::Copy)),
     ];
     for (table, rows) in tables {
-        if database.has(table) && !(rows == Rows::Kernels && sink.has(Subject::Kernels)) {
-            let numbered = if rows == Rows::Kernels { ", rowid AS Dispatch_Id" } else { "" };
+        if database.has(table)
+            && !(rows == Rows::KERNELS && sink.has(Subject::Table(Table::Kernels)))
+        {
+            let numbered = if rows == Rows::KERNELS { ", rowid AS Dispatch_Id" } else { "" };
             let rename: fn(&str) -> &str =
                 |heading| if heading == "Index" { "Correlation_Id" } else { heading };
             database.add(

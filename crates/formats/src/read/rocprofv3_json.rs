@@ -1,16 +1,19 @@
 //! rocprofv3's `results.json`.
 
-use latchprof_run::tables::{Allocation, Kernel, MemoryCopy};
-use latchprof_run::{Gpu, Name};
+use std::borrow::Cow;
+
+use latchprof_run::tables::Kernel;
+use latchprof_run::{EventKind, Gpu, Name, Table};
 use rustc_hash::FxHashMap;
 
-use super::error::Result;
+use super::error::{Result, RowError};
+use super::events::{self, Fields, Times, find_kind, is_marker_domain};
 use super::json::Json;
+use super::layout::Field;
 use super::omissions::Reason;
 use super::rocprofv3_records::*;
 use super::sink::{Sink, Subject};
-use super::table::{gpu_of_copy, is_marker_domain};
-use crate::vocabulary::{AGENT_KEYS, allocation_name, copy_direction};
+use crate::vocabulary::AGENT_KEYS;
 
 pub const KEY: &str = "rocprofiler-sdk-tool";
 const GPU_AGENT: i64 = 2;
@@ -28,6 +31,39 @@ struct Lookups {
 
 fn signed(time: Option<u64>) -> Option<i64> {
     time.map(u64::cast_signed)
+}
+
+/// A record, with the names and numbers that it refers to.
+struct Resolved<'a> {
+    record: Record,
+    operation: &'a str,
+    agents: &'a FxHashMap<u64, i64>,
+}
+
+impl Fields for Resolved<'_> {
+    fn has(&self, field: Field) -> bool {
+        matches!(field, Field::Start | Field::End)
+    }
+
+    #[inline]
+    fn integer(&self, field: Field) -> Result<Option<i64>, RowError> {
+        let agent = |id: Option<Handle>| self.agents.get(&id?.handle).copied();
+        Ok(match field {
+            Field::Thread => self.record.thread_id,
+            Field::Correlation => self.record.correlation_id.internal,
+            Field::Bytes => self.record.bytes,
+            Field::Stream => self.record.stream_id.map(|id| id.handle as i64),
+            Field::Gpu => agent(self.record.agent_id),
+            Field::Source => agent(self.record.src_agent_id),
+            Field::Destination => agent(self.record.dst_agent_id),
+            _ => None,
+        })
+    }
+
+    #[inline]
+    fn text(&self, field: Field) -> Option<Cow<'_, str>> {
+        matches!(field, Field::Name | Field::Operation).then_some(self.operation.into())
+    }
 }
 
 impl Lookups {
@@ -112,56 +148,22 @@ impl Lookups {
         }
     }
 
-    fn add(&self, list: &str, record: Record, sink: &mut Sink) {
-        let kind = self.kinds.get(record.kind);
-        let operation = kind
-            .and_then(|kind| kind.operations.get(record.operation as usize))
-            .map_or("unknown", String::as_str);
-        let times = sink.times(signed(record.start_timestamp), signed(record.end_timestamp));
-        let Some((start_ns, duration_ns)) = times else { return sink.leave_out_untimed(operation) };
-        let (thread, correlation_id, bytes) =
-            (record.thread_id, record.correlation_id.internal, record.bytes);
-        let agent = |id: Handle| self.agents.get(&id.handle).copied();
-        match list {
-            "memory_copy" => {
-                let direction = copy_direction(operation);
-                let gpu =
-                    gpu_of_copy(direction, agent(record.src_agent_id), agent(record.dst_agent_id));
-                let (name, queue) =
-                    (sink.name(direction), record.stream_id.map(|id| id.handle as i64));
-                sink.copy(MemoryCopy {
-                    name,
-                    start_ns,
-                    duration_ns,
-                    gpu,
-                    queue,
-                    thread,
-                    correlation_id,
-                    bytes,
-                });
-            }
-            "memory_allocation" | "scratch_memory" => {
-                let (name, gpu) = (sink.name(allocation_name(operation)), agent(record.agent_id));
-                sink.allocation(Allocation {
-                    name,
-                    start_ns,
-                    duration_ns,
-                    gpu,
-                    thread,
-                    correlation_id,
-                    bytes,
-                    address: None,
-                });
-            }
-            _ if is_marker_domain(list) => {
-                let message = correlation_id.and_then(|id| self.messages.get(&id));
-                sink.range(
-                    message.map_or(operation, String::as_str),
-                    (start_ns, duration_ns),
-                    thread,
-                );
-            }
-            _ => sink.call(operation, (start_ns, duration_ns), thread, correlation_id),
+    /// Adds a record of `kind`, or a marker if there is no kind.
+    #[inline]
+    fn add(&self, kind: Option<EventKind>, record: Record, sink: &mut Sink) {
+        let operations = self.kinds.get(record.kind).map_or(&[][..], |kind| &kind.operations);
+        let operation = operations.get(record.operation as usize).map_or("unknown", String::as_str);
+        let times = Times {
+            start_ns: signed(record.start_timestamp),
+            end_ns: signed(record.end_timestamp),
+        };
+        let Some(interval) = sink.times(operation, times.start_ns, times.end_ns) else { return };
+        if let Some(kind) = kind {
+            let resolved = Resolved { record, operation, agents: &self.agents };
+            events::add(kind, &resolved, times, sink).expect("serde has checked every number");
+        } else {
+            let message = record.correlation_id.internal.and_then(|id| self.messages.get(&id));
+            sink.range(message.map_or(operation, String::as_str), interval, record.thread_id);
         }
     }
 
@@ -199,10 +201,14 @@ impl Lookups {
                     });
                 })
             }
-            _ if list.ends_with("_api")
-                || ["memory_copy", "memory_allocation", "scratch_memory"].contains(&list) =>
+            _ if list.ends_with("_api") => {
+                let kind = (!is_marker_domain(list)).then_some(EventKind::ApiCall);
+                json.numeric_records(|record| self.add(kind, record, sink))
+            }
+            _ if let Some(kind) =
+                find_kind(|kind| kind.domains.contains(&&*list.to_uppercase())) =>
             {
-                json.numeric_records(|record| self.add(list, record, sink))
+                json.numeric_records(|record| self.add(Some(kind), record, sink))
             }
             // These only say when a correlation id was last used.
             _ if list.ends_with("retirement") => json.skip(),
@@ -269,7 +275,7 @@ pub fn read<'a>(open: impl Fn() -> Result<Json<'a>>, sink: &mut Sink) -> Result<
                 })
             });
         }
-        if !sink.has(Subject::Kernels) {
+        if !sink.has(Subject::Table(Table::Kernels)) {
             counted.into_iter().for_each(|counting| match counting {
                 Counting::Untimed(name) => sink.untimed_kernel(name),
                 Counting::Timed(kernel, start_ns, end_ns) => {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use latchprof_run::counter_matrix::CounterMatrix;
-use latchprof_run::tables::{Allocation, ApiCall, Counter, Kernel, MemoryCopy, Region, SummaryRow};
-use latchprof_run::{Gpu, MemoryPart, Name, Origin, PartInfo, PartWriter, Table};
+use latchprof_run::tables::{ApiCall, Counter, Kernel, MemoryCopy, Region, SummaryRow};
+use latchprof_run::{EventKind, Gpu, MemoryPart, Name, Origin, PartInfo, PartWriter, Table, row};
 
 use super::error::{Problem, ReadError, Result};
 use super::nesting::Threads;
@@ -19,38 +19,44 @@ const IMPLAUSIBLE_NS: i64 = 1_000_000_000_000;
 /// What a file can supply. Once one format has, the others' copies of it are left out.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Subject {
-    Kernels,
-    Copies,
-    Allocations,
-    Regions,
-    Counters,
+    Table(Table),
+    /// The calls into one library, since rocprof keeps a file for each.
     Calls(Api),
 }
 
-const SUBJECTS: usize = 10;
+const SUBJECTS: usize = Table::ALL.len() + Api::ALL.len();
+
+impl From<EventKind> for Subject {
+    #[inline]
+    fn from(kind: EventKind) -> Self {
+        match kind {
+            EventKind::ApiCall => Self::Calls(Api::Runtime),
+            _ => Self::Table(kind.table()),
+        }
+    }
+}
 
 impl Subject {
     #[inline]
     fn index(self) -> usize {
         match self {
-            Self::Kernels => 0,
-            Self::Copies => 1,
-            Self::Allocations => 2,
-            Self::Regions => 3,
-            Self::Counters => 4,
-            Self::Calls(api) => 5 + api as usize,
+            Self::Table(table) => table as usize,
+            Self::Calls(api) => Table::ALL.len() + api as usize,
         }
     }
 
-    fn table(self) -> Table {
+    pub fn table(self) -> Table {
         match self {
-            Self::Kernels => Table::Kernels,
-            Self::Copies => Table::Copies,
-            Self::Allocations => Table::Allocations,
-            Self::Regions => Table::Regions,
-            Self::Counters => Table::Counters,
+            Self::Table(table) => table,
             Self::Calls(_) => Table::ApiCalls,
         }
+    }
+}
+
+row! {
+    struct Interval {
+        start_ns: Option<i64>,
+        duration_ns: i64,
     }
 }
 
@@ -121,12 +127,13 @@ impl ProcessState {
     /// Finds the span again, once rows have been removed from `part`.
     fn measure(&mut self, part: &mut MemoryPart) {
         self.span = self.lifetime;
-        let mut add = |start_ns, duration_ns| self.widen(start_ns, start_ns + duration_ns);
-        part.scan(|row: Kernel| add(row.start_ns, row.duration_ns));
-        part.scan(|row: MemoryCopy| add(row.start_ns, row.duration_ns));
-        part.scan(|row: ApiCall| add(row.start_ns, row.duration_ns));
-        part.scan(|row: Allocation| add(row.start_ns, row.duration_ns));
-        part.scan(|row: Region| row.start_ns.into_iter().for_each(|ns| add(ns, row.duration_ns)));
+        for table in EventKind::ALL.iter().map(|kind| kind.table()).chain([Table::Regions]) {
+            part.scan_columns(table, |Interval { start_ns, duration_ns }| {
+                if let Some(start_ns) = start_ns {
+                    self.widen(start_ns, start_ns + duration_ns);
+                }
+            });
+        }
     }
 }
 
@@ -204,22 +211,31 @@ impl Sink {
         self.supplied[subject.index()]
     }
 
-    /// The start and duration of a row, unless its times make no sense. The caller then tells
-    /// [`Self::leave_out_untimed`].
+    /// The start and duration of a row, unless its times make no sense.
     #[inline]
-    pub fn times(&mut self, start_ns: Option<i64>, end_ns: Option<i64>) -> Option<(i64, i64)> {
-        let times = start_ns.zip(end_ns).filter(|&(start, end)| {
-            0 <= start && start <= end && (start > 0 || end < IMPLAUSIBLE_NS)
-        });
-        let (start_ns, end_ns) = times?;
+    fn interval(&mut self, start_ns: Option<i64>, end_ns: Option<i64>) -> Option<(i64, i64)> {
+        let (start_ns, end_ns) = (start_ns?, end_ns?);
+        if start_ns < 0 || end_ns < start_ns || start_ns == 0 && end_ns >= IMPLAUSIBLE_NS {
+            return None;
+        }
         self.process.widen(start_ns, end_ns);
         Some((start_ns, end_ns - start_ns))
     }
 
-    /// Notes a row whose times make no sense.
-    #[cold]
-    pub fn leave_out_untimed(&mut self, name: &str) {
-        self.omissions.add(Reason::InvalidTimes, name, 1);
+    /// The start and duration of the row called `name`. If its times make no sense, the row is noted
+    /// as left out.
+    #[inline]
+    pub fn times(
+        &mut self,
+        name: &str,
+        start_ns: Option<i64>,
+        end_ns: Option<i64>,
+    ) -> Option<(i64, i64)> {
+        let interval = self.interval(start_ns, end_ns);
+        if interval.is_none() {
+            self.omissions.add(Reason::InvalidTimes, name, 1);
+        }
+        interval
     }
 
     /// Takes the times at which the process began and ended, if they make sense.
@@ -234,7 +250,7 @@ impl Sink {
     }
 
     /// `bytes`, unless it is negative.
-    fn size(&mut self, name: Name, bytes: Option<i64>) -> Option<i64> {
+    pub fn size(&mut self, name: Name, bytes: Option<i64>) -> Option<i64> {
         if bytes? < 0 {
             let what = format!("{}'s bytes", self.part.writer.text(name));
             self.omissions.add(Reason::Negative, &what, 1);
@@ -248,8 +264,9 @@ impl Sink {
         self.process.callers.find(correlation_id?)
     }
 
+    /// Whether to add a row of `subject`, which is so unless an earlier format supplied that.
     #[inline]
-    fn wants(&mut self, subject: Subject, start_ns: i64, duration_ns: i64) -> bool {
+    pub fn wants(&mut self, subject: Subject, start_ns: i64, duration_ns: i64) -> bool {
         let index = subject.index();
         if !self.taken[index] {
             self.supplied[index] = true;
@@ -261,7 +278,7 @@ impl Sink {
 
     #[inline]
     pub fn kernel(&mut self, mut row: Kernel) {
-        if self.wants(Subject::Kernels, row.start_ns, row.duration_ns) {
+        if self.wants(Subject::Table(Table::Kernels), row.start_ns, row.duration_ns) {
             row.thread = row.thread.or_else(|| self.caller(row.correlation_id));
             if row.gpu != self.process.gpus.first().copied() {
                 self.process.gpus.extend(row.gpu);
@@ -272,19 +289,11 @@ impl Sink {
     }
 
     pub fn copy(&mut self, mut row: MemoryCopy) {
-        if self.wants(Subject::Copies, row.start_ns, row.duration_ns) {
+        if self.wants(Subject::Table(Table::Copies), row.start_ns, row.duration_ns) {
             row.thread = row.thread.or_else(|| self.caller(row.correlation_id));
             row.bytes = self.size(row.name, row.bytes);
             self.process.gpus.extend(row.gpu);
             self.process.streams.note(Work::of_copy(&row));
-            self.part.push(row);
-        }
-    }
-
-    pub fn allocation(&mut self, mut row: Allocation) {
-        if self.wants(Subject::Allocations, row.start_ns, row.duration_ns) {
-            row.thread = row.thread.or_else(|| self.caller(row.correlation_id));
-            row.bytes = self.size(row.name, row.bytes);
             self.part.push(row);
         }
     }
@@ -318,7 +327,7 @@ impl Sink {
     }
 
     pub fn range(&mut self, name: &str, (start_ns, duration_ns): (i64, i64), thread: Option<i64>) {
-        if self.wants(Subject::Regions, start_ns, duration_ns) {
+        if self.wants(Subject::Table(Table::Regions), start_ns, duration_ns) {
             let name = self.name(name);
             self.part.push(Region {
                 name,
@@ -332,7 +341,7 @@ impl Sink {
 
     /// `kernel` gives the name, dispatch and GPU.
     pub fn counter(&mut self, kernel: &Kernel, counter: &str, value: f64) {
-        if self.wants(Subject::Counters, 0, 0) {
+        if self.wants(Subject::Table(Table::Counters), 0, 0) {
             let counter = self.name(counter);
             self.process.gpus.extend(kernel.gpu);
             self.part.push(Counter {
@@ -357,13 +366,13 @@ impl Sink {
                 None => self.untimed_kernel(kernel.name),
             }
         }
-        self.wants(Subject::Counters, 0, 0);
+        self.wants(Subject::Table(Table::Counters), 0, 0);
         self.part.matrix = Some(matrix);
     }
 
     #[inline]
     pub fn timed_kernel(&mut self, kernel: Kernel, start_ns: Option<i64>, end_ns: Option<i64>) {
-        match self.times(start_ns, end_ns) {
+        match self.interval(start_ns, end_ns) {
             Some((start_ns, duration_ns)) => {
                 self.kernel(Kernel { start_ns, duration_ns, ..kernel })
             }
@@ -375,7 +384,10 @@ impl Sink {
 
     pub fn untimed_kernel(&mut self, name: Name) {
         self.has_untimed = true;
-        self.summary(Subject::Kernels, SummaryRow { name, calls: 1, ..Default::default() });
+        self.summary(
+            Subject::Table(Table::Kernels),
+            SummaryRow { name, calls: 1, ..Default::default() },
+        );
     }
 
     pub fn summary(&mut self, subject: Subject, row: SummaryRow) {

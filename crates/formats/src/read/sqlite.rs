@@ -10,12 +10,12 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row};
 use tempfile::NamedTempFile;
 
-use super::error::{Problem, Result};
+use super::error::{CellValue, Problem, Result};
 use super::layout::{Layout, Rows};
 use super::numbers;
 use super::omissions::Reason;
 use super::sink::Sink;
-use super::table::{Cells, TableReader, Value};
+use super::table::{Cells, TableReader};
 use super::text::Progress;
 
 pub const MAGIC: &[u8] = b"SQLite format 3\0";
@@ -117,9 +117,9 @@ impl<'a> Database<'a> {
             let mut table = TableReader::new(Layout::new(headings), rows);
             let mut results = statement.query(parameters)?;
             while let Some(row) = results.next()? {
-                table
-                    .add(row, false, sink)
-                    .map_err(|message| Problem::new(format!("in a row of {rows:?}, {message}")))?;
+                table.add(row, false, sink).map_err(|error| {
+                    Problem::new(format!("in a row of {}, {error}", rows.title()))
+                })?;
                 self.rows_read += 1;
                 if self.rows_read.is_multiple_of(PROGRESS_EVERY_ROWS) {
                     (self.progress)(
@@ -165,7 +165,7 @@ impl Cells for Row<'_> {
     }
 
     #[inline]
-    fn integer(&self, place: usize) -> Value<i64> {
+    fn integer(&self, place: usize) -> CellValue<i64> {
         match self.get_ref(place) {
             Ok(ValueRef::Integer(number)) => Ok(Some(number)),
             Ok(ValueRef::Real(number)) => Ok(Some(number as i64)),
@@ -174,7 +174,7 @@ impl Cells for Row<'_> {
         }
     }
 
-    fn real(&self, place: usize) -> Value<f64> {
+    fn real(&self, place: usize) -> CellValue<f64> {
         match self.get_ref(place) {
             Ok(ValueRef::Integer(number)) => Ok(Some(number as f64)),
             Ok(ValueRef::Real(number)) => Ok(Some(number)),

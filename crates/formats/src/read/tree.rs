@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use latchprof_run::{EventKind, Table};
 use regex::Regex;
 use walkdir::{DirEntry, WalkDir};
 
 use super::error::{Problem, ReadError};
+use super::events::{find_kind, in_rocprof};
 use super::layout::Rows;
 use super::omissions::{Omissions, Reason};
 use super::sink::Subject;
 use super::source::{Format, Source};
 use super::{foreign, workload};
-use crate::vocabulary::Api;
 
 const MAX_DEPTH: usize = 16;
 const MAX_FILES: usize = 1_000_000;
@@ -21,9 +22,14 @@ const DATA_EXTENSIONS: [&str; 10] =
     ["csv", "tsv", "json", "db", "sqlite", "rpd", "pb", "proto", "att", "nsys-rep"];
 /// The extensions of traces that are made for timeline viewers.
 const VIEWERS: [&str; 2] = ["pftrace", "otf2"];
+/// The words for markers in files' names.
+const MARKER_WORDS: [&str; 2] = ["marker", "roctx"];
 
 static FILE_NAME: LazyLock<Regex> = LazyLock::new(|| {
-    let kinds = "kernel|hip|hsa|marker|roctx|rccl|rocdecode|rocjpeg|ompt|kfd|memory_copy|copy|memory_allocation|scratch_memory|domain|regions?";
+    let events = EventKind::ALL.iter().flat_map(|&kind| in_rocprof(kind).file_words);
+    let words: Vec<_> =
+        events.chain(&MARKER_WORDS).chain(&["domain", "regions?"]).copied().collect();
+    let kinds = words.join("|");
     let ending = format!(
         "(?:(?<kind>{kinds})(?:_api)?_(?:trace|stats)|stats|agent_info|counter_collection)"
     );
@@ -54,13 +60,12 @@ fn prefix(file_name: &str) -> &str {
 
 /// What a file's name says that its statistics are about.
 pub fn subject(file_name: &str) -> Option<Subject> {
-    Some(match &*FILE_NAME.captures(file_name)?.name("kind")?.as_str().to_ascii_lowercase() {
-        "kernel" => Subject::Kernels,
-        "marker" | "roctx" => Subject::Regions,
-        "memory_copy" | "copy" => Subject::Copies,
-        "memory_allocation" | "scratch_memory" => Subject::Allocations,
-        _ => Subject::Calls(Api::Runtime),
-    })
+    let word = FILE_NAME.captures(file_name)?.name("kind")?.as_str().to_ascii_lowercase();
+    if MARKER_WORDS.contains(&&*word) {
+        return Some(Subject::Table(Table::Regions));
+    }
+    let kind = find_kind(|kind| kind.file_words.contains(&&*word));
+    Some(kind.unwrap_or(EventKind::ApiCall).into())
 }
 
 impl Recording {
@@ -82,7 +87,9 @@ impl Recording {
 
     /// Puts the files in the order to read them, and drops those that can add nothing.
     fn arrange(&mut self) {
-        self.sources.sort_by_key(|source| (source.format, source.rows, source.file_name()));
+        let turn =
+            |source: &Source| Rows::in_reading_order().position(|rows| source.rows == Some(rows));
+        self.sources.sort_by_key(|source| (source.format, turn(source), source.file_name()));
         self.sources.dedup_by(|packed, plain| {
             packed.file_name().strip_suffix(".gz") == Some(&plain.file_name())
         });

@@ -7,7 +7,9 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use latchprof_analysis::{ByName, Figures, Timed};
-use latchprof_run::tables::{Allocation, ApiCall, Counter, Kernel, MemoryCopy, Region, SummaryRow};
+use latchprof_run::tables::{
+    Allocation, ApiCall, CopyDirection, Counter, Kernel, MemoryCopy, Region, SummaryRow,
+};
 use latchprof_run::{Name, Names, Part, Run, Table};
 use latchprof_symbols::{Library, demangle};
 use latchprof_text::CsvText;
@@ -289,8 +291,8 @@ fn write_memory(part: &Part, files: &mut Files, notes: &mut Notes) -> Result<()>
     let (mut names, cpu) = (Names::default(), cpu_agent(&part.info));
     part.scan(Table::Copies, &mut names, |row: MemoryCopy, names| {
         let ([from, to], direction) = (
-            copy_ends(&names[row.name], row.gpu, cpu).map(Agent),
-            rocprof_direction(&names[row.name]),
+            copy_ends(CopyDirection::named(&names[row.name]), row.gpu, cpu).map(Agent),
+            rocprof_direction(CopyDirection::named(&names[row.name])),
         );
         let line = format_args!(
             "\"MEMORY_COPY\",\"{direction}\",{},{from},{to},{},{}",
@@ -324,10 +326,11 @@ fn write_summaries(part: &Part, files: &mut Files) -> Result<()> {
         let name = &names[row.name];
         let (kind, name) = match Table::named(&names[row.table_name]) {
             Some(Table::ApiCalls) => (Api::file(name), name),
-            Some(Table::Copies) => ("memory_copy", rocprof_direction(name)),
+            Some(Table::Copies) => ("memory_copy", rocprof_direction(CopyDirection::named(name))),
             Some(Table::Allocations) => ("memory_allocation", rocprof_allocation(name)),
             Some(Table::Regions) => ("marker_api", name),
-            _ => ("kernel", &*demangle(name)),
+            Some(Table::Kernels) => ("kernel", &*demangle(name)),
+            _ => return,
         };
         files.statistics.entry(kind).or_default().add_summary(name, Figures::from(row));
     })?)

@@ -5,7 +5,9 @@ use std::collections::hash_map::Entry;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
-use latchprof_run::tables::{Allocation, ApiCall, Counter, Kernel, MemoryCopy, Region};
+use latchprof_run::tables::{
+    Allocation, ApiCall, CopyDirection, Counter, Kernel, MemoryCopy, Region,
+};
 use latchprof_run::{Names, Part, Row, Run, Table};
 use rusqlite::{Connection, ToSql, params};
 use rustc_hash::FxHashMap;
@@ -354,11 +356,13 @@ impl Process<'_> {
     fn write_memory(&mut self) -> Result<()> {
         let (mut names, cpu) = (Names::default(), cpu_agent(&self.part.info));
         self.each(Table::Copies, &mut names, |process, row: MemoryCopy, names| {
-            let [from, to] = copy_ends(&names[row.name], row.gpu, cpu);
+            let [from, to] = copy_ends(CopyDirection::named(&names[row.name]), row.gpu, cpu);
             let (from, to, thread) =
                 (process.agent(from)?, process.agent(to)?, process.thread(row.thread)?);
             let (name, stream) = (
-                process.database.string(rocprof_direction(&names[row.name]))?,
+                process
+                    .database
+                    .string(rocprof_direction(CopyDirection::named(&names[row.name])))?,
                 process.lane("info_stream", "Stream", row.queue)?,
             );
             let (event, end_ns) = (

@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use latchprof_analysis::{ByName, Timed};
+use latchprof_run::tables::CopyDirection;
 use latchprof_run::{Name, Names, Part, Run, Table, row};
 use latchprof_symbols::demangle;
 use tempfile::TempDir;
@@ -60,7 +61,7 @@ impl Output {
                 let (file, name) = match table {
                     Table::Kernels => ("kernel", name),
                     Table::ApiCalls => (Api::file(name), name),
-                    Table::Copies => ("memory_copy", rocprof_direction(name)),
+                    Table::Copies => ("memory_copy", rocprof_direction(CopyDirection::named(name))),
                     _ => ("marker_api", name),
                 };
                 by_file.entry(file).or_default().add(name, row.duration_ns);

@@ -7,7 +7,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use latchprof_analysis::{ByName, Figures, Timed};
-use latchprof_run::tables::{ApiCall, Kernel, MemoryCopy, Region};
+use latchprof_run::tables::{ApiCall, CopyDirection, Kernel, MemoryCopy, Region};
 use latchprof_run::{Names, Part, PartInfo, Row, Table};
 use latchprof_symbols::demangle;
 use serde_json::{Value, json};
@@ -45,7 +45,7 @@ impl Lookups {
         part.scan(Table::ApiCalls, &mut names, |_: ApiCall, _| {})?;
         names.texts().for_each(|name| _ = all.place(Api::domain(name), name));
         part.scan(Table::Copies, &mut names, |row: MemoryCopy, names| {
-            all.place("MEMORY_COPY", rocprof_direction(&names[row.name]));
+            all.place("MEMORY_COPY", rocprof_direction(CopyDirection::named(&names[row.name])));
         })?;
         part.scan(Table::Regions, &mut names, |row: Region, names| {
             all.place_of_marker(&row);
@@ -246,10 +246,13 @@ pub fn write(part: &Part, path: &Path, naming: Naming, statistics: &Statistics) 
         Some(record(place, (row.start_ns?, row.duration_ns), row.thread, key))
     })?;
     list(out, "memory_copy", (part, Table::Copies, names), |row: MemoryCopy, names| {
-        let place = lookups.place("MEMORY_COPY", rocprof_direction(&names[row.name]));
+        let place =
+            lookups.place("MEMORY_COPY", rocprof_direction(CopyDirection::named(&names[row.name])));
         let mut own =
             record(place, (row.start_ns, row.duration_ns), row.thread, row.correlation_id);
-        let [from, to] = copy_ends(&names[row.name], row.gpu, cpu_agent(&part.info)).map(handle);
+        let [from, to] =
+            copy_ends(CopyDirection::named(&names[row.name]), row.gpu, cpu_agent(&part.info))
+                .map(handle);
         (own["src_agent_id"], own["dst_agent_id"]) = (from, to);
         (own["bytes"], own["stream_id"]) = (row.bytes.unwrap_or(0).into(), handle(row.queue));
         Some(own)

@@ -1,6 +1,7 @@
 //! What every source of rows shares.
 
 use latchprof_inject::Process;
+use latchprof_run::tables::CopyDirection;
 use latchprof_wire::{Correlation, Direction};
 
 /// Above the bits of a [`Correlation`].
@@ -18,14 +19,15 @@ pub fn stored_id(correlation: Correlation, programs_before: u64) -> i64 {
 }
 
 pub fn direction_name(direction: Direction) -> &'static str {
-    match direction {
-        Direction::Unknown => "UnknownDirection",
-        Direction::HostToHost => "HostToHost",
-        Direction::HostToDevice => "HostToDevice",
-        Direction::DeviceToHost => "DeviceToHost",
-        Direction::DeviceToDevice => "DeviceToDevice",
-        Direction::Fill => "Fill",
-    }
+    let stored = match direction {
+        Direction::Unknown => CopyDirection::Unknown,
+        Direction::HostToHost => CopyDirection::HostToHost,
+        Direction::HostToDevice => CopyDirection::HostToDevice,
+        Direction::DeviceToHost => CopyDirection::DeviceToHost,
+        Direction::DeviceToDevice => CopyDirection::DeviceToDevice,
+        Direction::Fill => CopyDirection::Fill,
+    };
+    stored.name()
 }
 
 /// Samples number threads as our namespace does, and the agent as the target's does.

@@ -51,7 +51,7 @@ fn gpu_card(gpu: &GpuUse, others: usize) -> Markup {
 
 fn kernels_card(summary: &Summary) -> Option<Markup> {
     let is_unprobed = |row: &&Timed| summary.probes.probe_of(&row.name).is_none();
-    let all: Vec<_> = summary.kernels.iter().filter(is_unprobed).collect();
+    let all: Vec<_> = summary.kernels().iter().filter(is_unprobed).collect();
     let total_ns =
         all.iter().map(|row| row.figures.total).reduce(|a, b| Some(a?.saturating_add(b?)))??;
     let launches = all.iter().fold(0, |sum, row| row.figures.calls.saturating_add(sum));
@@ -61,7 +61,7 @@ fn kernels_card(summary: &Summary) -> Option<Markup> {
         (html! { (name(&shorten(&row.name, if limit.is_some() { 28 } else { 44 }))) " " small { (limit.unwrap_or_default()) } }, row.figures.total.unwrap_or(0))
     });
     Some(html! { article.card {
-        h3 { "Kernels" @if all.len() < summary.kernels.len() { " without probes" } }
+        h3 { "Kernels" @if all.len() < summary.kernels().len() { " without probes" } }
         p.big { (duration(total_ns as f64)) " " small { "in " (count(launches)) @if launches == 1 { " launch" } @else { " launches" } } }
         (shares(lines, total_ns, "now"))
     } })
@@ -89,8 +89,11 @@ fn cpu_card(summary: &Summary) -> Option<Markup> {
 
 /// A GPU's card says more of them.
 fn calls_card(summary: &Summary) -> Option<Markup> {
-    let mut all =
-        Vec::from_iter(summary.api_calls.iter().filter_map(|row| Some((&row.name, row.own_ns()?))));
+    let mut all = Vec::from_iter(
+        summary.events[latchprof_run::EventKind::ApiCall]
+            .iter()
+            .filter_map(|row| Some((&row.name, row.own_ns()?))),
+    );
     all.sort_by_key(|&(_, ns)| !ns);
     let total_ns = all
         .iter()

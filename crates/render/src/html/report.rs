@@ -37,7 +37,7 @@ pub fn report_html(
         ("Findings", findings::of(summary)),
         ("Timeline", html! { @for own in &pictures.timelines { (canvases::timeline(own, None)) } }),
         ("Flame graph", canvases::flame(&pictures.flame, None)),
-        ("Kernels", timed("kernel", &summary.kernels, "now")),
+        ("Kernels", timed("kernel", summary.kernels(), "now")),
         (
             "Limits",
             html! { @if let Some(metrics) = counted { (kernels::of_report(metrics, kernels)) } },
@@ -46,8 +46,11 @@ pub fn report_html(
         ("Hot blocks", source::sections(summary, pictures.read_source, kernels, rows)),
         ("Regions", regions(summary, rows)),
         ("Calls", timed("call", &summary.calls_by_share(), "idle")),
-        ("Copies", timed("direction", &summary.copies, "now")),
-        ("Allocations", timed("operation", &summary.allocations, "now")),
+        ("Copies", timed("direction", &summary.events[latchprof_run::EventKind::Copy], "now")),
+        (
+            "Allocations",
+            timed("operation", &summary.events[latchprof_run::EventKind::Allocation], "now"),
+        ),
         ("Python", functions(summary, true, rows)),
         ("Functions", functions(summary, false, rows)),
         ("GPUs", gpus(summary, rows)),

@@ -14,14 +14,15 @@ use crate::units::{count, percent};
 const NAME_WIDTH: usize = 90;
 
 /// Each table's word in CSV, its title, and its rows.
-fn tables(summary: &Summary) -> [(&'static str, &'static str, Vec<&Timed>); 5] {
-    [
-        ("kernel", "Kernels", summary.kernels.iter().collect()),
-        ("api_call", "API calls", summary.api_calls.iter().collect()),
-        ("copy", "Copies", summary.copies.iter().collect()),
-        ("allocation", "Allocations", summary.allocations.iter().collect()),
-        ("region", "Regions", summary.regions.iter().map(|region| &region.timed).collect()),
-    ]
+fn tables(summary: &Summary) -> impl Iterator<Item = (&'static str, &'static str, Vec<&Timed>)> {
+    let events = summary.events.iter().map(|(kind, rows)| {
+        (kind.description().csv_word, kind.description().title, rows.iter().collect())
+    });
+    events.chain([(
+        "region",
+        "Regions",
+        summary.regions.iter().map(|region| &region.timed).collect(),
+    )])
 }
 
 /// Total, mean, median, minimum, maximum and standard deviation.
@@ -82,7 +83,7 @@ pub fn report_markdown(summary: &Summary, top: Option<usize>) -> String {
     blocks.extend(summary.metrics.iter().flat_map(|metrics| metric_tables::markdown(metrics, top)));
     blocks.extend(probes::markdown(summary, top));
     let (regions, top) = (region_tables::markdown(summary, top), top.unwrap_or(DEFAULT_ROWS));
-    for (kind, title, rows) in tables(summary).into_iter().filter(|(.., rows)| !rows.is_empty()) {
+    for (kind, title, rows) in tables(summary).filter(|(.., rows)| !rows.is_empty()) {
         let line = |row: &Timed| {
             let is_probed = kind == "kernel" && summary.probes.probe_of(&row.name).is_some();
             let mark = if is_probed { " (probed)" } else { "" };

@@ -24,7 +24,7 @@ pub fn measured(summary: &Summary) -> Vec<(&String, &ProbedKernel)> {
 
 /// Those that ran, or have results. A library has thousands that never run.
 fn relevant(summary: &Summary) -> impl Iterator<Item = (&String, &ProbedKernel)> {
-    let ran = summary.kernels.iter().filter_map(|row| summary.probes.0.get_key_value(&row.name));
+    let ran = summary.kernels().iter().filter_map(|row| summary.probes.0.get_key_value(&row.name));
     measured(summary).into_iter().chain(ran.filter(|(_, own)| !own.has_results()))
 }
 

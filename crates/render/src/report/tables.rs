@@ -10,7 +10,7 @@ use crate::units::{bytes, count, duration, percent};
 /// Each with as many rows as were `asked` for. One with no rows is empty.
 pub fn sections(summary: &Summary, asked: Option<usize>) -> [String; 10] {
     let top = asked.unwrap_or(DEFAULT_ROWS);
-    let (mut kernels, calls) = (summary.kernels.clone(), summary.calls_by_share());
+    let (mut kernels, calls) = (summary.kernels().to_vec(), summary.calls_by_share());
     for row in kernels.iter_mut().filter(|row| summary.probes.probe_of(&row.name).is_some()) {
         row.name.insert_str(0, "probed: ");
     }
@@ -26,14 +26,14 @@ pub fn sections(summary: &Summary, asked: Option<usize>) -> [String; 10] {
         summed_section(
             "Copies",
             ["size", "rate", "direction"],
-            &summary.copies,
+            &summary.events[latchprof_run::EventKind::Copy],
             top,
             size_and_rate,
         ),
         summed_section(
             "Allocations",
             ["size", "max", "operation"],
-            &summary.allocations,
+            &summary.events[latchprof_run::EventKind::Allocation],
             top,
             size_and_max,
         ),

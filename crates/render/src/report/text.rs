@@ -37,7 +37,7 @@ pub fn overview_text(summary: &Summary) -> String {
     text.extend(summary.steps.iter().map(|all| paragraph("", &steps::sentence(all))));
     text.extend(stragglers::opening(summary).iter().map(|sentence| paragraph("", sentence)));
     text += &gpus::opening_text(summary);
-    if summary.gpus.is_empty() && summary.kernels.is_empty() && summary.origin != Origin::Import {
+    if summary.gpus.is_empty() && summary.kernels().is_empty() && summary.origin != Origin::Import {
         text +=
             if summary.gpu_traced { "No GPU work was seen\n" } else { "The GPU was not traced\n" };
     }

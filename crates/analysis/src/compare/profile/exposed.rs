@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use latchprof_run::{Error, Name, Names, Part, Table, row};
+use latchprof_run::{Error, EventKind, Name, Names, Part, row};
 
 use crate::Filter;
 use crate::busy::{Launcher, NO_LAUNCH, Span, Timeline, WorkKind};
@@ -21,7 +21,7 @@ row! {
 /// `None` if no kernel has a GPU and a start.
 pub fn communication_ns(part: &Part, filter: &Filter) -> Result<Option<f64>, Error> {
     let mut chunks = Vec::new();
-    for table in [Table::Kernels, Table::Copies] {
+    for table in EventKind::gpu_work_tables() {
         let with_start = part.chunks(table).into_iter();
         chunks.extend(with_start.map(|chunk| (chunk.lower_bound("start_ns"), table, chunk)));
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use latchprof_run::{Error, Name, Names, Part, Table, row};
+use latchprof_run::{Error, EventKind, Name, Names, Part, Table, row};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Profile;
@@ -33,7 +33,7 @@ struct Moments {
 /// The GPU's work by the path of regions in which it was launched, less that of paths inside it.
 fn launched_by_path(part: &Part, calls: &PathsById) -> Result<FxHashMap<PathId, Sum>, Error> {
     let (mut names, mut all) = (Names::default(), FxHashMap::<_, Moments>::default());
-    for table in [Table::Kernels, Table::Copies] {
+    for table in EventKind::gpu_work_tables() {
         part.scan(table, &mut names, |work: Work, _| {
             if let Some(path) = work.correlation_id.and_then(|id| calls.get(id)) {
                 let (moments, ns) =

@@ -6,8 +6,9 @@ use std::ops::Range;
 use latchprof_text::unguarded;
 use memchr::memchr;
 
+use crate::read::error::CellValue;
 use crate::read::numbers;
-use crate::read::table::{Cells, Value};
+use crate::read::table::Cells;
 
 pub struct Line<'a> {
     pub bytes: &'a [u8],
@@ -27,7 +28,7 @@ impl Line<'_> {
         }
     }
 
-    fn parse_integer(&self, place: usize) -> Value<i64> {
+    fn parse_integer(&self, place: usize) -> CellValue<i64> {
         numbers::integer(self.cell(place).0)
     }
 }
@@ -52,7 +53,7 @@ impl Cells for Line<'_> {
     }
 
     #[inline(always)]
-    fn integer(&self, place: usize) -> Value<i64> {
+    fn integer(&self, place: usize) -> CellValue<i64> {
         match self.numbers.get(place) {
             Some(&Some(number)) => Ok(Some(number)),
             _ => self.parse_integer(place),
@@ -60,7 +61,7 @@ impl Cells for Line<'_> {
     }
 
     #[inline(always)]
-    fn real(&self, place: usize) -> Value<f64> {
+    fn real(&self, place: usize) -> CellValue<f64> {
         match self.numbers.get(place) {
             Some(&Some(number)) => Ok(Some(number as f64)),
             _ => numbers::real(self.cell(place).0, self.separator),

@@ -8,7 +8,7 @@ mod split;
 
 use self::intake::Intake;
 use self::line::Line;
-use super::error::{Problem, Result};
+use super::error::{Problem, Result, RowError};
 use super::layout::Layout;
 use super::sink::{Sink, Subject};
 use super::table::TableReader;
@@ -79,7 +79,7 @@ pub fn each_row(
     text: Text,
     header: &Header,
     sink: &mut Sink,
-    add: impl FnMut(&Line, bool, &mut Sink) -> Result<(), String>,
+    add: impl FnMut(&Line, bool, &mut Sink) -> Result<(), RowError>,
 ) -> Result<()> {
     let mut intake = Intake::new(header, sink, add);
     let result = rows::find(text, header, |found, text| intake.take(found, || text.line()));

@@ -8,7 +8,8 @@ use latchprof_run::counter_matrix::{CounterMatrix, Dispatch};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::read::csv::{self, Header};
-use crate::read::error::{Problem, Result};
+use crate::read::error::{Problem, Result, RowError};
+use crate::read::events::Fields;
 use crate::read::layout::{Field, Layout, Rows};
 use crate::read::sink::Sink;
 use crate::read::table::{Cells, Row};
@@ -45,9 +46,9 @@ impl Columns<'_> {
 }
 
 /// A timestamp as whole nanoseconds and the rest. Joining passes leaves means with decimals.
-fn timestamp(row: &Row<impl Cells>, field: Field) -> Result<Option<(i64, f64)>, String> {
+fn timestamp(row: &Row<impl Cells>, field: Field) -> Result<Option<(i64, f64)>, RowError> {
     match row.integer(field) {
-        Err(message) if !message.contains("spreadsheet") => {
+        Err(error) if !error.is_rounding() => {
             let ns = row.real(row.layout.place(field))?;
             Ok(ns.map(|ns| (ns as i64, ns.fract())))
         }
@@ -55,10 +56,10 @@ fn timestamp(row: &Row<impl Cells>, field: Field) -> Result<Option<(i64, f64)>, 
     }
 }
 
-fn dispatch(row: &Row<impl Cells>, name: Name, is_suspect: bool) -> Result<Dispatch, String> {
+fn dispatch(row: &Row<impl Cells>, name: Name, is_suspect: bool) -> Result<Dispatch, RowError> {
     let untimed = Dispatch::untimed(&row.kernel(name)?);
     match (timestamp(row, Field::Start)?, timestamp(row, Field::End)?) {
-        (start, end) if is_suspect && end < start => Err("it ends before it starts".into()),
+        (start, end) if is_suspect && end < start => Err(RowError::EndsBeforeStart),
         (Some(start), Some(end)) if start.0 >= 0 && end != start => Ok(Dispatch {
             start_ns: Some(start.0),
             duration_ns: end.0.saturating_sub(start.0) as f64 + end.1 - start.1,
@@ -125,7 +126,8 @@ fn read_long(
         let dispatch = dispatch(&row, matrix.names.intern(&row.name()), is_suspect)?;
         let value = row.real(layout.place(Field::CounterValue))?;
         let place = long.row_of(dispatch, matrix);
-        if let Some((column, value)) = columns.of(&row.text(Field::CounterName), matrix).zip(value)
+        if let Some((column, value)) =
+            columns.of(&row.text(Field::CounterName).unwrap_or_default(), matrix).zip(value)
         {
             matrix.columns[column].set(place, value);
         }
@@ -200,7 +202,7 @@ pub fn read(
         let header = Header::find(text.rest());
         match header.as_ref().and_then(|header| Some((header, header.layout.rows()?))) {
             Some((header, Rows::Counters)) => read_long(text, header, columns, &mut matrix, sink),
-            Some((header, Rows::Kernels)) => read_wide(text, header, columns, &mut matrix, sink),
+            Some((header, Rows::KERNELS)) => read_wide(text, header, columns, &mut matrix, sink),
             _ if text.rest().trim_ascii().is_empty() => Ok(()),
             _ if !text.rest().contains(&b'\n') && text.has_ended() => Err(Problem::CutShort),
             _ => Err(Problem::new(
