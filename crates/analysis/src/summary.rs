@@ -1,8 +1,6 @@
 //! Where a run's time went.
 
-use std::cmp::Reverse;
-
-use latchprof_run::{Error, Origin, Run};
+use latchprof_run::{Error, EventKind, Origin, PerKind, Run};
 
 use crate::metrics::Metrics;
 use crate::{
@@ -35,15 +33,9 @@ pub struct Summary {
     pub steps: Option<Steps>,
     /// Those that did any work.
     pub gpus: Vec<GpuUse>,
-    /// Kernels by name, with the largest total first.
-    pub kernels: Vec<Timed>,
-    /// Traced calls by name, with the largest total first.
-    pub api_calls: Vec<Timed>,
-    /// Copies by direction, with the largest total first.
-    pub copies: Vec<Timed>,
-    /// Allocations by operation, with the largest total first.
-    pub allocations: Vec<Timed>,
-    /// Regions by name, with the largest total first.
+    /// For each kind of event, its rows by name, with the largest total first.
+    pub events: PerKind<Vec<Timed>>,
+    /// The regions by name, with the largest total first.
     pub regions: Vec<RegionUse>,
     /// Regions by path, without those of which only statistics are known.
     pub region_tree: RegionTree,
@@ -68,11 +60,9 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// [`Self::api_calls`] with the largest share first, which leaves out nested calls.
-    pub fn calls_by_share(&self) -> Vec<&Timed> {
-        let mut calls = Vec::from_iter(&self.api_calls);
-        calls.sort_by_key(|call| Reverse(call.own_ns()));
-        calls
+    /// The kernels by name, with the largest total first.
+    pub fn kernels(&self) -> &[Timed] {
+        &self.events[EventKind::Kernel]
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use crate::counter_matrix::CounterMatrix;
 use crate::journal::{Batch, Journal, Translation};
 use crate::reader::Stored;
-use crate::sheet::Sheet;
 use crate::tables::TableRow;
-use crate::{Names, PartWriter, Table};
+use crate::{Column, Names, PartWriter, Row, Table};
 
 /// Small segments let all cores share the reading, and bound what each holds meanwhile.
 const SEGMENT_ROWS: usize = 1 << 16;
@@ -18,7 +18,7 @@ pub struct MemoryPart {
     /// For its description and its names.
     pub writer: PartWriter,
     /// Its counters, if they are not among its rows.
-    pub sheet: Option<Sheet>,
+    pub matrix: Option<CounterMatrix>,
     journals: Vec<Arc<Journal>>,
     rows: usize,
 }
@@ -26,21 +26,21 @@ pub struct MemoryPart {
 impl From<PartWriter> for MemoryPart {
     fn from(mut writer: PartWriter) -> Self {
         writer.batch_rows = BATCH_ROWS;
-        Self { writer, sheet: None, journals: Vec::new(), rows: 0 }
+        Self { writer, matrix: None, journals: Vec::new(), rows: 0 }
     }
 }
 
-/// Replaces `columns` with those of `batch`, whose texts are all in `names` already.
+/// Replaces `columns` with the `wanted` ones of `batch`, whose texts are all in `names` already.
 fn decode(
     journal: &Journal,
-    table: Table,
+    wanted: &[Column],
     batch: &Batch,
     names: &mut Names,
     columns: &mut Vec<Vec<i64>>,
 ) {
     let mut translation = Translation::new(names);
-    columns.resize(table.columns().len(), Vec::new());
-    for (column, cells) in table.columns().iter().zip(columns) {
+    columns.resize(wanted.len(), Vec::new());
+    for (column, cells) in wanted.iter().zip(columns) {
         let read = journal.read(batch, column, &mut translation, cells);
         read.expect("the writer defined every name that it used");
     }
@@ -63,12 +63,17 @@ impl MemoryPart {
     }
 
     /// Gives `each` the rows of one table so far, in the order that they were added.
-    pub fn scan<R: TableRow>(&mut self, mut each: impl FnMut(R)) {
+    pub fn scan<R: TableRow>(&mut self, each: impl FnMut(R)) {
+        self.scan_columns(R::TABLE, each);
+    }
+
+    /// Like [`Self::scan`], for a row that has only some of the columns of `table`.
+    pub fn scan_columns<R: Row>(&mut self, table: Table, mut each: impl FnMut(R)) {
         self.end_segment();
         let mut columns = Vec::new();
         for journal in &self.journals {
-            for batch in journal.batches(R::TABLE) {
-                decode(journal, R::TABLE, batch, &mut self.writer.names, &mut columns);
+            for batch in journal.batches(table) {
+                decode(journal, R::COLUMNS, batch, &mut self.writer.names, &mut columns);
                 (0..batch.rows).for_each(|index| each(R::at(&columns, index)));
             }
         }
@@ -85,7 +90,7 @@ impl MemoryPart {
             }
             for &table in Table::ALL {
                 for batch in journal.batches(table) {
-                    decode(&journal, table, batch, &mut self.writer.names, &mut columns);
+                    decode(&journal, table.columns(), batch, &mut self.writer.names, &mut columns);
                     if table != R::TABLE {
                         self.writer.push_columns(table, &mut columns);
                         continue;
@@ -109,7 +114,7 @@ impl MemoryPart {
 
     pub(crate) fn finish(mut self) -> Stored {
         self.end_segment();
-        let (info, sheet) = (self.writer.info.into(), self.sheet.map(Arc::new));
-        Stored::Memory { info, journals: self.journals, sheet }
+        let (info, matrix) = (self.writer.info.into(), self.matrix.map(Arc::new));
+        Stored::Memory { info, journals: self.journals, matrix }
     }
 }

@@ -1,8 +1,10 @@
 //! The schema. A new optional column or a new table needs no new format version: readers skip what
 //! they do not know, and take a column that a file lacks as missing.
 
+mod direction;
 mod probes;
 
+pub use self::direction::CopyDirection;
 pub use self::probes::{AccessSite, Block, Probed, Wave};
 use crate::{Column, Name, Row, row};
 
@@ -38,6 +40,11 @@ macro_rules! tables {
             pub fn columns(self) -> &'static [Column] {
                 match self { $(Self::$table => $row::COLUMNS,)* }
             }
+
+            /// Whether the table has a column with this name.
+            pub fn has_column(self, name: &str) -> bool {
+                self.columns().iter().any(|column| column.name == name)
+            }
         }
 
         $(impl TableRow for $row {
@@ -54,7 +61,7 @@ tables! {
     Counters "counters" Counter,
     Regions "regions" Region,
     RegionValues "region_values" RegionValue,
-    Summaries "summaries" Summarised,
+    Summaries "summaries" SummaryRow,
     Samples "samples" Sample,
     PythonSamples "python_samples" PythonSample,
     Stacks "stacks" Stack,
@@ -231,7 +238,7 @@ row! {
 
 row! {
     /// Another tool's summary of rows that are not themselves in the run.
-    pub struct Summarised {
+    pub struct SummaryRow {
         /// The name of the table that they would be in.
         table_name: Name,
         /// Their name.

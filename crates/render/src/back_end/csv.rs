@@ -1,6 +1,6 @@
 //! Cells as CSV, with their numbers whole and in their basic units.
 
-use latchprof_run::CsvText;
+use latchprof_text::CsvText;
 
 use crate::document::Cell;
 

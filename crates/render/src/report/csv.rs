@@ -1,6 +1,7 @@
 //! A report as one table for programs. Its columns are public: `docs/report.md` describes them.
 
 use latchprof_analysis::{Summary, Timed};
+use latchprof_run::EventKind;
 
 use crate::back_end::csv::{line, number};
 use crate::document::Cell;
@@ -12,15 +13,11 @@ const HEADER: &str = "kind,name,calls,total_ns,mean_ns,median_ns,min_ns,max_ns,s
 pub fn report_csv(summary: &Summary, top: Option<usize>) -> String {
     let top = top.unwrap_or(usize::MAX);
     let mut text = HEADER.to_owned();
-    for row in summary.kernels.iter().take(top) {
-        text += &timed("kernel", row, summary.probes.probe_of(&row.name));
-    }
-    for (kind, rows) in [
-        ("api_call", &summary.api_calls),
-        ("copy", &summary.copies),
-        ("allocation", &summary.allocations),
-    ] {
-        text.extend(rows.iter().take(top).map(|row| timed(kind, row, None)));
+    for (kind, rows) in summary.events.iter() {
+        for row in rows.iter().take(top) {
+            let probe = summary.probes.probe_of(&row.name).filter(|_| kind == EventKind::Kernel);
+            text += &timed(kind.description().csv_word, row, probe);
+        }
     }
     text.extend(summary.regions.iter().take(top).map(|row| timed("region", &row.timed, None)));
     for function in summary.functions.iter().take(top) {

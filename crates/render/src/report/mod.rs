@@ -15,6 +15,7 @@ mod stragglers;
 mod timed;
 
 use latchprof_analysis::Summary;
+use latchprof_run::EventKind;
 
 use crate::document::{Block, Document, Length, Picture, Pictures, Section};
 use crate::names::command_line;
@@ -29,7 +30,7 @@ pub fn report<'a>(
     let timelines =
         pictures.timelines.iter().map(|tracks| Picture::Timeline { tracks, label: None });
     let flame = Picture::Flame { flame: &pictures.flame, against: None };
-    let sections = [
+    let mut sections = vec![
         opening::findings(summary),
         Section::new("Findings", summary.warnings.iter().cloned().map(Block::Warning)),
         Section::new("Timeline", timelines.map(Block::Picture)),
@@ -40,18 +41,19 @@ pub fn report<'a>(
         limits::section(summary, length),
         limits::roofline(summary),
         probes::section(summary, pictures, length),
-        timed::kernels(summary, length),
+        timed::section(summary, EventKind::Kernel, length),
         regions::tree(summary, length),
         regions::by_name(summary, length),
         regions::imbalance(summary, length),
         regions::counters(summary, length),
-        timed::calls(summary, length),
-        timed::copies(summary, length),
-        timed::allocations(summary, length),
+    ];
+    let other_kinds = EventKind::ALL.iter().filter(|&&kind| kind != EventKind::Kernel);
+    sections.extend(other_kinds.map(|&kind| timed::section(summary, kind, length)));
+    sections.extend([
         functions::section(summary, functions::Language::Python, length),
         functions::section(summary, functions::Language::Native, length),
         processes::section(summary, length),
-    ];
+    ]);
     Document::new(path.into(), command(summary), sections)
 }
 

@@ -15,7 +15,7 @@ pub fn findings(summary: &Summary) -> Section<'_> {
     blocks.extend(summary.steps.as_ref().map(steps).map(Block::Finding));
     blocks.extend(stragglers::opening(summary).into_iter().map(Block::Finding));
     blocks.extend(gpus::findings(summary));
-    if summary.gpus.is_empty() && summary.kernels.is_empty() && summary.origin != Origin::Import {
+    if summary.gpus.is_empty() && summary.kernels().is_empty() && summary.origin != Origin::Import {
         let why =
             if summary.gpu_traced { "No GPU work was seen" } else { "The GPU was not traced" };
         blocks.push(Block::Note(why.into()));

@@ -1,6 +1,9 @@
-//! The tables of events by name: kernels, calls, copies and allocations.
+//! A table for each kind of event, by name.
+
+use std::cmp::Reverse;
 
 use latchprof_analysis::{Summary, Timed};
+use latchprof_run::{Bytes, EventKind, KindDescription};
 
 use super::doubts;
 use crate::document::{Block, Cell, Chart, Length, Row, Section, Table};
@@ -25,62 +28,41 @@ pub struct Whole {
     pub ns: Option<u64>,
 }
 
-pub fn kernels(summary: &Summary, length: Length) -> Section<'_> {
-    let rows = Vec::from_iter(&summary.kernels);
-    let mut table = summed_table("kernel", &rows, [Column::Typical, Column::Max], length);
-    for row in &mut table.rows {
-        row.prefix = summary.probes.probe_of(row.subject.as_str()).map(|_| "probed:".into());
+pub fn section(summary: &Summary, kind: EventKind, length: Length) -> Section<'_> {
+    let KindDescription { title, name_heading, bytes, .. } = kind.description();
+    // A row's share leaves out the traced calls inside it.
+    let mut rows = Vec::from_iter(&summary.events[kind]);
+    rows.sort_by_key(|row| Reverse(row.own_ns()));
+    let all_ns = rows.iter().try_fold(0_u64, |sum, row| Some(sum.saturating_add(row.own_ns()?)));
+    let columns = match bytes {
+        None => [Column::Typical, Column::Max],
+        Some(Bytes::Moved) => [Column::Size, Column::Rate],
+        Some(Bytes::Held) => [Column::Size, Column::Max],
+    };
+    let mut table =
+        table(name_heading, &rows, Whole { heading: "share", ns: all_ns }, columns, length);
+
+    let is_probed =
+        |name: &str| kind == EventKind::Kernel && summary.probes.probe_of(name).is_some();
+    for row in table.rows.iter_mut().filter(|row| is_probed(row.subject.as_str())) {
+        row.prefix = Some("probed:".into());
     }
-    // A probe slows its kernel, which changes the share of every other.
-    let has_probes = rows.iter().any(|row| summary.probes.probe_of(&row.name).is_some());
-    section(summary, ["Kernels", "Kernels"], &rows, table, !has_probes)
-}
-
-pub fn calls(summary: &Summary, length: Length) -> Section<'_> {
-    let rows = summary.calls_by_share();
-    let table = summed_table("call", &rows, [Column::Typical, Column::Max], length);
-    // With a GPU, the opening already names the calls that kept it waiting.
-    section(summary, ["Calls", "API calls"], &rows, table, summary.gpus.is_empty())
-}
-
-pub fn copies(summary: &Summary, length: Length) -> Section<'_> {
-    let rows = Vec::from_iter(&summary.copies);
-    let table = summed_table("direction", &rows, [Column::Size, Column::Rate], length);
-    section(summary, ["Copies", "Copies"], &rows, table, false)
-}
-
-pub fn allocations(summary: &Summary, length: Length) -> Section<'_> {
-    let rows = Vec::from_iter(&summary.allocations);
-    let table = summed_table("operation", &rows, [Column::Size, Column::Max], length);
-    section(summary, ["Allocations", "Allocations"], &rows, table, false)
+    let is_highlighted = match kind {
+        // A probe slows its kernel, which changes the share of every other.
+        EventKind::Kernel => !rows.iter().any(|row| is_probed(&row.name)),
+        // With a GPU, the opening already names the calls that kept it waiting.
+        EventKind::ApiCall => summary.gpus.is_empty(),
+        _ => false,
+    };
+    let highlight = is_highlighted.then(|| table.excerpt(SHARE_AND_TOTAL, |_| true));
+    let taking = all_ns.map_or(String::new(), |ns| format!(" taking {}", duration(ns as f64)));
+    let section = Section::new(title, [Block::Table(table)])
+        .titled(format!("{title}: {}{taking}", count(all_calls(&rows))));
+    doubts::marked_for_losses(summary, section.with_highlight(highlight))
 }
 
 pub fn all_calls(rows: &[&Timed]) -> u64 {
     rows.iter().map(|row| row.figures.calls).fold(0, u64::saturating_add)
-}
-
-/// The rows' time without what is nested in them, if all have times.
-fn all_ns(rows: &[&Timed]) -> Option<u64> {
-    rows.iter().try_fold(0_u64, |sum, row| Some(sum.saturating_add(row.own_ns()?)))
-}
-
-fn section<'a>(
-    summary: &Summary,
-    [name, title]: [&'static str; 2],
-    rows: &[&Timed],
-    table: Table,
-    is_highlighted: bool,
-) -> Section<'a> {
-    let taking = all_ns(rows).map(|ns| format!(" taking {}", duration(ns as f64)));
-    let title = format!("{title}: {}{}", count(all_calls(rows)), taking.unwrap_or_default());
-    let highlight = is_highlighted.then(|| table.excerpt(SHARE_AND_TOTAL, |_| true));
-    let section = Section::new(name, [Block::Table(table)]).titled(title).with_highlight(highlight);
-    doubts::marked_for_losses(summary, section)
-}
-
-/// A table whose shares are of the sum of its rows.
-fn summed_table(subject: &str, rows: &[&Timed], columns: [Column; 2], length: Length) -> Table {
-    table(subject, rows, Whole { heading: "share", ns: all_ns(rows) }, columns, length)
 }
 
 pub fn table(

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
 use crate::names::{printable, shorten};
-use latchprof_run::CsvText;
+use latchprof_text::CsvText;
 
 /// Of a name in the terminal.
 const WIDEST: usize = 60;

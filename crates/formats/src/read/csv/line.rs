@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use latchprof_run::FORMULA_STARTS;
+use latchprof_text::unguarded;
 use memchr::memchr;
 
+use crate::read::error::CellValue;
 use crate::read::numbers;
-use crate::read::table::{Cells, Value};
+use crate::read::table::Cells;
 
 pub struct Line<'a> {
     pub bytes: &'a [u8],
@@ -27,7 +28,7 @@ impl Line<'_> {
         }
     }
 
-    fn parse_integer(&self, place: usize) -> Value<i64> {
+    fn parse_integer(&self, place: usize) -> CellValue<i64> {
         numbers::integer(self.cell(place).0)
     }
 }
@@ -38,12 +39,7 @@ impl Cells for Line<'_> {
         let (bytes, is_quoted) = self.cell(place);
         let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from);
         let text = match text {
-            Cow::Borrowed(guarded)
-                if guarded.starts_with('\'')
-                    && guarded.trim_start_matches('\'').starts_with(FORMULA_STARTS) =>
-            {
-                guarded[1..].into()
-            }
+            Cow::Borrowed(text) => unguarded(text).into(),
             _ => text,
         };
         // Only a line without inner quotes has its numbers found.
@@ -57,7 +53,7 @@ impl Cells for Line<'_> {
     }
 
     #[inline(always)]
-    fn integer(&self, place: usize) -> Value<i64> {
+    fn integer(&self, place: usize) -> CellValue<i64> {
         match self.numbers.get(place) {
             Some(&Some(number)) => Ok(Some(number)),
             _ => self.parse_integer(place),
@@ -65,7 +61,7 @@ impl Cells for Line<'_> {
     }
 
     #[inline(always)]
-    fn real(&self, place: usize) -> Value<f64> {
+    fn real(&self, place: usize) -> CellValue<f64> {
         match self.numbers.get(place) {
             Some(&Some(number)) => Ok(Some(number as f64)),
             _ => numbers::real(self.cell(place).0, self.separator),

@@ -5,6 +5,7 @@ mod ranks;
 mod regions;
 
 use latchprof_analysis::{Activity, Doubt, Function, GpuUse, IdleCause, Steps, Summary, Timed};
+use latchprof_run::EventKind;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -14,7 +15,7 @@ use crate::metrics::data::Counted;
 /// The report, with each list cut to `top` rows if that is given.
 pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
     let top = top.unwrap_or(usize::MAX);
-    let report = json!({
+    let mut report = json!({
         "schema": 1,
         "warnings": summary.warnings,
         "wall_ns": summary.wall_ns,
@@ -27,10 +28,11 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
         "straggler": summary.ranks.findings().first().map(ranks::delay_json),
         "delays": list(&summary.ranks.delays, top, ranks::delay_json),
         "waiting_share": ranks::waiting_share(&summary.ranks),
-        "kernels": list(&summary.kernels, top, |row| kernel(summary, row)),
-        "api_calls": list(&summary.api_calls, top, timed),
-        "copies": list(&summary.copies, top, sized),
-        "allocations": list(&summary.allocations, top, sized),
+    });
+    for (kind, rows) in summary.events.iter() {
+        report[kind.table().name()] = list(rows, top, |row| event(summary, kind, row));
+    }
+    let code = json!({
         "functions": list(&summary.functions, top, function),
         "blocks": probes::blocks(summary, top),
         "probes": probes::kernels(summary, top),
@@ -38,6 +40,7 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
     });
     let report = Report {
         times: report,
+        code,
         regions: regions::lists(summary, top),
         counted: Counted::of(summary.metrics.as_ref(), top),
     };
@@ -48,6 +51,8 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
 struct Report<'a, R> {
     #[serde(flatten)]
     times: Value,
+    #[serde(flatten)]
+    code: Value,
     #[serde(flatten)]
     regions: R,
     #[serde(flatten)]
@@ -131,15 +136,14 @@ fn timed(Timed { name, figures, .. }: &Timed) -> Value {
     })
 }
 
-fn kernel(summary: &Summary, row: &Timed) -> Value {
+fn event(summary: &Summary, kind: EventKind, row: &Timed) -> Value {
     let mut value = timed(row);
-    value["probe"] = summary.probes.probe_of(&row.name).into();
-    value
-}
-
-fn sized(row: &Timed) -> Value {
-    let mut value = timed(row);
-    value["bytes"] = row.bytes.into();
+    if kind == EventKind::Kernel {
+        value["probe"] = summary.probes.probe_of(&row.name).into();
+    }
+    if kind.description().bytes.is_some() {
+        value["bytes"] = row.bytes.into();
+    }
     value
 }
 
