@@ -151,10 +151,14 @@ class Agreement(unittest.TestCase):
         table = latchprof_output("report", run, "--format", "csv")
         text = words(latchprof_output("report", run))
         keys = {"kernel": "kernels", "api_call": "api_calls", "copy": "copies"}
-        rows = [row for row in csv.DictReader(io.StringIO(table)) if row["kind"] in keys]
+        rows = [
+            row for row in csv.DictReader(io.StringIO(table)) if row["kind"] in keys
+        ]
         self.assertEqual(len(rows), sum(len(data[key]) for key in keys.values()))
         for row in rows:
-            (twin,) = [one for one in data[keys[row["kind"]]] if one["name"] == row["name"]]
+            (twin,) = [
+                one for one in data[keys[row["kind"]]] if one["name"] == row["name"]
+            ]
             for column in ("calls", "total_ns", "median_ns", "max_ns"):
                 self.assertEqual(float(row[column]), twin[column])
             self.assertIn(f"{twin['total_ns'] / 1000:#.3g} us {twin['calls']} ", text)

@@ -126,7 +126,7 @@ class Unsure(unittest.TestCase):
             {row["doubt"] for row in [gpu, *gpu["idle_causes"]]}, {"lost_events"}
         )
         page = latchprof("report", run, "--format", "html").stdout
-        self.assertIn("Some figures are unsure, because events were lost", page)
+        self.assertIn("is unsure, because events were lost", page)
         self.assertNotIn("busy, of", page)
 
     def test_functions_are_not_ranked_by_a_handful_of_samples(self):
@@ -137,4 +137,4 @@ class Unsure(unittest.TestCase):
             latchprof("report", run).stdout, r"CPU functions: .* too few to rank"
         )
         page = latchprof("report", run, "--format", "html").stdout
-        self.assertIn("unsure, because there are too few samples", page)
+        self.assertIn("too few to rank them", page)

@@ -31,7 +31,9 @@ def recorded(
     """The run, and the share of `function` that the program measured itself."""
     run = new_run()
     command = [python, PROGRAMS / "python_shares.py", function, str(seconds)]
-    result = succeed(LATCHPROF, "record", "-o", run, "--", *command, idle_threads, depth)
+    result = succeed(
+        LATCHPROF, "record", "-o", run, "--", *command, idle_threads, depth
+    )
     return run, float(result.stdout)
 
 
@@ -96,7 +98,9 @@ class DeepStack(unittest.TestCase):
         low, high = map(int, re.search(r"(\d+)-(\d+)% .*% +compute\b", text).groups())
         self.assertGreater(high - low, 10)
         # One 95% interval in 20 misses, but hardly ever by its own width.
-        self.assertAlmostEqual(100 * (1 - truth), (low + high) / 2, delta=1.5 * (high - low))
+        self.assertAlmostEqual(
+            100 * (1 - truth), (low + high) / 2, delta=1.5 * (high - low)
+        )
         self.assertEqual(python_functions(run)["compute"]["doubt"], "few_samples")
 
 

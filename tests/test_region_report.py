@@ -276,7 +276,7 @@ class Comparing(unittest.TestCase):
             "ipc": (1, 2, "better"),
         }
         self.assertEqual(found, right)
-        self.assertRegex(text("compare", *sides), rf"\+200% +worse +{FAULTS}")
+        self.assertRegex(text("compare", *sides), rf"worse .* \+200% +{FAULTS}")
         self.assertIn("PAGE-FAULTS", text("compare", *sides, "--format", "markdown"))
         lines = csv.DictReader(text("compare", *sides, "--format", "csv").splitlines())
         self.assertEqual(

@@ -56,8 +56,12 @@ fn table(table: &Table) -> String {
 
     let columns = headings.len();
     let mut lines = vec![headings, rule];
+    let mut group = &None;
     for row in &table.rows {
-        let mut cells = Vec::from_iter(row.group.as_ref().map(|(_, label)| prose(label)));
+        let starts_group = std::mem::replace(&mut group, &row.group) != &row.group;
+        let label =
+            |(_, label): &(usize, String)| if starts_group { prose(label) } else { String::new() };
+        let mut cells = Vec::from_iter(row.group.as_ref().map(label));
         cells.extend(row.verdict.map(|badge| match badge.tone {
             Tone::Bad | Tone::Good => format!("**{}**", badge.word),
             Tone::Changed | Tone::Neutral => badge.word.into(),

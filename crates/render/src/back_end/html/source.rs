@@ -50,7 +50,7 @@ fn listing(path: &str, text: &str, heats: &BTreeMap<usize, Heat>, executed: u64)
     let shown: BTreeSet<_> = hottest.iter().take(HOTTEST_LINES).flat_map(around).collect();
     let has_lanes = heats.values().any(|heat| heat.lanes.is_some());
     html! {
-        h4 { (printable(path)) " " small { "as the file is now; a block counts on the line that most of it is from" } }
+        h4.caption { (printable(path)) " " small { "as the file is now; a block counts on the line that most of it is from" } }
         div.scroll { table.source {
             thead { tr { th { "instructions" } th {} @if has_lanes { th { "lanes" } } th { "line" } th {} } }
             tbody { @for &line in &shown {
@@ -71,6 +71,6 @@ fn listing(path: &str, text: &str, heats: &BTreeMap<usize, Heat>, executed: u64)
 pub fn listings(kernel: &ProbedKernel, read: fn(&str) -> Option<String>) -> Markup {
     html! { @for (path, heats) in heat_by_file(kernel).iter().take(MAX_FILES) {
         @if let Some(text) = read(path) { (listing(path, &text, heats, kernel.executed())) }
-        @else { p.note { (printable(path)) " cannot be read here, so it is not quoted." } }
+        @else { p.note.caption { (printable(path)) " cannot be read here, so it is not quoted." } }
     } }
 }
