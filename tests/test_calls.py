@@ -140,6 +140,14 @@ class Bindings(unittest.TestCase):
                 process.ask("plugin 3")
         self.assertEqual(calls(run, "api_calls"), {"lib_add": 60})
 
+    def test_only_a_pattern_that_matches_in_no_process_is_pointed_out(self) -> None:
+        patterns = [*WANTED, "--calls", "lib_ad"]
+        script = f"true; echo add 2 | {caller()}"
+        run = record(*patterns, "--", "sh", "-c", script)
+        self.assertEqual(calls(run, "api_calls")["lib_add"], 2)
+        self.assertIn("--calls 'lib_ad' matched no function", warnings(run))
+        self.assertNotIn("'lib_*'", warnings(run))
+
     def test_a_list_in_one_pattern_is_wrong_usage(self) -> None:
         result = latchprof("record", "--calls", "a*,b*", "--", "true")
         self.assertEqual(result.returncode, 2)

@@ -25,6 +25,7 @@ from support import (
     Recorder,
     attached,
     calls,
+    latchprof,
     new_run,
     parts,
     program,
@@ -181,7 +182,28 @@ class Records(unittest.TestCase):
                 process.ask(order)
         self.assertEqual(calls(run, "kernels"), {SAXPY: 2})
         self.assertEqual(report(run)["lost_events"], 11)
-        self.assertIn("1 kernel launch is missing", warnings(run))
+        self.assertRegex(warnings(run), "1 kernel launch is missing.*1 of endless")
+
+    def test_work_that_was_waited_for_survives_a_kill(self):
+        command = cuda_program(mock_cupti())
+        for way, name in enumerate(["device", "stream", "event", "query"]):
+            with self.subTest(name):
+                run = new_run()
+                latchprof("record", "-o", run, "--", command, stdin=f"init\ndie {way}")
+                self.assertEqual(calls(run, "kernels"), {SAXPY: 100})
+                with Process(command) as process:
+                    process.ask("init")
+                    with Recorder("-p", process.pid) as recorder:
+                        recorder.expect("Attached")
+                        process.send(f"die {way}")
+                        recorder.wait()
+                self.assertEqual(calls(recorder.run, "kernels"), {SAXPY: 100})
+
+    def test_a_program_that_waits_all_the_time_is_not_held_for_each_flush(self):
+        with running(MOCK_FLUSH_US="1000") as process, attached(process):
+            began = time.monotonic()
+            process.ask("syncs 5000")
+            self.assertLess(time.monotonic() - began, 0.5)
 
     def test_an_abrupt_end_keeps_what_was_flushed_and_says_so(self):
         with Recorder("--", cuda_program(mock_cupti())) as recorder:

@@ -47,7 +47,8 @@ class Entering(unittest.TestCase):
                     self.assertEqual(len(thread_names(process.pid)), 1)
                 self.assertFalse(has_agent(process.pid))
             self.assertEqual(report(run)["functions"][0]["name"], "carry_out")
-            self.assertEqual(warnings(run), "")
+            expected = "^--calls 'cblas_.' matched no .*$" if options else "^$"
+            self.assertRegex(warnings(run), expected)
 
     def test_it_is_entered_once_it_loads_a_runtime(self):
         loader = program("loader.c", "-ldl", "-DNOTHING_TO_TRACE")

@@ -34,6 +34,8 @@ from support import (
 
 RELEASES = ["6.3", "6.1", "6.0"]
 LAUNCH = "hipLaunchKernel"
+# The ways in which the program can wait for its work before it is killed.
+GPU, STREAM, COPY, STREAM_QUERY, DEFAULT_STREAM, EVENT, EVENT_QUERY = range(7)
 
 
 def app() -> Path:
@@ -47,6 +49,13 @@ def library() -> Path:
 def launched(*orders: str, **settings: str) -> Path:
     """Without samples, since naming them is most of the time that a brief recording takes."""
     return record("-F", 0, "--", TESTBED, app(), stdin="\n".join(orders), **settings)
+
+
+def killed(*orders: str, **settings: str) -> Path:
+    run = new_run()
+    words = ["record", "-F", 0, "-o", run, "--", TESTBED, app()]
+    latchprof(*words, stdin="\n".join(orders), **settings)
+    return run
 
 
 def await_rows(run: Path, key: str, name: str, count: int) -> None:
@@ -151,12 +160,39 @@ class Launch(unittest.TestCase):
 
     def test_work_that_was_waited_for_survives_a_kill(self) -> None:
         for release in RELEASES:
-            for way in 3 * [0, 1, 2]:
+            for way in 2 * [GPU, STREAM, COPY, STREAM_QUERY, DEFAULT_STREAM]:
                 with self.subTest(release=release, way=way):
-                    run = new_run()
-                    words = ["record", "-F", 0, "-o", run, "--", TESTBED, app()]
-                    latchprof(*words, stdin=f"die {way}", TESTBED_ROCM=release)
+                    run = killed(f"die {way}", TESTBED_ROCM=release)
                     self.assertEqual(calls(run, "kernels").get("plain()"), 100)
+
+    def test_so_does_it_in_a_process_with_two_gpus(self) -> None:
+        for way in 3 * [GPU, DEFAULT_STREAM]:
+            with self.subTest(way):
+                orders = ["launch 1", "device 1", "launch 1", f"die {way}"]
+                run = killed(*orders, TESTBED_GPUS="2")
+                self.assertEqual(calls(run, "kernels").get("plain()"), 102)
+
+    def test_work_before_an_event_survives_a_kill_at_least_by_name(self) -> None:
+        for way in 2 * [EVENT, EVENT_QUERY]:
+            with self.subTest(way):
+                for release in ["6.0", "6.1"]:
+                    run = killed(f"die {way}", TESTBED_ROCM=release)
+                    self.assertEqual(calls(run, "kernels").get("plain()"), 100)
+                # This release reports nothing until the stream is waited for.
+                run = killed("launch 3", f"die {way}", TESTBED_ROCM="6.3")
+                self.assertEqual(calls(run, "kernels"), {"plain()": 3})
+                self.assertEqual(
+                    parts(run)[0]["unreported_kernels"], {"_Z5plainv": 100}
+                )
+                self.assertIn("no time: 100 of plain()", warnings(run))
+
+    def test_no_call_is_held_for_work_that_the_program_has_not_seen_end(self) -> None:
+        orders = ["device 1", "launch 0", "device 0", "poll 1", "device 1", "launch 0"]
+        run = killed(*orders, "quit", TESTBED_GPUS="2", TESTBED_KERNEL_US="2000000")
+        waits = "select name, duration_ns from api_calls"
+        waits += " where name similar to '.*(Query|Synchronize)' order by start_ns"
+        for name, duration_ns in query(run, waits)[-2:]:
+            self.assertLess(duration_ns, 40e6, name)
 
     def test_a_graph_that_was_timed_goes_on_running_after_a_detach(self) -> None:
         for release in RELEASES:

@@ -69,15 +69,22 @@ static void launch_from_threads(long count) {
     for (auto &thread : threads) thread.join();
 }
 
-// Launches 100 kernels, waits for them in one of three ways, and is killed.
+// Launches 100 kernels, waits for them in one of several ways, and is killed.
 static void wait_and_die(long way) {
     int *device, host;
     HIP(hipMalloc(&device, sizeof host));
-    HIP(hipStreamCreate(&stream));
+    hipEvent_t event;
+    HIP(hipEventCreate(&event));
+    stream = nullptr;
+    if (way != 4) HIP(hipStreamCreate(&stream));
     for (int i = 0; i < 100; i++) plain<<<1, 64, 0, stream>>>();
     if (way == 0) HIP(hipDeviceSynchronize());
-    if (way == 1) HIP(hipStreamSynchronize(stream));
+    if (way == 1 || way == 4) HIP(hipStreamSynchronize(stream));
     if (way == 2) HIP(hipMemcpyWithStream(&host, device, sizeof host, hipMemcpyDeviceToHost, stream));
+    if (way == 3) while (hipStreamQuery(stream) == hipErrorNotReady) continue;
+    if (way >= 5) HIP(hipEventRecord(event, stream));
+    if (way == 5) HIP(hipEventSynchronize(event));
+    if (way == 6) while (hipEventQuery(event) == hipErrorNotReady) continue;
     raise(SIGKILL);
 }
 
@@ -88,7 +95,10 @@ extern "C" long carry_out(const char *order, long number) {
     else if (IS("graph")) launch_graph(number, 3);
     else if (IS("small_graph")) launch_graph(number, 1);
     else if (IS("die")) wait_and_die(number);
-    else if (IS("replay")) replay_graph(number);
+    else if (IS("poll")) {
+        launch(number);
+        CHECK(hipStreamQuery(nullptr) == hipErrorNotReady);
+    } else if (IS("replay")) replay_graph(number);
     else if (IS("threads")) launch_from_threads(number);
     else if (IS("copy")) copy(number, false, hipMemcpyHostToDevice, hipMemcpyDeviceToHost);
     else if (IS("pinned")) copy(number, true, hipMemcpyHostToDevice, hipMemcpyDeviceToHost);

@@ -67,5 +67,18 @@ AT(hipMemcpyAsync, stream, 32);
 AT(hipMemcpyWithStream, stream, 32);
 AT(hipGraphLaunch, stream, 8);
 AT(hipStreamSynchronize, stream, 0);
+AT(hipEventSynchronize, event, 0);
+AT(hipEventRecord, event, 0);
+AT(hipEventRecord, stream, 8);
+
+AT(hipLaunchKernel, function_address, 0);
+AT(hipExtLaunchKernel, function_address, 0);
+AT(hipLaunchCooperativeKernel, f, 0);
+AT(hipModuleLaunchKernel, f, 0);
+AT(hipModuleLaunchCooperativeKernel, f, 0);
+AT(hipExtModuleLaunchKernel, f, 0);
+AT(hipHccModuleLaunchKernel, f, 0);
+AT(hipLaunchKernelExC, fPtr, 8);
+AT(hipDrvLaunchKernelEx, f, 8);
 
 int main() {}

@@ -11,6 +11,7 @@ mod calls;
 mod cuda;
 mod environment;
 mod hip;
+mod hook;
 mod imports;
 mod launch;
 mod libraries;
@@ -20,6 +21,7 @@ mod nvtx;
 mod own_imports;
 mod patience;
 mod probes;
+mod report_wait;
 mod sender;
 mod session;
 mod shared;
@@ -58,12 +60,12 @@ const SOURCES: &[&dyn Source] =
 
 /// The routine of the thread that an attaching recorder starts. It lasts as long as the recording.
 #[unsafe(no_mangle)]
-pub extern "C" fn latchprof_agent_v3(arena_descriptor: *mut c_void) -> *mut c_void {
+pub extern "C" fn latchprof_agent_v4(arena_descriptor: *mut c_void) -> *mut c_void {
     session::serve_attach(arena_descriptor.addr() as i32);
     ptr::null_mut()
 }
 
-#[unsafe(export_name = "latchprof_agent_v3_initialised")]
+#[unsafe(export_name = "latchprof_agent_v4_initialised")]
 static INITIALISED: AtomicU64 = AtomicU64::new(0);
 
 #[used]

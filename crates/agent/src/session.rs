@@ -116,7 +116,11 @@ fn watch(active: Active) {
             start_sources(&lock(), arena);
             probes::serve(arena);
         }
-        shared::wait(&header.lease, word, RESCAN_MILLISECONDS);
+        shared::wait(
+            &header.lease,
+            word,
+            core::time::Duration::from_millis(RESCAN_MILLISECONDS as u64),
+        );
     }
     probes::end();
     cuda::end();

@@ -4,6 +4,7 @@ use core::ffi::c_int;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
+use core::time::Duration;
 
 use latchprof_wire::{Arena, Hazard, Header, Hold, Limit, Phase, Published, Refusal, Size};
 use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED};
@@ -199,9 +200,9 @@ pub fn refuse(descriptor: c_int) {
     }
 }
 
-/// Sleeps until the recorder changes `word` from `seen`, or for `milliseconds` (below 1000).
-pub fn wait(word: &AtomicU32, seen: u32, milliseconds: i64) {
-    let timeout = libc::timespec { tv_sec: 0, tv_nsec: milliseconds * 1_000_000 };
+/// Sleeps until the recorder changes `word` from `seen`, or for `timeout`, which is under a second.
+pub fn wait(word: &AtomicU32, seen: u32, timeout: Duration) {
+    let timeout = libc::timespec { tv_sec: 0, tv_nsec: timeout.subsec_nanos().into() };
     // SAFETY: both pointers are valid for the length of the call.
     unsafe {
         libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAIT, seen, &raw const timeout)

@@ -1,9 +1,10 @@
 //! What a reader must know before trusting a summary, and why an empty one is empty.
 
-use std::collections::{BTreeSet, HashSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use latchprof_run::tables::{CUT_CALLERS, UNSURE_CALLERS};
-use latchprof_run::{Origin, PartInfo};
+use latchprof_run::{Origin, PartInfo, demangle};
 
 use crate::{Filter, Summary};
 
@@ -13,6 +14,7 @@ const LONG_WAIT_NS: u64 = 50_000_000;
 const MANY_READINGS: u64 = 20;
 /// Any program has a few, in code that was written by hand.
 const MANY_CUT_SAMPLES: u64 = 20;
+const MAX_NAMED_KERNELS: usize = 5;
 
 /// What was noticed while reading.
 pub struct Caveats {
@@ -70,10 +72,31 @@ pub fn about_parts(infos: &[PartInfo]) -> Vec<String> {
         let launches = if unreported == 1 { "launch is" } else { "launches are" };
         warnings.push(format!(
             "{unreported} kernel {launches} missing: the runtime reports a kernel once the \
-             program has waited for it, and the recording ended first."
+             program has waited for it, and the recording ended first.{}",
+            name_unreported(infos)
         ));
     }
     warnings
+}
+
+/// A sentence that names the kernels of the launches with no time, most launched first.
+fn name_unreported(infos: &[PartInfo]) -> String {
+    let mut counts = BTreeMap::<_, u64>::new();
+    for (symbol, &launches) in infos.iter().flat_map(|info| &info.unreported_kernels) {
+        let count = counts.entry(symbol).or_default();
+        *count = count.saturating_add(launches);
+    }
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|&(_, launches)| Reverse(launches));
+    let named = counts.iter().take(MAX_NAMED_KERNELS);
+    let named: Vec<_> =
+        named.map(|(symbol, count)| format!("{count} of {}", demangle(symbol))).collect();
+    let more = if counts.len() > named.len() { ", and more" } else { "" };
+    if named.is_empty() {
+        String::new()
+    } else {
+        format!(" They have no time: {}{more}.", named.join(", "))
+    }
 }
 
 pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filter) -> Vec<String> {

@@ -122,7 +122,7 @@ impl Session {
     }
 
     pub fn finish(self, observer: &mut dyn Observer) -> Result<()> {
-        self.tracer.finish();
+        self.tracer.finish(&self.root);
         let sampler = self.sampler.map(Sampler::stop);
         let end_ns = now_ns();
         self.store.end_all(end_ns);

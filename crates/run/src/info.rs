@@ -123,6 +123,9 @@ pub struct PartInfo {
     pub lost_over_limits: u64,
     /// Launches whose kernels the runtime had not reported when recording ended.
     pub unreported_launches: u64,
+    /// How many of those launched each kernel, by its symbol, as far as that is known.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unreported_kernels: BTreeMap<String, u64>,
     /// What a reader of the results needs to know.
     pub warnings: Vec<String>,
     /// False while it is being recorded, and for good if the recorder was killed.

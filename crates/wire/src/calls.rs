@@ -32,6 +32,11 @@ pub enum Skip {
     Unwritable,
 }
 
+impl Skip {
+    /// Every reason, in the order of their numbers.
+    pub const ALL: [Self; 4] = [Self::Unsafe, Self::AddressTaken, Self::NoRoom, Self::Unwritable];
+}
+
 /// Whoever makes the arena writes what is wanted, before tracing begins. The agent writes the rest.
 #[repr(C)]
 pub struct CallTable {

@@ -12,6 +12,9 @@ const SEQUENCE_MASK: u64 = (1 << SEQUENCE_BITS) - 1;
 /// Longer names are cut, so that one always fits the smallest ring.
 const MAX_NAME_BYTES: usize = u16::MAX as usize;
 
+/// The name that stands for all the kernels of one launch of a HIP graph.
+pub const GRAPH_LAUNCH_NAME: &str = "(HIP graph)";
+
 mod tag {
     pub const THREAD: u8 = 1;
     pub const CALL: u8 = 2;
@@ -29,6 +32,7 @@ mod tag {
     pub const STOP: u8 = 14;
     pub const MARK: u8 = 15;
     pub const REPORTED: u8 = 16;
+    pub const QUEUED: u8 = 17;
 }
 
 /// Ties GPU work to the call that caused it: a ring's number and a count of that ring's calls, so
@@ -134,6 +138,8 @@ pub enum Event<'a> {
     Call { operation: u16, sequence: u64, begin: u64, end: u64 },
     /// A call is about to launch a kernel.
     Launch { sequence: u64, size: LaunchSize },
+    /// A call has queued the kernel with this name, which the runtime has yet to report.
+    Queued { sequence: u64, name_key: u64 },
     /// A call is about to copy, and says which way and how much.
     CopyRequest { sequence: u64, direction: Direction, bytes: u64 },
     /// Gives `key` a meaning: the first `length` bytes of `words`.
@@ -223,6 +229,9 @@ impl Ring<'_> {
                 let first = first_word(tag::LAUNCH, 0, sequence);
                 self.push_words([first, x, y, z, pair(a, b), pair(c, size.dynamic_lds_bytes)])
             }
+            Event::Queued { sequence, name_key } => {
+                self.push_words([first_word(tag::QUEUED, 0, sequence), name_key])
+            }
             Event::CopyRequest { sequence, direction, bytes } => {
                 self.push_words([first_word(tag::COPY_REQUEST, direction as u16, sequence), bytes])
             }
@@ -288,6 +297,7 @@ impl<'a> Event<'a> {
                 };
                 Self::Launch { sequence, size }
             }
+            tag::QUEUED => take(words).map(|[name_key]| Self::Queued { sequence, name_key })?,
             tag::COPY_REQUEST => take(words).map(|[bytes]| Self::CopyRequest {
                 sequence,
                 direction: Direction::from_code(small),

@@ -29,7 +29,9 @@ pub use arena::{Arena, Clock, Header, Lease, Limit, Notice, Phase, RING_COUNT, S
 pub use calls::{
     CALLS_VARIABLE, CallTable, FUNCTION_COUNT, PATTERN_BYTES, SITE_COUNT, STUB_BYTES, Skip,
 };
-pub use event::{Correlation, Direction, Event, GpuWork, LaunchSize, Marker, name_key};
+pub use event::{
+    Correlation, Direction, Event, GRAPH_LAUNCH_NAME, GpuWork, LaunchSize, Marker, name_key,
+};
 pub use glob::glob_matches;
 pub use hazard::{Hazard, Hold, Protected, Published, Refusal};
 pub use image::{Image, Import, Memory, ProcessAddress, Segment};
@@ -42,11 +44,11 @@ pub use subjects::{GPU_LIBRARIES, is_asked_for, is_known_call, is_left_alone};
 
 /// The agent's thread routine, whose argument is an arena's descriptor. The number changes with
 /// any layout in this crate, so that a recorder never talks to another version's resident agent.
-pub const AGENT_ENTRY: &CStr = c"latchprof_agent_v3";
+pub const AGENT_ENTRY: &CStr = c"latchprof_agent_v4";
 
 /// A word in the agent, and the value that it has once the loader has relocated the agent.
 pub const AGENT_INITIALISED: (&CStr, u64) =
-    (c"latchprof_agent_v3_initialised", 0x9e37_79b9_7f4a_7c15);
+    (c"latchprof_agent_v4_initialised", 0x9e37_79b9_7f4a_7c15);
 
 /// What the arena is called in a memory map.
 pub const ARENA_NAME: &CStr = c"latchprof-rings";

@@ -39,8 +39,10 @@ pub struct Resources {
 pub enum Reported {
     /// Names the runtime, which is watched from now on.
     Began { key: u64, time_ns: u64 },
-    /// All has been handed over, but for some kernels that were still to run.
-    Ended { time_ns: u64, unfinished: u64 },
+    /// All has been handed over.
+    Ended { time_ns: u64 },
+    /// A kernel that had not ended when its record was handed over.
+    Unfinished { key: u64 },
     /// A sentence for the user.
     Warning { key: u64 },
     /// Names a GPU, before its first work. `pci` is `domain << 16 | bus << 8 | device`. If it is
@@ -78,7 +80,8 @@ impl Reported {
     pub fn encode<T>(self, send: impl FnOnce(&[u64]) -> T) -> T {
         match self {
             Self::Began { key, time_ns } => send(&[1, key, time_ns]),
-            Self::Ended { time_ns, unfinished } => send(&[2, time_ns, unfinished]),
+            Self::Ended { time_ns } => send(&[2, time_ns]),
+            Self::Unfinished { key } => send(&[8, key]),
             Self::Warning { key } => send(&[3, key]),
             Self::Device { key, gpu, pci, clock_mhz, instance } => send(&[
                 pair(4, gpu),
@@ -110,7 +113,8 @@ impl Reported {
         let (kind, number) = halves(first);
         Some(match (kind, rest) {
             (1, &[key, time_ns]) => Self::Began { key, time_ns },
-            (2, &[time_ns, unfinished]) => Self::Ended { time_ns, unfinished },
+            (2, &[time_ns]) => Self::Ended { time_ns },
+            (8, &[key]) => Self::Unfinished { key },
             (3, &[key]) => Self::Warning { key },
             (4, &[key, pci, last]) => {
                 let (clock_mhz, instance) = halves(last);
@@ -161,7 +165,7 @@ mod tests {
         let resources = Resources { registers: 12, static_lds_bytes: 13, scratch_bytes: 14 };
         for event in [
             Reported::Began { key: 1, time_ns: 2 },
-            Reported::Ended { time_ns: 1, unfinished: 2 },
+            Reported::Ended { time_ns: 1 },
             Reported::Warning { key: 1 },
             Reported::Device { key: 1, gpu: 2, pci: 3, clock_mhz: 4, instance: NonZeroU32::new(5) },
             Reported::Call { key: 1, call: 2, tid: 3, begin_ns: 4, end_ns: 5 },

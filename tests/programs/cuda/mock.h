@@ -1,6 +1,8 @@
 // What the mock driver tells the mock CUPTI.
 #pragma once
 
+enum Wait { DEVICE, STREAM, EVENT, QUERY, QUERY_TOO_EARLY };
+
 struct Tool {
     void (*count_devices)(void);
     void (*step)(void);
@@ -8,7 +10,7 @@ struct Tool {
     void (*launch_endless)(void);
     void (*launch_beside)(int gpu);
     void (*release)(void);
-    void (*synchronize)(int is_of_device);
+    void (*synchronize)(enum Wait how);
     void (*drop)(int records);
     void (*replay)(const char *path);
     const char *(*state)(void);

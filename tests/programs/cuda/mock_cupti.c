@@ -134,8 +134,12 @@ static void count_devices(void) {
     emit_call(CUPTI_ACTIVITY_KIND_DRIVER, CUPTI_DRIVER_TRACE_CBID_cuDeviceGetCount, timestamp());
 }
 
-static void synchronize(int is_of_device) {
-    CUpti_CallbackId id = is_of_device ? CALL(cudaDeviceSynchronize_v3020) : CALL(cudaStreamSynchronize_v3020);
+static void synchronize(enum Wait how) {
+    CUpti_CallbackId id = how == DEVICE    ? CALL(cudaDeviceSynchronize_v3020)
+                          : how == STREAM ? CALL(cudaStreamSynchronize_v3020)
+                          : how == EVENT  ? CALL(cudaEventSynchronize_v3020)
+                                          : CALL(cudaEventQuery_v3020);
+    cudaError_t status = how == QUERY_TOO_EARLY ? cudaErrorNotReady : cudaSuccess;
     pthread_mutex_lock(&mutex);
     calls++;
     emit_call(CUPTI_ACTIVITY_KIND_RUNTIME, id, timestamp());
@@ -143,7 +147,7 @@ static void synchronize(int is_of_device) {
     pthread_mutex_unlock(&mutex);
     for (int site = CUPTI_API_ENTER; subscriber && site <= CUPTI_API_EXIT; site++) {
         is_at_exit_of_call = site == CUPTI_API_EXIT;
-        subscriber(NULL, RUNTIME, id, &(CUpti_CallbackData){.callbackSite = site});
+        subscriber(NULL, RUNTIME, id, &(CUpti_CallbackData){.callbackSite = site, .functionReturnValue = &status});
     }
     is_at_exit_of_call = 0;
 }
@@ -206,6 +210,8 @@ CUptiResult cuptiGetResultString(CUptiResult result, const char **text) {
 // NAMES is a table made from NVIDIA's enumerations.
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char **name) {
 #include NAMES
+    if (id >= (domain == RUNTIME ? sizeof RUNTIME_NAMES : sizeof DRIVER_NAMES) / sizeof *name)
+        return CUPTI_ERROR_INVALID_PARAMETER;
     *name = (domain == RUNTIME ? RUNTIME_NAMES : DRIVER_NAMES)[id];
     return CUPTI_SUCCESS;
 }
@@ -286,6 +292,7 @@ CUptiResult cuptiActivityGetEnabledKinds(CUpti_SubscriberHandle handle, CUpti_Ac
 CUptiResult cuptiActivityFlushAll(uint32_t flags) {
     LOCKED;
     if (!now.complete) return CUPTI_ERROR_INVALID_OPERATION;
+    if (getenv("MOCK_FLUSH_US")) usleep(atoi(getenv("MOCK_FLUSH_US")));
     if (!now.is_incomplete || flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) deliver();
     return CUPTI_SUCCESS;
 }

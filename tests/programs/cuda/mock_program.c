@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <nvtx3/nvToolsExt.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -63,8 +64,10 @@ int main(void) {
         else if IS("endless") GPU(launch_endless);
         else if IS("beside") GPU(launch_beside, count);
         else if IS("release") GPU(release);
-        else if IS("sync") GPU(synchronize, 1);
-        else if IS("sync_stream") GPU(synchronize, 0);
+        else if IS("sync") GPU(synchronize, DEVICE);
+        else if IS("sync_stream") GPU(synchronize, STREAM);
+        else if IS("syncs") while (count--) GPU(synchronize, STREAM);
+        else if IS("die") { steps((void *)100); GPU(synchronize, count); raise(SIGKILL); }
         else if IS("drop") GPU(drop, count);
         else if IS("replay") GPU(replay, word);
         else if IS("ranges") ranges();

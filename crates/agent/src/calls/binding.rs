@@ -6,13 +6,14 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use latchprof_wire::{CallTable, Image, Import, ProcessAddress, Skip};
 
-use super::guards::Guard;
+use super::guards::GUARDS;
 use super::uses::AddressUses;
 use super::wishes::{self, Wishes};
 use super::{functions, stubs};
+use crate::hook::Hook;
 use crate::imports;
 use crate::libraries::{self, OwnMemory};
-use crate::markers::{self, Wrapper};
+use crate::markers;
 
 /// An import's own slot, though its relocation may have been turned to a stub's target.
 fn slot_of(import: &Import) -> ProcessAddress {
@@ -29,16 +30,22 @@ fn is_function(name: &CStr, address: ProcessAddress) -> bool {
     is_function
 }
 
-fn switch_on(
+/// Says what the calls of function `number` lead to, and returns the address of its stub.
+fn configure(
     number: usize,
     name: &[u8],
-    wrapper: Option<Wrapper>,
+    hook: Option<&Hook>,
+    is_traced: bool,
     table: &CallTable,
 ) -> Result<u64, Skip> {
-    let function = functions::get(number).filter(|_| table.set_name(number, name));
-    let function = function.ok_or(Skip::NoRoom)?;
-    function.wrapper.store(wrapper.map_or(0, |wrapper| wrapper as usize as u64), Release);
-    function.is_wanted.store(true, Release);
+    let function = functions::get(number).ok_or(Skip::NoRoom)?;
+    if let Some(hook) = hook {
+        function.set_action(hook.action);
+    }
+    if is_traced && !table.set_name(number, name) {
+        return Err(Skip::NoRoom);
+    }
+    function.is_traced.store(is_traced, Release);
     Ok(stubs::entry(number).0)
 }
 
@@ -47,14 +54,14 @@ pub fn bind(image: &Image<OwnMemory>, wishes: &Wishes, table: &CallTable) {
     image.each_import(|import| {
         let name = libraries::name_of(&import).to_bytes();
         if let Err(why) = bind_import(image, &import, wishes, &mut uses, table)
-            && (Guard::of_name(name).is_none() || wishes.include(name))
+            && wishes.include(name)
         {
             table.skip(name, why);
         }
     });
     for hook in markers::hooks() {
         if let Some(word) = image.export(hook.name)
-            && let Err(why) = bind_export(image, word, hook, table)
+            && let Err(why) = bind_export(image, word, hook, wishes, table)
         {
             table.skip(hook.name.to_bytes(), why);
         }
@@ -70,77 +77,72 @@ fn bind_import(
 ) -> Result<(), Skip> {
     let (symbol, slot) = (libraries::name_of(import), slot_of(import));
     let name = symbol.to_bytes();
-    let wrapper = markers::hooks().find(|hook| hook.name == symbol).map(|hook| hook.wrapper);
-    let guard = Guard::of_name(name);
-    let mut is_wanted = wrapper.is_some() || wishes.include(name);
-    if is_wanted && guard.is_some() && wishes::is_unsafe(name) {
-        table.skip(name, Skip::Unsafe);
-        is_wanted = false;
-    }
+    let source_hook = markers::hooks().find(|hook| hook.name == symbol);
+    let hook = source_hook.or(GUARDS.iter().find(|guard| guard.name == symbol));
+    let mut is_traced = wishes.include(name);
     // SAFETY: the loader's tables name the slot, and the image is held.
     let value = unsafe { imports::read(slot) };
-    if let Some(number) = stubs::entry_number(value) {
-        if is_wanted {
-            switch_on(number, name, wrapper, table)?;
-        } else if let Some(function) = functions::get(number) {
-            function.is_wanted.store(false, Relaxed);
+    let stub_number = stubs::entry_number(value);
+    if stub_number.is_none() {
+        let is_needed = is_traced || hook.is_some();
+        let is_callable = || import.is_for_calls || is_function(symbol, ProcessAddress(value));
+        if !is_needed || value == 0 || !is_callable() {
+            return Ok(());
         }
-        return Ok(());
     }
-    if !is_wanted && guard.is_none()
-        || value == 0
-        || !import.is_for_calls && !is_function(symbol, ProcessAddress(value))
-    {
-        return Ok(());
+    // A hook is safe even then, since an observer only looks at the arguments.
+    if is_traced && wishes::is_unsafe(name) {
+        table.skip(name, Skip::Unsafe);
+        is_traced = false;
     }
-    // A guard only looks at the arguments, and then jumps to the function.
-    if is_wanted && wishes::is_unsafe(name) {
-        return Err(Skip::Unsafe);
+    if let Some(number) = stub_number {
+        return configure(number, name, hook, is_traced, table).map(drop);
     }
-    if !import.is_for_calls
-        && wrapper.is_none()
-        && guard.is_none()
-        && !wishes::is_only_called(name)
-        && uses.include(slot)
-    {
-        return Err(Skip::AddressTaken);
+    if hook.is_none() {
+        if !is_traced {
+            return Ok(());
+        }
+        if !import.is_for_calls && !wishes::is_only_called(name) && uses.include(slot) {
+            return Err(Skip::AddressTaken);
+        }
     }
     // Only the loader knows what a lazy slot will lead to, and it would write that over our stub.
     // So the relocation is made to name the stub's target as the place to write.
     let is_lazy = import.is_for_calls && image.has_code_at(ProcessAddress(value));
-    if is_lazy && wrapper.is_some() {
-        // The loader will find a marker's stub among the exports.
+    if is_lazy && source_hook.is_some() {
+        // The loader will find the hook's stub among the exports.
         return Ok(());
     }
-    let number = functions::find_or_add(name, value, if is_lazy { slot.0 } else { 0 });
-    let (number, function) = number.zip(number.and_then(functions::get)).ok_or(Skip::NoRoom)?;
-    function.guard.store(guard.map_or(0, |guard| guard as u8), Relaxed);
-    let stub =
-        if is_wanted { switch_on(number, name, wrapper, table)? } else { stubs::entry(number).0 };
+    let lazy_slot = if is_lazy { slot.0 } else { 0 };
+    let number = functions::find_or_add(name, value, lazy_slot).ok_or(Skip::NoRoom)?;
+    let function = functions::get(number).ok_or(Skip::NoRoom)?;
+    let stub = configure(number, name, hook, is_traced, table)?;
     let answer = (function.target.as_ptr().expose_provenance() as u64).wrapping_sub(image.bias());
     // SAFETY: both words are in the loader's tables of an image that is relocated and held.
     let is_bound = unsafe {
         (!is_lazy || imports::write(image, import.relocation, answer))
             && imports::write(image, slot, stub)
     };
-    is_bound.then_some(()).ok_or(Skip::Unwritable)
+    if is_bound { Ok(()) } else { Err(Skip::Unwritable) }
 }
 
-/// Makes `dlsym` give out a marker's stub, which is how Python's ctypes gets one.
+/// Makes `dlsym` give out a hook's stub, which is how Python's ctypes gets a function.
 fn bind_export(
     image: &Image<OwnMemory>,
     word: ProcessAddress,
-    hook: &markers::Hook,
+    hook: &Hook,
+    wishes: &Wishes,
     table: &CallTable,
 ) -> Result<(), Skip> {
     // SAFETY: the word is in the table of symbols of an image that is held.
     let address = unsafe { imports::read(word) }.wrapping_add(image.bias());
     let name = hook.name.to_bytes();
     let number = stubs::entry_number(address).or_else(|| functions::find_or_add(name, address, 0));
-    let stub = switch_on(number.ok_or(Skip::NoRoom)?, name, Some(hook.wrapper), table)?;
-    // SAFETY: as above, and the stub does what the function does.
+    let number = number.ok_or(Skip::NoRoom)?;
+    let stub = configure(number, name, Some(hook), wishes.include(name), table)?;
+    // SAFETY: the word is in that table, and the stub does what the function does.
     let is_bound = unsafe { imports::write(image, word, stub.wrapping_sub(image.bias())) };
-    is_bound.then_some(()).ok_or(Skip::Unwritable)
+    if is_bound { Ok(()) } else { Err(Skip::Unwritable) }
 }
 
 /// Makes a word that holds a stub's address, less `bias`, hold its function's.

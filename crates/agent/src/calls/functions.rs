@@ -3,11 +3,12 @@
 
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use latchprof_wire::{FUNCTION_COUNT, ProcessAddress, name_key};
 
 use super::stubs;
+use crate::hook::{Action, Observer};
 
 #[repr(C)]
 pub struct Function {
@@ -15,12 +16,30 @@ pub struct Function {
     pub target: AtomicU64,
     /// That slot, or 0 if any may share this.
     pub lazy_slot: AtomicU64,
-    /// A marker's wrapper, or 0.
+    /// The [`Wrapper`](crate::hook::Wrapper) that runs in its place, or 0.
     pub wrapper: AtomicU64,
+    /// The [`Observer`] that runs before it, or 0.
+    observer: AtomicUsize,
     name_key: AtomicU64,
-    pub is_wanted: AtomicBool,
-    /// The number of its [`super::guards::Guard`], or 0.
-    pub guard: AtomicU8,
+    /// Whether its calls are recorded.
+    pub is_traced: AtomicBool,
+}
+
+impl Function {
+    /// Makes each later call of the function lead to `action`.
+    pub fn set_action(&self, action: Action) {
+        match action {
+            Action::Wrap(wrapper) => self.wrapper.store(wrapper as usize as u64, Release),
+            Action::Observe(observer) => self.observer.store(observer as usize, Release),
+        }
+    }
+
+    /// What is to run before the function, if anything.
+    #[inline]
+    pub fn observer(&self) -> Option<Observer> {
+        // SAFETY: the word is 0, or an observer that `set_action` stored.
+        unsafe { core::mem::transmute::<usize, Option<Observer>>(self.observer.load(Acquire)) }
+    }
 }
 
 // SAFETY: it is atomics, for which zeros are valid.

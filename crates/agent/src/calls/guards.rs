@@ -5,48 +5,23 @@
 
 use libc::{CLONE_NEWNS, CLONE_NEWUSER, CLONE_SIGHAND, CLONE_THREAD, CLONE_VM};
 
+use crate::hook::Hook;
 use crate::{session, threads};
 
 const CLONE_NEWTIME: i32 = 0x80;
 
-/// A function of glibc through which a program makes such a call.
-#[derive(Clone, Copy)]
-pub enum Guard {
-    Unshare = 1,
-    Setns = 2,
-    Prctl = 3,
-    Syscall = 4,
-}
+/// The functions of glibc through which a program makes such a call.
+pub const GUARDS: &[Hook] = &[
+    Hook::observe(c"unshare", |[a, b, c, _]| before(libc::SYS_unshare, [a, b, c])),
+    Hook::observe(c"setns", |[a, b, c, _]| before(libc::SYS_setns, [a, b, c])),
+    Hook::observe(c"prctl", |[a, b, c, _]| before(libc::SYS_prctl, [a, b, c])),
+    Hook::observe(c"syscall", |[call, a, b, c]| before(call as i64, [a, b, c])),
+];
 
-impl Guard {
-    pub fn of_name(name: &[u8]) -> Option<Self> {
-        Some(match name {
-            b"unshare" => Self::Unshare,
-            b"setns" => Self::Setns,
-            b"prctl" => Self::Prctl,
-            b"syscall" => Self::Syscall,
-            _ => return None,
-        })
-    }
-
-    #[inline]
-    pub fn of_number(number: u8) -> Option<Self> {
-        let all = [Self::Unshare, Self::Setns, Self::Prctl, Self::Syscall];
-        all.get(usize::from(number).wrapping_sub(1)).copied()
-    }
-
-    /// Looks at a call that is about to be made with these arguments.
-    #[inline(never)]
-    pub fn before(self, [first, second, third, fourth]: [u64; 4]) {
-        let (call, arguments) = match self {
-            Self::Unshare => (libc::SYS_unshare, [first, second, third]),
-            Self::Setns => (libc::SYS_setns, [first, second, third]),
-            Self::Prctl => (libc::SYS_prctl, [first, second, third]),
-            Self::Syscall => (first as i64, [second, third, fourth]),
-        };
-        if is_spoiled(call, arguments) {
-            threads::keeping_errno(session::step_aside);
-        }
+/// Looks at a system call that is about to be made with these arguments.
+fn before(call: i64, arguments: [u64; 3]) {
+    if is_spoiled(call, arguments) {
+        threads::keeping_errno(session::step_aside);
     }
 }
 

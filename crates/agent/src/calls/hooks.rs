@@ -7,7 +7,6 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use latchprof_wire::{Arena, Event, Limit};
 
 use super::functions;
-use super::guards::Guard;
 use super::stubs::{self, Frame};
 use crate::threads::{self, Writer};
 use crate::{markers, session, shared};
@@ -53,19 +52,20 @@ fn name_of(frame: &Frame) -> u32 {
 pub extern "C" fn on_enter(frame: &mut Frame, number: u32) -> u64 {
     frame.through = 0;
     let Some(function) = functions::get(number as usize) else { return 0 };
-    let (target, wrapper) = (function.target.load(Acquire), function.wrapper.load(Acquire));
+    let mut target = function.target.load(Acquire);
     if is_forking() {
         return target;
     }
-    if let Some(guard) = Guard::of_number(function.guard.load(Relaxed)) {
+    if let Some(observe) = function.observer() {
         let Frame { first_argument, second_argument, third_argument, fourth_argument, .. } = *frame;
-        guard.before([first_argument, second_argument, third_argument, fourth_argument]);
+        observe([first_argument, second_argument, third_argument, fourth_argument]);
     }
+    let wrapper = function.wrapper.load(Acquire);
     if wrapper != 0 {
         frame.third_argument = target;
-        return wrapper;
+        target = wrapper;
     }
-    if function.is_wanted.load(Relaxed)
+    if function.is_traced.load(Relaxed)
         && let Some(writer) = ready_writer().or_else(new_writer)
         && !markers::is_paused_for(writer)
     {

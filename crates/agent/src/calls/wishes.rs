@@ -2,6 +2,8 @@
 
 use latchprof_wire::{glob_matches, is_asked_for, is_known_call};
 
+use crate::markers;
+
 /// These take nanoseconds and are called in loops, which would crowd everything else out.
 const POLLING: [&[u8]; 8] = [
     b"hsa_signal_load_*",
@@ -83,6 +85,10 @@ impl Wishes<'_> {
         // Where the runtime's hook works, it reports these already.
         if is_hip(name) {
             return self.wants_hip && !is_among(&HIP_FOR_TOOLS, name);
+        }
+        // Markers are recorded as regions, and CUPTI is called by the agent itself.
+        if markers::hooks().any(|hook| hook.name.to_bytes() == name) {
+            return false;
         }
         self.wants_known && is_known_call(name) && !is_among(&POLLING, name)
             || is_asked_for(self.patterns, name)

@@ -3,7 +3,6 @@
 //! CUPTI itself stays. Finalising it may wait for all work on every GPU, and a kernel may wait in
 //! turn for the thread that does it, so no moment is certainly safe.
 
-use core::ffi::c_void;
 use core::ptr;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
@@ -13,7 +12,8 @@ use latchprof_wire::Reported;
 use super::buffers;
 use super::cupti::{ALREADY_SUBSCRIBED, Cupti};
 use super::driver::Driver;
-use super::records::{self, DRIVER_CALL, Findings, KINDS};
+use super::records::{self, DRIVER_CALL, KINDS};
+use super::waits::{self, Subscription};
 use crate::sender::Sender;
 use crate::text::Text;
 use crate::threads::boot_time_ns;
@@ -31,24 +31,13 @@ const MAY_BE_TAKEN: &str = "another tool, such as the PyTorch profiler, has used
 static IS_ON_OUR_CLOCK: AtomicBool = AtomicBool::new(false);
 /// The last recording ended with CUPTI's buffers still ours.
 static WAS_LAST_CLIENT: AtomicBool = AtomicBool::new(false);
+/// Another client has been here. It may have kept the address of `cuptiSubscribe`, which goes round
+/// our hook, so the subscription is left free for it.
+static HAS_HAD_RIVAL: AtomicBool = AtomicBool::new(false);
 
 /// CUPTI cannot be told to forget this, so between recordings it gives CUPTI's own clock.
 extern "C" fn clock() -> u64 {
     if IS_ON_OUR_CLOCK.load(Relaxed) { boot_time_ns() } else { crate::threads::unix_time_ns() }
-}
-
-/// The one subscription is given back at once, since other tools fail without it.
-fn try_subscribing(cupti: &Cupti) -> u32 {
-    unsafe extern "C" fn ignore(_: *mut c_void, _: u32, _: u32, _: *const u32) {}
-    let mut subscriber = 0;
-    // SAFETY: the handle is writable, and is given back only if it was given.
-    unsafe {
-        let status = (cupti.subscribe)(&raw mut subscriber, ignore, ptr::null_mut());
-        if status == 0 {
-            (cupti.unsubscribe)(subscriber);
-        }
-        status
-    }
 }
 
 /// Why a recording stops.
@@ -64,27 +53,37 @@ pub struct Client {
     driver: &'static Driver,
     thread_id_type: u32,
     has_described_gpus: bool,
-    findings: Findings,
+    subscription: Option<Subscription>,
 }
 
 impl Client {
     /// Takes CUPTI if it is free. If not, adds to `why`.
     pub fn new(driver: &'static Driver, why: &mut Text) -> Option<Self> {
         let cupti = Cupti::load(driver.version(), why)?;
-        let status = try_subscribing(cupti);
-        if status != 0 && status != ALREADY_SUBSCRIBED {
-            cupti.explain(status, why);
+        let subscription = match Subscription::take(cupti) {
+            Ok(subscription) => Some(subscription),
+            Err(ALREADY_SUBSCRIBED) => None,
+            Err(status) => {
+                cupti.explain(status, why);
+                return None;
+            }
+        };
+        let mut client =
+            Self { cupti, driver, thread_id_type: 0, has_described_gpus: false, subscription };
+        if let Some(obstacle) = client.obstacle(client.subscription.is_none()) {
+            why.add(obstacle);
             return None;
         }
-        let findings = Findings::default();
-        let client = Self { cupti, driver, thread_id_type: 0, has_described_gpus: false, findings };
-        match client.obstacle(status == ALREADY_SUBSCRIBED) {
-            Some(obstacle) => {
-                why.add(obstacle);
-                None
-            }
-            None => Some(client),
+        if HAS_HAD_RIVAL.load(Relaxed) {
+            client.give_up_subscription();
         }
+        Some(client)
+    }
+
+    /// Lets another client subscribe. Records are then collected only ten times a second.
+    pub fn give_up_subscription(&mut self) {
+        HAS_HAD_RIVAL.store(true, Relaxed);
+        self.subscription = None;
     }
 
     /// Why CUPTI has to be left to another client, if it does.
@@ -96,6 +95,7 @@ impl Client {
         if !was_used {
             return has_subscriber.then_some(TAKEN);
         }
+        HAS_HAD_RIVAL.fetch_or(!WAS_LAST_CLIENT.load(Relaxed), Relaxed);
         match self.enabled_kinds() {
             Some(count) => (count > 0).then_some(TAKEN),
             None if !has_subscriber && self.is_still_last_client() => None,
@@ -152,6 +152,9 @@ impl Client {
             WAS_LAST_CLIENT.store(true, Relaxed);
             return false;
         }
+        if let Some(subscription) = &self.subscription {
+            subscription.follow_waits();
+        }
         let time_ns = boot_time_ns();
         sender.named(self.driver.name().bytes(), |key| Reported::Began { key, time_ns });
         true
@@ -159,16 +162,18 @@ impl Client {
 
     pub fn collect(&mut self, sender: &mut Sender) {
         self.has_described_gpus = self.has_described_gpus || self.driver.describe_gpus(sender);
-        // SAFETY: no preconditions.
-        unsafe { (self.cupti.flush)(0) };
-        self.send_records(sender);
+        waits::answer_with(|| {
+            // SAFETY: no preconditions.
+            unsafe { (self.cupti.flush)(0) };
+            self.send_records(sender);
+        });
     }
 
-    fn send_records(&mut self, sender: &mut Sender) {
+    fn send_records(&self, sender: &mut Sender) {
         buffers::take_waiting(|buffer| {
             for record in buffer.records(self.cupti) {
                 // SAFETY: CUPTI has just found it.
-                unsafe { records::send(record, self.cupti, sender, &mut self.findings) };
+                unsafe { records::send(record, self.cupti, sender) };
             }
         });
         let mut dropped = 0;
@@ -191,6 +196,7 @@ impl Client {
 
     /// Sends all that CUPTI holds.
     pub fn stop(mut self, cause: Cause, sender: &mut Sender) {
+        self.subscription = None;
         let is_displaced = cause == Cause::Detach && self.has_been_displaced();
         let time_ns = if is_displaced { buffers::last_heard_ns() } else { boot_time_ns() };
         if !is_displaced {
@@ -199,8 +205,8 @@ impl Client {
         if !self.has_described_gpus {
             self.driver.describe_gpus(sender);
         }
-        self.send_records(sender);
-        sender.send(Reported::Ended { time_ns, unfinished: self.findings.unfinished });
+        waits::answer_with(|| self.send_records(sender));
+        sender.send(Reported::Ended { time_ns });
         if is_displaced {
             // The clock and the thread ids must not change under the other client.
             buffers::end();

@@ -20,9 +20,19 @@ const MAJORS: RangeInclusive<u32> = 12..=13;
 const VERSIONS: RangeInclusive<u32> = 18..=139_999;
 
 pub type Subscriber = usize;
-pub type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const u32);
+pub type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const CallbackData);
 type Requested = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
 type Completed = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
+
+/// The beginning of `CUpti_CallbackData`.
+#[repr(C)]
+pub struct CallbackData {
+    /// Whether the call begins or returns.
+    pub site: u32,
+    name_and_arguments: [usize; 2],
+    /// What the call returns.
+    pub status: *const u32,
+}
 
 functions! {
     Cupti {
@@ -31,6 +41,7 @@ functions! {
         get_callback_name: c"cuptiGetCallbackName"(u32, u32, *mut *const c_char),
         subscribe: c"cuptiSubscribe"(*mut Subscriber, Callback, *mut c_void),
         unsubscribe: c"cuptiUnsubscribe"(Subscriber),
+        enable_callback: c"cuptiEnableCallback"(u32, Subscriber, u32, u32),
         get_thread_id_type: c"cuptiGetThreadIdType"(*mut u32),
         set_thread_id_type: c"cuptiSetThreadIdType"(u32),
         register_clock: c"cuptiActivityRegisterTimestampCallback"(extern "C" fn() -> u64),

@@ -12,6 +12,7 @@ mod records;
 mod rivals;
 mod search;
 mod stage;
+mod waits;
 
 use core::ffi::{c_int, c_void};
 use core::mem::replace;
@@ -177,6 +178,15 @@ fn register_exit() {
 /// The end of a recording.
 pub fn end() {
     stage::with(Patience::Endless, |stage| stop(stage, Cause::Detach));
+}
+
+/// Lets another client subscribe, on the thread that is about to.
+fn give_up_subscription() {
+    with_stage_for_program(|stage| {
+        if let Stage::Tracing(client) = stage {
+            client.give_up_subscription();
+        }
+    });
 }
 
 /// Lets another client have CUPTI, on the thread that is about to use it.

@@ -89,13 +89,6 @@ const _: () = {
     assert!(offset_of!(Transfer, call) == 44 && offset_of!(PeerCopy, call) == 60);
 };
 
-/// What the records of one recording came to.
-#[derive(Default)]
-pub struct Findings {
-    /// Kernels that had not ended when their buffer was forced out.
-    pub unfinished: u64,
-}
-
 /// CUDA's arrays are device memory.
 fn direction(code: u8) -> Direction {
     match code {
@@ -108,16 +101,16 @@ fn direction(code: u8) -> Direction {
 }
 
 impl Kernel {
-    fn send(&self, sender: &mut Sender, findings: &mut Findings) {
+    fn send(&self, sender: &mut Sender) {
         let &Self { call, gpu, stream, begin_ns, end_ns, block, .. } = self;
+        // SAFETY: CUPTI keeps names until it is finalised.
+        let name = unsafe { bytes_at(self.name) };
         if end_ns == 0 {
-            findings.unfinished += 1;
-            return;
+            return sender.named(name, |key| Reported::Unfinished { key });
         }
         let items = |blocks: u32, threads: u32| u64::from(blocks) * u64::from(threads);
         let ([x, y, z], [a, b, c]) = (self.blocks, block);
-        // SAFETY: CUPTI keeps names until it is finalised.
-        sender.named(unsafe { bytes_at(self.name) }, |key| Reported::Kernel {
+        sender.named(name, |key| Reported::Kernel {
             key,
             work: ReportedWork { call, gpu, stream, begin_ns, end_ns },
             size: LaunchSize {
@@ -158,16 +151,11 @@ impl Call {
 
 /// # Safety
 /// `record` is one that `cupti` found in a buffer, and so is aligned to 8 bytes.
-pub unsafe fn send(
-    record: *const Head,
-    cupti: &Cupti,
-    sender: &mut Sender,
-    findings: &mut Findings,
-) {
+pub unsafe fn send(record: *const Head, cupti: &Cupti, sender: &mut Sender) {
     // SAFETY: the kind says which record it is.
     unsafe {
         match (*record).kind {
-            KERNEL => (*record.cast::<Kernel>()).send(sender, findings),
+            KERNEL => (*record.cast::<Kernel>()).send(sender),
             DRIVER_CALL | RUNTIME_CALL => (*record.cast::<Call>()).send(cupti, sender),
             COPY | FILL => {
                 let transfer = &*record.cast::<Transfer>();

@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use latchprof_wire::{Arena, Correlation, Direction, Event, GpuWork};
 
-use super::{SKIP, TRACE, UNWANTED, syncs};
+use super::{SKIP, TRACE, UNWANTED, roles, streams};
 use crate::threads::Writer;
 
 pub const DISPATCH: u32 = 0;
@@ -58,7 +58,7 @@ pub unsafe fn on_work(operation: u32, record: *const Record) -> c_int {
     }
     // Null asks whether we want such records, and 1 announces one.
     if record.addr() <= 1 {
-        syncs::note_queued();
+        roles::note_queued();
         return TRACE;
     }
     // SAFETY: anything else is a finished record.
@@ -69,7 +69,7 @@ pub unsafe fn on_work(operation: u32, record: *const Record) -> c_int {
         // SAFETY: the record is the runtime's, for this operation.
         writer.with_arena(|arena| unsafe { send(arena, writer, operation, record) });
     }
-    syncs::note_reported(record.correlation, record.device);
+    streams::note_reported(record.correlation);
     TRACE
 }
 

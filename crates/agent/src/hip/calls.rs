@@ -1,17 +1,16 @@
 //! API calls: the hot path.
 
-use core::ffi::{CStr, c_char, c_int};
-use core::mem::{offset_of, transmute};
+use core::ffi::c_int;
+use core::mem::offset_of;
 use core::ops::RangeInclusive;
+use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU8, AtomicU64};
 
-use latchprof_wire::{Arena, Clock, Correlation, Event, Header, Image, Notice};
+use latchprof_wire::{Arena, Clock, Correlation, Event, Header, Notice};
 
 use super::arguments::LAYOUTS;
-use super::syncs::{ROLES, Role};
-use super::{DOMAIN_API, SKIP, TRACE, UNWANTED, graphs};
-use crate::libraries::OwnMemory;
+use super::roles::{ROLES, Role};
+use super::{DOMAIN_API, SKIP, TRACE, UNWANTED, graphs, runtime, streams};
 use crate::threads::{self, Writer};
 use crate::{markers, session, shared};
 
@@ -42,8 +41,6 @@ const KNOWN: u8 = 1;
 const UNKNOWN: u8 = 2;
 
 static VERSION: AtomicU8 = AtomicU8::new(UNCHECKED);
-static GET_VERSION: AtomicU64 = AtomicU64::new(0);
-static GET_NAME: AtomicU64 = AtomicU64::new(0);
 const GRAPH_LAUNCH: u8 = u8::MAX;
 const ONLY_A_ROLE: u8 = u8::MAX - 1;
 /// Per operation: 0, one more than its place in [`LAYOUTS`], [`GRAPH_LAUNCH`] or [`ONLY_A_ROLE`].
@@ -54,14 +51,6 @@ static ROLE_OF: [AtomicU8; Header::OPERATIONS] = [const { AtomicU8::new(0) }; He
 fn role_of(operation: u32) -> Option<Role> {
     let place = ROLE_OF.get(operation as usize)?.load(Relaxed).checked_sub(1)?;
     ROLES.get(usize::from(place)).map(|&(_, role)| role)
-}
-
-/// Notes the functions that will tell about the runtime, once it is safe to call them.
-pub fn use_runtime(image: &Image<OwnMemory>) {
-    let address = |name| image.symbol(name).map_or(0, |address| address.0);
-    GET_VERSION.store(address(c"hipRuntimeGetVersion"), Relaxed);
-    GET_NAME.store(address(c"hipApiName"), Relaxed);
-    forget_runtime();
 }
 
 pub fn forget_runtime() {
@@ -82,42 +71,25 @@ fn check_runtime(arena: Arena, writer: &Writer, operation: u32) -> bool {
         return false;
     }
     let header = arena.header();
-    // SAFETY: each is 0 or the address of a function with this signature, in the calling library.
-    let functions = unsafe {
-        transmute::<u64, Option<unsafe extern "C" fn(*mut u32) -> c_int>>(GET_VERSION.load(Relaxed))
-            .zip(transmute::<u64, Option<unsafe extern "C" fn(u32) -> *const c_char>>(
-                GET_NAME.load(Relaxed),
-            ))
-    };
-    let mut version = 0;
-    if let Some((get_version, get_name)) = functions {
-        let name_of = |operation| {
-            // SAFETY: it returns null or a string constant, for any number.
-            unsafe {
-                get_name(operation).as_ref().map_or(&[][..], |name| CStr::from_ptr(name).to_bytes())
-            }
-        };
-        // Our call would overwrite the error that this one is about to return, so tracing begins
-        // with the next.
-        if name_of(operation).ends_with(b"LastError") {
-            return false;
-        }
-        writer.muted.store(true, Relaxed);
-        // SAFETY: `version` is writable.
-        threads::keeping_errno(|| unsafe { get_version(&raw mut version) });
-        writer.muted.store(false, Relaxed);
-        for ((layout, role), operation) in LAYOUT_OF.iter().zip(&ROLE_OF).zip(0_u16..) {
-            let name = name_of(operation.into());
-            let place = LAYOUTS.iter().position(|(names, _)| names.contains(&name));
-            let needs_care =
-                name == graphs::LAUNCH && version / 100_000 < graphs::FIRST_SAFE_VERSION;
-            let role_place = ROLES.iter().position(|(names, _)| names.contains(&name));
-            role.store(role_place.map_or(0, |place| place as u8 + 1), Relaxed);
-            let otherwise = if role_place.is_some() { ONLY_A_ROLE } else { 0 };
-            let place = place.map_or(otherwise, |place| place as u8 + 1);
-            layout.store(if needs_care { GRAPH_LAUNCH } else { place }, Relaxed);
-            header.set_call_name(operation, name);
-        }
+    // Our call would overwrite the error that this one is about to return, so tracing begins with
+    // the next.
+    if runtime::api_name(operation).ends_with(b"LastError") {
+        return false;
+    }
+    writer.muted.store(true, Relaxed);
+    let version = threads::keeping_errno(runtime::version);
+    writer.muted.store(false, Relaxed);
+    streams::set_version(version);
+    for ((layout, role), operation) in LAYOUT_OF.iter().zip(&ROLE_OF).zip(0_u16..) {
+        let name = runtime::api_name(operation.into());
+        let place = LAYOUTS.iter().position(|(names, _)| names.contains(&name));
+        let needs_care = name == graphs::LAUNCH && version / 100_000 < graphs::FIRST_SAFE_VERSION;
+        let role_place = ROLES.iter().position(|(names, _)| names.contains(&name));
+        role.store(role_place.map_or(0, |place| place as u8 + 1), Relaxed);
+        let otherwise = if role_place.is_some() { ONLY_A_ROLE } else { 0 };
+        let place = place.map_or(otherwise, |place| place as u8 + 1);
+        layout.store(if needs_care { GRAPH_LAUNCH } else { place }, Relaxed);
+        header.set_call_name(operation, name);
     }
     let known = KNOWN_VERSIONS.contains(&(version / 100_000));
     header.hip_version.store(version, Relaxed);
@@ -251,7 +223,8 @@ unsafe extern "C" fn on_exit_with_role(operation: u32, record: *mut Record) {
     // SAFETY: `begin` has filled in our fields.
     unsafe {
         if let Some(role) = role_of(operation) {
-            role.leave((*record).writer, (*record).correlation);
+            let arguments = (&raw const (*record).arguments).cast();
+            role.leave((*record).writer, (*record).correlation, arguments);
         }
         on_exit(operation, record);
     }

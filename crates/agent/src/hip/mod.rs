@@ -6,8 +6,10 @@ mod activity;
 mod arguments;
 mod calls;
 mod graphs;
+mod roles;
+mod runtime;
 mod slot;
-mod syncs;
+mod streams;
 
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
@@ -15,6 +17,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use latchprof_wire::{Arena, Header, Image, Notice};
 
+pub use self::roles::HOOKS;
 use self::slot::{Occupant, Slot};
 use crate::libraries::{self, OwnMemory};
 use crate::{Source, session};
@@ -80,7 +83,7 @@ impl Source for Hip {
         HOOKED.store(0, Relaxed);
         IS_REFUSED.store(false, Relaxed);
         calls::forget_runtime();
-        syncs::forget();
+        streams::forget();
     }
 }
 
@@ -92,7 +95,8 @@ fn hook(image: &Image<OwnMemory>) -> Result<(), Notice> {
         occupant => {
             HOOKED.store(slot.address().0, Relaxed);
             if occupant == Occupant::Nobody {
-                calls::use_runtime(image);
+                runtime::find_functions(image);
+                calls::forget_runtime();
                 slot.set(Some(on_event));
             }
             Ok(())

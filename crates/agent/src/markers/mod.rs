@@ -12,21 +12,11 @@ use core::sync::atomic::Ordering::Relaxed;
 use latchprof_wire::{Arena, Event, Header, Marker};
 
 pub use self::pauses::is_paused_for;
+use crate::hook::Hook;
 use crate::threads::{self, Writer};
 use crate::{Source, session};
 
-/// A function with up to two integer arguments, and an integer result or none.
-pub type Real = unsafe extern "C" fn(u64, u64) -> u64;
-/// Runs in place of a function, and is given it after its arguments.
-pub type Wrapper = unsafe extern "C" fn(u64, u64, Real) -> u64;
-
-/// A function that is rebound wherever it is imported or exported.
-pub struct Hook {
-    pub name: &'static CStr,
-    pub wrapper: Wrapper,
-}
-
-const TABLES: &[&[Hook]] = &[roctx::HOOKS, crate::cuda::HOOKS];
+const TABLES: &[&[Hook]] = &[roctx::HOOKS, crate::cuda::HOOKS, crate::hip::HOOKS];
 
 pub fn hooks() -> impl Iterator<Item = &'static Hook> {
     TABLES.iter().copied().flatten()

@@ -1,15 +1,16 @@
 //! ROCTx, which `libroctx64` and `librocprofiler-sdk-roctx` both provide.
 
-use super::{Hook, Real, pauses, text};
+use super::{pauses, text};
+use crate::hook::{Hook, Real};
 
 pub const HOOKS: &[Hook] = &[
-    Hook { name: c"roctxMarkA", wrapper: mark },
-    Hook { name: c"roctxRangePushA", wrapper: push },
-    Hook { name: c"roctxRangePop", wrapper: pop },
-    Hook { name: c"roctxRangeStartA", wrapper: start },
-    Hook { name: c"roctxRangeStop", wrapper: stop },
-    Hook { name: c"roctxProfilerPause", wrapper: set_paused::<true> },
-    Hook { name: c"roctxProfilerResume", wrapper: set_paused::<false> },
+    Hook::wrap(c"roctxMarkA", mark),
+    Hook::wrap(c"roctxRangePushA", push),
+    Hook::wrap(c"roctxRangePop", pop),
+    Hook::wrap(c"roctxRangeStartA", start),
+    Hook::wrap(c"roctxRangeStop", stop),
+    Hook::wrap(c"roctxProfilerPause", set_paused::<true>),
+    Hook::wrap(c"roctxProfilerResume", set_paused::<false>),
 ];
 
 unsafe extern "C" fn mark(name: u64, _: u64, real: Real) -> u64 {

@@ -4,6 +4,7 @@ use core::ffi::c_char;
 use core::mem::transmute;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
+use core::time::Duration;
 
 use latchprof_wire::{Arena, Happening, Lease, ProcessAddress};
 
@@ -14,7 +15,7 @@ use crate::{calls, hip, imports, libraries, shared, threads};
 
 /// Even a recorder that is working is not awaited for longer.
 const LONGEST_WAIT_NS: u64 = 20_000_000_000;
-const STEP_MILLISECONDS: i64 = 2;
+const STEP: Duration = Duration::from_millis(2);
 
 static REAL_FREEZE: AtomicUsize = AtomicUsize::new(0);
 static REAL_DESTROY: AtomicUsize = AtomicUsize::new(0);
@@ -39,7 +40,7 @@ fn await_recorder(arena: Arena, number: u32) {
         if !may_go_on || threads::boot_time_ns() > deadline_ns {
             return mailbox.has_gone_on.store(1, Release);
         }
-        shared::wait(&mailbox.handled, handled, STEP_MILLISECONDS);
+        shared::wait(&mailbox.handled, handled, STEP);
     }
 }
 

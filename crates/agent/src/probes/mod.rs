@@ -9,6 +9,7 @@ use core::cell::UnsafeCell;
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use core::time::Duration;
 
 use latchprof_wire::{Arena, Header, Loaded, Request, Switch, WINDOW_BYTES};
 
@@ -18,7 +19,7 @@ use crate::{Source, libraries, patience, shared};
 
 const RUNTIME: &[u8] = b"libhsa-runtime64";
 /// Requests come in bursts.
-const LINGER_MILLISECONDS: i64 = 5;
+const LINGER: Duration = Duration::from_millis(5);
 
 struct Guarded(AtomicBool, UnsafeCell<State>);
 
@@ -209,6 +210,6 @@ pub fn serve(arena: Arena) {
     while let Some((number, request)) = mailbox.begin() {
         mailbox.answer(number, with_state(|state| perform(state, request, arena.window())));
         shared::wake(&mailbox.answered);
-        shared::wait(&mailbox.asked, number, LINGER_MILLISECONDS);
+        shared::wait(&mailbox.asked, number, LINGER);
     }
 }

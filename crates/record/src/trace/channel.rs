@@ -9,7 +9,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
 use latchprof_inject::{Mapping, Process, is_memfd};
-use latchprof_wire::{ARENA_NAME, Arena, Limit, Phase, RING_COUNT, Size};
+use latchprof_wire::{
+    ARENA_NAME, Arena, FUNCTION_COUNT, Header, Limit, Phase, RING_COUNT, Size, Skip, glob_matches,
+};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 
@@ -100,6 +102,22 @@ impl Channel {
         self.decoder.is_waiting()
     }
 
+    /// Removes those of the user's `patterns` that match a function of this process.
+    pub fn remove_matched(&self, patterns: &mut Vec<String>) {
+        let arena = self.memory.arena();
+        let table = arena.calls();
+        let traced = (0..FUNCTION_COUNT).map(|function| table.name(function).collect());
+        let hip =
+            (0..Header::OPERATIONS as u16).map(|call| arena.header().call_name(call).collect());
+        let skipped = Skip::ALL.into_iter().flat_map(|why| table.skipped(why)).map(Vec::from_iter);
+        for name in traced.chain(hip).chain(skipped) {
+            if patterns.is_empty() {
+                break;
+            }
+            patterns.retain(|pattern| name.is_empty() || !glob_matches(pattern.as_bytes(), &name));
+        }
+    }
+
     pub fn end_lease(&mut self) {
         let was_tracing = self.memory.arena().header().phase() == Phase::Tracing;
         // A process that is on its way out has no mappings at all.
@@ -185,7 +203,7 @@ impl Channel {
         notices::name_skipped(self.memory.arena().calls(), &mut self.part.writer());
         self.decoder.warn_of_gaps(&mut self.part.writer());
         returns::forget_soon(&self.memory);
-        self.part.writer().info.unreported_launches += self.decoder.unreported_launches();
+        self.decoder.count_unreported(self.lost > 0, &mut self.part.writer());
         if self.process_ended {
             self.part.ended_by(now_ns());
         }

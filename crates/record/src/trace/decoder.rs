@@ -16,7 +16,7 @@ use super::hip_work::{Asked, HipWork, Work};
 use super::limits::MAX_NAMES;
 use super::ranges::Ranges;
 use super::reported::Batches;
-use super::rows::{Tally, our_thread_id, stored_id};
+use super::rows::{Tally, count_unreported, our_thread_id, stored_id};
 use crate::clock::AgentClock;
 
 #[derive(Default)]
@@ -152,6 +152,11 @@ impl Decoder {
                 Event::Launch { sequence, size } => {
                     self.hip.request(ring, sequence, Asked::Launch(size))
                 }
+                Event::Queued { sequence, name_key } => {
+                    if let Some(&name) = self.names.get(&name_key) {
+                        self.hip.queued(ring, sequence, name);
+                    }
+                }
                 Event::CopyRequest { sequence, direction, bytes } => {
                     self.hip.request(ring, sequence, Asked::Copy(direction, bytes))
                 }
@@ -227,8 +232,8 @@ impl Decoder {
         self.hip.is_waiting()
     }
 
-    pub fn unreported_launches(&self) -> u64 {
-        self.hip.unreported_launches()
+    pub fn count_unreported(&self, has_lost_events: bool, writer: &mut PartWriter) {
+        self.hip.unreported(has_lost_events).for_each(|kernel| count_unreported(kernel, writer));
     }
 }
 

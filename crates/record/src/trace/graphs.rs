@@ -8,10 +8,8 @@ use std::collections::BTreeMap;
 
 use latchprof_run::tables::SummaryRow;
 use latchprof_run::{Name, PartWriter, Table};
-use latchprof_wire::{Correlation, GpuWork};
+use latchprof_wire::{Correlation, GRAPH_LAUNCH_NAME, GpuWork};
 
-/// The name of the one row that stands for a launch whose kernels have no times of their own.
-const WHOLE_LAUNCH: &str = "(HIP graph)";
 /// A limit on what a target, which is not trusted, can make the recorder hold.
 const MAX_KERNELS: usize = 1 << 17;
 
@@ -102,7 +100,7 @@ impl Untimed {
             writer.warn(UNTIMED_WARNING);
             return Vec::new();
         };
-        vec![(whole, writer.name(WHOLE_LAUNCH))]
+        vec![(whole, writer.name(GRAPH_LAUNCH_NAME))]
     }
 
     /// Writes the counts so far, as rows that readers add up.

@@ -30,7 +30,10 @@ pub enum Asked {
 
 struct Request {
     sequence: u64,
-    asked: Asked,
+    /// Of a graph's launch, nothing is known.
+    asked: Option<Asked>,
+    /// The kernel, once the runtime has accepted the launch.
+    queued: Option<Name>,
     answered: bool,
 }
 
@@ -97,7 +100,20 @@ impl HipWork {
     }
 
     pub fn request(&mut self, ring: usize, sequence: u64, asked: Asked) {
-        self.rings[ring].request(sequence, asked);
+        self.rings[ring].request(sequence, Some(asked));
+    }
+
+    /// Call number `sequence` has queued `kernel`.
+    pub fn queued(&mut self, ring: usize, sequence: u64, kernel: Name) {
+        let ring = &mut self.rings[ring];
+        if ring.requests.back().is_none_or(|request| request.sequence < sequence) {
+            ring.request(sequence, None);
+        }
+        if let Some(request) =
+            ring.requests.iter_mut().rfind(|request| request.sequence <= sequence)
+        {
+            request.queued = Some(kernel);
+        }
     }
 
     /// Finds out, once, how `process` numbers its GPUs. Its runtime has to have started.
@@ -122,6 +138,11 @@ impl HipWork {
         writer: &mut PartWriter,
     ) -> &mut Launch {
         self.end_graph_before(ring, work, writer);
+        if self.rings[ring].graph.call().is_none()
+            && let Some(caller) = work.correlation.ring().and_then(|ring| self.rings.get_mut(ring))
+        {
+            caller.answer(work.correlation.sequence());
+        }
         &mut self.rings[ring].graph
     }
 
@@ -134,11 +155,6 @@ impl HipWork {
 
     fn end_graph(&mut self, ring: usize, writer: &mut PartWriter) {
         let launch = std::mem::take(&mut self.rings[ring].graph);
-        if let Some(call) = launch.call()
-            && let Some(caller) = call.ring().and_then(|ring| self.rings.get_mut(ring))
-        {
-            caller.answer(call.sequence());
-        }
         let timed = self.untimed.sift(launch, self.start_ns, writer);
         self.this_pass.extend(timed.into_iter().map(|(work, name)| (work, Work::Kernel(name))));
     }
@@ -271,20 +287,24 @@ impl HipWork {
         self.rings.iter().any(|ring| ring.last_answered < ring.awaited)
     }
 
-    /// Launches after each thread's last answered request. An earlier one with no answer failed,
-    /// or was captured into a graph.
-    pub fn unreported_launches(&self) -> u64 {
-        let trailing = self
-            .rings
-            .iter()
-            .flat_map(|ring| ring.requests.iter().rev().take_while(|request| !request.answered));
-        trailing.filter(|request| matches!(request.asked, Asked::Launch(_))).count() as u64
+    /// The kernels that were queued and never reported. If events were lost, a report may be among
+    /// those, so only the launches after each thread's last reported work count.
+    pub fn unreported(&self, has_lost_events: bool) -> impl Iterator<Item = Name> {
+        self.rings.iter().flat_map(move |ring| {
+            // A graph may hold no work that is ever reported.
+            let is_certain = move |request: &&Request| {
+                request.sequence > ring.last_answered || !has_lost_events && request.asked.is_some()
+            };
+            let unanswered = ring.requests.iter().filter(|request| !request.answered);
+            unanswered.filter(is_certain).filter_map(|request| request.queued)
+        })
     }
 }
 
 impl Requests {
-    fn request(&mut self, sequence: u64, asked: Asked) {
-        self.requests.push_back(Request { sequence, asked, answered: false });
+    fn request(&mut self, sequence: u64, asked: Option<Asked>) {
+        let answered = asked.is_none() && sequence <= self.last_answered;
+        self.requests.push_back(Request { sequence, asked, queued: None, answered });
         while self.requests.len() > MAX_WAITING_REQUESTS
             || self.requests.len() > KEPT_ANSWERED_REQUESTS && self.requests[0].answered
         {
@@ -303,13 +323,9 @@ impl Requests {
             .and_then(|&(_, thread)| thread);
         let Ok(index) = self.requests.binary_search_by_key(&sequence, |request| request.sequence)
         else {
-            // As for a graph's launch: the work before it is done or was never queued.
-            let earlier =
-                self.requests.partition_point(|request| request.sequence < sequence).checked_sub(1);
-            earlier.into_iter().for_each(|index| self.requests[index].answered = true);
             return (thread, None);
         };
         self.requests[index].answered = true;
-        (thread, Some(self.requests[index].asked))
+        (thread, self.requests[index].asked)
     }
 }

@@ -35,7 +35,7 @@ pub use self::wishes::Tracing;
 use crate::Options;
 use crate::clock::{AgentClock, now_ns};
 use crate::probe::{Prober, Probing};
-use crate::store::Store;
+use crate::store::{Part, Store};
 use crate::workers::Periodic;
 
 /// The smallest ring lasts 1 ms at 5 million events a second, and the largest 70 ms.
@@ -52,6 +52,8 @@ struct Drainer {
     channels: Vec<Channel>,
     arriving: Receiver<Channel>,
     words: Vec<u64>,
+    /// The patterns of `--calls` that have matched no function so far.
+    unmatched: Vec<String>,
 }
 
 impl Drainer {
@@ -59,13 +61,13 @@ impl Drainer {
         // With no agent there is nothing to poll, and waking would only disturb the target.
         let first = self.channels.is_empty().then(|| self.arriving.recv().ok()).flatten();
         self.clock.refresh();
-        for mut channel in first.into_iter().chain(self.arriving.try_iter()) {
+        for mut channel in Vec::from_iter(first.into_iter().chain(self.arriving.try_iter())) {
             // A process asks again only after an exec.
             if let Some(index) = self.channels.iter().position(|old| old.process == channel.process)
             {
                 let old = self.channels.swap_remove(index);
                 channel.continue_from(&old);
-                old.finish(&self.store, &self.clock, &mut self.words);
+                self.finish(old);
             }
             self.channels.push(channel);
         }
@@ -73,10 +75,15 @@ impl Drainer {
         for channel in &mut self.channels {
             busy |= channel.drain(&self.store, &self.clock, &mut self.words);
         }
-        for ended in self.channels.extract_if(.., |channel| channel.has_ended()) {
-            ended.finish(&self.store, &self.clock, &mut self.words);
+        for ended in Vec::from_iter(self.channels.extract_if(.., |channel| channel.has_ended())) {
+            self.finish(ended);
         }
         if busy { BUSY_REST } else { IDLE_REST }
+    }
+
+    fn finish(&mut self, channel: Channel) {
+        channel.remove_matched(&mut self.unmatched);
+        channel.finish(&self.store, &self.clock, &mut self.words);
     }
 
     fn step_while(&mut self, patience: Duration, unfinished: fn(&Channel) -> bool) {
@@ -108,6 +115,7 @@ impl Tracer {
             channels: Vec::new(),
             arriving: arrivals,
             words: Vec::new(),
+            unmatched: options.tracing.calls.clone(),
         };
         Ok(Self {
             store: store.clone(),
@@ -157,7 +165,7 @@ impl Tracer {
     }
 
     /// Tells the agents to stop, and takes what they wrote until they did.
-    pub fn finish(self) {
+    pub fn finish(self, root: &Part) {
         std::thread::scope(|scope| {
             for prober in self.probers.into_inner() {
                 scope.spawn(|| prober.finish());
@@ -169,8 +177,9 @@ impl Tracer {
         drainer.step_while(REPORT_PATIENCE, Channel::is_waiting);
         drainer.channels.iter_mut().for_each(Channel::end_lease);
         drainer.step_while(UNHOOK_PATIENCE, |_| true);
-        for channel in drainer.channels {
-            channel.finish(&drainer.store, &drainer.clock, &mut drainer.words);
+        for channel in std::mem::take(&mut drainer.channels) {
+            drainer.finish(channel);
         }
+        notices::name_unmatched(&drainer.unmatched, &mut root.writer());
     }
 }

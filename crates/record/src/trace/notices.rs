@@ -75,6 +75,20 @@ pub fn name_skipped(table: &CallTable, writer: &mut PartWriter) {
     }
 }
 
+/// Warns of each of the `patterns` of `--calls`, which matched nothing, unless nothing was traced.
+pub fn name_unmatched(patterns: &[String], writer: &mut PartWriter) {
+    if !writer.info.gpu_traced {
+        return;
+    }
+    let place = if writer.info.ranks.is_some() { "some ranks" } else { "any process" };
+    for pattern in patterns {
+        writer.warn(format!(
+            "--calls '{pattern}' matched no function in {place}. It has to match the whole symbol \
+            of a function in a shared library, as `nm -D --undefined-only` lists it for the caller."
+        ));
+    }
+}
+
 /// A launched process loads the agent again after an `exec`, but an attached one does not.
 pub fn note_exec(writer: &mut PartWriter) {
     if writer.info.origin == Origin::Attach {

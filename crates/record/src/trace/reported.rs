@@ -9,7 +9,7 @@ use latchprof_wire::{Reported, ReportedWork};
 use rustc_hash::FxHashMap;
 
 use super::devices::{number_of_instance, number_on_host};
-use super::rows::{Tally, direction_name, our_thread_id};
+use super::rows::{Tally, count_unreported, direction_name, our_thread_id};
 use crate::clock::now_ns;
 
 /// How many calls back work can find the thread that launched it.
@@ -103,11 +103,10 @@ impl Batches {
                 writer.info.gpu_start_ns.get_or_insert(self.moment(time_ns));
                 (writer.info.gpu_end_ns, self.is_open) = (None, true);
             }
-            Reported::Ended { time_ns, unfinished } => {
+            Reported::Ended { time_ns } => {
                 (writer.info.gpu_end_ns, self.is_open) = (Some(self.moment(time_ns)), false);
-                writer.info.unreported_launches =
-                    writer.info.unreported_launches.saturating_add(unfinished);
             }
+            Reported::Unfinished { key } => count_unreported(*names.get(&key)?, writer),
             Reported::Warning { key } => {
                 self.warnings += 1;
                 let sentence = text(key, writer).filter(|_| self.warnings <= MAX_WARNINGS)?;

@@ -2,10 +2,14 @@
 
 use latchprof_inject::Process;
 use latchprof_run::tables::CopyDirection;
+use latchprof_run::{Name, PartWriter};
 use latchprof_wire::{Correlation, Direction};
 
 /// Above the bits of a [`Correlation`].
 const PROGRAM_SHIFT: u32 = 51;
+/// A part's description names this many kernels that have no time, and has to stay small.
+const MAX_UNREPORTED_NAMES: usize = 256;
+const MAX_UNREPORTED_NAME_BYTES: usize = 4096;
 
 /// What became of the events of one pass.
 #[derive(Default)]
@@ -16,6 +20,18 @@ pub struct Tally {
 
 pub fn stored_id(correlation: Correlation, programs_before: u64) -> i64 {
     (correlation.0 | programs_before << PROGRAM_SHIFT) as i64
+}
+
+/// Counts a launch of `kernel` that the runtime never gave a time.
+pub fn count_unreported(kernel: Name, writer: &mut PartWriter) {
+    let text = writer.text(kernel);
+    let name = text[..text.floor_char_boundary(MAX_UNREPORTED_NAME_BYTES)].to_owned();
+    let info = &mut writer.info;
+    info.unreported_launches += 1;
+    let has_room = info.unreported_kernels.len() < MAX_UNREPORTED_NAMES;
+    if !name.is_empty() && (has_room || info.unreported_kernels.contains_key(&name)) {
+        *info.unreported_kernels.entry(name).or_default() += 1;
+    }
 }
 
 pub fn direction_name(direction: Direction) -> &'static str {

@@ -1,0 +1,229 @@
+//! The calls that queue work or wait for it, which decide what is kept if the program is killed.
+//!
+//! A call that waits returns only once its work has been reported. In case no report ever comes, a
+//! launch also names its kernel.
+
+use core::ptr;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use latchprof_wire::{Correlation, Event, GRAPH_LAUNCH_NAME, RING_COUNT};
+
+use super::runtime;
+use super::streams::{self, Done};
+use crate::hook::{Hook, Real};
+use crate::threads::{Writer, ticks};
+
+/// The handles up to this one stand for a default stream, which depends on the thread and its GPU.
+const LAST_DEFAULT_STREAM: u64 = 2;
+/// Where the stream is in a launch's configuration.
+const STREAM_IN_CONFIGURATION: usize = 32;
+/// Where the `hipMemcpyKind` is among a copy's arguments, and its value for a copy to the host.
+const COPY_KIND: usize = 24;
+const DEVICE_TO_HOST: u32 = 2;
+
+/// Where a call's stream is. Offsets are into the runtime's union of arguments.
+#[derive(Clone, Copy)]
+pub enum Stream {
+    At(usize),
+    /// The first argument points to a launch's configuration, which has the stream.
+    InConfiguration,
+    Default,
+}
+
+/// What a call does with its stream. Offsets are those of the argument that says which kernel.
+#[derive(Clone, Copy)]
+pub enum Action {
+    LaunchesStub(usize),
+    LaunchesHandle(usize),
+    LaunchesGraph,
+    QueuesCopy,
+    /// It waits for its own copy if that goes to the host.
+    Copies,
+    /// It records the event that is its first argument.
+    RecordsEvent,
+    /// It waits for its stream, or for an event in the stream's place.
+    Waits,
+    WaitsForGpu,
+}
+
+/// What a call has to do with streams.
+#[derive(Clone, Copy)]
+pub struct Role(Action, Stream);
+
+/// The calls that have a role, by name.
+pub const ROLES: [(&[&[u8]], Role); 11] = [
+    (
+        &[b"hipLaunchKernel", b"hipExtLaunchKernel", b"hipLaunchCooperativeKernel"],
+        Role(Action::LaunchesStub(0), Stream::At(56)),
+    ),
+    (
+        &[
+            b"hipModuleLaunchKernel",
+            b"hipModuleLaunchCooperativeKernel",
+            b"hipExtModuleLaunchKernel",
+            b"hipHccModuleLaunchKernel",
+        ],
+        Role(Action::LaunchesHandle(0), Stream::At(40)),
+    ),
+    (&[b"hipLaunchKernelExC"], Role(Action::LaunchesStub(8), Stream::InConfiguration)),
+    (&[b"hipDrvLaunchKernelEx"], Role(Action::LaunchesHandle(8), Stream::InConfiguration)),
+    (&[b"hipGraphLaunch"], Role(Action::LaunchesGraph, Stream::At(8))),
+    (&[b"hipMemcpyAsync"], Role(Action::QueuesCopy, Stream::At(32))),
+    (&[b"hipMemcpy"], Role(Action::Copies, Stream::Default)),
+    (&[b"hipMemcpyWithStream"], Role(Action::Copies, Stream::At(32))),
+    (&[b"hipEventRecord"], Role(Action::RecordsEvent, Stream::At(8))),
+    (&[b"hipStreamSynchronize", b"hipEventSynchronize"], Role(Action::Waits, Stream::At(0))),
+    (&[b"hipDeviceSynchronize"], Role(Action::WaitsForGpu, Stream::Default)),
+];
+
+/// The runtime does not show a tracer what a call returns, so queries are wrapped as well.
+pub const HOOKS: &[Hook] = &[
+    Hook::wrap(c"hipStreamQuery", query),
+    Hook::wrap(c"hipStreamQuery_spt", query),
+    Hook::wrap(c"hipEventQuery", query),
+];
+
+/// The call that a thread is in. Only that thread uses it.
+struct CurrentCall {
+    /// Its correlation id while it may yet queue something, and else 0.
+    queuing: AtomicU64,
+    /// The key of its stream.
+    stream: AtomicU64,
+    /// When it began, in ticks.
+    began: AtomicU64,
+}
+
+// SAFETY: it is atomic integers, for which zeros are valid.
+static CURRENT: [CurrentCall; RING_COUNT] = unsafe { core::mem::zeroed() };
+
+/// A stream's handle, or for a default stream an odd number, which no handle is.
+fn stream_key(handle: u64, writer: &Writer) -> u64 {
+    if handle > LAST_DEFAULT_STREAM {
+        return handle;
+    }
+    // SAFETY: the stream is null.
+    let gpu = unsafe { runtime::gpu_of(0) };
+    u64::from(gpu) << 32 | (writer.ring() as u64) << 1 | 1
+}
+
+/// # Safety
+/// A 64-bit word lies `offset` bytes after `start`.
+unsafe fn word(start: *const u8, offset: usize) -> u64 {
+    // SAFETY: the caller vouches for it.
+    unsafe { start.add(offset).cast::<u64>().read() }
+}
+
+impl Stream {
+    /// # Safety
+    /// `arguments` is the filled-in union of a call that has its stream in this place.
+    unsafe fn handle(self, arguments: *const u8) -> u64 {
+        // SAFETY: a configuration is the program's own, which the runtime is about to read too.
+        unsafe {
+            match self {
+                Self::At(offset) => word(arguments, offset),
+                Self::InConfiguration => match word(arguments, 0) as usize {
+                    0 => 0,
+                    address => word(ptr::with_exposed_provenance(address), STREAM_IN_CONFIGURATION),
+                },
+                Self::Default => 0,
+            }
+        }
+    }
+}
+
+impl Role {
+    /// Runs as the call with the correlation id `call` begins.
+    ///
+    /// # Safety
+    /// `arguments` is the filled-in union of a call with this role.
+    pub unsafe fn enter(self, writer: &Writer, call: u64, arguments: *const u8) {
+        let Self(action, stream) = self;
+        let Some(current) = CURRENT.get(writer.ring()) else { return };
+        // SAFETY: the caller vouches for the arguments.
+        let key = stream_key(unsafe { stream.handle(arguments) }, writer);
+        current.stream.store(key, Relaxed);
+        match action {
+            // SAFETY: the event is the first argument.
+            Action::RecordsEvent => streams::note_event(key, unsafe { word(arguments, 0) }),
+            Action::Waits | Action::WaitsForGpu => current.began.store(ticks(), Relaxed),
+            _ => current.queuing.store(call, Relaxed),
+        }
+    }
+
+    /// Runs as the call with the correlation id `call` returns.
+    ///
+    /// # Safety
+    /// `arguments` is what [`Self::enter`] was given for this call.
+    pub unsafe fn leave(self, writer: &Writer, call: u64, arguments: *const u8) {
+        let Some(current) = CURRENT.get(writer.ring()) else { return };
+        let key = current.stream.load(Relaxed);
+        let began = current.began.load(Relaxed);
+        let has_queued = current.queuing.load(Relaxed) == 0;
+        current.queuing.store(0, Relaxed);
+        // SAFETY: the caller vouches for the arguments, and the runtime has accepted them.
+        unsafe {
+            match self.0 {
+                Action::RecordsEvent => {}
+                Action::Waits => streams::await_reports(Done::Awaited(key), began),
+                Action::WaitsForGpu => streams::await_reports(Done::Gpu(runtime::gpu_of(0)), began),
+                action if has_queued => after_queuing(action, writer, call, key, arguments),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `arguments` is the union of this thread's `call`, which has queued work on the stream `key`.
+unsafe fn after_queuing(
+    action: Action,
+    writer: &Writer,
+    call: u64,
+    key: u64,
+    arguments: *const u8,
+) {
+    let handle = if key.is_multiple_of(2) { key } else { 0 };
+    // SAFETY: the runtime has accepted the stream and the kernel, and the call has yet to return.
+    let kernel = unsafe {
+        streams::note_returned(key, call, || runtime::gpu_of(handle));
+        match action {
+            Action::LaunchesStub(offset) => runtime::name_of_stub(word(arguments, offset)),
+            Action::LaunchesHandle(offset) => runtime::name_of_handle(word(arguments, offset)),
+            Action::LaunchesGraph => GRAPH_LAUNCH_NAME.as_bytes(),
+            Action::Copies if word(arguments, COPY_KIND) as u32 == DEVICE_TO_HOST => {
+                return streams::await_reports(Done::Call(call), ticks());
+            }
+            _ => return,
+        }
+    };
+    let sequence = Correlation(call).sequence();
+    writer.with_arena(|arena| {
+        writer.send_named(arena, kernel, |name_key| Event::Queued { sequence, name_key })
+    });
+}
+
+/// The runtime is making a command on this thread, which a call that fails or is captured does not.
+pub fn note_queued() {
+    let Some(current) = Writer::claimed().and_then(|writer| CURRENT.get(writer.ring())) else {
+        return;
+    };
+    let call = current.queuing.load(Relaxed);
+    if call != 0 {
+        current.queuing.store(0, Relaxed);
+        streams::note_queued(current.stream.load(Relaxed), call);
+    }
+}
+
+unsafe extern "C" fn query(handle: u64, _: u64, real: Real) -> u64 {
+    const SUCCESS: u32 = 0;
+    let began = ticks();
+    // SAFETY: the function gets the program's argument.
+    let status = unsafe { real(handle, 0) };
+    if status as u32 == SUCCESS
+        && let Some(writer) = Writer::claimed()
+    {
+        streams::await_reports(Done::Queried(stream_key(handle, writer)), began);
+    }
+    status
+}
