@@ -78,7 +78,7 @@ AT(hipModuleLaunchKernel, f, 0);
 AT(hipModuleLaunchCooperativeKernel, f, 0);
 AT(hipExtModuleLaunchKernel, f, 0);
 AT(hipHccModuleLaunchKernel, f, 0);
-AT(hipLaunchKernelExC, fPtr, 8);
-AT(hipDrvLaunchKernelEx, f, 8);
+AT(hipLaunchKernelExC, fPtr, 64);
+AT(hipDrvLaunchKernelEx, f, 64);
 
 int main() {}
