@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use latchprof_run::tables::{CUT_CALLERS, UNSURE_CALLERS};
-use latchprof_run::{Origin, PartInfo, demangle};
+use latchprof_run::{Origin, PartInfo};
+use latchprof_symbols::demangle;
 
 use crate::{Filter, Summary};
 
