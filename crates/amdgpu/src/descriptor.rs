@@ -152,3 +152,22 @@ impl Descriptor {
         self
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn more_registers_change_only_the_bits_that_the_assembler_changes() {
+        let descriptor = |rsrc3: u32, rsrc1: u32| {
+            let words = [4096, 48, 24, 0, 0, 0, 0, 0, 0, 0, 0, rsrc3, rsrc1, 0x8a, 0x0003_0808, 0];
+            Descriptor(words.map(u32::to_le_bytes).as_flattened().try_into().unwrap())
+        };
+        // From `llvm-mc`: 20 scalar, 24 vector and 16 accumulation registers, then 40, 32 and 16.
+        let small = descriptor(5, 0x00ac_00c4);
+        let large = descriptor(7, 0x00ac_0145);
+        let gfx942 = Target::named("gfx942").unwrap();
+        assert_eq!(small.with_room(gfx942, 40, 32, 16), large);
+        assert_eq!(large.with_room(gfx942, 20, 24, 16), large);
+    }
+}

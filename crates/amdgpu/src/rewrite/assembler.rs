@@ -344,3 +344,45 @@ impl Assembler {
         self.settle_scalars();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The words that `emit` assembles for `gpu`. The tests expect what `llvm-mc` gives.
+    fn words(gpu: &str, emit: impl FnOnce(&mut Assembler)) -> Vec<u32> {
+        let wave_size = if gpu == "gfx942" { 64 } else { 32 };
+        let mut code = Assembler::new(Target::named(gpu).unwrap(), wave_size, false);
+        emit(&mut code);
+        code.finish().words
+    }
+
+    #[test]
+    fn each_family_gets_its_own_encoding() {
+        assert_eq!(words("gfx942", |code| code.add_to_vector(2, 1000)), [0x6804_04ff, 1000]);
+        assert_eq!(words("gfx1100", |code| code.add_to_vector(2, 1000)), [0x4a04_04ff, 1000]);
+        assert_eq!(words("gfx942", |code| code.enable_lanes(0, 64)), [0xbefe_01c1]);
+        assert_eq!(words("gfx1100", |code| code.enable_lanes(0, 32)), [0xbefe_00c1]);
+        assert_eq!(words("gfx942", Assembler::wait_for_scalars), [0xbf8c_c07f]);
+        assert_eq!(words("gfx1100", Assembler::wait_for_scalars), [0xbf89_fc07]);
+        assert_eq!(words("gfx1201", Assembler::wait_for_scalars), [0xbfc7_0000]);
+    }
+
+    #[test]
+    fn cdna3_waits_before_it_reads_a_lane_that_it_has_just_written() {
+        let found = words("gfx942", |code| {
+            code.write_lane(3, 2, Value::Scalar(7));
+            code.read_lane(9, 3, 2);
+        });
+        // v_writelane_b32 v3, s7, 2; s_nop 0; v_readlane_b32 s9, v3, 2.
+        assert_eq!(found, [0xd28a_0003, 0x0001_0407, 0xbf80_0000, 0xd289_0009, 0x0001_0503]);
+    }
+
+    #[test]
+    fn rdna4_extends_the_sign_of_the_program_counter() {
+        assert_eq!(words("gfx942", |code| _ = code.program_counter(4)), [0xbe84_1c00]);
+        // s_getpc_b64 s[4:5]; s_wait_alu 0; s_sext_i32_i16 s5, s5; s_wait_alu 0.
+        let found = words("gfx1201", |code| _ = code.program_counter(4));
+        assert_eq!(found, [0xbe84_4700, 0xbf88_0000, 0xbe85_0f05, 0xbf88_0000]);
+    }
+}
