@@ -13,6 +13,7 @@ mod clock;
 mod description;
 mod faults;
 mod layout;
+pub mod papi_json;
 mod rank;
 mod reader;
 mod records;

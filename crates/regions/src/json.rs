@@ -3,36 +3,32 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
 
-use latchprof_region_journal::{Description, Measurement, Piece, Reader};
+use latchprof_region_journal::papi_json::{Document, Style, Text, key};
+use latchprof_region_journal::{Measurement, Piece, Reader};
 
 /// Regions are kept as they end, and written as they began. One that holds more than this many
 /// others is found beforehand, so that no more than these wait for it.
 const MOST_WAITING: u64 = 4096;
-const ALWAYS_COUNTED: [&str; 2] = ["cycles", "real_time_nsec"];
-
-fn text(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
-}
 
 fn values<'a>(seen: &'a Measurement) -> impl Iterator<Item = Option<i64>> + 'a {
     [Some(seen.cycles), Some(seen.elapsed_ns)].into_iter().chain(seen.values())
 }
 
-/// Its number, and its values.
+/// The number of a read within a region, and its values.
 type Read = (u64, Vec<Option<i64>>);
 
 /// Writes one thread's regions.
 struct Regions<'a> {
-    /// Each event's key, ready to write.
-    keys: &'a [String],
-    /// For each open region.
+    /// The name of each of a measurement's [`values`].
+    keys: &'a [&'a str],
+    /// The reads so far in each open region.
     reads: BTreeMap<u64, Vec<Read>>,
 }
 
 impl Regions<'_> {
-    /// A region's member of the JSON, once it has ended.
+    /// Appends a region's text to `out` if it `is_wanted` and has ended, and returns whether it did.
     fn member(&mut self, seen: &Measurement, is_wanted: bool, out: &mut Vec<u8>) -> bool {
-        let (id, mut number) = (seen.mark.id, itoa::Buffer::new());
+        let id = seen.mark.id;
         if seen.mark.read > 0 {
             self.reads.entry(id).or_default().push((seen.mark.read, values(seen).collect()));
             return false;
@@ -41,31 +37,13 @@ impl Regions<'_> {
         if !is_wanted {
             return false;
         }
-        let mut put = |out: &mut Vec<u8>, before: &str, value: i64| {
-            [before, "\"", number.format(value), "\""]
-                .iter()
-                .for_each(|part| out.extend(part.as_bytes()));
-        };
-        put(out, "\n        ", id as i64);
-        out.extend(b":{\n          \"name\":");
-        let _ = serde_json::to_writer(&mut *out, seen.name);
-        put(out, ",\n          \"parent_region_id\":", seen.mark.parent.map_or(-1, |id| id as i64));
+        let mut text = Text::region(out, Style::Papi, id, seen.name, seen.mark.parent);
         for (place, (key, value)) in self.keys.iter().zip(values(seen)).enumerate() {
-            match (value, &reads) {
-                (None, _) => {}
-                (Some(value), None) => put(out, key, value),
-                (Some(value), Some(reads)) => {
-                    put(out, &format!("{key}{{\n            \"region_value\":"), value);
-                    for (read, value) in
-                        reads.iter().filter_map(|(read, all)| Some((read, all[place]?)))
-                    {
-                        put(out, &format!(",\n            \"read_{read}\":"), value);
-                    }
-                    out.extend(b"\n          }");
-                }
-            }
+            let Some(value) = value else { continue };
+            let of_event = |(number, values): &Read| Some((*number, values[place]?));
+            text.count(key, value, reads.as_ref().map(|reads| reads.iter().filter_map(of_event)));
         }
-        out.extend(b"\n        }");
+        text.close();
         true
     }
 }
@@ -73,8 +51,8 @@ impl Regions<'_> {
 fn thread(
     reader: &Reader,
     pieces: &[Piece],
-    keys: &[String],
-    out: &mut impl Write,
+    keys: &[&str],
+    document: &mut Document<impl Write>,
 ) -> io::Result<()> {
     let mut regions = Regions { keys, reads: BTreeMap::new() };
     let (mut early, mut newest) = (BTreeMap::new(), 0);
@@ -91,12 +69,10 @@ fn thread(
         })?;
     }
 
-    let (mut result, mut separator) = (Ok(()), "");
+    let mut result = Ok(());
     let mut write = |member: &[u8]| {
         if result.is_ok() && !member.is_empty() {
-            result = out
-                .write_all(std::mem::replace(&mut separator, ",").as_bytes())
-                .and(out.write_all(member));
+            result = document.region(member);
         }
     };
     // The members from `first` on. An empty one is early, still open, or never ended.
@@ -128,49 +104,15 @@ fn thread(
     result
 }
 
-fn opening(Description { cpu, events, .. }: &Description) -> String {
-    let definitions = events.iter().map(|event| {
-        format!(
-            "\n    {}:{{\n      \"component\":{},\n      \"type\":\"{}\"\n    }}",
-            text(&event.name),
-            text(&event.component),
-            if event.instant { "instant" } else { "delta" }
-        )
-    });
-    format!(
-        "{{\n  \"papi_version\":\"7.2.0.0\",\n  \"cpu_info\":{},\n  \"max_cpu_rate_mhz\":\"{}\",\n  \
-        \"min_cpu_rate_mhz\":\"{}\",\n  \"event_definitions\":{{{}\n  }},\n  \"threads\":{{",
-        text(&cpu.name),
-        cpu.max_mhz,
-        cpu.min_mhz,
-        definitions.collect::<Vec<_>>().join(",")
-    )
-}
-
-/// PAPI has no key for warnings, and its script passes over ours.
 pub fn write(mut reader: Reader, out: &mut impl Write) -> io::Result<()> {
     let mut pieces = reader.pieces(u64::MAX)?;
     pieces.sort_by_key(Piece::thread);
-    let events = reader.description.events.iter().map(|event| &*event.name);
-    let keys: Vec<_> = ALWAYS_COUNTED
-        .into_iter()
-        .chain(events)
-        .map(|key| format!(",\n          {}:", text(key)))
-        .collect();
-    out.write_all(opening(&reader.description).as_bytes())?;
-    for (number, pieces) in pieces.chunk_by(|a, b| a.thread() == b.thread()).enumerate() {
-        let separator = if number == 0 { "" } else { "," };
-        write!(out, "{separator}\n    \"{number}\":{{\n      \"regions\":{{")?;
-        thread(&reader, pieces, &keys, out)?;
-        out.write_all(b"\n      }\n    }")?;
+    let description = &reader.description;
+    let mut keys = vec![key::CYCLES, key::REAL_TIME];
+    keys.extend(description.events.iter().map(|event| &*event.name));
+    let mut document = Document::begin(out, Style::Papi, &description.cpu, &description.events)?;
+    for pieces in pieces.chunk_by(|a, b| a.thread() == b.thread()) {
+        document.thread(|document| thread(&reader, pieces, &keys, document))?;
     }
-    out.write_all(b"\n  }")?;
-    if !reader.notes.is_empty() {
-        write!(out, ",\n  \"latchprof_warnings\":{}", serde_json::to_string(&reader.notes)?)?;
-    }
-    if let lost @ 1.. = reader.lost()? {
-        write!(out, ",\n  \"latchprof_lost\":\"{lost}\"")?;
-    }
-    out.write_all(b"\n}\n")?;
-    out.flush()
+    document.finish(&reader.notes, reader.lost()?)
 }

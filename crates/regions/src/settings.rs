@@ -4,6 +4,7 @@ use std::env;
 
 use latchprof_host_counters::{Event, find};
 use latchprof_region_journal as journal;
+use latchprof_region_journal::papi_json::key;
 
 const DEFAULT_EVENT: &str = "PAPI_TOT_CYC";
 
@@ -40,7 +41,7 @@ pub fn events(wants_default: bool, warnings: &mut Vec<String>) -> Vec<(Event, jo
     let (mut events, mut seen) = (Vec::<(Event, journal::Event)>::new(), Vec::new());
     for (name, instant) in list.split(',').filter(|item| !item.is_empty()).map(split_type) {
         // Every region has these already.
-        if seen.contains(&name) || ["cycles", "real_time_nsec"].contains(&name) {
+        if seen.contains(&name) || [key::CYCLES, key::REAL_TIME].contains(&name) {
             continue;
         }
         seen.push(name);

@@ -3,6 +3,7 @@
 use std::io;
 use std::ops::Range;
 
+use latchprof_region_journal::papi_json::key;
 use latchprof_region_journal::{MISSING, Measurement, Piece, Reader};
 use rustc_hash::FxHashMap;
 
@@ -105,7 +106,8 @@ impl RegionRows {
             Thread { base: i64::from(number) << ID_BITS, id, spans: Vec::new() }
         });
         let base = thread.base;
-        let [cycles, real_time] = ["cycles", "real_time_nsec"].map(|name| rows.writer().name(name));
+        let [cycles, real_time] =
+            [key::CYCLES, key::REAL_TIME].map(|name| rows.writer().name(name));
         let events = self.reader.description.events.iter();
         let events: Vec<_> = events.map(|event| rows.writer().name(&event.name)).collect();
         let mut count = 0;

@@ -2,6 +2,7 @@
 //!
 //! Development builds give one's version with the other's layout, so the shape decides.
 
+use latchprof_region_journal::papi_json::{DELTA, key};
 use latchprof_run::tables::{Region, RegionValue};
 use latchprof_run::{Event, Name};
 use serde::de::Error as _;
@@ -12,8 +13,7 @@ use super::omissions::Reason;
 use super::pattern::Pattern;
 use super::sink::Sink;
 
-pub const KEYS: [&str; 4] = ["papi_version", "cpu in mhz", "cpu_info", "event_definitions"];
-const REAL_TIME: &str = "real_time_nsec";
+pub const KEYS: [&str; 4] = [key::VERSION, key::V6_MHZ, key::CPU_NAME, key::EVENTS];
 
 struct Reader<'a> {
     sink: &'a mut Sink,
@@ -40,8 +40,8 @@ fn members<'a>(value: &'a Loose) -> impl Iterator<Item = (&'a str, &'a Loose<'a>
 fn final_value(value: &Loose) -> Option<i64> {
     value
         .integer()
-        .or_else(|| value.get("region_value").integer())
-        .or_else(|| value.get("total").integer())
+        .or_else(|| value.get(key::FINAL_VALUE).integer())
+        .or_else(|| value.get(key::V6_FINAL_VALUE).integer())
 }
 
 /// Other components have gauges, whose change over a region can be negative.
@@ -53,7 +53,7 @@ fn only_counts_up(event: &str) -> bool {
 fn is_plain_instance(pattern: &Pattern) -> bool {
     let mut slots = pattern.slots.iter().enumerate();
     !pattern.is_nested
-        && slots.all(|(place, slot)| [slot.is_text, slot.path == "name"] == [place == 0; 2])
+        && slots.all(|(place, slot)| [slot.is_text, slot.path == key::NAME] == [place == 0; 2])
 }
 
 impl Reader<'_> {
@@ -73,12 +73,16 @@ impl Reader<'_> {
         region: &Loose,
     ) -> Result<(), String> {
         let mut values = Vec::new();
-        for (key, value) in members(region).filter(|(key, _)| *key != "name") {
+        for (key, value) in members(region).filter(|(key, _)| *key != key::NAME) {
             let number = final_value(value)
                 .ok_or_else(|| format!("a region's {key} is not a whole number"))?;
             values.push((key, None, number));
             values.extend(members(value).filter_map(|(read, value)| {
-                Some((key, Some(read.strip_prefix("read_")?.parse().ok()?), value.integer()?))
+                Some((
+                    key,
+                    Some(read.strip_prefix(key::READ_PREFIX)?.parse().ok()?),
+                    value.integer()?,
+                ))
             }));
         }
         self.add(name, region_id, thread, values.into_iter())
@@ -97,7 +101,9 @@ impl Reader<'_> {
         let mut row = Region { name, thread, region_id: Some(region_id), ..Default::default() };
         let (mut duration_ns, mut cycles, mut place) = (None, None, 0);
         self.next_id = self.next_id.max(region_id.saturating_add(1));
-        if values.clone().any(|(key, read, value)| value < 0 && read.is_none() && key == REAL_TIME)
+        if values
+            .clone()
+            .any(|(key, read, value)| value < 0 && read.is_none() && key == key::REAL_TIME)
         {
             let what = format!("the time of {}", self.sink.part.writer.text(name));
             self.sink.omissions.add(Reason::Negative, &what, 1);
@@ -106,17 +112,17 @@ impl Reader<'_> {
         for (key, read, value) in values {
             place += usize::from(read.is_none());
             match (key, read) {
-                ("parent_region_id", None) => {
+                (key::PARENT, None) => {
                     row.parent_id = (value >= 0).then(|| self.first_id.saturating_add(value))
                 }
-                ("region_count", None) => row.instances = Some(value),
-                (REAL_TIME, None) => duration_ns = Some(value),
+                (key::V6_PASSES, None) => row.instances = Some(value),
+                (key::REAL_TIME, None) => duration_ns = Some(value),
                 _ if value < 0 && only_counts_up(key) => {
                     let what = format!("{key} in {}", self.sink.part.writer.text(name));
                     self.sink.omissions.add(Reason::Negative, &what, 1);
                 }
                 _ => {
-                    cycles = cycles.or((key == "cycles").then_some(value));
+                    cycles = cycles.or((key == key::CYCLES).then_some(value));
                     let event = self.event(place, key);
                     self.sink.part.push(RegionValue { name, region_id, event, read, value });
                 }
@@ -132,7 +138,7 @@ impl Reader<'_> {
         };
         row.duration_ns = duration_ns
             .or_else(from_cycles)
-            .ok_or_else(|| format!("a region has no {REAL_TIME}"))?;
+            .ok_or_else(|| format!("a region has no {}", key::REAL_TIME))?;
         self.sink.part.push(row);
         Ok(())
     }
@@ -150,7 +156,7 @@ impl Reader<'_> {
                 return Ok(((), length));
             }
             let (region, length) = first::<Loose>(bytes)?;
-            self.add_tree(region.get("name").text(), id, thread, &region)
+            self.add_tree(region.get(key::NAME).text(), id, thread, &region)
                 .map_err(serde_json::Error::custom)?;
             if pattern.learn(&bytes[..length]) && !is_plain_instance(&pattern) {
                 pattern.forget();
@@ -164,15 +170,15 @@ impl Reader<'_> {
     fn thread(&mut self, json: &mut Json, mut thread: Option<i64>) -> Result<()> {
         self.first_id = self.next_id;
         json.members(|json, key| match (key, json.peek()?) {
-            ("id", _) => with_value(json, |id| Ok(id.integer())).map(|id| thread = id),
-            ("regions", Some(b'[')) => json.elements(|json| {
+            (key::V6_THREAD_ID, _) => with_value(json, |id| Ok(id.integer())).map(|id| thread = id),
+            (key::REGIONS, Some(b'[')) => json.elements(|json| {
                 with_value(json, |named| {
                     members(named).try_for_each(|(name, region)| {
                         self.add_tree(name, self.next_id, thread, region)
                     })
                 })
             }),
-            ("regions", _) => json.members(|json, number| {
+            (key::REGIONS, _) => json.members(|json, number| {
                 let id = number.parse().map_or(self.next_id, |number: u32| {
                     self.first_id.saturating_add(number.into())
                 });
@@ -184,29 +190,29 @@ impl Reader<'_> {
 
     fn document(&mut self, json: &mut Json) -> Result<()> {
         json.members(|json, key| match (key, json.peek()?) {
-            ("threads", Some(b'[')) => json.elements(|json| self.thread(json, None)),
-            ("latchprof_warnings", Some(b'[')) => json.elements(|json| {
+            (key::THREADS, Some(b'[')) => json.elements(|json| self.thread(json, None)),
+            (key::WARNINGS, Some(b'[')) => json.elements(|json| {
                 with_value(json, |warning| {
                     self.sink.warn(warning.text());
                     Ok(())
                 })
             }),
-            ("threads", _) => json.members(|json, number| self.thread(json, number.parse().ok())),
+            (key::THREADS, _) => {
+                json.members(|json, number| self.thread(json, number.parse().ok()))
+            }
             _ => with_value(json, |value| {
                 let (info, number) =
-                    (self.sink.info(), value.integer().and_then(|own| own.try_into().ok()));
+                    (self.sink.info(), value.integer().and_then(|number| number.try_into().ok()));
                 match key {
-                    "cpu_info" => info.cpu.name = Some(value.text().into()),
-                    "cpu in mhz" | "max_cpu_rate_mhz" => info.cpu.max_mhz = number,
-                    "min_cpu_rate_mhz" => info.cpu.min_mhz = number,
-                    "event_definitions" => {
-                        info.events.extend(members(value).map(|(name, event)| Event {
-                            name: name.into(),
-                            component: Some(event.get("component").text().into()),
-                            instant: !matches!(event.get("type").text(), "delta" | ""),
-                        }))
-                    }
-                    "latchprof_lost" => info.lost_events = number.unwrap_or(0),
+                    key::CPU_NAME => info.cpu.name = Some(value.text().into()),
+                    key::V6_MHZ | key::MAX_MHZ => info.cpu.max_mhz = number,
+                    key::MIN_MHZ => info.cpu.min_mhz = number,
+                    key::EVENTS => info.events.extend(members(value).map(|(name, event)| Event {
+                        name: name.into(),
+                        component: Some(event.get(key::COMPONENT).text().into()),
+                        instant: !matches!(event.get(key::TYPE).text(), DELTA | ""),
+                    })),
+                    key::LOST => info.lost_events = number.unwrap_or(0),
                     _ => {}
                 }
                 Ok(())

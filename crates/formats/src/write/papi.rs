@@ -1,19 +1,19 @@
 //! Regions as PAPI's high-level API writes them, a file for each process.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
+use latchprof_region_journal::papi_json::{Document, Style, Text, key};
+use latchprof_region_journal::{Cpu, Event};
 use latchprof_run::tables::{Region, RegionValue};
 use latchprof_run::{Names, Part, PartInfo, Run, Table};
 use rustc_hash::FxHashMap;
-use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use super::{Result, has};
-
-const REAL_TIME: &str = "real_time_nsec";
 
 pub fn write(run: &Run, directory: &Path) -> Result<()> {
     fs::create_dir(directory)?;
@@ -25,24 +25,31 @@ pub fn write(run: &Run, directory: &Path) -> Result<()> {
                 .find(|&rank| ranks.insert(rank))
                 .unwrap_or_default();
             let process = Process::load(&part)?;
-            let name = if process.is_summed() {
-                format!("rank_{rank:04}")
+            let create = |name| File::create_new(directory.join(name)).map(BufWriter::new);
+            if process.is_summed() {
+                let mut out = create(format!("rank_{rank:04}"))?;
+                writeln!(out, "{:#}", process.summed())?;
+                out.flush()?;
             } else {
-                format!("rank_{rank:06}.json")
-            };
-            let mut out = BufWriter::new(File::create_new(directory.join(name))?);
-            serde_json::to_writer_pretty(&mut out, &process).map_err(std::io::Error::from)?;
-            writeln!(out)?;
-            out.flush()?;
+                process.write_instances(create(format!("rank_{rank:06}.json"))?)?;
+            }
         }
     }
     Ok(())
 }
 
+/// What one event counted in one region.
+struct Count<'a> {
+    event: &'a str,
+    value: i64,
+    /// The number and value of each read within the region.
+    reads: Vec<(u64, i64)>,
+}
+
 struct Process<'a> {
     info: &'a PartInfo,
     names: Names,
-    /// In the order that they began.
+    /// Each thread's regions, in the order that they began.
     threads: BTreeMap<Option<i64>, Vec<Region>>,
     /// In the order of their regions, and each one's final values before its reads.
     values: Vec<RegionValue>,
@@ -65,7 +72,9 @@ impl<'a> Process<'a> {
         })?;
         process.values.sort_by_key(|value| (value.region_id, value.read));
         process.threads.values_mut().for_each(|regions| {
-            regions.sort_by_key(|region| (region.start_ns, region.region_id, !region.duration_ns))
+            regions.sort_by_key(|region| {
+                (region.start_ns, region.region_id, Reverse(region.duration_ns))
+            })
         });
         Ok(process)
     }
@@ -75,130 +84,106 @@ impl<'a> Process<'a> {
         self.threads.values().flatten().any(|region| region.instances.is_some())
     }
 
-    /// Adds each event to `fields`. `total` is what this layout calls a final value among reads.
-    fn add_values(&self, region: &Region, total: &str, fields: &mut Map<String, Value>) {
-        let from = self.values.partition_point(|value| Some(value.region_id) < region.region_id);
-        let values = self.values[from..]
-            .iter()
-            .take_while(|value| Some(value.region_id) == region.region_id);
-        for value in values {
-            let (event, number) = (&self.names[value.event], value.value.to_string());
-            let Some(read) = value.read else {
-                fields.insert(event.into(), number.into());
-                continue;
-            };
-            // The layout has no place for reads without a final value.
-            let Some(field) = fields.get_mut(event) else { continue };
-            if !field.is_object() {
-                *field = json!({ total: field.take() });
+    /// The counts of `region`. Those that it is `given` come first, unless it has its own.
+    fn counts(&self, region: &Region, given: &[(&'static str, i64)]) -> Vec<Count<'_>> {
+        let mut counts: Vec<_> =
+            given.iter().map(|&(event, value)| Count { event, value, reads: Vec::new() }).collect();
+        let from = self.values.partition_point(|row| Some(row.region_id) < region.region_id);
+        for row in
+            self.values[from..].iter().take_while(|row| Some(row.region_id) == region.region_id)
+        {
+            let event = &self.names[row.event];
+            match (counts.iter_mut().find(|count| count.event == event), row.read) {
+                (None, None) => counts.push(Count { event, value: row.value, reads: Vec::new() }),
+                (Some(count), None) => count.value = row.value,
+                (Some(count), Some(read)) => count.reads.push((read as u64, row.value)),
+                // The JSON has no place for reads without a final value.
+                (None, Some(_)) => {}
             }
-            field[format!("read_{read}")] = number.into();
         }
+        counts
     }
 
+    /// The whole document, in the layout of PAPI 6.0.
     fn summed(&self) -> Value {
+        let member = |Count { event, value, reads }: Count| {
+            let mut member = json!(value.to_string());
+            if !reads.is_empty() {
+                member = json!({ key::V6_FINAL_VALUE: member });
+            }
+            for (read, value) in reads {
+                member[format!("{}{read}", key::READ_PREFIX)] = value.to_string().into();
+            }
+            (event.to_owned(), member)
+        };
         let region = |region: &Region| {
-            let mut fields = Map::from_iter([(
-                "region_count".into(),
-                region.instances.unwrap_or(1).to_string().into(),
-            )]);
-            self.add_values(region, "total", &mut fields);
-            json!({ &self.names[region.name]: fields })
+            let counts = self.counts(region, &[(key::V6_PASSES, region.instances.unwrap_or(1))]);
+            json!({ &self.names[region.name]: Map::from_iter(counts.into_iter().map(member)) })
         };
         let thread = |(id, regions): (&Option<i64>, &Vec<Region>)| {
             let regions: Value = regions.iter().map(region).collect();
-            json!({ "id": id.unwrap_or(0).to_string(), "regions": regions })
+            json!({ key::V6_THREAD_ID: id.unwrap_or(0).to_string(), key::REGIONS: regions })
         };
         let threads: Value = self.threads.iter().map(thread).collect();
-        json!({ "cpu in mhz": self.info.cpu.max_mhz.unwrap_or(0).to_string(), "threads": threads })
+        json!({ key::V6_MHZ: self.info.cpu.max_mhz.unwrap_or(0).to_string(), key::THREADS: threads })
     }
 
-    fn instances<'b>(
-        &'b self,
-        regions: &'b [Region],
-    ) -> impl Iterator<Item = (usize, Map<String, Value>)> + 'b {
+    /// Writes the whole document, in the layout of PAPI 7.
+    fn write_instances(&self, out: impl Write) -> io::Result<()> {
+        let cpu = Cpu {
+            name: self.info.cpu.name.clone().unwrap_or_default(),
+            max_mhz: self.info.cpu.max_mhz.unwrap_or(0),
+            min_mhz: self.info.cpu.min_mhz.unwrap_or(0),
+        };
+        let mut events = Vec::<Event>::new();
+        for event in &self.info.events {
+            if events.iter().all(|known| known.name != event.name) {
+                let component = event.component.clone().unwrap_or_default();
+                events.push(Event { name: event.name.clone(), component, instant: event.instant });
+            }
+        }
+        let mut document = Document::begin(out, Style::Pretty, &cpu, &events)?;
+        for regions in self.threads.values() {
+            document.thread(|document| self.write_regions(regions, document))?;
+        }
+        document.finish(&[], 0)
+    }
+
+    fn write_regions(
+        &self,
+        regions: &[Region],
+        document: &mut Document<impl Write>,
+    ) -> io::Result<()> {
         let places: FxHashMap<_, _> = regions
             .iter()
-            .enumerate()
-            .filter_map(|(place, region)| Some((region.region_id?, place)))
+            .zip(0..)
+            .filter_map(|(region, place)| Some((region.region_id?, place)))
             .collect();
-        let mut open = Vec::<(usize, i64)>::new();
-        regions.iter().enumerate().map(move |(place, region)| {
+        // The place and end of each region that may be around the next, outermost first.
+        let mut open = Vec::<(u64, i64)>::new();
+        let mut bytes = Vec::new();
+        for (region, place) in regions.iter().zip(0..) {
             let mut parent = region.parent_id.and_then(|id| places.get(&id).copied());
-            if let Some(end_ns) =
-                region.start_ns.map(|start_ns| start_ns.saturating_add(region.duration_ns))
-            {
+            if let Some(start_ns) = region.start_ns {
+                let end_ns = start_ns.saturating_add(region.duration_ns);
                 while open.pop_if(|(_, outer_end_ns)| *outer_end_ns < end_ns).is_some() {}
                 let around = open.last().filter(|_| region.region_id.is_none());
                 parent = parent.or(around.map(|&(outer, _)| outer));
                 open.push((place, end_ns));
             }
-            let mut fields = Map::new();
-            fields.insert("name".into(), self.names[region.name].into());
-            fields.insert(
-                "parent_region_id".into(),
-                parent.map_or("-1".into(), |parent| parent.to_string()).into(),
-            );
+            bytes.clear();
+            let mut text =
+                Text::region(&mut bytes, Style::Pretty, place, &self.names[region.name], parent);
             // PAPI's script fails on a region without cycles.
-            fields.insert("cycles".into(), "0".into());
-            fields.insert(REAL_TIME.into(), region.duration_ns.to_string().into());
-            self.add_values(region, "region_value", &mut fields);
-            (place, fields)
-        })
-    }
-}
-
-/// An object whose members are made as they are written.
-struct Members<F>(F);
-
-impl<F: Fn() -> I, I: Iterator<Item = (K, V)>, K: Serialize, V: Serialize> Serialize
-    for Members<F>
-{
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0())
-    }
-}
-
-#[derive(Serialize)]
-struct Thread<R> {
-    regions: R,
-}
-
-#[derive(Serialize)]
-struct Document<T> {
-    papi_version: &'static str,
-    cpu_info: String,
-    max_cpu_rate_mhz: String,
-    min_cpu_rate_mhz: String,
-    event_definitions: Value,
-    threads: T,
-}
-
-impl Serialize for Process<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if self.is_summed() {
-            return self.summed().serialize(serializer);
+            for count in
+                self.counts(region, &[(key::CYCLES, 0), (key::REAL_TIME, region.duration_ns)])
+            {
+                let reads = (!count.reads.is_empty()).then(|| count.reads.into_iter());
+                text.count(count.event, count.value, reads);
+            }
+            text.close();
+            document.region(&bytes)?;
         }
-        let definitions = self.info.events.iter().map(|event| {
-            let kind = if event.instant { "instant" } else { "delta" };
-            let component = event.component.as_deref().unwrap_or("");
-            (&event.name, json!({ "component": component, "type": kind }))
-        });
-        let threads = || {
-            self.threads
-                .values()
-                .map(|regions| Thread { regions: Members(|| self.instances(regions)) })
-                .enumerate()
-        };
-        let cpu = &self.info.cpu;
-        Document {
-            papi_version: "7.2.0.0",
-            cpu_info: cpu.name.clone().unwrap_or_default(),
-            max_cpu_rate_mhz: cpu.max_mhz.unwrap_or(0).to_string(),
-            min_cpu_rate_mhz: cpu.min_mhz.unwrap_or(0).to_string(),
-            event_definitions: definitions.collect(),
-            threads: Members(threads),
-        }
-        .serialize(serializer)
+        Ok(())
     }
 }
