@@ -1,7 +1,7 @@
 //! Each tool's words for the same things.
 
-use latchprof_run::PartInfo;
 use latchprof_run::tables::CopyDirection;
+use latchprof_run::{Gpu, PartInfo, Table};
 use latchprof_symbols::Library;
 
 /// What rocprofv3 says of a GPU: its key in CSV, or in small letters in JSON, and ours.
@@ -12,6 +12,14 @@ pub const AGENT_KEYS: [(&str, &str); 5] = [
     ("Max_Waves_Per_Cu", "waves_per_cu"),
     ("Device_Id", "chip_id"),
 ];
+
+/// The figures of `gpu` that rocprofv3 has a key for, by that key in JSON.
+pub fn agent_figures(gpu: &Gpu) -> impl Iterator<Item = (String, u64)> {
+    let figure = |(theirs, ours): (&str, &str)| {
+        Some((theirs.to_lowercase(), *gpu.hardware.get(ours)? as u64))
+    };
+    AGENT_KEYS.into_iter().filter_map(figure)
+}
 
 /// The libraries for whose calls rocprof keeps a file each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -74,6 +82,18 @@ impl Api {
 /// The domain of `call`, if it is one that rocprofv3 traces.
 pub fn rocprof_domain(call: &str) -> Option<&'static str> {
     Api::of(call).map(|_| Api::domain(call))
+}
+
+/// The word in the names of rocprofv3's files for a row of `table`, and the row's name there.
+pub fn rocprof_file_and_name(table: Table, name: &str) -> Option<(&'static str, &str)> {
+    Some(match table {
+        Table::Kernels => ("kernel", name),
+        Table::ApiCalls => (Api::file(name), name),
+        Table::Copies => ("memory_copy", rocprof_direction(CopyDirection::named(name))),
+        Table::Allocations => ("memory_allocation", rocprof_allocation(name)),
+        Table::Regions => ("marker_api", name),
+        _ => return None,
+    })
 }
 
 /// The domain in rocprofv3's statistics for the word in the names of its files.

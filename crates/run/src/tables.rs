@@ -122,6 +122,19 @@ row! {
     }
 }
 
+impl Kernel {
+    /// The work-items in the whole grid, over the axes that are known.
+    pub fn grid_size(&self) -> Option<i64> {
+        [self.grid_x, self.grid_y, self.grid_z].into_iter().flatten().reduce(i64::saturating_mul)
+    }
+
+    /// The work-items in a workgroup, over the axes that are known.
+    pub fn workgroup_size(&self) -> Option<i64> {
+        let axes = [self.workgroup_x, self.workgroup_y, self.workgroup_z];
+        axes.into_iter().flatten().reduce(i64::saturating_mul)
+    }
+}
+
 row! {
     /// One call into a GPU runtime.
     pub struct ApiCall {

@@ -15,10 +15,11 @@ use latchprof_symbols::{Library, demangle};
 use latchprof_text::CsvText;
 use rustc_hash::FxHashMap;
 
+use super::event::Event;
 use super::{Naming, Notes, Result, has, statistics};
 use crate::vocabulary::{
     AGENT_KEYS, Api, copy_ends, cpu_agent, rocprof_allocation, rocprof_direction, rocprof_domain,
-    statistics_domain,
+    rocprof_file_and_name, statistics_domain,
 };
 
 const KERNELS: &str = "Kind,Agent_Id,Queue_Id,Stream_Id,Thread_Id,Dispatch_Id,Kernel_Id,Kernel_Name,Correlation_Id,\
@@ -53,8 +54,10 @@ impl Display for Agent {
     }
 }
 
-fn times(start_ns: i64, duration_ns: i64) -> Numbers<2> {
-    Numbers([Some(start_ns), Some(start_ns.saturating_add(duration_ns))])
+/// Displays as the cells Correlation_Id, Start_Timestamp and End_Timestamp.
+fn id_and_times(event: impl Into<Event>) -> Numbers<3> {
+    let event = event.into();
+    Numbers([event.correlation_id, Some(event.start_ns), Some(event.end_ns())])
 }
 
 /// One process's files, each made when it gets its first row.
@@ -151,25 +154,16 @@ pub fn write_process(
     write_calls(part, &mut files, notes)?;
     write_memory(part, &mut files, notes)?;
     write_summaries(part, &mut files)?;
+    let mut agent = |line: String| files.line(("agent", "info"), AGENTS, line);
     if !part.info.gpus.is_empty() {
-        files.line(
-            ("agent", "info"),
-            AGENTS,
-            format_args!("{0},{0},\"CPU\",0,\"\",0,0,0,0,0", cpu_agent(&part.info)),
-        );
+        agent(format!("{0},{0},\"CPU\",0,\"\",0,0,0,0,0", cpu_agent(&part.info)));
     }
     for gpu in &part.info.gpus {
-        let (clock, name) = (
-            gpu.clock_mhz.map(|mhz| mhz.to_string()).unwrap_or_default(),
-            CsvText(gpu.name.as_deref().unwrap_or("")),
-        );
+        let clock = gpu.clock_mhz.map(|mhz| mhz.to_string()).unwrap_or_default();
+        let name = CsvText(gpu.name.as_deref().unwrap_or(""));
         let figures = AGENT_KEYS
             .map(|(_, key)| gpu.hardware.get(key).map(f64::to_string).unwrap_or_default());
-        files.line(
-            ("agent", "info"),
-            AGENTS,
-            format_args!("{0},{0},\"GPU\",{clock},{name},{1}", gpu.id, figures.join(",")),
-        );
+        agent(format!("{0},{0},\"GPU\",{clock},{name},{1}", gpu.id, figures.join(",")));
     }
     if has_statistics {
         files.write_statistics();
@@ -177,130 +171,90 @@ pub fn write_process(
     files.finish()
 }
 
+/// Displays as the cells from Scratch_Size to SGPR_Count.
+fn resources(kernel: &Kernel) -> Numbers<4> {
+    Numbers([kernel.scratch_bytes, kernel.vgprs, kernel.agprs, kernel.sgprs])
+}
+
 fn write_kernels(part: &Part, naming: Naming, files: &mut Files) -> Result<()> {
     let (mut names, mut shown) = (Names::default(), FxHashMap::<Name, String>::default());
-    let (has_counters, mut by_dispatch) = (has(part, Table::Counters), FxHashMap::default());
+    let has_counters = has(part, Table::Counters);
+    let mut by_dispatch = FxHashMap::default();
+    let kernel_id = |name: Name| Some(name.index() as i64 + 1);
     part.scan(Table::Kernels, &mut names, |row: Kernel, names| {
         let name = &*shown.entry(row.name).or_insert_with(|| naming(&names[row.name]).into());
         // A size without its other axes is the whole of it.
-        let [grid_y, grid_z, workgroup_y, workgroup_z] =
-            [row.grid_y, row.grid_z, row.workgroup_y, row.workgroup_z]
-                .map(|size| size.or(row.grid_x.map(|_| 1)));
+        let axis = |size: Option<i64>| size.or(row.grid_x.map(|_| 1));
         let line = format_args!(
-            "\"KERNEL_DISPATCH\",{},{},{},{},{},{}",
+            "\"KERNEL_DISPATCH\",{},{},{},{},{},{},{},{}",
             Agent(row.gpu),
-            Numbers([
-                row.queue,
-                row.stream,
-                row.thread,
-                row.dispatch_id,
-                Some(row.name.index() as i64 + 1)
-            ]),
+            Numbers([row.queue, row.stream, row.thread, row.dispatch_id, kernel_id(row.name)]),
             CsvText(name),
-            row.correlation_id.unwrap_or(0),
-            times(row.start_ns, row.duration_ns),
-            Numbers([
-                row.lds_bytes.or(row.dynamic_lds_bytes),
-                row.scratch_bytes,
-                row.vgprs,
-                row.agprs,
-                row.sgprs,
-                row.workgroup_x,
-                workgroup_y,
-                workgroup_z,
-                row.grid_x,
-                grid_y,
-                grid_z
-            ]),
+            id_and_times(row),
+            Numbers([row.lds_bytes.or(row.dynamic_lds_bytes)]),
+            resources(&row),
+            Numbers([row.workgroup_x, axis(row.workgroup_y), axis(row.workgroup_z)]),
+            Numbers([row.grid_x, axis(row.grid_y), axis(row.grid_z)]),
         );
         files.trace("kernel", KERNELS, name, row.duration_ns, line);
         by_dispatch.extend(has_counters.then_some((row.dispatch_id, row)));
     })?;
+    let pid = part.info.pid.map(i64::from);
     Ok(part.scan(Table::Counters, &mut names, |row: Counter, names| {
         let kernel = by_dispatch.get(&row.dispatch_id).copied().unwrap_or_default();
-        let size = |axes: [Option<i64>; 3]| axes.into_iter().flatten().reduce(i64::saturating_mul);
-        let (grid, workgroup) = (
-            size([kernel.grid_x, kernel.grid_y, kernel.grid_z]),
-            size([kernel.workgroup_x, kernel.workgroup_y, kernel.workgroup_z]),
-        );
         let line = format_args!(
-            "{},{},{},{},{},{},{},{}",
+            "{},{},{},{},{},{},{},{},{}",
             Numbers([kernel.correlation_id, row.dispatch_id]),
             Agent(row.gpu),
-            Numbers([
-                kernel.queue,
-                part.info.pid.map(i64::from),
-                kernel.thread,
-                grid,
-                Some(row.name.index() as i64 + 1)
-            ]),
+            Numbers([kernel.queue, pid, kernel.thread, kernel.grid_size(), kernel_id(row.name)]),
             CsvText(&demangle(&names[row.name])),
-            Numbers([
-                workgroup,
-                kernel.lds_bytes,
-                kernel.scratch_bytes,
-                kernel.vgprs,
-                kernel.agprs,
-                kernel.sgprs
-            ]),
+            Numbers([kernel.workgroup_size(), kernel.lds_bytes]),
+            resources(&kernel),
             CsvText(&names[row.counter]),
             statistics::real(row.value, 1.0),
-            times(kernel.start_ns, kernel.duration_ns),
+            Numbers([kernel.start_ns, Event::from(kernel).end_ns()].map(Some)),
         );
         files.line(("counter", "collection"), COUNTERS, line);
     })?)
 }
 
 fn write_calls(part: &Part, files: &mut Files, notes: &mut Notes) -> Result<()> {
-    let (mut names, pid) = (Names::default(), part.info.pid.map(i64::from));
+    let mut names = Names::default();
+    let add = |files: &mut Files, kind, domain: &str, name: &str, event: Event| {
+        let ids = Numbers([part.info.pid.map(i64::from), event.thread]);
+        let line = format_args!("\"{domain}\",{},{ids},{}", CsvText(name), id_and_times(event));
+        files.trace(kind, CALLS, name, event.duration_ns, line);
+    };
     part.scan(Table::ApiCalls, &mut names, |row: ApiCall, names| {
-        let (name, ids) = (&names[row.name], Numbers([pid, row.thread, row.correlation_id]));
+        let name = &names[row.name];
         if rocprof_domain(name).is_none() && Library::of_call(name) != Some(Library::Cuda) {
             notes.add("rocprofv3 has no file for some libraries' calls, so they are among HIP's.");
         }
-        let line = format_args!(
-            "\"{}\",{},{ids},{}",
-            Api::domain(name),
-            CsvText(name),
-            times(row.start_ns, row.duration_ns)
-        );
-        files.trace(Api::file(name), CALLS, name, row.duration_ns, line);
+        add(files, Api::file(name), Api::domain(name), name, row.into());
     })?;
     Ok(part.scan(Table::Regions, &mut names, |row: Region, names| {
-        let (name, ids) = (&names[row.name], Numbers([pid, row.thread, None]));
-        if let Some(start_ns) = row.start_ns {
-            let line = format_args!(
-                "\"MARKER_CORE_RANGE_API\",{},{ids},{}",
-                CsvText(name),
-                times(start_ns, row.duration_ns)
-            );
-            return files.trace("marker_api", CALLS, name, row.duration_ns, line);
+        if let Some(event) = Event::of_region(row) {
+            return add(files, "marker_api", "MARKER_CORE_RANGE_API", &names[row.name], event);
         }
         notes.add(
             "Regions that have no start time, as in PAPI's files, are in the statistics only.",
         );
-        files.statistics.entry("marker_api").or_default().add_passes(
-            name,
-            row.duration_ns,
-            row.instances,
-        );
+        let statistics = files.statistics.entry("marker_api").or_default();
+        statistics.add_passes(&names[row.name], row.duration_ns, row.instances);
     })?)
 }
 
 fn write_memory(part: &Part, files: &mut Files, notes: &mut Notes) -> Result<()> {
-    let (mut names, cpu) = (Names::default(), cpu_agent(&part.info));
+    let mut names = Names::default();
+    let cpu = cpu_agent(&part.info);
     part.scan(Table::Copies, &mut names, |row: MemoryCopy, names| {
-        let ([from, to], direction) = (
-            copy_ends(CopyDirection::named(&names[row.name]), row.gpu, cpu).map(Agent),
-            rocprof_direction(CopyDirection::named(&names[row.name])),
-        );
-        let line = format_args!(
-            "\"MEMORY_COPY\",\"{direction}\",{},{from},{to},{},{}",
-            row.queue.unwrap_or(0),
-            row.correlation_id.unwrap_or(0),
-            times(row.start_ns, row.duration_ns)
-        );
-        files.trace("memory_copy", COPIES, direction, row.duration_ns, line);
+        let direction = CopyDirection::named(&names[row.name]);
+        let [from, to] = copy_ends(direction, row.gpu, cpu).map(Agent);
+        let name = rocprof_direction(direction);
+        let stream = row.queue.unwrap_or(0);
+        let line =
+            format_args!("\"MEMORY_COPY\",\"{name}\",{stream},{from},{to},{}", id_and_times(row));
+        files.trace("memory_copy", COPIES, name, row.duration_ns, line);
         if row.bytes.is_some() {
             notes
                 .add("rocprofv3's CSV has no column for the size of a copy. The rocpd format has.");
@@ -309,13 +263,12 @@ fn write_memory(part: &Part, files: &mut Files, notes: &mut Notes) -> Result<()>
     Ok(part.scan(Table::Allocations, &mut names, |row: Allocation, names| {
         let operation = rocprof_allocation(&names[row.name]);
         let line = format_args!(
-            "\"MEMORY_ALLOCATION\",{},{},{},\"{:#018x}\",{},{}",
+            "\"MEMORY_ALLOCATION\",{},{},{},\"{:#018x}\",{}",
             CsvText(operation),
             Agent(row.gpu),
             row.bytes.unwrap_or(0),
             row.address.unwrap_or(0),
-            row.correlation_id.unwrap_or(0),
-            times(row.start_ns, row.duration_ns)
+            id_and_times(row)
         );
         files.trace("memory_allocation", ALLOCATIONS, operation, row.duration_ns, line);
     })?)
@@ -323,15 +276,9 @@ fn write_memory(part: &Part, files: &mut Files, notes: &mut Notes) -> Result<()>
 
 fn write_summaries(part: &Part, files: &mut Files) -> Result<()> {
     Ok(part.scan(Table::Summaries, &mut Names::default(), |row: SummaryRow, names| {
-        let name = &names[row.name];
-        let (kind, name) = match Table::named(&names[row.table_name]) {
-            Some(Table::ApiCalls) => (Api::file(name), name),
-            Some(Table::Copies) => ("memory_copy", rocprof_direction(CopyDirection::named(name))),
-            Some(Table::Allocations) => ("memory_allocation", rocprof_allocation(name)),
-            Some(Table::Regions) => ("marker_api", name),
-            Some(Table::Kernels) => ("kernel", &*demangle(name)),
-            _ => return,
-        };
-        files.statistics.entry(kind).or_default().add_summary(name, Figures::from(row));
+        let Some(table) = Table::named(&names[row.table_name]) else { return };
+        let Some((kind, name)) = rocprof_file_and_name(table, &names[row.name]) else { return };
+        let name = if table == Table::Kernels { demangle(name) } else { name.into() };
+        files.statistics.entry(kind).or_default().add_summary(&name, Figures::from(row));
     })?)
 }

@@ -2,6 +2,7 @@
 
 mod csv;
 mod destination;
+mod event;
 mod folded;
 mod papi;
 mod perfetto;
@@ -104,12 +105,11 @@ pub fn export(run: &Run, format: Format, path: &Path) -> Result<Vec<String>> {
         if part.info.repeat > 0 && !matches!(format, Format::Run | Format::Rocprofv3Csv) {
             notes.add("This format has no repeats, so they all become one run.");
         }
-        present.extend(
-            Table::ALL
-                .iter()
-                .filter(|&&table| has(&part, table) && !present.contains(&table))
-                .collect::<Vec<_>>(),
-        );
+        for &table in Table::ALL {
+            if has(&part, table) && !present.contains(&table) {
+                present.push(table);
+            }
+        }
     }
     let names = |tables: &[Table]| {
         tables.iter().map(|table| table.name().replace('_', " ")).collect::<Vec<_>>().join(", ")

@@ -1,7 +1,7 @@
 //! A timeline for ui.perfetto.dev: a track for each thread and GPU queue, arrows from calls to the
 //! work that they caused, and counters.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use latchprof_analysis::CallTree;
@@ -11,6 +11,7 @@ use latchprof_run::tables::{
 use latchprof_run::{Name, Names, Part, Run, Table};
 use rustc_hash::FxHashMap;
 
+use super::event::Event;
 use super::perfetto_messages::{
     CounterDescriptor, ProcessDescriptor, ThreadDescriptor, TrackDescriptor,
 };
@@ -40,204 +41,146 @@ struct Timeline {
 }
 
 impl Timeline {
-    fn add(&mut self, track: Track, name: Name, start_ns: i64, duration_ns: i64) -> &mut Slice {
+    fn add(&mut self, track: Track, event: Event) -> &mut Slice {
+        let Event { name, start_ns, .. } = event;
+        let end_ns = event.end_ns().max(start_ns);
         let slices = self.slices.entry(track).or_default();
-        slices.push_mut(Slice {
-            name,
-            start_ns,
-            end_ns: start_ns.saturating_add(duration_ns.max(0)),
-            ..Default::default()
-        })
+        slices.push_mut(Slice { name, start_ns, end_ns, ..Default::default() })
     }
 
-    /// Starts an arrow at the call with this id, if it was traced.
-    fn arrow(&mut self, correlation_id: Option<i64>, trace: &mut Trace) -> Option<u64> {
-        let &(track, place) = self.calls.get(&correlation_id?)?;
-        Some(*self.slices.get_mut(&track)?[place].arrows_out.push_mut(trace.new_id()))
+    /// Adds a kernel or copy, with an arrow from the call that caused it, if that was traced.
+    fn add_work(&mut self, track: Track, event: Event, trace: &mut Trace) -> &mut Slice {
+        let call = event.correlation_id.and_then(|id| self.calls.get(&id));
+        let call = call.and_then(|&(track, place)| self.slices.get_mut(&track)?.get_mut(place));
+        let arrow_in = call.map(|call| *call.arrows_out.push_mut(trace.new_id()));
+        let slice = self.add(track, event);
+        slice.arrow_in = arrow_in;
+        slice
     }
 
-    fn hold(&mut self, counter: GpuCounter, value: f64, start_ns: i64, duration_ns: i64) {
-        self.steps
-            .entry(counter)
-            .or_default()
-            .extend([(start_ns, value), (start_ns.saturating_add(duration_ns), -value)]);
+    /// Raises `counter` by `value` for as long as `event` lasts.
+    fn hold(&mut self, counter: GpuCounter, value: f64, event: Event) {
+        let steps = self.steps.entry(counter).or_default();
+        steps.extend([(event.start_ns, value), (event.end_ns(), -value)]);
     }
 
     fn load(part: &Part, trace: &mut Trace, notes: &mut Notes) -> Result<Self> {
         let (mut timeline, mut names) = (Self::default(), Names::default());
-        let [running, copying, allocated] =
-            ["kernels running", "bytes being copied", "bytes allocated"]
-                .map(|name| names.intern(name));
-        part.scan(Table::Regions, &mut names, |row: Region, _| match row.start_ns {
-            Some(start_ns) => {
-                _ = timeline.add(
-                    Track::Thread(row.thread.unwrap_or(0)),
-                    row.name,
-                    start_ns,
-                    row.duration_ns,
-                )
-            }
+        let running = names.intern("kernels running");
+        let copying = names.intern("bytes being copied");
+        let allocated = names.intern("bytes allocated");
+        part.scan(Table::Regions, &mut names, |row: Region, _| match Event::of_region(row) {
+            Some(event) => _ = timeline.add(Track::Thread(row.thread.unwrap_or(0)), event),
             None => notes.add(UNTIMED_REGIONS),
         })?;
         part.scan(Table::ApiCalls, &mut names, |row: ApiCall, _| {
             let track = Track::Thread(row.thread.unwrap_or(0));
-            timeline.add(track, row.name, row.start_ns, row.duration_ns);
-            timeline.calls.extend(
-                row.correlation_id.map(|id| (id, (track, timeline.slices[&track].len() - 1))),
-            );
+            timeline.add(track, row.into());
+            if let Some(id) = row.correlation_id {
+                timeline.calls.insert(id, (track, timeline.slices[&track].len() - 1));
+            }
         })?;
-        let (has_counters, mut dispatches) = (has(part, Table::Counters), FxHashMap::default());
+        let has_counters = has(part, Table::Counters);
+        let mut dispatches = FxHashMap::default();
         part.scan(Table::Kernels, &mut names, |row: Kernel, _| {
-            let arrow_in = timeline.arrow(row.correlation_id, trace);
-            let slice = timeline.add(
-                Track::Queue { gpu: row.gpu, queue: row.queue },
-                row.name,
-                row.start_ns,
-                row.duration_ns,
-            );
-            let size =
-                |axes: [Option<i64>; 3]| axes.into_iter().flatten().reduce(i64::saturating_mul);
-            let (grid, workgroup) = (
-                size([row.grid_x, row.grid_y, row.grid_z]),
-                size([row.workgroup_x, row.workgroup_y, row.workgroup_z]),
-            );
-            slice.arrow_in = arrow_in;
-            slice.describe([
+            let track = Track::Queue { gpu: row.gpu, queue: row.queue };
+            timeline.add_work(track, row.into(), trace).describe([
                 ("dispatch_id", row.dispatch_id),
-                ("grid_size", grid),
-                ("workgroup_size", workgroup),
+                ("grid_size", row.grid_size()),
+                ("workgroup_size", row.workgroup_size()),
             ]);
-            timeline.hold((row.gpu, running), 1.0, row.start_ns, row.duration_ns);
-            dispatches
-                .extend(has_counters.then_some((row.dispatch_id, (row.start_ns, row.duration_ns))));
+            timeline.hold((row.gpu, running), 1.0, row.into());
+            dispatches.extend(has_counters.then_some((row.dispatch_id, Event::from(row))));
         })?;
         part.scan(Table::Counters, &mut names, |row: Counter, _| {
-            if let Some(&(start_ns, duration_ns)) =
+            if let Some(&kernel) =
                 dispatches.get(&row.dispatch_id).filter(|_| row.value.is_finite())
             {
-                timeline.hold((row.gpu, row.counter), row.value, start_ns, duration_ns);
+                timeline.hold((row.gpu, row.counter), row.value, kernel);
             }
         })?;
         part.scan(Table::Copies, &mut names, |row: MemoryCopy, _| {
-            let arrow_in = timeline.arrow(row.correlation_id, trace);
-            let slice = timeline.add(
-                Track::Copies { gpu: row.gpu },
-                row.name,
-                row.start_ns,
-                row.duration_ns,
-            );
-            slice.arrow_in = arrow_in;
-            slice.describe([("bytes", row.bytes)]);
-            row.bytes.into_iter().for_each(|bytes| {
-                timeline.hold((row.gpu, copying), bytes as f64, row.start_ns, row.duration_ns)
-            });
+            let track = Track::Copies { gpu: row.gpu };
+            timeline.add_work(track, row.into(), trace).describe([("bytes", row.bytes)]);
+            if let Some(bytes) = row.bytes {
+                timeline.hold((row.gpu, copying), bytes as f64, row.into());
+            }
         })?;
 
         let (mut allocations, mut live) = (Vec::<Allocation>::new(), FxHashMap::default());
         part.scan(Table::Allocations, &mut names, |row, _| allocations.push(row))?;
         allocations.sort_by_key(|row| row.start_ns);
         for row in allocations {
-            timeline
-                .add(Track::Memory, row.name, row.start_ns, row.duration_ns)
-                .describe([("bytes", row.bytes)]);
+            timeline.add(Track::Memory, row.into()).describe([("bytes", row.bytes)]);
             // A free says only where, so without addresses there is no running total.
-            let step = match (row.address, row.bytes) {
-                (Some(address), _) if names[row.name].ends_with("Free") => {
-                    live.remove(&address).map(|(gpu, bytes): (_, i64)| (gpu, -(bytes as f64)))
-                }
-                (Some(address), Some(bytes)) => live
-                    .insert(address, (row.gpu, bytes))
-                    .is_none()
-                    .then_some((row.gpu, bytes as f64)),
-                _ => None,
-            };
-            step.into_iter().for_each(|(gpu, bytes)| {
+            let Some(address) = row.address else { continue };
+            let mut step = |gpu, bytes| {
                 timeline.steps.entry((gpu, allocated)).or_default().push((row.start_ns, bytes))
-            });
+            };
+            if names[row.name].ends_with("Free") {
+                live.remove(&address)
+                    .into_iter()
+                    .for_each(|(gpu, bytes): (_, f64)| step(gpu, -bytes));
+            } else if let Some(bytes) = row.bytes
+                && live.insert(address, (row.gpu, bytes as f64)).is_none()
+            {
+                step(row.gpu, bytes as f64);
+            }
         }
 
         let tree = CallTree::load(part)?;
         part.scan(Table::Samples, &mut Names::default(), |row: Sample, _| {
             if let Some(innermost) = tree.stack(row.stack_id).next() {
-                timeline.add(
-                    Track::Samples(row.thread),
-                    names.intern(&tree.names[innermost.function]),
-                    row.time_ns,
-                    0,
-                );
+                let name = names.intern(&tree.names[innermost.function]);
+                let event = Event { name, start_ns: row.time_ns, ..Default::default() };
+                timeline.add(Track::Samples(row.thread), event);
             }
         })?;
         Ok(Self { names, ..timeline })
     }
-}
 
-fn write_process(
-    part: &Part,
-    pid: i32,
-    trace: &mut Trace,
-    naming: Naming,
-    notes: &mut Notes,
-) -> Result<()> {
-    let (info, Timeline { names, slices, steps, .. }) =
-        (&part.info, Timeline::load(part, trace, notes)?);
-    let mut thread_names = FxHashMap::default();
-    part.scan(Table::Threads, &mut Names::default(), |row: Thread, names| {
-        _ = thread_names.insert(row.thread, names[row.name].to_owned())
-    })?;
-    let program = info
-        .command
-        .first()
-        .map_or("process", |program| program.rsplit('/').next().unwrap_or(program));
-    let process_name = Some(if info.host.is_empty() {
-        program.into()
-    } else {
-        format!("{program} on {}", info.host)
-    });
-    let parent_uuid = Some(trace.track(TrackDescriptor {
-        process: Some(ProcessDescriptor { pid: Some(pid), process_name }),
-        ..Default::default()
-    })?);
-    let device = |gpu: Option<i64>| gpu.map_or("Host".into(), |gpu| format!("GPU {gpu}"));
+    fn write(self, part: &Part, pid: i32, trace: &mut Trace, naming: Naming) -> Result<()> {
+        let mut thread_names = FxHashMap::default();
+        part.scan(Table::Threads, &mut Names::default(), |row: Thread, names| {
+            thread_names.insert(row.thread, names[row.name].to_owned());
+        })?;
+        let path = part.info.command.first();
+        let program = path.and_then(|path| path.rsplit('/').next()).unwrap_or("process");
+        let process_name = Some(match &*part.info.host {
+            "" => program.into(),
+            host => format!("{program} on {host}"),
+        });
+        let process = Some(ProcessDescriptor { pid: Some(pid), process_name });
+        let parent_uuid = Some(trace.track(TrackDescriptor { process, ..Default::default() })?);
+        let child = |name| TrackDescriptor { name: Some(name), parent_uuid, ..Default::default() };
+        let device = |gpu: Option<i64>| gpu.map_or("Host".into(), |gpu| format!("GPU {gpu}"));
 
-    let shown: Vec<_> = names.texts().map(naming).collect();
-    for (track, slices) in slices {
-        let (name, thread) = match track {
-            Track::Thread(tid) => (
-                format!("Thread {tid}"),
-                Some(ThreadDescriptor {
-                    pid: Some(pid),
-                    tid: Some(tid),
-                    thread_name: thread_names.remove(&tid),
-                }),
-            ),
-            Track::Samples(tid) => (format!("Thread {tid} samples"), None),
-            Track::Queue { gpu, queue } => {
-                (format!("{} queue {}", device(gpu), queue.unwrap_or(0)), None)
+        let shown: Vec<_> = self.names.texts().map(naming).collect();
+        for (track, slices) in self.slices {
+            let mut descriptor = child(match track {
+                Track::Thread(tid) => format!("Thread {tid}"),
+                Track::Samples(tid) => format!("Thread {tid} samples"),
+                Track::Queue { gpu, queue } => {
+                    format!("{} queue {}", device(gpu), queue.unwrap_or(0))
+                }
+                Track::Copies { gpu } => format!("{} copies", device(gpu)),
+                Track::Memory => "Allocations".into(),
+            });
+            if let Track::Thread(tid) = track {
+                let thread_name = thread_names.remove(&tid);
+                descriptor.thread =
+                    Some(ThreadDescriptor { pid: Some(pid), tid: Some(tid), thread_name });
             }
-            Track::Copies { gpu } => (format!("{} copies", device(gpu)), None),
-            Track::Memory => ("Allocations".into(), None),
-        };
-        let nests = matches!(track, Track::Thread(_) | Track::Samples(_));
-        trace.slices(
-            TrackDescriptor { name: Some(name), thread, parent_uuid, ..Default::default() },
-            slices,
-            nests,
-            &shown,
-        )?;
+            let nests = matches!(track, Track::Thread(_) | Track::Samples(_));
+            trace.slices(descriptor, slices, nests, &shown)?;
+        }
+        for ((gpu, name), steps) in self.steps {
+            let mut descriptor = child(format!("{} {}", device(gpu), &self.names[name]));
+            descriptor.counter = Some(CounterDescriptor {});
+            trace.counter(descriptor, steps)?;
+        }
+        Ok(())
     }
-    for ((gpu, name), steps) in steps {
-        let name = Some(format!("{} {}", device(gpu), &names[name]));
-        trace.counter(
-            TrackDescriptor {
-                name,
-                parent_uuid,
-                counter: Some(CounterDescriptor::default()),
-                ..Default::default()
-            },
-            steps,
-        )?;
-    }
-    Ok(())
 }
 
 pub fn write(run: &Run, path: &Path, naming: Naming, notes: &mut Notes) -> Result<()> {
@@ -246,38 +189,28 @@ pub fn write(run: &Run, path: &Path, naming: Naming, notes: &mut Notes) -> Resul
         let info = part?.info;
         offsets.entry(info.host).or_insert(info.clock_offset_ns);
     }
-    let earliest_boot_ns = offsets
-        .values()
-        .copied()
-        .collect::<Option<BTreeSet<_>>>()
-        .and_then(|mut all| all.pop_first());
+    // `None` is less than any offset, so one host without an offset leaves this unknown.
+    let earliest_boot_ns = offsets.values().copied().min().flatten();
     if earliest_boot_ns.is_none() && offsets.len() > 1 {
         notes.add(
             "The input does not say how its hosts' clocks relate, so each host \
             keeps its own times.",
         );
     }
-    let (mut trace, mut pids) = (Trace::create(path)?, HashSet::new());
+    let mut trace = Trace::create(path)?;
+    let mut pids = HashSet::new();
     for part in run.parts() {
         let part = part?;
-        trace.shift_ns = offsets
-            .get(&part.info.host)
-            .copied()
-            .flatten()
-            .zip(earliest_boot_ns)
-            .map_or(0, |(own, earliest)| own.saturating_sub(earliest));
+        let boots = offsets.get(&part.info.host).copied().flatten().zip(earliest_boot_ns);
+        trace.shift_ns = boots.map_or(0, |(boot, earliest)| boot.saturating_sub(earliest));
         // Perfetto would merge processes of different hosts that share an id.
-        let own = part.info.pid.and_then(|pid| i32::try_from(pid).ok()).filter(|&pid| pid > 0);
-        let pid = own
-            .into_iter()
-            .chain((1 << 23) + pids.len() as i32..)
-            .find(|&pid| pids.insert(pid))
-            .unwrap_or_default();
-        write_process(&part, pid, &mut trace, naming, notes)?;
+        let real = part.info.pid.and_then(|pid| i32::try_from(pid).ok()).filter(|&pid| pid > 0);
+        let mut candidates = real.into_iter().chain((1 << 23) + pids.len() as i32..);
+        let pid = candidates.find(|&pid| pids.insert(pid)).unwrap_or_default();
+        Timeline::load(&part, &mut trace, notes)?.write(&part, pid, &mut trace, naming)?;
     }
     if trace.finish()? == 0 {
-        Err(WriteError::Nothing("events with timestamps".into()))
-    } else {
-        Ok(())
+        return Err(WriteError::Nothing("events with timestamps".into()));
     }
+    Ok(())
 }

@@ -60,10 +60,7 @@ pub struct ThreadDescriptor {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct CounterDescriptor {
-    #[prost(string, optional, tag = 6)]
-    pub unit_name: Option<String>,
-}
+pub struct CounterDescriptor {}
 
 #[derive(Clone, PartialEq, Message)]
 pub struct TrackEvent {

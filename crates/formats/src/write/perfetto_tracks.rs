@@ -1,6 +1,7 @@
 //! Writing Perfetto's tracks, on which slices have to nest.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
@@ -44,6 +45,10 @@ pub struct Trace {
     interned: FxHashMap<String, u64>,
 }
 
+fn event_on(track: u64, kind: i32) -> TrackEvent {
+    TrackEvent { r#type: Some(kind), track_uuid: Some(track), ..Default::default() }
+}
+
 /// One track of those that hold a set of slices, with the ends of the slices open on it.
 struct Lane {
     uuid: u64,
@@ -69,66 +74,49 @@ impl Trace {
         self.last_id
     }
 
-    fn packet(&mut self, packet: TracePacket) -> io::Result<()> {
-        let sequence_flags =
-            packet.sequence_flags.or((self.bytes == 0).then_some(INCREMENTAL_STATE_CLEARED));
+    fn packet(&mut self, mut packet: TracePacket) -> io::Result<()> {
+        packet.trusted_packet_sequence_id = Some(1);
+        if self.bytes == 0 {
+            packet.sequence_flags = Some(INCREMENTAL_STATE_CLEARED);
+        }
         self.encoded.clear();
         // A trace is a message whose field 1 is repeated, so its packets can be written one by one.
-        prost::encoding::message::encode(
-            1,
-            &TracePacket { trusted_packet_sequence_id: Some(1), sequence_flags, ..packet },
-            &mut self.encoded,
-        );
+        prost::encoding::message::encode(1, &packet, &mut self.encoded);
         self.bytes += self.encoded.len();
         self.out.write_all(&self.encoded)
     }
 
-    /// Returns its id.
+    /// Adds a track, and returns its id.
     pub fn track(&mut self, track: TrackDescriptor) -> io::Result<u64> {
         let uuid = self.new_id();
-        self.packet(TracePacket {
-            track_descriptor: Some(TrackDescriptor { uuid: Some(uuid), ..track }),
-            ..Default::default()
-        })?;
+        let track_descriptor = Some(TrackDescriptor { uuid: Some(uuid), ..track });
+        self.packet(TracePacket { track_descriptor, ..Default::default() })?;
         Ok(uuid)
     }
 
-    fn event(
-        &mut self,
-        kind: i32,
-        track: u64,
-        time_ns: i64,
-        name: Option<&str>,
-        mut event: TrackEvent,
-    ) -> io::Result<()> {
-        let mut packet = TracePacket {
-            timestamp: Some(time_ns.saturating_add(self.shift_ns).max(0) as u64),
-            ..Default::default()
-        };
+    fn event(&mut self, time_ns: i64, name: Option<&str>, mut event: TrackEvent) -> io::Result<()> {
+        let mut packet = TracePacket::default();
         match name {
             Some(name) if self.bytes > SPELLED_OUT_BYTES => {
                 if !self.interned.contains_key(name) {
                     let iid = self.interned.len() as u64 + 1;
                     self.interned.insert(name.into(), iid);
-                    packet.interned_data = Some(InternedData {
-                        event_names: vec![EventName { iid: Some(iid), name: Some(name.into()) }],
-                    });
+                    let event_names = vec![EventName { iid: Some(iid), name: Some(name.into()) }];
+                    packet.interned_data = Some(InternedData { event_names });
                 }
-                (event.name_iid, packet.sequence_flags) =
-                    (Some(self.interned[name]), Some(NEEDS_INCREMENTAL_STATE));
+                event.name_iid = Some(self.interned[name]);
+                packet.sequence_flags = Some(NEEDS_INCREMENTAL_STATE);
             }
             _ => event.name = name.map(String::from),
         }
         self.events += 1;
-        self.packet(TracePacket {
-            track_event: Some(TrackEvent { r#type: Some(kind), track_uuid: Some(track), ..event }),
-            ..packet
-        })
+        let timestamp = Some(time_ns.saturating_add(self.shift_ns).max(0) as u64);
+        self.packet(TracePacket { timestamp, track_event: Some(event), ..packet })
     }
 
     fn close(&mut self, lane: &mut Lane, until_ns: i64) -> io::Result<()> {
         while let Some(end_ns) = lane.open.pop_if(|end_ns| *end_ns <= until_ns) {
-            self.event(SLICE_END, lane.uuid, end_ns, None, TrackEvent::default())?;
+            self.event(end_ns, None, event_on(lane.uuid, SLICE_END))?;
         }
         Ok(())
     }
@@ -141,70 +129,53 @@ impl Trace {
         nests: bool,
         names: &[Cow<str>],
     ) -> io::Result<()> {
-        slices.sort_by_key(|slice| (slice.start_ns, !slice.end_ns));
+        slices.sort_by_key(|slice| (slice.start_ns, Reverse(slice.end_ns)));
         let mut lanes = vec![Lane { uuid: self.track(track.clone())?, open: Vec::new() }];
         for slice in slices {
             let mut place = 0;
             loop {
                 self.close(&mut lanes[place], slice.start_ns)?;
-                if lanes[place].open.last().is_none_or(|&end_ns| nests && slice.end_ns <= end_ns)
-                    || place + 1 == MAX_LANES
-                {
+                let fits = lanes[place].open.last().is_none_or(|&end| nests && slice.end_ns <= end);
+                if fits || place + 1 == MAX_LANES {
                     break;
                 }
                 place += 1;
                 if place == lanes.len() {
                     let name = track.name.as_ref().map(|name| format!("{name} (overlap {place})"));
-                    lanes.push(Lane {
-                        uuid: self.track(TrackDescriptor {
-                            name,
-                            thread: None,
-                            ..track.clone()
-                        })?,
-                        open: Vec::new(),
-                    });
+                    let further = TrackDescriptor { name, thread: None, ..track.clone() };
+                    lanes.push(Lane { uuid: self.track(further)?, open: Vec::new() });
                 }
             }
             let detail = |&(name, value): &(&str, i64)| DebugAnnotation {
                 name: Some(name.into()),
                 int_value: Some(value),
             };
+            let is_instant = nests && slice.start_ns == slice.end_ns;
             let event = TrackEvent {
                 debug_annotations: slice.details.iter().map(detail).collect(),
                 flow_ids: slice.arrows_out,
                 terminating_flow_ids: slice.arrow_in.into_iter().collect(),
-                ..Default::default()
+                ..event_on(lanes[place].uuid, if is_instant { INSTANT } else { SLICE_BEGIN })
             };
-            let is_instant = nests && slice.start_ns == slice.end_ns;
             lanes[place].open.extend((!is_instant).then_some(slice.end_ns));
-            self.event(
-                if is_instant { INSTANT } else { SLICE_BEGIN },
-                lanes[place].uuid,
-                slice.start_ns,
-                Some(&names[slice.name.index()]),
-                event,
-            )?;
+            self.event(slice.start_ns, Some(&names[slice.name.index()]), event)?;
         }
         lanes.iter_mut().try_for_each(|lane| self.close(lane, i64::MAX))
     }
 
-    /// `steps` are when the value changes, and by how much.
+    /// Adds a counter's track. `steps` are when the value changes, and by how much.
     pub fn counter(
         &mut self,
         track: TrackDescriptor,
         mut steps: Vec<(i64, f64)>,
     ) -> io::Result<()> {
-        let (uuid, mut value) = (self.track(track)?, 0.0);
+        let uuid = self.track(track)?;
+        let mut value = 0.0;
         steps.sort_by_key(|&(time_ns, _)| time_ns);
         for together in steps.chunk_by(|a, b| a.0 == b.0) {
             value = together.iter().fold(value, |value, (_, step)| value + step);
-            self.event(
-                COUNTER,
-                uuid,
-                together[0].0,
-                None,
-                TrackEvent { double_counter_value: Some(value), ..Default::default() },
-            )?;
+            let event = TrackEvent { double_counter_value: Some(value), ..event_on(uuid, COUNTER) };
+            self.event(together[0].0, None, event)?;
         }
         Ok(())
     }

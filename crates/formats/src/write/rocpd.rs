@@ -9,20 +9,31 @@ use latchprof_run::tables::{
     Allocation, ApiCall, CopyDirection, Counter, Kernel, MemoryCopy, Region,
 };
 use latchprof_run::{Names, Part, Row, Run, Table};
-use rusqlite::{Connection, ToSql, params};
+use rusqlite::{Connection, ToSql, params_from_iter};
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
+use super::event::Event;
 use super::{Naming, Notes, Result, UNTIMED_REGIONS, WriteError, has};
-use crate::vocabulary::{AGENT_KEYS, Api, copy_ends, cpu_agent, rocprof_direction};
+use crate::vocabulary::{Api, agent_figures, copy_ends, cpu_agent, rocprof_direction};
+
+/// Values for a new row, each with its column's name.
+type Columns<'a> = &'a [(&'static str, &'a dyn ToSql)];
+
+macro_rules! columns {
+    ($($column:ident: $value:expr),* $(,)?) => {
+        &[$((stringify!($column), &$value as &dyn ToSql)),*]
+    };
+}
 
 struct Database {
     connection: Connection,
     uuid: String,
-    statements: FxHashMap<(&'static str, &'static str), String>,
+    /// The INSERT for each table, whose rows all come with the same columns.
+    statements: FxHashMap<&'static str, String>,
     strings: FxHashMap<String, i64>,
     taken_ids: HashSet<(&'static str, i64)>,
-    rows: u64,
+    has_events: bool,
 }
 
 impl Database {
@@ -34,12 +45,9 @@ impl Database {
         let connection = Connection::open(path)?;
         // It is a draft until it is whole, so it needs no journal.
         connection.execute_batch("PRAGMA journal_mode = OFF; BEGIN")?;
-        let schema: String = include_str!("rocpd_tables.sql")
-            .lines()
-            .filter(|line| !line.starts_with("--"))
-            .collect();
-        for (table, columns) in schema.split(';').filter_map(|statement| statement.split_once(':'))
-        {
+        let lines = include_str!("rocpd_tables.sql").lines();
+        let schema: String = lines.filter(|line| !line.starts_with("--")).collect();
+        for (table, columns) in schema.split(';').filter_map(|table| table.split_once(':')) {
             let guid = if table == "metadata" {
                 String::new()
             } else {
@@ -51,67 +59,53 @@ impl Database {
             ))?;
         }
         connection.execute_batch(include_str!("rocpd_views.sql"))?;
-        let (statements, strings, taken_ids) = Default::default();
-        let mut database =
-            Self { connection, uuid: uuid.clone(), statements, strings, taken_ids, rows: 0 };
+        let mut database = Self {
+            connection,
+            uuid: uuid.clone(),
+            statements: FxHashMap::default(),
+            strings: FxHashMap::default(),
+            taken_ids: HashSet::new(),
+            has_events: false,
+        };
         for (tag, value) in [("schema_version", "3"), ("uuid", &uuid), ("guid", &guid)] {
-            database.insert("metadata", "tag, value", params![tag, value])?;
+            database.insert("metadata", columns! { tag: tag, value: value })?;
         }
         Ok(database)
     }
 
-    /// Returns the row's id.
-    fn insert(
-        &mut self,
-        table: &'static str,
-        columns: &'static str,
-        values: &[&dyn ToSql],
-    ) -> Result<i64> {
-        let statement = || {
-            format!(
-                "INSERT INTO rocpd_{table}{} ({columns}) VALUES ({})",
-                self.uuid,
-                vec!["?"; values.len()].join(",")
-            )
-        };
-        let statement = self.statements.entry((table, columns)).or_insert_with(statement);
+    /// Returns the new row's id.
+    fn insert(&mut self, table: &'static str, columns: Columns) -> Result<i64> {
+        let statement = self.statements.entry(table).or_insert_with(|| {
+            let names = Vec::from_iter(columns.iter().map(|(name, _)| format!("\"{name}\"")));
+            let marks = vec!["?"; names.len()].join(",");
+            format!("INSERT INTO rocpd_{table}{} ({}) VALUES ({marks})", self.uuid, names.join(","))
+        });
+        let values = params_from_iter(columns.iter().map(|(_, value)| value));
         Ok(self.connection.prepare_cached(statement)?.insert(values)?)
     }
 
     /// Scripts take a process's, thread's or queue's id to be its number, so it is where it can be.
     fn free_id(&mut self, table: &'static str, wanted: i64) -> i64 {
         let spare = (1 << 32) + self.taken_ids.len() as i64;
-        [wanted]
-            .into_iter()
-            .chain(spare..)
-            .find(|&id| self.taken_ids.insert((table, id)))
-            .unwrap_or_default()
+        let mut ids = [wanted].into_iter().chain(spare..);
+        ids.find(|&id| self.taken_ids.insert((table, id))).unwrap_or_default()
     }
 
     fn string(&mut self, text: &str) -> Result<i64> {
         if !self.strings.contains_key(text) {
-            let id = self.insert("string", "string", params![text])?;
+            let id = self.insert("string", columns! { string: text })?;
             self.strings.insert(text.into(), id);
         }
         Ok(self.strings[text])
     }
 
-    fn event(
-        &mut self,
-        category: &str,
-        correlation_id: Option<i64>,
-        message: Option<&str>,
-    ) -> Result<i64> {
-        self.rows += 1;
-        let (category, details) = (
-            self.string(category)?,
-            message.map_or("{}".into(), |message| json!({ "message": message }).to_string()),
-        );
-        self.insert(
-            "event",
-            "category_id, stack_id, extdata",
-            params![category, correlation_id.unwrap_or(0), details],
-        )
+    /// Adds the row of `rocpd_event` that every kernel, call, copy and the like refers to.
+    fn event(&mut self, category: &str, event: Event, message: Option<&str>) -> Result<i64> {
+        self.has_events = true;
+        let category = self.string(category)?;
+        let stack = event.correlation_id.unwrap_or(0);
+        let details = message.map_or("{}".into(), |text| json!({ "message": text }).to_string());
+        self.insert("event", columns! { category_id: category, stack_id: stack, extdata: details })
     }
 }
 
@@ -120,53 +114,36 @@ struct Process<'a> {
     part: &'a Part,
     node: i64,
     id: i64,
-    naming: Naming,
     /// The rows of the `info_` tables, by table and the number that they describe.
     described: FxHashMap<(&'static str, i64), i64>,
 }
 
 pub fn write(run: &Run, path: &Path, naming: Naming, notes: &mut Notes) -> Result<()> {
-    let (mut database, mut nodes) = (Database::create(path)?, FxHashMap::default());
+    let database = &mut Database::create(path)?;
+    let mut nodes = FxHashMap::default();
     for part in run.parts() {
-        let part = part?;
+        let part = &part?;
         let info = &part.info;
         if !nodes.contains_key(&info.host) {
-            let values = params![nodes.len() as i64, nodes.len().to_string(), info.host];
-            nodes.insert(
-                info.host.clone(),
-                database.insert("info_node", "hash, machine_id, hostname", values)?,
-            );
+            let number = nodes.len() as i64;
+            let node =
+                columns! { hash: number, machine_id: number.to_string(), hostname: info.host };
+            nodes.insert(info.host.clone(), database.insert("info_node", node)?);
         }
-        let (node, pid) = (nodes[&info.host], info.pid.unwrap_or(0));
+        let node = nodes[&info.host];
+        let pid = info.pid.unwrap_or(0);
         let id = database.free_id("info_process", pid.into());
-        let values = params![
-            id,
-            node,
-            pid,
-            info.start_ns,
-            info.end_ns,
-            info.start_ns,
-            info.end_ns,
-            info.command.join(" ")
-        ];
-        database.insert(
-            "info_process",
-            "id, nid, pid, init, fini, start, \"end\", command",
-            values,
-        )?;
-        let mut process = Process {
-            database: &mut database,
-            part: &part,
-            node,
-            id,
-            naming,
-            described: FxHashMap::default(),
+        let description = columns! {
+            id: id, nid: node, pid: pid, command: info.command.join(" "),
+            init: info.start_ns, fini: info.end_ns, start: info.start_ns, end: info.end_ns,
         };
+        database.insert("info_process", description)?;
+        let mut process = Process { database, part, node, id, described: FxHashMap::default() };
         process.write_calls(notes)?;
-        process.write_kernels(notes)?;
+        process.write_kernels(naming, notes)?;
         process.write_memory()?;
     }
-    if database.rows == 0 {
+    if !database.has_events {
         return Err(WriteError::Nothing("events with timestamps".into()));
     }
     Ok(database.connection.execute_batch("COMMIT")?)
@@ -179,8 +156,8 @@ impl Process<'_> {
         names: &mut Names,
         mut write: impl FnMut(&mut Self, R, &Names) -> Result<()>,
     ) -> Result<()> {
-        let (part, mut result) = (self.part, Ok(()));
-        part.scan(table, names, |row, names| {
+        let mut result = Ok(());
+        self.part.scan(table, names, |row, names| {
             if result.is_ok() {
                 result = write(self, row, names);
             }
@@ -188,38 +165,41 @@ impl Process<'_> {
         result
     }
 
-    /// The id of the row that describes `number`. `values` are for `columns` after the first three.
-    fn describe(
+    /// Adds a row that belongs to this process, and returns its id.
+    fn insert(&mut self, table: &'static str, columns: Columns) -> Result<i64> {
+        self.database.insert(table, &[columns! { nid: self.node, pid: self.id }, columns].concat())
+    }
+
+    /// Adds the row for `event`, which [`Database::event`] gave `id`, with the `columns` of its kind.
+    fn timed(
         &mut self,
         table: &'static str,
-        number: i64,
-        columns: &'static str,
-        values: &[&dyn ToSql],
-    ) -> Result<i64> {
+        event: Event,
+        id: i64,
+        columns: Columns,
+    ) -> Result<()> {
+        let common = columns! { start: event.start_ns, end: event.end_ns(), event_id: id };
+        self.insert(table, &[common, columns].concat()).map(drop)
+    }
+
+    /// The id of the row that describes `number`, which is added with `columns` if it is new.
+    fn describe(&mut self, table: &'static str, number: i64, columns: Columns) -> Result<i64> {
         if !self.described.contains_key(&(table, number)) {
             let id = self.database.free_id(table, number);
-            self.database.insert(
-                table,
-                columns,
-                &[params![id, self.node, self.id], values].concat(),
-            )?;
+            self.insert(table, &[columns! { id: id }, columns].concat())?;
             self.described.insert((table, number), id);
         }
         Ok(self.described[&(table, number)])
     }
 
     fn thread(&mut self, thread: Option<i64>) -> Result<i64> {
-        self.describe(
-            "info_thread",
-            thread.unwrap_or(0),
-            "id, nid, pid, tid",
-            params![thread.unwrap_or(0)],
-        )
+        let number = thread.unwrap_or(0);
+        self.describe("info_thread", number, columns! { tid: number })
     }
 
     fn lane(&mut self, table: &'static str, word: &str, number: Option<i64>) -> Result<i64> {
         let number = number.unwrap_or(0);
-        self.describe(table, number, "id, nid, pid, name", params![format!("{word} {number}")])
+        self.describe(table, number, columns! { name: format!("{word} {number}") })
     }
 
     fn agent(&mut self, id: Option<i64>) -> Result<Option<i64>> {
@@ -227,110 +207,89 @@ impl Process<'_> {
         if let Some(&known) = self.described.get(&("info_agent", id)) {
             return Ok(Some(known));
         }
-        let gpu = self.part.info.gpus.iter().enumerate().find(|(_, gpu)| gpu.id == id);
-        let (kind, index) = gpu.map_or(("CPU", 0), |(index, _)| ("GPU", index as i64));
-        let name = gpu.and_then(|(_, gpu)| gpu.name.as_deref());
-        let clock_mhz = gpu.and_then(|(_, gpu)| gpu.clock_mhz);
+        let (gpu, index) =
+            self.part.info.gpus.iter().zip(0_i64..).find(|(gpu, _)| gpu.id == id).unzip();
+        let clock_mhz = gpu.and_then(|gpu| gpu.clock_mhz);
         let mut details =
             json!({ "node_id": id, "logical_node_id": id, "max_engine_clk_fcompute": clock_mhz });
-        for (theirs, ours) in AGENT_KEYS {
-            if let Some(&figure) = gpu.and_then(|(_, gpu)| gpu.hardware.get(ours)) {
-                details[theirs.to_ascii_lowercase()] = (figure as u64).into();
-            }
+        for (key, figure) in gpu.into_iter().flat_map(agent_figures) {
+            details[key] = figure.into();
         }
-        let columns =
-            "id, nid, pid, type, absolute_index, logical_index, type_index, name, extdata";
-        self.describe(
-            "info_agent",
-            id,
-            columns,
-            params![kind, id, id, index, name, details.to_string()],
-        )
-        .map(Some)
+        let description = columns! {
+            type: if gpu.is_some() { "GPU" } else { "CPU" },
+            absolute_index: id, logical_index: id, type_index: index.unwrap_or(0),
+            name: gpu.and_then(|gpu| gpu.name.as_deref()), extdata: details.to_string(),
+        };
+        self.describe("info_agent", id, description).map(Some)
     }
 
     fn region(
         &mut self,
+        event: Event,
         name: &str,
-        event: i64,
-        thread: Option<i64>,
-        start_ns: i64,
-        duration_ns: i64,
+        category: &str,
+        message: Option<&str>,
     ) -> Result<()> {
-        let (name, thread) = (self.database.string(name)?, self.thread(thread)?);
-        let values = params![
-            self.node,
-            self.id,
-            thread,
-            start_ns,
-            start_ns.saturating_add(duration_ns),
-            name,
-            event
-        ];
-        self.database
-            .insert("region", "nid, pid, tid, start, \"end\", name_id, event_id", values)
-            .map(drop)
+        let id = self.database.event(category, event, message)?;
+        let region =
+            columns! { name_id: self.database.string(name)?, tid: self.thread(event.thread)? };
+        self.timed("region", event, id, region)
     }
 
     fn write_calls(&mut self, notes: &mut Notes) -> Result<()> {
         let mut names = Names::default();
         self.each(Table::ApiCalls, &mut names, |process, row: ApiCall, names| {
-            let event =
-                process.database.event(Api::domain(&names[row.name]), row.correlation_id, None)?;
-            process.region(&names[row.name], event, row.thread, row.start_ns, row.duration_ns)
+            process.region(row.into(), &names[row.name], Api::domain(&names[row.name]), None)
         })?;
         self.each(Table::Regions, &mut names, |process, row: Region, names| {
-            let Some(start_ns) = row.start_ns else {
+            let Some(event) = Event::of_region(row) else {
                 notes.add(UNTIMED_REGIONS);
                 return Ok(());
             };
-            let event =
-                process.database.event("MARKER_CORE_RANGE_API", None, Some(&names[row.name]))?;
-            process.region(&names[row.name], event, row.thread, start_ns, row.duration_ns)
+            process.region(event, &names[row.name], "MARKER_CORE_RANGE_API", Some(&names[row.name]))
         })
     }
 
-    fn symbol(&mut self, name: &str, row: &Kernel) -> Result<i64> {
-        let code_object = self.describe("info_code_object", 1, "id, nid, pid", &[])?;
-        let columns = "nid, pid, code_object_id, kernel_name, display_name, \
-            arch_vgpr_count, accum_vgpr_count, sgpr_count";
-        let identity = params![self.node, self.id, code_object, name, (self.naming)(name)];
-        let registers = params![row.vgprs, row.agprs, row.sgprs];
-        self.database.insert("info_kernel_symbol", columns, &[identity, registers].concat())
+    fn symbol(&mut self, name: &str, naming: Naming, row: Kernel) -> Result<i64> {
+        let code_object = self.describe("info_code_object", 1, &[])?;
+        let symbol = columns! {
+            code_object_id: code_object, kernel_name: name, display_name: naming(name),
+            arch_vgpr_count: row.vgprs, accum_vgpr_count: row.agprs, sgpr_count: row.sgprs,
+        };
+        self.insert("info_kernel_symbol", symbol)
     }
 
-    /// Returns the id of its event.
-    fn dispatch(&mut self, symbol: i64, row: &Kernel) -> Result<i64> {
-        let (thread, agent) = (self.thread(row.thread)?, self.agent(row.gpu.or(Some(0)))?);
-        let queue = self.lane("info_queue", "Queue", row.queue)?;
-        let stream = self.lane("info_stream", "Stream", row.stream)?;
-        let event = self.database.event("KERNEL_DISPATCH", row.correlation_id, None)?;
-        let region = self.database.string("")?;
-        let sizes =
-            [row.workgroup_x, row.workgroup_y, row.workgroup_z, row.grid_x, row.grid_y, row.grid_z];
-        let [a, b, c, x, y, z] = sizes.map(|size| size.unwrap_or(row.grid_x.is_some().into()));
-        let end_ns = row.start_ns.saturating_add(row.duration_ns);
-        let lds_bytes = row.lds_bytes.or(row.dynamic_lds_bytes);
-        let columns = "nid, pid, tid, agent_id, kernel_id, queue_id, stream_id, \
-            dispatch_id, start, \"end\", region_name_id, event_id, \
-            private_segment_size, group_segment_size, workgroup_size_x, workgroup_size_y, \
-            workgroup_size_z, grid_size_x, grid_size_y, grid_size_z";
-        let place = params![self.node, self.id, thread, agent, symbol, queue, stream];
-        let time = params![row.dispatch_id.unwrap_or(0), row.start_ns, end_ns, region, event];
-        let size = params![row.scratch_bytes, lds_bytes, a, b, c, x, y, z];
-        self.database.insert("kernel_dispatch", columns, &[place, time, size].concat())?;
+    /// Returns the id of the dispatch's event.
+    fn dispatch(&mut self, symbol: i64, row: Kernel) -> Result<i64> {
+        let event = self.database.event("KERNEL_DISPATCH", row.into(), None)?;
+        // A size without its other axes is the whole of it.
+        let axis = |size: Option<i64>| size.unwrap_or(row.grid_x.is_some().into());
+        let dispatch = columns! {
+            kernel_id: symbol, dispatch_id: row.dispatch_id.unwrap_or(0),
+            tid: self.thread(row.thread)?, agent_id: self.agent(row.gpu.or(Some(0)))?,
+            queue_id: self.lane("info_queue", "Queue", row.queue)?,
+            stream_id: self.lane("info_stream", "Stream", row.stream)?,
+            region_name_id: self.database.string("")?,
+            private_segment_size: row.scratch_bytes,
+            group_segment_size: row.lds_bytes.or(row.dynamic_lds_bytes),
+            workgroup_size_x: axis(row.workgroup_x), grid_size_x: axis(row.grid_x),
+            workgroup_size_y: axis(row.workgroup_y), grid_size_y: axis(row.grid_y),
+            workgroup_size_z: axis(row.workgroup_z), grid_size_z: axis(row.grid_z),
+        };
+        self.timed("kernel_dispatch", row.into(), event, dispatch)?;
         Ok(event)
     }
 
-    fn write_kernels(&mut self, notes: &mut Notes) -> Result<()> {
+    fn write_kernels(&mut self, naming: Naming, notes: &mut Notes) -> Result<()> {
         let (mut names, mut symbols) = (Names::default(), FxHashMap::default());
-        let (has_counters, mut events) = (has(self.part, Table::Counters), FxHashMap::default());
+        let has_counters = has(self.part, Table::Counters);
+        let mut events = FxHashMap::default();
         self.each(Table::Kernels, &mut names, |process, row: Kernel, names| {
             let symbol = match symbols.entry((row.name, [row.vgprs, row.agprs, row.sgprs])) {
                 Entry::Occupied(known) => *known.get(),
-                Entry::Vacant(new) => *new.insert(process.symbol(&names[row.name], &row)?),
+                Entry::Vacant(new) => *new.insert(process.symbol(&names[row.name], naming, row)?),
             };
-            let event = process.dispatch(symbol, &row)?;
+            let event = process.dispatch(symbol, row)?;
             events.extend(has_counters.then_some((row.dispatch_id, event)));
             Ok(())
         })?;
@@ -339,85 +298,44 @@ impl Process<'_> {
                 notes.add("Counters of kernels that have no timestamps were left out.");
                 return Ok(());
             };
-            let (name, agent) = (&names[row.counter], process.agent(row.gpu)?);
-            let counter = process.describe(
-                "info_pmc",
-                row.counter.index() as i64,
-                "id, nid, pid, agent_id, target_arch, name, symbol",
-                params![agent, "GPU", name, name],
-            )?;
-            process
-                .database
-                .insert("pmc_event", "event_id, pmc_id, value", params![event, counter, row.value])
-                .map(drop)
+            let name = &names[row.counter];
+            let agent = process.agent(row.gpu)?;
+            let counter =
+                columns! { agent_id: agent, target_arch: "GPU", name: name, symbol: name };
+            let counter = process.describe("info_pmc", row.counter.index() as i64, counter)?;
+            let count = columns! { event_id: event, pmc_id: counter, value: row.value };
+            process.database.insert("pmc_event", count).map(drop)
         })
     }
 
     fn write_memory(&mut self) -> Result<()> {
-        let (mut names, cpu) = (Names::default(), cpu_agent(&self.part.info));
+        let mut names = Names::default();
+        let cpu = cpu_agent(&self.part.info);
         self.each(Table::Copies, &mut names, |process, row: MemoryCopy, names| {
-            let [from, to] = copy_ends(CopyDirection::named(&names[row.name]), row.gpu, cpu);
-            let (from, to, thread) =
-                (process.agent(from)?, process.agent(to)?, process.thread(row.thread)?);
-            let (name, stream) = (
-                process
-                    .database
-                    .string(rocprof_direction(CopyDirection::named(&names[row.name])))?,
-                process.lane("info_stream", "Stream", row.queue)?,
-            );
-            let (event, end_ns) = (
-                process.database.event("MEMORY_COPY", row.correlation_id, None)?,
-                row.start_ns.saturating_add(row.duration_ns),
-            );
-            let columns = "nid, pid, tid, start, \"end\", name_id, src_agent_id, \
-                dst_agent_id, size, stream_id, event_id";
-            let values = params![
-                process.node,
-                process.id,
-                thread,
-                row.start_ns,
-                end_ns,
-                name,
-                from,
-                to,
-                row.bytes.unwrap_or(0),
-                stream,
-                event
-            ];
-            process.database.insert("memory_copy", columns, values).map(drop)
+            let direction = CopyDirection::named(&names[row.name]);
+            let [from, to] = copy_ends(direction, row.gpu, cpu);
+            let copy = columns! {
+                src_agent_id: process.agent(from)?, dst_agent_id: process.agent(to)?,
+                tid: process.thread(row.thread)?, size: row.bytes.unwrap_or(0),
+                name_id: process.database.string(rocprof_direction(direction))?,
+                stream_id: process.lane("info_stream", "Stream", row.queue)?,
+            };
+            let event = process.database.event("MEMORY_COPY", row.into(), None)?;
+            process.timed("memory_copy", row.into(), event, copy)
         })?;
         self.each(Table::Allocations, &mut names, |process, row: Allocation, names| {
-            let word = |words: [(&str, &'static str); 2], otherwise| {
-                words
-                    .iter()
-                    .find(|(ours, _)| names[row.name].contains(ours))
-                    .map_or(otherwise, |&(_, theirs)| theirs)
+            let word = |words: [(&str, &'static str); 2]| {
+                let found = words.iter().find(|(ours, _)| names[row.name].contains(ours));
+                found.map(|&(_, theirs)| theirs)
             };
-            let (kind, level) = (
-                word([("Free", "FREE"), ("Reclaim", "RECLAIM")], "ALLOC"),
-                word([("Vmem", "VIRTUAL"), ("Scratch", "SCRATCH")], "REAL"),
-            );
-            let (agent, thread) = (process.agent(row.gpu)?, process.thread(row.thread)?);
-            let (event, end_ns) = (
-                process.database.event("MEMORY_ALLOCATION", row.correlation_id, None)?,
-                row.start_ns.saturating_add(row.duration_ns),
-            );
-            let columns =
-                "nid, pid, tid, agent_id, type, level, start, \"end\", address, size, event_id";
-            let values = params![
-                process.node,
-                process.id,
-                thread,
-                agent,
-                kind,
-                level,
-                row.start_ns,
-                end_ns,
-                row.address,
-                row.bytes.unwrap_or(0),
-                event
-            ];
-            process.database.insert("memory_allocate", columns, values).map(drop)
+            let allocation = columns! {
+                type: word([("Free", "FREE"), ("Reclaim", "RECLAIM")]).unwrap_or("ALLOC"),
+                level: word([("Vmem", "VIRTUAL"), ("Scratch", "SCRATCH")]).unwrap_or("REAL"),
+                agent_id: process.agent(row.gpu)?, tid: process.thread(row.thread)?,
+                address: row.address, size: row.bytes.unwrap_or(0),
+            };
+            let event = process.database.event("MEMORY_ALLOCATION", row.into(), None)?;
+            process.timed("memory_allocate", row.into(), event, allocation)
         })
     }
 }

@@ -6,7 +6,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use latchprof_analysis::{ByName, Timed};
-use latchprof_run::tables::CopyDirection;
 use latchprof_run::{Name, Names, Part, Run, Table, row};
 use latchprof_symbols::demangle;
 use tempfile::TempDir;
@@ -14,7 +13,7 @@ use tempfile::TempDir;
 pub use super::rocprofv3_selection::Selection;
 pub use super::rocprofv3_summary::Summary;
 use super::{Naming, Notes, Result, csv, perfetto, rocpd, rocprofv3_json};
-use crate::vocabulary::{Api, rocprof_direction, statistics_domain};
+use crate::vocabulary::{rocprof_file_and_name, statistics_domain};
 
 /// A value of `--output-format`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,14 +56,9 @@ impl Output {
         let mut by_file = BTreeMap::<&str, ByName>::new();
         for table in [Table::Kernels, Table::ApiCalls, Table::Copies, Table::Regions] {
             part.scan(table, &mut Names::default(), |row: Span, names| {
-                let name = &names[row.name];
-                let (file, name) = match table {
-                    Table::Kernels => ("kernel", name),
-                    Table::ApiCalls => (Api::file(name), name),
-                    Table::Copies => ("memory_copy", rocprof_direction(CopyDirection::named(name))),
-                    _ => ("marker_api", name),
-                };
-                by_file.entry(file).or_default().add(name, row.duration_ns);
+                if let Some((file, name)) = rocprof_file_and_name(table, &names[row.name]) {
+                    by_file.entry(file).or_default().add(name, row.duration_ns);
+                }
             })?;
         }
         let rows = |(file, by_name): (&str, ByName)| {

@@ -12,9 +12,10 @@ use latchprof_run::{Names, Part, PartInfo, Row, Table};
 use latchprof_symbols::demangle;
 use serde_json::{Value, json};
 
+use super::event::Event;
 use super::rocprofv3::{Statistics, truncated};
 use super::{Naming, Result};
-use crate::vocabulary::{AGENT_KEYS, Api, copy_ends, cpu_agent, rocprof_direction};
+use crate::vocabulary::{Api, agent_figures, copy_ends, cpu_agent, rocprof_direction};
 
 const CALL_LISTS: [&str; 3] = ["hip_api", "hsa_api", "rccl_api"];
 const EMPTY_LISTS: [&str; 6] = [
@@ -55,7 +56,7 @@ impl Lookups {
     }
 
     fn place(&mut self, kind: &'static str, operation: &str) -> (usize, usize) {
-        let place = self.kinds.iter().position(|(own, _)| *own == kind).unwrap_or_else(|| {
+        let place = self.kinds.iter().position(|(known, _)| *known == kind).unwrap_or_else(|| {
             self.kinds.push((kind, Names::default()));
             self.kinds.len() - 1
         });
@@ -77,19 +78,15 @@ fn size(axes: [Option<i64>; 3]) -> Value {
     json!({"x": x, "y": y, "z": z})
 }
 
-fn record(
-    (kind, operation): (usize, usize),
-    (start_ns, duration_ns): (i64, i64),
-    thread: Option<i64>,
-    correlation_id: Option<i64>,
-) -> Value {
+/// What every record begins with. `kind` and `operation` are places in the file's lists.
+fn record((kind, operation): (usize, usize), event: Event) -> Value {
     json!({
         "kind": kind,
         "operation": operation,
-        "thread_id": thread.unwrap_or(0),
-        "correlation_id": {"internal": correlation_id.unwrap_or(0), "external": 0},
-        "start_timestamp": start_ns,
-        "end_timestamp": start_ns.saturating_add(duration_ns),
+        "thread_id": event.thread.unwrap_or(0),
+        "correlation_id": {"internal": event.correlation_id.unwrap_or(0), "external": 0},
+        "start_timestamp": event.start_ns,
+        "end_timestamp": event.end_ns(),
     })
 }
 
@@ -97,14 +94,9 @@ fn agents(info: &PartInfo) -> Vec<Value> {
     let agent = |id, kind, name: &str| json!({"id": handle(Some(id)), "type": kind, "node_id": id, "logical_node_id": id, "name": name});
     let mut agents = vec![agent(cpu_agent(info), 1, "")];
     for gpu in &info.gpus {
-        let mut own = agent(gpu.id, 2, gpu.name.as_deref().unwrap_or(""));
-        own["max_engine_clk_fcompute"] = gpu.clock_mhz.unwrap_or(0).into();
-        for (theirs, ours) in AGENT_KEYS {
-            if let Some(&figure) = gpu.hardware.get(ours) {
-                own[theirs.to_ascii_lowercase()] = (figure as u64).into();
-            }
-        }
-        agents.push(own);
+        let agent = agents.push_mut(agent(gpu.id, 2, gpu.name.as_deref().unwrap_or("")));
+        agent["max_engine_clk_fcompute"] = gpu.clock_mhz.unwrap_or(0).into();
+        agent_figures(gpu).for_each(|(key, figure)| agent[key] = figure.into());
     }
     agents
 }
@@ -211,51 +203,45 @@ pub fn write(part: &Part, path: &Path, naming: Naming, statistics: &Statistics) 
     write!(out, "{{\"rocprofiler-sdk-tool\":[{members},\"buffer_records\":{{")?;
 
     let complete = lookups.place("KERNEL_DISPATCH", "KERNEL_DISPATCH_COMPLETE");
-    list(
-        out,
-        "kernel_dispatch",
-        (part, Table::Kernels, &mut lookups.kernels),
-        |row: Kernel, _| {
-            let mut own =
-                record(complete, (row.start_ns, row.duration_ns), row.thread, row.correlation_id);
-            own["dispatch_info"] = json!({
-                "agent_id": handle(row.gpu),
-                "queue_id": handle(row.queue),
-                "kernel_id": row.name.index() + 1,
-                "dispatch_id": row.dispatch_id.unwrap_or(0),
-                "private_segment_size": row.scratch_bytes.unwrap_or(0),
-                "group_segment_size": row.lds_bytes.or(row.dynamic_lds_bytes).unwrap_or(0),
-                "workgroup_size": size([row.workgroup_x, row.workgroup_y, row.workgroup_z]),
-                "grid_size": size([row.grid_x, row.grid_y, row.grid_z]),
-            });
-            own["stream_id"] = handle(row.stream);
-            Some(own)
-        },
-    )?;
+    let kernels = (part, Table::Kernels, &mut lookups.kernels);
+    list(out, "kernel_dispatch", kernels, |row: Kernel, _| {
+        let mut dispatch = record(complete, row.into());
+        dispatch["dispatch_info"] = json!({
+            "agent_id": handle(row.gpu),
+            "queue_id": handle(row.queue),
+            "kernel_id": row.name.index() + 1,
+            "dispatch_id": row.dispatch_id.unwrap_or(0),
+            "private_segment_size": row.scratch_bytes.unwrap_or(0),
+            "group_segment_size": row.lds_bytes.or(row.dynamic_lds_bytes).unwrap_or(0),
+            "workgroup_size": size([row.workgroup_x, row.workgroup_y, row.workgroup_z]),
+            "grid_size": size([row.grid_x, row.grid_y, row.grid_z]),
+        });
+        dispatch["stream_id"] = handle(row.stream);
+        Some(dispatch)
+    })?;
     let names = &mut Names::default();
     for key in CALL_LISTS {
         list(out, key, (part, Table::ApiCalls, names), |row: ApiCall, names| {
             let name = Some(&names[row.name]).filter(|name| Api::file(name) == key)?;
-            let place = lookups.place(Api::domain(name), name);
-            Some(record(place, (row.start_ns, row.duration_ns), row.thread, row.correlation_id))
+            Some(record(lookups.place(Api::domain(name), name), row.into()))
         })?;
     }
+    // A marker's correlation id is the key of its message.
     let mut keys = 1..;
     list(out, "marker_api", (part, Table::Regions, names), |row: Region, _| {
-        let (place, key) = (lookups.place_of_marker(&row), keys.next());
-        Some(record(place, (row.start_ns?, row.duration_ns), row.thread, key))
+        let event = Event { correlation_id: keys.next(), ..Event::of_region(row)? };
+        Some(record(lookups.place_of_marker(&row), event))
     })?;
     list(out, "memory_copy", (part, Table::Copies, names), |row: MemoryCopy, names| {
-        let place =
-            lookups.place("MEMORY_COPY", rocprof_direction(CopyDirection::named(&names[row.name])));
-        let mut own =
-            record(place, (row.start_ns, row.duration_ns), row.thread, row.correlation_id);
-        let [from, to] =
-            copy_ends(CopyDirection::named(&names[row.name]), row.gpu, cpu_agent(&part.info))
-                .map(handle);
-        (own["src_agent_id"], own["dst_agent_id"]) = (from, to);
-        (own["bytes"], own["stream_id"]) = (row.bytes.unwrap_or(0).into(), handle(row.queue));
-        Some(own)
+        let direction = CopyDirection::named(&names[row.name]);
+        let place = lookups.place("MEMORY_COPY", rocprof_direction(direction));
+        let [from, to] = copy_ends(direction, row.gpu, cpu_agent(&part.info));
+        let mut copy = record(place, row.into());
+        copy["src_agent_id"] = handle(from);
+        copy["dst_agent_id"] = handle(to);
+        copy["bytes"] = row.bytes.unwrap_or(0).into();
+        copy["stream_id"] = handle(row.queue);
+        Some(copy)
     })?;
     writeln!(out, "{}}}}}]}}", EMPTY_LISTS.map(|key| format!("\"{key}\":[]")).join(","))?;
     Ok(out.flush()?)

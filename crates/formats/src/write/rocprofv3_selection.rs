@@ -37,7 +37,7 @@ fn ranges_of_calls(part: &Part, names: &mut Names) -> Result<HashMap<i64, Name>,
     spans.sort_unstable();
     let (mut open, mut ranges) = (Vec::<(Option<i64>, i64, Name)>::new(), HashMap::new());
     for (thread, start_ns, Reverse(duration_ns), range_or_call) in spans {
-        while open.pop_if(|(own, end_ns, _)| *own != thread || *end_ns <= start_ns).is_some() {}
+        while open.pop_if(|(of, end_ns, _)| *of != thread || *end_ns <= start_ns).is_some() {}
         match range_or_call {
             Ok(name) => open.push((thread, start_ns.saturating_add(duration_ns), name)),
             Err(id) => ranges.extend(open.last().map(|&(.., name)| (id, name))),
@@ -68,7 +68,9 @@ impl Selection {
                     }),
                     None => kept.writer.name(&names[row.name]),
                 };
-                is_due(row.start_ns).then(|| kept.push(Kernel { name, ..row }));
+                if is_due(row.start_ns) {
+                    kept.push(Kernel { name, ..row });
+                }
             })?;
         }
         part.scan(Table::ApiCalls, &mut names, |row: ApiCall, names| {

@@ -31,8 +31,9 @@ impl Summary {
         let all = || statistics.keys().map(String::as_str);
         let each = all().filter(|_| self.of_each).map(|domain| vec![domain]);
         let groups =
-            self.groups.iter().map(|group| all().filter(|own| group.is_match(own)).collect());
-        let titled = each.chain(groups).map(|own: Vec<_>| (own.join(" + ") + " SUMMARY", own));
+            self.groups.iter().map(|group| all().filter(|name| group.is_match(name)).collect());
+        let titled =
+            each.chain(groups).map(|group: Vec<_>| (group.join(" + ") + " SUMMARY", group));
         let whole = self.of_all.then(|| ("SUMMARY".into(), all().collect()));
         let tables = titled.chain(whole).filter(|(_, domains)| !domains.is_empty());
         tables.map(|(title, domains)| self.table(&title, &domains, statistics)).collect()
@@ -40,7 +41,7 @@ impl Summary {
 
     fn table(&self, title: &str, domains: &[&str], statistics: &Statistics) -> String {
         let rows =
-            domains.iter().flat_map(|&own| statistics[own].iter().map(move |row| (own, row)));
+            domains.iter().flat_map(|&name| statistics[name].iter().map(move |row| (name, row)));
         let mut rows: Vec<(&str, &Timed)> = rows.collect();
         rows.sort_by_key(|(_, row)| std::cmp::Reverse(row.figures.total));
         let whole_ns: f64 = rows.iter().map(|(_, row)| row.figures.total.unwrap_or(0) as f64).sum();
