@@ -127,7 +127,7 @@ class Unsure(unittest.TestCase):
         )
         page = latchprof("report", run, "--format", "html").stdout
         self.assertIn("is unsure, because events were lost", page)
-        self.assertNotIn("busy, of", page)
+        self.assertNotIn("was busy", page.split("</section>")[0])
 
     def test_functions_are_not_ranked_by_a_handful_of_samples(self):
         # A second on the CPU gives 10 samples at 10 Hz.

@@ -25,7 +25,7 @@ const SYSTEM_MODULES: [&str; 12] = [
     "[vdso]",
 ];
 const SYSTEM_SOURCES: [&str; 3] = ["/usr/include/", "/include/c++/", "/rustc/"];
-/// Likewise Python's standard library and installed packages.
+/// Time in Python's standard library and installed packages goes to the function that called them.
 const PYTHON_LIBRARIES: [&str; 5] =
     ["/lib/python2.", "/lib/python3", "/lib64/python", "-packages/", "<frozen "];
 

@@ -159,7 +159,7 @@ impl Durations {
         all
     }
 
-    /// The same, in any order.
+    /// Each duration with how often it was seen, in any order.
     pub(crate) fn unordered(&self) -> impl Iterator<Item = (f64, u64)> {
         let buckets = self.groups.iter().enumerate().flat_map(move |(group, counts)| {
             let filled = counts.iter().enumerate().filter(|(_, count)| **count > 0);

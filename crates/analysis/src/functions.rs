@@ -78,17 +78,19 @@ impl Functions {
     /// Adds samples of Python whose functions are not known.
     pub fn add_unread(&mut self, samples: u64) {
         let counts = self.0.entry((UNREAD.into(), Some(String::new()))).or_default();
-        (counts.own, counts.total) = (counts.own + samples, counts.total + samples);
+        counts.own += samples;
+        counts.total += samples;
     }
 
     pub fn merge(&mut self, other: Self) {
         for (key, counts) in other.0 {
-            let own = self.0.entry(key).or_default();
-            (own.own, own.total) = (own.own + counts.own, own.total + counts.total);
+            let sum = self.0.entry(key).or_default();
+            sum.own += counts.own;
+            sum.total += counts.total;
             counts
                 .lines
                 .into_iter()
-                .for_each(|(line, count)| *own.lines.entry(line).or_default() += count);
+                .for_each(|(line, count)| *sum.lines.entry(line).or_default() += count);
         }
     }
 

@@ -38,7 +38,7 @@ pub enum Activity {
     Python(PythonCode),
     /// It was outside traced calls and off the processor: asleep, blocked, or waiting its turn.
     Waiting,
-    /// The same, or in a system call, where it could not be sampled.
+    /// It was outside traced calls, and either off the processor or in a system call, where it could not be sampled.
     WaitingOrInKernel,
     /// It was outside traced calls, and there are no samples to say where.
     Unsampled,

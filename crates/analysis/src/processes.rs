@@ -224,7 +224,9 @@ impl Ranks {
             .flatten()
             .all(|(info, _)| info.complete && info.origin != Origin::Import);
         let spread = |measure| {
-            (knows_wall || measure != Measure::OutsideMpi).then_some(())?;
+            if measure == Measure::OutsideMpi && !knows_wall {
+                return None;
+            }
             let values: Vec<_> =
                 each.iter().map(|rank| rank.measured(measure)).collect::<Option<_>>()?;
             let (&max_ns, slowest) = values.iter().zip(&each).rev().max_by_key(|(ns, _)| **ns)?;

@@ -14,7 +14,8 @@ pub fn read(path: &str) -> Option<String> {
     let path = Path::new(path).canonicalize().ok()?;
     let extension = path.extension()?.to_str()?.to_lowercase();
     let file = path.metadata().ok()?;
-    (EXTENSIONS.contains(&&*extension) && file.is_file() && file.len() <= MAX_BYTES)
-        .then_some(())?;
+    if !EXTENSIONS.contains(&&*extension) || !file.is_file() || file.len() > MAX_BYTES {
+        return None;
+    }
     latchprof_text::read_to_string(fs::File::open(path).ok()?).ok()
 }

@@ -28,7 +28,7 @@ pub fn doctor_text(findings: &[Finding]) -> String {
     findings.iter().map(line).collect()
 }
 
-/// The same for programs.
+/// The findings for programs.
 pub fn doctor_json(findings: &[Finding]) -> String {
     let check = |finding: &Finding| json!({ "name": finding.name, "works": finding.outcome.is_ok(), "detail": finding.detail() });
     let checks: Vec<_> = findings.iter().map(check).collect();

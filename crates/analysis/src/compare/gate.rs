@@ -5,6 +5,7 @@ use std::str::FromStr;
 use regex::Regex;
 
 use super::basis::Basis;
+use super::gating::{Excuse, Gating};
 use super::judgement::Verdict;
 use super::kind::Kind;
 use super::note::Note;
@@ -72,35 +73,6 @@ impl Scope {
     pub(super) fn names_total(&self, measure: Measure) -> bool {
         self.0.iter().any(|subject| subject.is_total(measure))
     }
-}
-
-/// Why a slowdown above the limit does not fail the gate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Excuse {
-    /// The job as a whole is faster.
-    JobIsFaster,
-    /// Other rows lost as much time as this one gained.
-    TimeMoved,
-    /// Its calls are longer, and fewer.
-    FewerCalls,
-    /// It has too little of the time.
-    TooSmall,
-    /// API calls and CPU functions only explain.
-    OnlyExplains,
-    /// `--gate` does not name it.
-    NotNamed,
-}
-
-/// What the gate makes of a total or a row.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Gating {
-    /// It is not shown to be slower than the limit allows, or there is no gate.
-    #[default]
-    Passes,
-    /// It is, and fails the gate.
-    Fails,
-    /// It is, and does not.
-    Excused(Excuse),
 }
 
 /// Why the gate can neither pass nor fail a side.

@@ -45,7 +45,7 @@ pub struct MetricChange {
 /// One metric of one kernel or region.
 #[derive(Clone, Debug)]
 pub struct MetricRow {
-    /// The same on every GPU.
+    /// The metric's id, which does not depend on the GPU.
     pub id: String,
     /// For people.
     pub name: String,

@@ -10,7 +10,7 @@ use crate::metrics::{KernelMetrics, Metrics, Value};
 
 /// A move of less than this share of a metric's peak says little, however large in itself.
 const SLIGHT_SHARE_OF_PEAK: f64 = 0.01;
-/// Likewise for a count, in each wave.
+/// A count that moves by less than this in each wave says little.
 const SLIGHT_COUNT_IN_WAVE: f64 = 1.0;
 
 fn slight(metrics: &Metrics, kernel: &KernelMetrics, metric: &Metric, value: Value) -> f64 {

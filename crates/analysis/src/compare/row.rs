@@ -7,7 +7,7 @@ use super::basis::Basis;
 use super::entry::Entry;
 use super::estimate::{Estimate, Trim};
 use super::evidence::{self, Evidence, MIN_SAMPLES, Runs};
-use super::gate::Gating;
+use super::gating::Gating;
 use super::judgement::{Judgement, Verdict};
 use super::kind::Kind;
 use super::metrics::MetricsOfRow;

@@ -4,7 +4,7 @@ use super::basis::Basis;
 use super::entry::Sum;
 use super::estimate::{Estimate, MIN_VALUES, Trim};
 use super::evidence::{MIN_SAMPLES, estimate};
-use super::gate::Gating;
+use super::gating::Gating;
 use super::judgement::{Judgement, Verdict};
 use super::kind::Kind;
 use super::note::Note;

@@ -45,9 +45,9 @@ pub struct Load {
 /// The verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bound {
-    /// Of the first of the loads.
+    /// The busiest resource is a level of memory, and it is near its peak.
     Bandwidth,
-    /// Likewise.
+    /// The busiest resource is a kind of arithmetic unit, and it is near its peak.
     Compute,
     /// LDS is busy, much of it with bank conflicts.
     LdsConflicts,
@@ -83,9 +83,9 @@ pub struct Diagnosis {
     pub doubt: Option<Doubt>,
     /// Those that are known, busiest first.
     pub loads: Vec<Load>,
-    /// In a dispatch.
+    /// How many workgroups a dispatch has.
     pub workgroups: Option<f64>,
-    /// Likewise.
+    /// How many waves a dispatch has.
     pub waves: Option<f64>,
     /// In a CU, on average.
     pub resident_waves: Option<f64>,

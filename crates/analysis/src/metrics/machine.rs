@@ -70,7 +70,7 @@ impl FromStr for Overrides {
 pub struct Machine {
     /// Its architecture, as the input or the user names it.
     pub name: Option<String>,
-    /// The same, if the catalogue has it.
+    /// Its architecture, if the catalogue has metrics for it.
     pub arch: Option<Arch>,
     /// Such as `MI300X`, if its chip tells.
     pub model: Option<&'static str>,

@@ -86,9 +86,9 @@ pub enum MetricsError {
 pub struct Value {
     /// The formula on the mean counts, which for a ratio is the ratio of sums.
     pub avg: Option<f64>,
-    /// Of any dispatch.
+    /// The least of any dispatch.
     pub min: Option<f64>,
-    /// Likewise.
+    /// The most of any dispatch.
     pub max: Option<f64>,
     /// The most that it could be.
     pub peak: Option<f64>,
@@ -148,9 +148,9 @@ impl KernelMetrics {
 pub struct Metrics {
     /// The GPU, as it was taken to be.
     pub machine: Machine,
-    /// As it was asked.
+    /// The metrics that were asked for.
     pub selection: Selection,
-    /// Likewise.
+    /// What counts are divided by, as it was asked for.
     pub normalisation: Normalisation,
     /// Longest first.
     pub kernels: Vec<KernelMetrics>,

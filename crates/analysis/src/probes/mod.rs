@@ -100,17 +100,17 @@ impl ProbedKernel {
         self.may_have_wrapped |= other.may_have_wrapped;
         self.wave_size = self.wave_size.max(other.wave_size);
         for (key, block) in other.blocks {
-            let add = |own: &mut Block| {
-                own.waves = own.waves.saturating_add(block.waves);
-                own.lanes = own.lanes.zip(block.lanes).map(|(a, b)| a.saturating_add(b));
+            let add = |sum: &mut Block| {
+                sum.waves = sum.waves.saturating_add(block.waves);
+                sum.lanes = sum.lanes.zip(block.lanes).map(|(a, b)| a.saturating_add(b));
             };
             self.blocks.entry(key).and_modify(add).or_insert(block);
         }
         for (offset, access) in other.accesses {
-            let add = |own: &mut Access| {
-                own.executions = own.executions.saturating_add(access.executions);
-                own.transactions = own.transactions.saturating_add(access.transactions);
-                own.least = own.least.saturating_add(access.least);
+            let add = |sum: &mut Access| {
+                sum.executions = sum.executions.saturating_add(access.executions);
+                sum.transactions = sum.transactions.saturating_add(access.transactions);
+                sum.least = sum.least.saturating_add(access.least);
             };
             self.accesses.entry(offset).and_modify(add).or_insert(access);
         }
@@ -126,8 +126,11 @@ impl ProbedKernel {
     /// Those that waste most first.
     pub fn accesses(&self) -> Vec<&Access> {
         let mut all: Vec<_> = self.accesses.values().collect();
-        all.sort_by_key(|own| {
-            std::cmp::Reverse((own.transactions.saturating_sub(own.least), own.transactions))
+        all.sort_by_key(|access| {
+            std::cmp::Reverse((
+                access.transactions.saturating_sub(access.least),
+                access.transactions,
+            ))
         });
         all
     }
@@ -146,17 +149,23 @@ impl ProbedKernel {
     pub fn mix(&self) -> [u64; CLASSES.len()] {
         std::array::from_fn(|class| {
             self.blocks()
-                .map(|own| own.mix[class].saturating_mul(own.waves))
+                .map(|block| block.mix[class].saturating_mul(block.waves))
                 .fold(0, u64::saturating_add)
         })
     }
 
     /// What ranks it: its instructions, its wasted transactions, all of those, and its waves' time.
     pub fn weight(&self) -> [u128; 4] {
-        let sum =
-            |of: fn(&Access) -> u64| self.accesses.values().map(|own| u128::from(of(own))).sum();
-        let wasted = sum(|own| own.transactions.saturating_sub(own.least));
-        [self.executed().into(), wasted, sum(|own| own.transactions), self.lives.total() as u128]
+        let sum = |of: fn(&Access) -> u64| {
+            self.accesses.values().map(|access| u128::from(of(access))).sum()
+        };
+        let wasted = sum(|access| access.transactions.saturating_sub(access.least));
+        [
+            self.executed().into(),
+            wasted,
+            sum(|access| access.transactions),
+            self.lives.total() as u128,
+        ]
     }
 
     /// Whether its probes found anything.
@@ -232,7 +241,7 @@ impl Probes {
                         .map(count),
                 );
                 let other =
-                    counted.iter().fold(instructions, |rest, &own| rest.saturating_sub(own));
+                    counted.iter().fold(instructions, |rest, &part| rest.saturating_sub(part));
                 let block =
                     kernel.blocks.entry((row.offset, row.instructions)).or_insert_with(|| Block {
                         offset: row.offset,
@@ -249,13 +258,13 @@ impl Probes {
                     });
                 block.waves = block.waves.saturating_add(count(row.waves));
                 block.lanes =
-                    block.lanes.zip(row.lanes).map(|(all, own)| all.saturating_add(count(own)));
+                    block.lanes.zip(row.lanes).map(|(all, lanes)| all.saturating_add(count(lanes)));
                 kernel.wave_size = count(row.wave_size);
             })
         })?;
         part.scan(Table::Accesses, names, |row: tables::AccessSite, names| {
             with(row.name, names, &mut |kernel| {
-                let own = kernel.accesses.entry(row.offset).or_insert_with(|| Access {
+                let sum = kernel.accesses.entry(row.offset).or_insert_with(|| Access {
                     offset: row.offset,
                     instruction: names[row.instruction].into(),
                     source: text(row.source, names),
@@ -264,9 +273,9 @@ impl Probes {
                     transactions: 0,
                     least: 0,
                 });
-                own.executions = own.executions.saturating_add(count(row.executions));
-                own.transactions = own.transactions.saturating_add(count(row.transactions));
-                own.least = own.least.saturating_add(count(row.least_transactions));
+                sum.executions = sum.executions.saturating_add(count(row.executions));
+                sum.transactions = sum.transactions.saturating_add(count(row.transactions));
+                sum.least = sum.least.saturating_add(count(row.least_transactions));
             })
         })?;
         part.scan(Table::Waves, names, |row: tables::Wave, names| {

@@ -62,22 +62,24 @@ impl Paths {
     /// Adds a pass. Returns its path, and the path for its counts if that is not the usual one.
     #[inline]
     pub fn enter(&mut self, parent: PathId, name: Name, ns: u64) -> (PathId, Option<PathId>) {
-        if let Some((_, own)) = self.all.get_mut(parent as usize).filter(|own| own.0 == name) {
-            own.calls = own.calls.saturating_add(1);
-            own.recursive_calls += 1;
+        if let Some((_, sums)) = self.all.get_mut(parent as usize).filter(|sums| sums.0 == name) {
+            sums.calls = sums.calls.saturating_add(1);
+            sums.recursive_calls += 1;
             return (parent, Some(OUTSIDE));
         }
         let path = self.child(parent, name);
-        let own = &mut self.all[path as usize].1;
-        (own.calls, own.total_ns) = (own.calls.saturating_add(1), own.total_ns.saturating_add(ns));
+        let sums = &mut self.all[path as usize].1;
+        sums.calls = sums.calls.saturating_add(1);
+        sums.total_ns = sums.total_ns.saturating_add(ns);
         (path, (path != self.usual[name.index()]).then_some(path))
     }
 
     /// Adds passes of which only the sum is known, and not what was around them.
     pub fn add_sum(&mut self, name: Name, passes: u64, ns: u64) -> Option<PathId> {
         let (path, unusual) = self.enter(OUTSIDE, name, ns);
-        let own = &mut self.all[path as usize].1;
-        (own.calls, own.is_summed) = ((own.calls - 1).saturating_add(passes), true);
+        let sums = &mut self.all[path as usize].1;
+        sums.calls = (sums.calls - 1).saturating_add(passes);
+        sums.is_summed = true;
         unusual
     }
 
@@ -89,8 +91,8 @@ impl Paths {
         counts: Counts,
     ) {
         let path = path.or(self.usual.get(name.index()).copied()).unwrap_or(OUTSIDE);
-        if let Some((_, own)) = self.all.get_mut(path as usize) {
-            own.counted.add(event, counts);
+        if let Some((_, sums)) = self.all.get_mut(path as usize) {
+            sums.counted.add(event, counts);
         }
     }
 
@@ -101,8 +103,8 @@ impl Paths {
 
     pub fn add_gpu_time(&mut self, path: PathId, ns: u64) {
         self.has_gpu_times = true;
-        if let Some((_, own)) = self.all.get_mut(path as usize) {
-            own.gpu_ns = Some(own.gpu_ns.unwrap_or(0).saturating_add(ns));
+        if let Some((_, sums)) = self.all.get_mut(path as usize) {
+            sums.gpu_ns = Some(sums.gpu_ns.unwrap_or(0).saturating_add(ns));
         }
     }
 
@@ -112,26 +114,26 @@ impl Paths {
         for (name, path) in other.all {
             let parent = ours.get(path.parent as usize).copied().unwrap_or(OUTSIDE);
             let place = *ours.push_mut(self.child(parent, names[name.index()]));
-            let own = &mut self.all[place as usize].1;
-            own.calls = own.calls.saturating_add(path.calls);
-            own.total_ns = own.total_ns.saturating_add(path.total_ns);
-            own.gpu_ns = own.gpu_ns.into_iter().chain(path.gpu_ns).reduce(u64::saturating_add);
-            own.counted.merge(&path.counted);
-            own.recursive_calls += path.recursive_calls;
-            own.is_summed |= path.is_summed;
+            let sums = &mut self.all[place as usize].1;
+            sums.calls = sums.calls.saturating_add(path.calls);
+            sums.total_ns = sums.total_ns.saturating_add(path.total_ns);
+            sums.gpu_ns = sums.gpu_ns.into_iter().chain(path.gpu_ns).reduce(u64::saturating_add);
+            sums.counted.merge(&path.counted);
+            sums.recursive_calls += path.recursive_calls;
+            sums.is_summed |= path.is_summed;
         }
         self.has_gpu_times |= other.has_gpu_times;
     }
 
     pub fn finish(self, names: &Names) -> RegionTree {
-        let finish = |(name, mut own): (Name, RegionPath)| {
-            let (calls, total) = (own.calls - own.recursive_calls, Some(own.total_ns));
-            own.counted.finish(&Figures { calls, total, ..Default::default() }, own.is_summed);
+        let finish = |(name, mut sums): (Name, RegionPath)| {
+            let (calls, total) = (sums.calls - sums.recursive_calls, Some(sums.total_ns));
+            sums.counted.finish(&Figures { calls, total, ..Default::default() }, sums.is_summed);
             RegionPath {
                 name: names[name].into(),
-                self_ns: total.filter(|_| !own.is_summed),
-                gpu_ns: own.gpu_ns.or(self.has_gpu_times.then_some(0)),
-                ..own
+                self_ns: total.filter(|_| !sums.is_summed),
+                gpu_ns: sums.gpu_ns.or(self.has_gpu_times.then_some(0)),
+                ..sums
             }
         };
         let mut paths: Vec<_> = self.all.into_iter().map(finish).collect();
@@ -144,8 +146,8 @@ impl Paths {
         }
         let mut by_parent: Vec<_> = (0..paths.len() as PathId).collect();
         by_parent.sort_unstable_by_key(|&path| {
-            let own = &paths[path as usize];
-            (own.parent, Reverse(own.total_ns), &own.name)
+            let region = &paths[path as usize];
+            (region.parent, Reverse(region.total_ns), &region.name)
         });
         RegionTree { paths, by_parent }
     }
@@ -195,8 +197,8 @@ impl RegionTree {
     fn children(&self, parent: PathId) -> &[PathId] {
         let parent_of = |&path: &PathId| self.paths[path as usize].parent;
         let later =
-            &self.by_parent[self.by_parent.partition_point(|own| parent_of(own) < parent)..];
-        &later[..later.partition_point(|own| parent_of(own) == parent)]
+            &self.by_parent[self.by_parent.partition_point(|place| parent_of(place) < parent)..];
+        &later[..later.partition_point(|place| parent_of(place) == parent)]
     }
 
     /// Whether each path is among the `top` longest that hang together.
