@@ -34,14 +34,13 @@ pub fn section(summary: &Summary, language: Language, length: Length) -> Section
     let has_samples = |row: &Row| matches!(row.cells[0], Cell::Share(MIN_SAMPLES.., _));
     let highlight = (surest(summary) == Some(language)).then(|| table.excerpt(&[0], has_samples));
     let mut cells = table.rows.iter().flat_map(|row| &row.cells);
-    let note = cells.any(|cell| matches!(cell, Cell::ShareRange(..))).then(|| {
-        "A share that so few readings cannot give to 5 points is a range. A longer recording \
-        narrows it."
-    });
-    let blocks = [
-        Block::Table(table.out_of(functions.len())),
-        Block::List(Vec::from_iter(note.map(String::from))),
-    ];
+    let has_ranges = cells.any(|cell| matches!(cell, Cell::ShareRange(..)));
+    let mut blocks = vec![Block::Table(table.out_of(functions.len()))];
+    if has_ranges {
+        let note = "A share that so few readings cannot give to 5 points is a range. A longer \
+            recording narrows it.";
+        blocks.push(Block::List(vec![note.into()]));
+    }
     let section = Section::new(name, blocks).titled(format!("{title} functions: {basis}"));
     doubts::marked_for_losses(summary, section.with_highlight(highlight))
 }
