@@ -40,6 +40,10 @@ struct Counts {
 /// A name and, for a Python function, its file: many have one name, such as `forward`.
 type Key = (String, Option<String>);
 
+fn unread_key() -> Key {
+    (UNREAD.into(), Some(String::new()))
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct Functions(FxHashMap<Key, Counts>);
 
@@ -77,7 +81,7 @@ impl Functions {
 
     /// Adds samples of Python whose functions are not known.
     pub fn add_unread(&mut self, samples: u64) {
-        let counts = self.0.entry((UNREAD.into(), Some(String::new()))).or_default();
+        let counts = self.0.entry(unread_key()).or_default();
         counts.own += samples;
         counts.total += samples;
     }
@@ -99,7 +103,8 @@ impl Functions {
         let was_read = |(name, file): &Key| file.is_some() && name != UNREAD;
         let read = self.0.iter().filter(|(key, _)| was_read(key));
         let read_samples = read.map(|(_, counts)| counts.own).sum();
-        let precision = Precision { readings, read_samples, all_samples };
+        let unread_samples = self.0.get(&unread_key()).map_or(0, |counts| counts.own);
+        let precision = Precision { readings, read_samples, unread_samples, all_samples };
         let row = |(key, counts): (Key, Counts)| {
             let range = |samples| precision.wide_range(samples).filter(|_| was_read(&key));
             let (self_range, total_range) = (range(counts.own), range(counts.total));

@@ -74,7 +74,7 @@ impl Sampled {
     /// How many samples are of Python code whose stack was not read, as in a thread that ended between
     /// two readings. Every program has a few before the first reading, which are left out.
     pub fn unread(&self, tree: &CallTree) -> Option<u64> {
-        const READ_FOR_EACH_UNREAD: u64 = 10;
+        const READ_FOR_EACH_UNREAD: u64 = 20;
         const MIN_WITHOUT_READINGS: u64 = 200;
         let is_interpreting = |stack_id: i64| {
             tree.stack(stack_id)
@@ -137,6 +137,8 @@ pub struct Precision {
     pub readings: u64,
     /// The samples that were shared out between the readings.
     pub read_samples: u64,
+    /// The samples in Python that no reading covers, which may belong to any function.
+    pub unread_samples: u64,
     pub all_samples: u64,
 }
 
@@ -157,7 +159,8 @@ impl Precision {
         let weight = self.read_samples as f64 / self.all_samples as f64;
         let (low, high) = ((middle - reach).max(0.0), (middle + reach).min(1.0));
         let error = weight * (seen - low).max(high - seen);
-        (error > MAX_ERROR).then_some((weight * low, weight * high))
+        let unread = self.unread_samples as f64 / self.all_samples as f64;
+        (error > MAX_ERROR).then_some((weight * low, weight * high + unread))
     }
 }
 
@@ -168,7 +171,8 @@ mod tests {
     #[test]
     fn a_share_from_few_readings_has_wilson_s_interval() {
         // SciPy's `binomtest(81, 263).proportion_ci(method="wilson")` gives these ends.
-        let precision = Precision { readings: 263, read_samples: 2630, all_samples: 2630 };
+        let precision =
+            Precision { readings: 263, read_samples: 2630, unread_samples: 0, all_samples: 2630 };
         let (low, high) = precision.wide_range(810).unwrap();
         assert!((low - 0.2553).abs() < 1e-4 && (high - 0.3662).abs() < 1e-4, "{low} {high}");
         assert_eq!(Precision { readings: 400, ..precision }.wide_range(1315), None);
