@@ -69,7 +69,9 @@ fn formed(target: &Target, code: Code, getpc: &Instruction) -> Option<Formed> {
     let mut steps = later.filter(names_pair).skip_while(|own| own.mnemonic() == "s_sext_i32_i16");
     let mut constant = |register: u32, mnemonics: [&str; 2]| {
         let add = steps.next().filter(|own| mnemonics.contains(&own.mnemonic()))?;
-        (add.field("dst")? == register && add.field("src0")? == register).then_some(())?;
+        if add.field("dst")? != register || add.field("src0")? != register {
+            return None;
+        }
         let value = match add.field("src1")? {
             LITERAL => (add.bits() >> 32) as u32,
             sign => (SIGNS.iter().position(|&own| own == sign && register != pair)? as u32)

@@ -87,12 +87,14 @@ impl Record<'_> {
         };
         let base = match access.space {
             Space::Buffer => {
-                let (stride, is_interleaved) =
-                    (self.word(5) >> 16 & 0x3fff, self.word(5) >> 31 == 1);
+                let stride = self.word(5) >> 16 & 0x3fff;
+                let is_interleaved = self.word(5) >> 31 == 1;
                 let within = own(access.is_indexed.into());
                 let is_inside =
                     stride > 0 || within.wrapping_add_signed(offset.into()) < self.word(6);
-                (is_inside && !is_interleaved).then_some(())?;
+                if !is_inside || is_interleaved {
+                    return None;
+                }
                 (self.pair(4, 5) & ((1 << 48) - 1))
                     + self.word(8)
                     + within
@@ -112,10 +114,8 @@ impl Record<'_> {
 
     /// LDS serves as many lanes in a cycle as fill its banks, 32 at most, and each bank one word.
     pub fn cost(self, target: &Target, access: &Access) -> Cost {
-        let (bytes, mut cost) = (
-            u64::from(access.bytes),
-            Cost { lanes: self.pair(2, 3).count_ones().into(), ..Cost::default() },
-        );
+        let bytes = u64::from(access.bytes);
+        let mut cost = Cost { lanes: self.pair(2, 3).count_ones().into(), ..Cost::default() };
         let banks = if target.generation == Generation::Cdna4 { 64 } else { 32 };
         let together =
             (banks * BANK_BYTES / bytes.next_power_of_two().max(BANK_BYTES)).clamp(1, 32) as u32;

@@ -1,4 +1,5 @@
-//! Components, their events, and the sets in which a thread counts them.
+//! What a thread can count on its host, as PAPI's components, events and event sets: the CPU's
+//! counters, the kernel's, and sensors of power and heat. A GPU kernel's counters are not here.
 //!
 //! This runs inside users' jobs: it starts no thread, handles no signal and never panics, and its
 //! descriptors close on exec.

@@ -86,7 +86,9 @@ fn devices(nvml: &Library) -> Option<Result<Vec<(Device, String)>, c_int>> {
         };
         let describe = |index| {
             let (mut device, mut name) = (0, [0u8; NAME_BYTES + 1]);
-            (handle(index, &mut device) == SUCCESS).then_some(())?;
+            if handle(index, &mut device) != SUCCESS {
+                return None;
+            }
             model(device, name.as_mut_ptr().cast(), NAME_BYTES as c_uint);
             let name = CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy();
             Some((device, format!("{}:device_{index}", name.replace(' ', "_"))))

@@ -31,7 +31,7 @@ pub enum Better {
 /// A metric on one architecture.
 #[derive(Clone, Debug, Default)]
 pub struct Metric {
-    /// The same on every GPU. One that is repeated for each L2 channel ends in `[i]`.
+    /// Names the metric on every GPU. It ends in `[i]` if the metric is given for each L2 channel.
     pub id: String,
     /// For people.
     pub name: String,

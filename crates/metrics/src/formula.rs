@@ -112,7 +112,7 @@ pub(crate) enum Node {
     Input(Input),
     /// A `let` or another metric. A resolved formula has none.
     Name(String),
-    /// Likewise.
+    /// Another metric's peak. A resolved formula has none.
     PeakOf(String),
     Rounded(Rounding, Formula),
     Binary(Operator, Formula, Formula),

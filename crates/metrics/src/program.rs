@@ -5,7 +5,7 @@ use crate::formula::{Formula, Input, Node, Operator, Rounding};
 /// Where an input's values come from.
 #[derive(Clone, Copy, Debug)]
 pub enum Source {
-    /// The same for every dispatch.
+    /// One value for all dispatches.
     Constant(f64),
     /// A column, by the caller's number for it.
     Column(usize),

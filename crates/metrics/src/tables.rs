@@ -57,8 +57,8 @@ pub(crate) fn places(arch: Arch) -> Vec<(&'static str, Place)> {
     let (mut places, mut block_title, mut table, mut row) = (Vec::new(), "", None, 0);
     for line in TABLES.lines().filter(|line| !line.trim().is_empty() && !line.starts_with('#')) {
         let (key, text) = line.split_once('=').expect("each line has a label");
-        let ((key, archs), text) =
-            (Archs::split_from(key).expect("its GPUs are known"), text.trim());
+        let (key, archs) = Archs::split_from(key).expect("its GPUs are known");
+        let text = text.trim();
         match key.split_whitespace().collect::<Vec<_>>()[..] {
             ["block", _] => block_title = text,
             ["table", number, ref rest @ ..] => {

@@ -86,10 +86,10 @@ fn cache(index: usize) -> Option<(usize, Cache)> {
         "Data" => 2,
         _ => 3,
     };
-    let (bytes, line_bytes) =
-        (number("size")?.saturating_mul(1024), number("coherency_line_size")?);
-    let (lines, ways) =
-        (bytes.checked_div(line_bytes)?, number("ways_of_associativity").unwrap_or(0));
+    let bytes = number("size")?.saturating_mul(1024);
+    let line_bytes = number("coherency_line_size")?;
+    let lines = bytes.checked_div(line_bytes)?;
+    let ways = number("ways_of_associativity").unwrap_or(0);
     Some((number("level")? as usize, Cache { kind, bytes, line_bytes, lines, ways }))
 }
 
@@ -125,8 +125,8 @@ fn describe() -> Info {
     let number = |key| stated(key).parse::<f32>().unwrap_or(0.0) as c_int;
     let mhz = |name| numeric_attribute(name).map_or(number("cpu MHz"), |khz| khz / 1000);
     let (cpus, nodes) = (numbered("cpu/cpu"), numbered("node/node"));
-    let (per_core, per_socket) =
-        (cpus_in_mask("topology/thread_siblings"), cpus_in_mask("topology/core_siblings"));
+    let per_core = cpus_in_mask("topology/thread_siblings");
+    let per_socket = cpus_in_mask("topology/core_siblings");
     let (levels, hypervisor, max_mhz) = (levels(), hypervisor(), mhz("cpufreq/cpuinfo_max_freq"));
     Info {
         cpus_per_node: cpus / nodes.max(1),

@@ -58,7 +58,9 @@ impl Origin {
 fn receive(stream: &UnixStream) -> Option<(Process, File)> {
     let peer = getsockopt(stream, sockopt::PeerCredentials).ok()?;
     // Anyone on the machine can connect to an abstract name.
-    (peer.uid() == nix::unistd::geteuid().as_raw()).then_some(())?;
+    if peer.uid() != nix::unistd::geteuid().as_raw() {
+        return None;
+    }
     stream.set_read_timeout(Some(Duration::from_secs(1))).ok()?;
     let (mut byte, mut control) = ([0], nix::cmsg_space!(RawFd));
     let (mut data, flags) = ([IoSliceMut::new(&mut byte)], MsgFlags::MSG_CMSG_CLOEXEC);
@@ -144,8 +146,8 @@ struct Follower {
 impl Follower {
     fn follow(&mut self, process: Process, file: File) -> io::Result<()> {
         let (metadata, is_in_memory) = (file.metadata()?, is_memfd(&file, MEMORY_NAME));
-        let (inode, is_searched) =
-            ((metadata.dev(), metadata.ino()), matches!(self.origin, Origin::Found(_)));
+        let inode = (metadata.dev(), metadata.ino());
+        let is_searched = matches!(self.origin, Origin::Found(_));
         if !self.store.wants(process) || is_searched && self.seen.contains(&inode) {
             return Ok(());
         }
@@ -155,8 +157,8 @@ impl Follower {
             return Ok(());
         }
         self.seen.extend(is_searched.then_some(inode));
-        let (start_ns, since_ns) =
-            (reader.description.start.ns as i64, self.store.template.start_ns);
+        let start_ns = reader.description.start.ns as i64;
+        let since_ns = self.store.template.start_ns;
         if start_ns < since_ns {
             reader.skip_history()?;
         }
@@ -225,13 +227,12 @@ pub struct Regions(Periodic<Follower>);
 
 impl Regions {
     pub fn start(origin: Origin, store: &Arc<Store>) -> io::Result<Self> {
-        let (followed, seen, threads) = Default::default();
         let mut follower = Follower {
             store: store.clone(),
             origin,
-            followed,
-            seen,
-            threads,
+            followed: Vec::new(),
+            seen: HashSet::new(),
+            threads: HashMap::new(),
             next_search: Instant::now(),
             watermark: store.watermark(),
         };

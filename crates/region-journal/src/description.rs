@@ -7,9 +7,9 @@ use crate::clock::{Anchor, Clock};
 /// Something that regions count.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Event {
-    /// As the user spelled it.
+    /// The event's name, as the user spelled it.
     pub name: String,
-    /// What serves it.
+    /// The PAPI component that counts the event.
     pub component: String,
     /// Whether a value is the reading itself, and not its change since the region began.
     pub instant: bool,
@@ -24,23 +24,23 @@ pub struct Cpu {
     pub min_mhz: u64,
 }
 
-/// The first block.
+/// What the journal's first block says of its process.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Description {
     /// The process's id.
     pub pid: u32,
-    /// Tells it from all others, and stays the same through an exec.
+    /// Tells the process from all others, and stays the same through an exec.
     pub identity: String,
-    /// In a parallel job.
+    /// The process's rank in a parallel job.
     pub rank: Option<u32>,
-    /// Its processor.
+    /// The processor that the process runs on.
     pub cpu: Cpu,
-    /// In the order of each record's values.
+    /// What regions count, in the order of each record's values.
     pub events: Vec<Event>,
-    /// From its start.
+    /// The warnings that arose before the journal was made.
     pub warnings: Vec<String>,
-    /// What its time stamps count.
+    /// What the journal's time stamps count.
     pub clock: Clock,
-    /// A moment before its first region.
+    /// A moment before the process's first region.
     pub start: Anchor,
 }

@@ -32,8 +32,10 @@ fn words<const N: usize>(file: &File, offset: u64) -> io::Result<[u64; N]> {
 }
 
 fn bytes(file: &File, offset: u64, length: u32) -> io::Result<Vec<u8>> {
-    let is_sane = length as usize <= MAX_BLOCK_BYTES;
-    let mut bytes = is_sane.then(|| vec![0; length as usize]).ok_or_else(|| damaged(offset))?;
+    if length as usize > MAX_BLOCK_BYTES {
+        return Err(damaged(offset));
+    }
+    let mut bytes = vec![0; length as usize];
     file.read_exact_at(&mut bytes, offset).map(|()| bytes)
 }
 
@@ -89,10 +91,18 @@ impl Reader {
         let (head, start) = (Head::of(words(&file, PAGE as u64)?), (PAGE + Head::BYTES) as u64);
         let description = serde_json::from_slice::<Description>(&bytes(&file, start, head.length)?);
         let mut description = description.map_err(|_| damaged(start))?;
-        let (notes, next) =
-            (std::mem::take(&mut description.warnings), start + u64::from(head.length));
-        let (cursors, lost_before, tails) = Default::default();
-        Ok(Self { description, notes, file, next, cursors, lost_before, released: next, tails })
+        let notes = std::mem::take(&mut description.warnings);
+        let next = start + u64::from(head.length);
+        Ok(Self {
+            description,
+            notes,
+            file,
+            next,
+            cursors: FxHashMap::default(),
+            lost_before: 0,
+            released: next,
+            tails: Vec::new(),
+        })
     }
 
     fn header(&self, word: usize) -> io::Result<u64> {
@@ -118,7 +128,7 @@ impl Reader {
 
     /// The share of the file that lies before a piece.
     pub fn share_before(&self, piece: &Piece) -> f64 {
-        piece.offset as f64 / self.file.metadata().map_or(u64::MAX, |own| own.len()) as f64
+        piece.offset as f64 / self.file.metadata().map_or(u64::MAX, |file| file.len()) as f64
     }
 
     fn copy_tails(&self, size: u64) -> io::Result<Vec<Piece>> {
@@ -171,8 +181,8 @@ impl Reader {
             if self.next > enough && !pieces.is_empty() {
                 return Ok(pieces);
             }
-            let (head, offset) =
-                (Head::of(words(&self.file, self.next)?), self.next + Head::BYTES as u64);
+            let head = Head::of(words(&self.file, self.next)?);
+            let offset = self.next + Head::BYTES as u64;
             let end = offset + u64::from(head.length);
             match head.kind {
                 _ if end > size => break,

@@ -27,31 +27,31 @@ const NUMBER_BYTES: usize = 10;
 pub struct Mark<'a> {
     /// Counts the thread's regions from 0, as they begin.
     pub id: u64,
-    /// That of the region around it. A read has none.
+    /// The id of the region around this one. A read has none.
     pub parent: Option<u64>,
     /// Which read this is, from 1, or 0 for the end.
     pub read: u64,
     /// When the region began, on the journal's clock.
     pub begin: u64,
-    /// Likewise.
+    /// When the region ended or was read, on the journal's clock.
     pub now: u64,
-    /// Each event's reading then.
+    /// Each event's reading when the region began.
     pub at_begin: &'a [i64],
-    /// And now.
+    /// Each event's reading at `now`.
     pub readings: &'a [i64],
 }
 
 /// A [`Mark`] as a reader sees it.
 pub struct Measurement<'a> {
-    /// The region's.
+    /// The region's name.
     pub name: &'a str,
-    /// As it was written.
+    /// The record as its thread wrote it.
     pub mark: Mark<'a>,
     /// When the region began, on `CLOCK_BOOTTIME`.
     pub start_ns: i64,
-    /// Since then.
+    /// The time from the region's beginning to its end, or to the read.
     pub elapsed_ns: i64,
-    /// Likewise, at the processor's nominal clock.
+    /// The elapsed time in cycles of the processor's nominal clock.
     pub cycles: i64,
     description: &'a Description,
 }
@@ -179,8 +179,8 @@ pub fn decode(
             names.push(String::from_utf8_lossy(rest.split_off(..number)?));
             continue;
         } else if first == ANCHOR {
-            let (now, start) =
-                (Anchor { ticks: take_number(rest)?, ns: take_number(rest)? }, description.start);
+            let now = Anchor { ticks: take_number(rest)?, ns: take_number(rest)? };
+            let start = description.start;
             let ticks = now.ticks.wrapping_sub(start.ticks).max(1);
             scale = Some((now, now.ns.wrapping_sub(start.ns) as f64 / ticks as f64));
             continue;
@@ -218,8 +218,8 @@ pub fn decode(
             Clock::Tsc => ticks as i64,
             Clock::Boottime => (ticks as f64 * description.cpu.max_mhz as f64 / 1000.0) as i64,
         };
-        let (start_ns, elapsed_ns) =
-            ((anchor.ns as i64).saturating_add(since_anchor), in_ns(ticks as f64));
+        let start_ns = (anchor.ns as i64).saturating_add(since_anchor);
+        let elapsed_ns = in_ns(ticks as f64);
         let name = names.get(number)?;
         if all.len() - rest.len() > skip {
             each(&Measurement { name, mark, start_ns, elapsed_ns, cycles, description });

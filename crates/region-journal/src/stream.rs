@@ -31,7 +31,7 @@ impl Name {
         &self.bytes[..self.bytes.len() - 1]
     }
 
-    /// The same, as C has a string.
+    /// The name with a zero byte after it, as C has a string.
     #[inline]
     pub fn terminated(&self) -> &[u8] {
         &self.bytes

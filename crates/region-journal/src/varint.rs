@@ -1,6 +1,6 @@
 //! Reading LEB128 numbers, which a run's journal has too.
 
-/// Takes one from the front of `bytes`. `None` if it is cut short or too long.
+/// Takes a number from the front of `bytes`. `None` if it is cut short or too long.
 #[inline]
 pub fn take_number(bytes: &mut &[u8]) -> Option<u64> {
     let mut number = 0;
@@ -14,7 +14,7 @@ pub fn take_number(bytes: &mut &[u8]) -> Option<u64> {
     None
 }
 
-/// Likewise, in zigzag form.
+/// Takes a signed number, in zigzag form, from the front of `bytes`.
 #[inline]
 pub fn take_signed(bytes: &mut &[u8]) -> Option<i64> {
     take_number(bytes).map(|number| (number >> 1) as i64 ^ -((number & 1) as i64))

@@ -162,8 +162,8 @@ impl JournalWriter {
     }
 
     pub(crate) fn keep(&self, owner: Owner, sequence: u32, records: &[u8], count: u64) {
-        let (mut shared, head) =
-            (self.lock(), Head { kind: kind::RECORDS, length: 0, owner, sequence });
+        let mut shared = self.lock();
+        let head = Head { kind: kind::RECORDS, length: 0, owner, sequence };
         let has_room = self.end() < self.header.word(header::ROOM).load(Relaxed);
         let result =
             (has_room || self.has_faulted()).then(|| self.append(&mut shared, head, records));

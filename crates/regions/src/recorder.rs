@@ -21,7 +21,9 @@ pub fn offer(journal: &File) -> Option<()> {
     // Anyone can take an abstract name once its recorder is gone.
     let owner = getsockopt(&socket, sockopt::PeerCredentials).ok()?.uid();
     // SAFETY: no preconditions.
-    (owner == 0 || owner == unsafe { libc::geteuid() }).then_some(())?;
+    if owner != 0 && owner != unsafe { libc::geteuid() } {
+        return None;
+    }
     let (data, descriptor) = ([IoSlice::new(&[0])], [journal.as_raw_fd()]);
     let rights = [ControlMessage::ScmRights(&descriptor)];
     sendmsg::<()>(socket.as_raw_fd(), &data, &rights, MsgFlags::MSG_NOSIGNAL, None).ok().map(drop)

@@ -34,8 +34,8 @@ pub fn events(wants_default: bool, warnings: &mut Vec<String>) -> Vec<(Event, jo
         return Vec::new();
     }
     let described = |event: Event, name: &str, instant: Option<bool>| {
-        let (component, instant) =
-            (event.component().into(), instant.unwrap_or(event.is_instant()));
+        let component = event.component().into();
+        let instant = instant.unwrap_or(event.is_instant());
         (event, journal::Event { name: name.into(), component, instant })
     };
     let (mut events, mut seen) = (Vec::<(Event, journal::Event)>::new(), Vec::new());

@@ -244,8 +244,8 @@ impl Thread {
         let [outer, inner] =
             [depth, depth + 1].map(|depth| quoted(self.open[depth].known.name.bytes()));
         warn(&format!("The region {outer} was ended while {inner} was still open within it."));
-        let (around, mut values) =
-            (self.open[depth].parent, self.at_begin.split_off(depth * self.events));
+        let around = self.open[depth].parent;
+        let mut values = self.at_begin.split_off(depth * self.events);
         for (place, open) in self.open.split_off(depth).into_iter().enumerate().rev() {
             let at_begin = values.split_off(place * self.events);
             match place {

@@ -25,13 +25,13 @@ const LONGEST_START: Duration = Duration::from_secs(600);
 /// One process of a parallel job.
 #[derive(Clone, Copy, Debug)]
 pub struct Rank {
-    /// From 0.
+    /// The rank's number, from 0.
     pub number: u32,
-    /// How many the job has, if its launcher says.
+    /// How many ranks the job has, if its launcher says.
     pub of: Option<u32>,
     /// A checksum of what the launcher says of the job.
     pub job: u32,
-    /// Whether that tells it from an earlier job of the same size.
+    /// Whether the checksum tells this job from an earlier one of the same size.
     pub is_job_unique: bool,
 }
 
@@ -162,8 +162,8 @@ impl RunDirectory {
         }
     }
 
-    /// Notes that `rank` has finished with so many `events`. Once all have, just one of them is
-    /// given the events of all.
+    /// Notes that `rank` has finished, and how many `events` it had. Once all ranks have, just one
+    /// of them is given the sum.
     pub fn finish_rank(&self, rank: Rank, events: u64) -> Option<u64> {
         let done = self.ranks().join(format!("{}.done.{events}", rank.number));
         private_file(&done).ok()?;

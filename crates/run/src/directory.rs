@@ -40,7 +40,7 @@ pub(crate) struct Description {
 pub struct RunDirectory(pub(crate) PathBuf);
 
 impl RunDirectory {
-    /// The directory.
+    /// The path of the run's directory.
     pub fn path(&self) -> &Path {
         &self.0
     }
@@ -102,9 +102,8 @@ pub(crate) fn json(value: &impl Serialize) -> Vec<u8> {
 }
 
 pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
-    let bytes = fs::read(path).map_err(Error::reading(path))?;
-    // An editor may have added a byte-order mark.
-    serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes))
+    let text = File::open(path).and_then(latchprof_text::read_to_string);
+    serde_json::from_str(&text.map_err(Error::reading(path))?)
         .map_err(|error| Error::damaged(path, error))
 }
 

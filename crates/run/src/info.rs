@@ -22,16 +22,16 @@ pub enum Origin {
 /// A device that the process used.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
-    /// Its number in the tables.
+    /// The GPU's number in the tables' column `gpu`.
     pub id: i64,
-    /// Its architecture, such as `gfx942`.
+    /// The GPU's architecture, such as `gfx942`, or on NVIDIA its model.
     pub name: Option<String>,
-    /// Its highest engine clock.
+    /// The GPU's highest engine clock.
     pub clock_mhz: Option<u64>,
-    /// What else the input says of it, right or wrong. `docs/run-format.md` lists the keys.
+    /// What else the input says of the GPU, right or wrong. `docs/run-format.md` lists the keys.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub hardware: BTreeMap<String, f64>,
-    /// The rates that a benchmark reached on it, in GB/s and GFLOP/s.
+    /// The rates that a benchmark reached on the GPU, in GB/s and GFLOP/s.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub roofs: BTreeMap<String, f64>,
 }
@@ -39,22 +39,22 @@ pub struct Gpu {
 /// Something that regions count.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
-    /// As the user spelled it.
+    /// The event's name, as the user spelled it.
     pub name: String,
-    /// What serves it, such as `perf_event`.
+    /// The PAPI component that counts the event, such as `perf_event`.
     pub component: Option<String>,
-    /// Whether its values are readings, like a temperature, which cannot be added up.
+    /// Whether the event's values are readings, like a temperature, which cannot be added up.
     pub instant: bool,
 }
 
 /// The processor that a process ran on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cpu {
-    /// Its model.
+    /// The processor's model.
     pub name: Option<String>,
-    /// Its highest clock.
+    /// The processor's highest clock rate.
     pub max_mhz: Option<u64>,
-    /// Its lowest clock.
+    /// The processor's lowest clock rate.
     pub min_mhz: Option<u64>,
 }
 
@@ -68,26 +68,26 @@ fn is_zero(count: &u64) -> bool {
 pub struct PartInfo {
     /// The machine's name.
     pub host: String,
-    /// The process's id there.
+    /// The process's id on that machine.
     pub pid: Option<u32>,
-    /// Its rank in a parallel job.
+    /// The process's rank in a parallel job.
     pub rank: Option<u32>,
     /// How many ranks the job has, if each was to be recorded into this run.
     pub ranks: Option<u32>,
-    /// Which of several runs of the same command it belongs to, from 0.
+    /// Which of several runs of the same command the process belongs to, from 0.
     pub repeat: u32,
-    /// Its program and arguments.
+    /// The process's program and arguments.
     pub command: Vec<String>,
-    /// How it was recorded.
+    /// How the process was recorded.
     pub origin: Origin,
     /// How a launched program ended, as a shell gives it, if that was within the recording.
     pub exit_status: Option<i32>,
-    /// The signal that it died of, such as `SIGSEGV`, if it did.
+    /// The signal that the process died of, such as `SIGSEGV`, if it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_signal: Option<String>,
     /// When recording began, on the clock of every time in this part.
     pub start_ns: i64,
-    /// The last moment that it covers.
+    /// The last moment that the recording covers.
     pub end_ns: i64,
     /// Add this to a time to get nanoseconds since the Unix epoch.
     pub clock_offset_ns: Option<i64>,
@@ -99,10 +99,10 @@ pub struct PartInfo {
     pub gpu_traced: bool,
     /// The GPU runtime that was found, such as `HIP 6.3.42134`.
     pub gpu_runtime: Option<String>,
-    /// When that began to report, if it was later than `start_ns`.
+    /// When the GPU runtime began to report, if that was later than `start_ns`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_start_ns: Option<i64>,
-    /// When it stopped, if that was before `end_ns`.
+    /// When the GPU runtime stopped reporting, if that was before `end_ns`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_end_ns: Option<i64>,
     /// The devices that appear in the tables.
@@ -111,14 +111,15 @@ pub struct PartInfo {
     pub cpu: Cpu,
     /// What regions count.
     pub events: Vec<Event>,
-    /// About how many distinct texts its tables have, or 0 if that is not known.
+    /// About how many distinct texts the part's tables have, or 0 if that is not known.
     pub names: u64,
     /// Events and samples that were dropped.
     pub lost_events: u64,
-    /// How many of those were samples, if that is known.
+    /// How many of `lost_events` were samples, if that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost_samples: Option<u64>,
-    /// How many of those were dropped at a limit that a warning names, and not for falling behind.
+    /// How many of `lost_events` were dropped at a limit that a warning names, and not for falling
+    /// behind.
     #[serde(skip_serializing_if = "is_zero")]
     pub lost_over_limits: u64,
     /// Launches whose kernels the runtime had not reported when recording ended.
@@ -128,6 +129,6 @@ pub struct PartInfo {
     pub unreported_kernels: BTreeMap<String, u64>,
     /// What a reader of the results needs to know.
     pub warnings: Vec<String>,
-    /// False while it is being recorded, and for good if the recorder was killed.
+    /// False while the part is being recorded, and for good if the recorder was killed.
     pub complete: bool,
 }

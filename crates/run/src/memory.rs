@@ -15,9 +15,9 @@ const BATCH_ROWS: usize = 1 << 10;
 
 /// Rows for [`Run::in_memory`](crate::Run::in_memory).
 pub struct MemoryPart {
-    /// For its description and its names.
+    /// Holds the part's description and its names.
     pub writer: PartWriter,
-    /// Its counters, if they are not among its rows.
+    /// The part's hardware counters, if they are not among its rows.
     pub matrix: Option<CounterMatrix>,
     journals: Vec<Arc<Journal>>,
     rows: usize,
@@ -57,7 +57,7 @@ impl MemoryPart {
         }
     }
 
-    /// Whether it has no rows.
+    /// Whether no row has been added.
     pub fn is_empty(&self) -> bool {
         self.rows == 0
     }

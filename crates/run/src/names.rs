@@ -41,7 +41,7 @@ impl fmt::Debug for Renaming {
 }
 
 impl Names {
-    /// Holds no text for which `rename` gives another, and gives it that one's name.
+    /// An empty set, in which a text that `rename` replaces gets the name of its replacement.
     pub fn renaming(rename: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
         Self { renaming: Some(Renaming(Arc::new(rename))), ..Self::default() }
     }
@@ -69,7 +69,7 @@ impl Names {
         self.known.get(text).copied()
     }
 
-    /// How many there are.
+    /// How many distinct texts there are.
     pub fn count(&self) -> usize {
         self.texts.len()
     }

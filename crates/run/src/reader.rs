@@ -13,7 +13,7 @@ use crate::{
     Column, ColumnType, Error, MemoryPart, Names, PartInfo, Row, RunDirectory, Table, parquet_file,
 };
 
-/// A recording.
+/// A recording or an imported trace: a [`Part`] for each process.
 pub struct Run {
     parts: Vec<Stored>,
 }
@@ -68,12 +68,12 @@ impl Run {
         self.parts.iter().map(Self::open_part)
     }
 
-    /// Opens the one that [`Self::parts`] gives at `place`.
+    /// Opens the part that [`Self::parts`] gives at `place`.
     pub fn part(&self, place: usize) -> Option<Result<Part, Error>> {
         self.parts.get(place).map(Self::open_part)
     }
 
-    /// How many parts it has.
+    /// How many parts the run has.
     pub fn part_count(&self) -> usize {
         self.parts.len()
     }
@@ -114,7 +114,7 @@ fn stems(directory: &Path, extension: &str) -> Result<Vec<(String, PathBuf)>, Er
 
 /// One process's share of a run.
 pub struct Part {
-    /// What it says about itself.
+    /// The process, and how it was recorded.
     pub info: PartInfo,
     sealed: Vec<(Table, PathBuf, u32)>,
     journals: Vec<(PathBuf, Arc<Journal>)>,
@@ -128,13 +128,11 @@ impl Part {
         let (mut journals, mut first_unsealed) = (Vec::new(), u64::MAX);
         for (number, path) in stems(&run.journals(part), "journal")?.into_iter().rev() {
             let Ok(number) = number.parse() else { continue };
-            match fs::read(&path) {
+            let bytes = match fs::read(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => break,
-                bytes => journals.insert(
-                    0,
-                    (path.clone(), Arc::new(Journal::new(bytes.map_err(Error::reading(&path))?))),
-                ),
-            }
+                bytes => bytes.map_err(Error::reading(&path))?,
+            };
+            journals.insert(0, (path, Arc::new(Journal::new(bytes))));
             first_unsealed = number;
         }
         let Description { info, files } = read_json(&run.info(part))?;
@@ -150,35 +148,34 @@ impl Part {
         }
         let mut sealed = Vec::new();
         for &table in Table::ALL {
-            let whole = files
-                .get(table.name())
-                .into_iter()
-                .flatten()
-                .filter(|(number, _)| *number < first_unsealed);
-            sealed
-                .extend(whole.map(|&(number, sum)| (table, run.parquet(table, part, number), sum)));
+            for &(number, checksum) in files.get(table.name()).into_iter().flatten() {
+                if number < first_unsealed {
+                    sealed.push((table, run.parquet(table, part, number), checksum));
+                }
+            }
         }
         Ok(Self { info, sealed, journals, matrix: None })
     }
 
     /// The pieces of `table`, in the order that they were written.
     pub fn chunks(&self, table: Table) -> Vec<Chunk<'_>> {
-        let sealed = self.sealed.iter().filter(|(of, ..)| *of == table);
-        let sealed =
-            sealed.map(|(_, path, checksum)| (path, Form::Parquet { checksum: *checksum }));
-        let open =
-            self.journals.iter().filter(|(_, journal)| journal.batches(table).next().is_some());
-        let open = open.map(|(path, journal)| (path, Form::Journal(journal)));
-        let matrix = self.matrix.iter().filter(|_| table == Table::Counters).flat_map(|matrix| {
-            matrix
-                .stretches()
-                .map(move |(first, end)| (Path::new(""), Form::CounterMatrix(matrix, first, end)))
-        });
-        let stored = sealed.chain(open).map(|(path, form)| (path.as_path(), form));
-        stored.chain(matrix).map(|(path, form)| Chunk { table, path, form }).collect()
+        let mut chunks = Vec::new();
+        for &(_, ref path, checksum) in self.sealed.iter().filter(|(of, ..)| *of == table) {
+            chunks.push(Chunk { table, path, form: Form::Parquet { checksum } });
+        }
+        for (path, journal) in &self.journals {
+            if journal.batches(table).next().is_some() {
+                chunks.push(Chunk { table, path, form: Form::Journal(journal) });
+            }
+        }
+        if let Some(matrix) = self.matrix.as_ref().filter(|_| table == Table::Counters) {
+            let forms = matrix.stretches().map(|(first, end)| Form::Matrix(matrix, first, end));
+            chunks.extend(forms.map(|form| Chunk { table, path: Path::new(""), form }));
+        }
+        chunks
     }
 
-    /// Its hardware counters, with a row for each dispatch, if it has any.
+    /// The part's hardware counters, with a row for each dispatch, if it has any.
     pub fn counter_matrix(&self) -> Result<Option<Arc<CounterMatrix>>, Error> {
         match &self.matrix {
             None if !self.chunks(Table::Counters).is_empty() => {
@@ -212,12 +209,13 @@ enum Form<'a> {
         checksum: u32,
     },
     Journal(&'a Journal),
-    /// Its dispatches from one up to another.
-    CounterMatrix(&'a CounterMatrix, usize, usize),
+    /// A matrix's dispatches, from one row up to another.
+    Matrix(&'a CounterMatrix, usize, usize),
 }
 
 impl Chunk<'_> {
-    /// No row has less in `column`. It is quick to find, and may be far below them all.
+    /// A value that no row is below in the column `name`. It is quick to find, and may be far below
+    /// them all.
     pub fn lower_bound(&self, name: &'static str) -> i64 {
         if let Form::Parquet { .. } = self.form {
             let from_footer = latchprof_panics::catch(|| {
@@ -225,8 +223,8 @@ impl Chunk<'_> {
             });
             return from_footer.flatten().unwrap_or(i64::MIN);
         }
-        let (column, mut least) =
-            (Column { name, column_type: ColumnType::Integer, optional: true }, i64::MAX);
+        let column = Column { name, column_type: ColumnType::Integer, optional: true };
+        let mut least = i64::MAX;
         let scanned = self.scan_batches(&[column], &mut Names::default(), &mut |columns, _| {
             least = columns[0].iter().copied().fold(least, i64::min);
             Ok(())
@@ -261,7 +259,7 @@ impl Chunk<'_> {
     ) -> Result<(), Error> {
         let journal = match self.form {
             Form::Journal(journal) => journal,
-            Form::CounterMatrix(matrix, first, end) => {
+            Form::Matrix(matrix, first, end) => {
                 let columns = matrix.as_table(first..end, wanted, names);
                 return each(&columns, names).map_err(|reason| Error::damaged(self.path, reason));
             }

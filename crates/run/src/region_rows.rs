@@ -15,7 +15,7 @@ const ID_BITS: u32 = 40;
 
 /// Where rows go.
 pub trait Rows {
-    /// For the part's description and names.
+    /// The writer that has the part's description and names.
     fn writer(&mut self) -> &mut PartWriter;
 
     /// Adds a row.
@@ -43,9 +43,9 @@ impl Rows for MemoryPart {
 }
 
 struct Thread {
-    /// What its regions' ids start from.
+    /// The id of the thread's first region.
     base: i64,
-    /// In the part.
+    /// The thread's id in the part.
     id: Option<i64>,
     /// For each open region, innermost last: its id, and the time that its children span.
     spans: Vec<(u64, Range<i64>)>,
@@ -56,36 +56,40 @@ impl Thread {
     /// outside it.
     fn span(&mut self, seen: &Measurement) -> Range<i64> {
         let joined = |a: &Range<i64>, b: &Range<i64>| a.start.min(b.start)..a.end.max(b.end);
-        let mut own = seen.start_ns..seen.start_ns.saturating_add(seen.elapsed_ns);
-        while let Some((id, inner)) = self.spans.pop_if(|(id, _)| *id >= seen.mark.id) {
-            own = if id == seen.mark.id { joined(&own, &inner) } else { own };
+        let mut span = seen.start_ns..seen.start_ns.saturating_add(seen.elapsed_ns);
+        while let Some((id, children)) = self.spans.pop_if(|(id, _)| *id >= seen.mark.id) {
+            if id == seen.mark.id {
+                span = joined(&span, &children);
+            }
         }
         match (self.spans.last_mut(), seen.mark.parent) {
-            (Some((id, all)), Some(parent)) if *id == parent => *all = joined(all, &own),
-            (_, parent) => self.spans.extend(parent.map(|parent| (parent, own.clone()))),
+            (Some((id, siblings)), Some(parent)) if *id == parent => {
+                *siblings = joined(siblings, &span)
+            }
+            (_, parent) => self.spans.extend(parent.map(|parent| (parent, span.clone()))),
         }
-        own
+        span
     }
 }
 
-/// Turns one journal into rows.
+/// Turns one region journal into rows of `regions` and `region_values`.
 pub struct RegionRows {
-    /// Its source.
+    /// The journal that the rows come from.
     pub reader: Reader,
-    /// Regions that are not wholly within this are left out.
+    /// Regions that are not wholly within these times are left out.
     pub window_ns: Range<i64>,
     threads: FxHashMap<(u32, u32), Thread>,
 }
 
 impl RegionRows {
-    /// Also describes the process to `writer`.
+    /// Begins to read a journal, and describes its process to `writer`.
     pub fn new(reader: Reader, writer: &mut PartWriter) -> Self {
-        let (own, info) = (&reader.description, &mut writer.info);
+        let (process, info) = (&reader.description, &mut writer.info);
         let known = |mhz| Some(mhz).filter(|&mhz| mhz > 0);
-        let (max_mhz, min_mhz) = (known(own.cpu.max_mhz), known(own.cpu.min_mhz));
-        info.cpu = Cpu { name: Some(own.cpu.name.clone()), max_mhz, min_mhz };
-        info.rank = info.rank.or(own.rank);
-        for event in &own.events {
+        let (max_mhz, min_mhz) = (known(process.cpu.max_mhz), known(process.cpu.min_mhz));
+        info.cpu = Cpu { name: Some(process.cpu.name.clone()), max_mhz, min_mhz };
+        info.rank = info.rank.or(process.rank);
+        for event in &process.events {
             let (name, component) = (event.name.clone(), Some(event.component.clone()));
             let event = Event { name, component, instant: event.instant };
             info.events.extend((!info.events.contains(&event)).then_some(event));
@@ -93,8 +97,9 @@ impl RegionRows {
         Self { reader, window_ns: i64::MIN..i64::MAX, threads: FxHashMap::default() }
     }
 
-    /// Adds a piece, and returns how many regions it had. `new_thread` is given a thread's own id,
-    /// and returns a number for it that the part has not had, and its id there.
+    /// Adds a piece, and returns how many regions it had. `new_thread` is given the id that a
+    /// thread has in its process. It returns a number that no thread of the part has had, and the
+    /// thread's id in the part.
     pub fn add(
         &mut self,
         piece: &Piece,
@@ -116,13 +121,16 @@ impl RegionRows {
             if seen.start_ns < self.window_ns.start || is_late {
                 return;
             }
-            let (mark, id) = (&seen.mark, |own: u64| base.wrapping_add(own as i64));
+            let mark = &seen.mark;
+            let id = |in_thread: u64| base.wrapping_add(in_thread as i64);
             let (name, region_id) = (rows.writer().name(seen.name), id(mark.id));
             let read = (mark.read > 0).then_some(mark.read as i64);
             let mut add =
                 |event, read, value| rows.add(RegionValue { name, region_id, event, read, value });
             add(cycles, read, seen.cycles);
-            read.iter().for_each(|_| add(real_time, read, seen.elapsed_ns));
+            if read.is_some() {
+                add(real_time, read, seen.elapsed_ns);
+            }
             for ((&event, value), &at_begin) in events.iter().zip(seen.values()).zip(mark.at_begin)
             {
                 value.into_iter().for_each(|value| add(event, read, value));

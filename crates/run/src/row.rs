@@ -8,20 +8,20 @@ pub(crate) const NULL: i64 = i64::MIN;
 /// What a column's cells mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ColumnType {
-    /// The number itself.
+    /// A cell is the number itself.
     Integer,
-    /// The bits of an `f64`.
+    /// A cell has the bits of an `f64`.
     Real,
-    /// A [`Name`].
+    /// A cell is the number of a [`Name`].
     Text,
 }
 
-/// A column's place in a schema.
+/// One column of a table's schema.
 #[derive(Clone, Copy, Debug)]
 pub struct Column {
-    /// As files and users know it.
+    /// The column's name, as files and users know it.
     pub name: &'static str,
-    /// What it holds.
+    /// What the column's cells mean.
     pub column_type: ColumnType,
     /// Whether a value may be missing.
     pub optional: bool,
@@ -29,15 +29,16 @@ pub struct Column {
 
 /// A type that a column can hold.
 pub trait Cell: Copy {
-    /// What a column of it holds.
+    /// The type of a column that holds such values.
     const TYPE: ColumnType;
-    /// Whether it has a missing value.
+    /// Whether the type has a value that stands for missing.
     const OPTIONAL: bool = false;
 
-    /// Its value in a column.
+    /// The cell that stores this value.
     fn to_cell(self) -> i64;
 
-    /// The inverse. Readers have checked that only an optional column has missing values.
+    /// The value that a cell stores. Readers have checked that only an optional column has missing
+    /// values.
     fn from_cell(cell: i64) -> Self;
 }
 
@@ -101,7 +102,7 @@ impl<T: Cell> Cell for Option<T> {
 
 /// Some or all of a table's columns. Declare one with [`row!`](crate::row).
 pub trait Row: Sized {
-    /// In the order of the fields.
+    /// The columns that the row has, in the order of its fields.
     const COLUMNS: &[Column];
 
     /// Adds a cell to each of `columns`.

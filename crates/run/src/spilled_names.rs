@@ -42,8 +42,8 @@ impl SpilledNames {
 
     /// The number of `text`, counted from 0.
     pub fn intern(&mut self, text: &str) -> u32 {
-        let (hash, hash_of) =
-            (self.hasher.hash_one(text), |&number: &u32| self.hashes[number as usize]);
+        let hash = self.hasher.hash_one(text);
+        let hash_of = |&number: &u32| self.hashes[number as usize];
         if let Some(&number) = self.by_hash.find(hash, |number| hash_of(number) == hash) {
             return number;
         }

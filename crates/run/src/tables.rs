@@ -10,13 +10,13 @@ use crate::{Column, Name, Row, row};
 
 /// A row with all of its table's columns.
 pub trait TableRow: Row {
-    /// Its table.
+    /// The table that holds rows of this type.
     const TABLE: Table;
 }
 
 macro_rules! tables {
     ($($table:ident $name:literal $row:ident,)*) => {
-        /// A kind of row.
+        /// One of a run's tables.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Table {
             $(#[doc = concat!("Rows of [`", stringify!($row), "`].")] $table,)*
@@ -26,7 +26,7 @@ macro_rules! tables {
             /// Every table.
             pub const ALL: &[Self] = &[$(Self::$table,)*];
 
-            /// Its directory in a run.
+            /// The name of the table's directory in a run.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$table => $name,)* }
             }
@@ -36,7 +36,7 @@ macro_rules! tables {
                 Self::ALL.iter().copied().find(|table| table.name() == name)
             }
 
-            /// Its schema.
+            /// The table's columns, in the order of its row's fields.
             pub fn columns(self) -> &'static [Column] {
                 match self { $(Self::$table => $row::COLUMNS,)* }
             }
@@ -77,37 +77,37 @@ tables! {
 row! {
     /// One execution of a kernel.
     pub struct Kernel {
-        /// As the runtime gave it, so usually mangled.
+        /// The kernel's symbol as the runtime gave it, so usually mangled.
         name: Name,
-        /// When it began on the GPU.
+        /// When the kernel began on the GPU.
         start_ns: i64,
-        /// How long it ran.
+        /// How long the kernel ran.
         duration_ns: i64,
-        /// The device.
+        /// The id of the GPU that ran the kernel.
         gpu: Option<i64>,
-        /// The queue on that device.
+        /// The queue on that GPU.
         queue: Option<i64>,
-        /// The thread that launched it.
+        /// The thread that launched the kernel.
         thread: Option<i64>,
-        /// That of the call that launched it.
+        /// The correlation id of the call that launched the kernel.
         correlation_id: Option<i64>,
         /// Counts the process's kernels from 1, in the order that they were reported.
         dispatch_id: Option<i64>,
-        /// Work-items, not workgroups.
+        /// The grid's width, in work-items and not in workgroups.
         grid_x: Option<i64>,
-        /// Likewise.
+        /// The grid's height, in work-items.
         grid_y: Option<i64>,
-        /// Likewise.
+        /// The grid's depth, in work-items.
         grid_z: Option<i64>,
-        /// Work-items in a workgroup.
+        /// A workgroup's width, in work-items.
         workgroup_x: Option<i64>,
-        /// Likewise.
+        /// A workgroup's height, in work-items.
         workgroup_y: Option<i64>,
-        /// Likewise.
+        /// A workgroup's depth, in work-items.
         workgroup_z: Option<i64>,
         /// Shared memory that the launch asked for, beyond what the kernel declares.
         dynamic_lds_bytes: Option<i64>,
-        /// All its shared memory.
+        /// All the shared memory of a workgroup.
         lds_bytes: Option<i64>,
         /// Private memory for each work-item.
         scratch_bytes: Option<i64>,
@@ -138,17 +138,17 @@ impl Kernel {
 row! {
     /// One call into a GPU runtime.
     pub struct ApiCall {
-        /// The function.
+        /// The function that was called.
         name: Name,
-        /// When it was entered.
+        /// When the call was entered.
         start_ns: i64,
-        /// How long until it returned.
+        /// How long the call took to return.
         duration_ns: i64,
         /// The calling thread.
         thread: Option<i64>,
-        /// Unique in the part.
+        /// Ties the call to the work that it caused. It is unique in the part.
         correlation_id: Option<i64>,
-        /// The part of its time that it spent in other traced calls, if any.
+        /// The part of the call's time that it spent in other traced calls, if any.
         nested_ns: Option<i64>,
     }
 }
@@ -156,21 +156,21 @@ row! {
 row! {
     /// One copy or fill that a GPU carried out.
     pub struct MemoryCopy {
-        /// Its direction.
+        /// The name of the copy's [`CopyDirection`].
         name: Name,
-        /// When it began.
+        /// When the copy began.
         start_ns: i64,
-        /// How long it took.
+        /// How long the copy took.
         duration_ns: i64,
-        /// The device.
+        /// The id of the GPU that the copy kept busy.
         gpu: Option<i64>,
-        /// The queue on that device.
+        /// The queue on that GPU.
         queue: Option<i64>,
-        /// The thread that asked for it.
+        /// The thread that asked for the copy.
         thread: Option<i64>,
-        /// That of the call that asked for it.
+        /// The correlation id of the call that asked for the copy.
         correlation_id: Option<i64>,
-        /// Its size.
+        /// How many bytes were copied or filled.
         bytes: Option<i64>,
     }
 }
@@ -180,19 +180,19 @@ row! {
     pub struct Allocation {
         /// The operation, such as `Allocate`, `Free`, `VmemAllocate` or `ScratchAllocate`.
         name: Name,
-        /// When it began.
+        /// When the operation began.
         start_ns: i64,
-        /// How long it took.
+        /// How long the operation took.
         duration_ns: i64,
-        /// The device.
+        /// The id of the GPU that has the memory.
         gpu: Option<i64>,
-        /// The thread that asked for it.
+        /// The thread that asked for the operation.
         thread: Option<i64>,
-        /// That of the call that asked for it.
+        /// The correlation id of the call that asked for the operation.
         correlation_id: Option<i64>,
-        /// Its size.
+        /// The size of the memory.
         bytes: Option<i64>,
-        /// Where it is, in the process.
+        /// The memory's address in the process.
         address: Option<i64>,
     }
 }
@@ -200,13 +200,13 @@ row! {
 row! {
     /// What one hardware counter counted in one kernel. Several rows for the pair add up.
     pub struct Counter {
-        /// The kernel.
+        /// The kernel's symbol.
         name: Name,
-        /// Its place among the process's kernels.
+        /// The [`Kernel::dispatch_id`] of the execution that was counted.
         dispatch_id: Option<i64>,
-        /// The device.
+        /// The id of the GPU that ran the kernel.
         gpu: Option<i64>,
-        /// The counter.
+        /// The hardware counter's name.
         counter: Name,
         /// The count.
         value: f64,
@@ -216,17 +216,17 @@ row! {
 row! {
     /// One pass through a part of the program that it marked. A mark lasts no time.
     pub struct Region {
-        /// As the program gave it.
+        /// The region's name, as the program gave it.
         name: Name,
-        /// When it was entered. PAPI does not keep that.
+        /// When the region was entered. PAPI's files do not have that.
         start_ns: Option<i64>,
-        /// How long until it was left.
+        /// How long the region lasted.
         duration_ns: i64,
-        /// The thread that entered it.
+        /// The thread that entered the region.
         thread: Option<i64>,
-        /// Unique in the part, if anything refers to it.
+        /// Identifies this pass within the part, if any other row refers to it.
         region_id: Option<i64>,
-        /// The region around it.
+        /// The `region_id` of the pass around this one.
         parent_id: Option<i64>,
         /// Present if the row is the sum of this many passes, as are its values.
         instances: Option<i64>,
@@ -236,11 +236,11 @@ row! {
 row! {
     /// What one event counted in one [`Region`].
     pub struct RegionValue {
-        /// The region's.
+        /// The region's name.
         name: Name,
-        /// The region.
+        /// The [`Region::region_id`] of the pass that was counted.
         region_id: i64,
-        /// The event.
+        /// The event's name.
         event: Name,
         /// Which of the readings within the region this is, from 1. The final value has none.
         read: Option<i64>,
@@ -252,19 +252,19 @@ row! {
 row! {
     /// Another tool's summary of rows that are not themselves in the run.
     pub struct SummaryRow {
-        /// The name of the table that they would be in.
+        /// The name of the table that the summarised rows would be in.
         table_name: Name,
-        /// Their name.
+        /// The name that the summarised rows share.
         name: Name,
-        /// How many there were.
+        /// How many rows are summarised.
         calls: i64,
-        /// The sum of their durations.
+        /// The sum of the rows' durations.
         total_ns: Option<i64>,
-        /// The shortest.
+        /// The shortest of the durations.
         min_ns: Option<i64>,
-        /// The longest.
+        /// The longest of the durations.
         max_ns: Option<i64>,
-        /// The sample standard deviation.
+        /// The sample standard deviation of the durations.
         stddev_ns: Option<f64>,
     }
 }
@@ -272,11 +272,11 @@ row! {
 row! {
     /// Where a thread was at one moment of its processor time.
     pub struct Sample {
-        /// The moment.
+        /// When the sample was taken.
         time_ns: i64,
-        /// The thread.
+        /// The thread that was sampled.
         thread: i64,
-        /// Its innermost [`Stack`] node.
+        /// The innermost [`Stack`] node of the thread's call stack.
         stack_id: i64,
     }
 }
@@ -287,17 +287,17 @@ pub const PYTHON_MODULE: &str = "[python]";
 row! {
     /// Where a thread was in its Python code at one moment, whether it ran or waited.
     pub struct PythonSample {
-        /// The moment.
+        /// When the sample was taken.
         time_ns: i64,
-        /// The wall time that it stands for.
+        /// The wall time that the sample stands for.
         duration_ns: i64,
-        /// The thread.
+        /// The thread that was sampled.
         thread: i64,
-        /// Its innermost [`Stack`] node.
+        /// The innermost [`Stack`] node of the thread's Python stack.
         stack_id: i64,
-        /// 1 if it was on a processor or ready for one, and otherwise 0.
+        /// 1 if the thread was on a processor or ready for one, and otherwise 0.
         is_running: i64,
-        /// 1 if it was on one, which makes this a fair draw from its CPU time, and otherwise 0.
+        /// 1 if the thread was on a processor, which makes this a fair draw from its CPU time.
         is_on_cpu: Option<i64>,
     }
 }
@@ -311,11 +311,11 @@ pub const CUT_CALLERS: &str = "[callers cut off]";
 row! {
     /// A node in the tree of sampled call stacks.
     pub struct Stack {
-        /// Unique in the part, and above its parent's.
+        /// The node's id, which is unique in the part and above its parent's.
         stack_id: i64,
         /// The caller's node.
         parent_id: Option<i64>,
-        /// Its [`Location`].
+        /// The [`Location`] that the call had reached.
         location_id: i64,
     }
 }
@@ -323,11 +323,11 @@ row! {
 row! {
     /// An instruction in a program or library.
     pub struct Location {
-        /// Unique in the part.
+        /// The location's id, which is unique in the part.
         location_id: i64,
         /// The file's path, if the code came from a file.
         module: Option<Name>,
-        /// As the file numbers it, so as `addr2line` takes it. For a caller, it is within the call.
+        /// The address as `addr2line` takes it. For a caller, it is within the call instruction.
         address: Option<i64>,
     }
 }
@@ -335,15 +335,15 @@ row! {
 row! {
     /// A function that a [`Location`] is in. There are several where calls were inlined.
     pub struct Frame {
-        /// The location.
+        /// The [`Location`] that is in this function.
         location_id: i64,
-        /// 0 for the innermost function.
+        /// How many inlined functions lie within this one, so 0 for the innermost.
         depth: i64,
-        /// Demangled.
+        /// The function's demangled name.
         function: Name,
         /// The source file.
         file: Option<Name>,
-        /// The line in it.
+        /// The line in the source file.
         line: Option<i64>,
     }
 }
@@ -351,9 +351,9 @@ row! {
 row! {
     /// A thread's name. The last row for a thread holds.
     pub struct Thread {
-        /// Its id.
+        /// The thread's id.
         thread: i64,
-        /// Its name.
+        /// The name that the program gave the thread.
         name: Name,
     }
 }

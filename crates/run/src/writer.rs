@@ -20,12 +20,12 @@ const NAME_OVERHEAD_BYTES: usize = 128;
 
 /// Collects one part's rows.
 pub struct PartWriter {
-    /// Written along with the rows.
+    /// The part's description, which is written along with the rows.
     pub info: PartInfo,
     pub(crate) names: Names,
-    /// The memory that those take.
+    /// The memory that `names` takes.
     name_bytes: usize,
-    /// The names that are numbered after those.
+    /// The names that did not fit in memory, which are numbered after `names`.
     spilled: Option<SpilledNames>,
     /// The memory that the names in `encoded` will take while they are sealed.
     sealing_bytes: usize,
@@ -62,7 +62,8 @@ impl PartWriter {
         }
     }
 
-    /// Lets it keep names in a temporary file in `directory`, if there come to be very many.
+    /// Lets the writer keep names in a temporary file in `directory`, if there come to be very
+    /// many.
     pub fn spill_names_into(&mut self, directory: &Path) {
         self.spilled.get_or_insert_with(|| SpilledNames::new(directory.into()));
     }
@@ -81,7 +82,7 @@ impl PartWriter {
         }
     }
 
-    /// What `name` stands for.
+    /// The text that `name` stands for.
     pub fn text(&self, name: Name) -> Cow<'_, str> {
         text_of(name, &self.names, self.spilled.as_ref())
     }
@@ -100,10 +101,10 @@ impl PartWriter {
     pub(crate) fn push_batch(&mut self, table: Table, columns: &[Vec<i64>], names: &Names) {
         self.encode(table);
         let mut known = rustc_hash::FxHashMap::default();
-        for ((column, cells), own) in
+        for ((column, cells), batch) in
             table.columns().iter().zip(columns).zip(&mut self.batches[table as usize])
         {
-            own.extend(cells.iter().map(|&cell| {
+            batch.extend(cells.iter().map(|&cell| {
                 match column.column_type {
                     ColumnType::Text if cell != NULL => *known
                         .entry(cell)

@@ -9,14 +9,14 @@ pub enum Library {
     Hip,
     Cuda,
     Hsa,
-    /// Or NCCL, whose interface it has.
+    /// RCCL, or NCCL, whose interface it has.
     Rccl,
     Mpi,
     RocDecode,
     RocJpeg,
 }
 
-/// How the names of their files begin. MPI's include the layers in which it waits.
+/// How the names of each library's files begin. MPI's include the layers in which it waits.
 const MODULES: [(Library, &[&str]); 5] = [
     (Library::Hip, &["libamdhip64"]),
     (Library::Cuda, &["libcuda"]),
@@ -73,7 +73,7 @@ const LOCAL: &[&str] = &[
 ];
 
 impl Library {
-    /// It has to know all that the agent traces unasked (`agent/src/calls/wishes.rs`).
+    /// The library of the function `call`. This has to know all that the agent traces unasked.
     #[inline]
     pub fn of_call(call: &str) -> Option<Self> {
         Some(match call.as_bytes() {
@@ -89,7 +89,7 @@ impl Library {
         })
     }
 
-    /// By the name of a shared object's file, without its directory.
+    /// The library in the shared object `file`, which is named without its directory.
     pub fn of_module(file: &str) -> Option<Self> {
         let is_it = |starts: &[&str]| starts.iter().any(|start| file.starts_with(start));
         MODULES.into_iter().find(|(_, starts)| is_it(starts)).map(|(library, _)| library)

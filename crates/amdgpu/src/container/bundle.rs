@@ -35,19 +35,17 @@ fn table(entries: &[Entry]) -> Vec<u8> {
 /// Reads to the end of the last entry, and never goes back, since it may be unpacked on the way.
 pub fn visit(source: impl Read, visitor: Visitor, mut out: Option<&mut File>) -> Result<(), Error> {
     let mut source = source.take(u64::MAX);
-    let count = Some(read_all(&mut source, MAGIC.len() as u64)?)
-        .filter(|magic| magic == MAGIC)
-        .map(|_| number(&mut source));
-    let count = count
-        .transpose()?
-        .filter(|&count| count <= MOST_ENTRIES)
-        .ok_or_else(|| Error::damaged("it does not begin as a bundle does"))?;
+    let has_magic = read_all(&mut source, MAGIC.len() as u64)? == MAGIC;
+    let count = if has_magic { number(&mut source)? } else { u64::MAX };
+    if count > MOST_ENTRIES {
+        return Err(Error::damaged("it does not begin as a bundle does"));
+    }
     let entry = |_| {
         let (offset, size, length) =
             (number(&mut source)?, number(&mut source)?, number(&mut source)?);
-        let length = Some(length)
-            .filter(|&length| length <= LONGEST_ID)
-            .ok_or_else(|| Error::damaged("an entry's name is too long"))?;
+        if length > LONGEST_ID {
+            return Err(Error::damaged("an entry's name is too long"));
+        }
         Ok(Entry { offset, size, id: read_all(&mut source, length)? })
     };
     let mut entries = (0..count).map(entry).collect::<Result<Vec<_>, Error>>()?;

@@ -61,8 +61,8 @@ impl Compression {
     }
 
     pub fn pack(self, mut plain: File, out: &mut File) -> Result<(), Error> {
-        let (start, [whole_width, plain_width]) =
-            (out.stream_position()?, Self::widths(self.version).unwrap_or_default());
+        let start = out.stream_position()?;
+        let [whole_width, plain_width] = Self::widths(self.version).unwrap_or_default();
         let mut header =
             [&MAGIC[..], &self.version.to_le_bytes(), &self.method.to_le_bytes()].concat();
         out.write_all(&vec![0; header.len() + whole_width + plain_width + HASH_BYTES])?;

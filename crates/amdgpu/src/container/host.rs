@@ -135,8 +135,8 @@ impl Host {
             .filter(|&end| end < 1 << 47)
             .ok_or_else(|| Error::damaged("a segment is too large"))?;
         file.rewind()?;
-        let (offset, address) =
-            (io::copy(&mut file, out)?.next_multiple_of(PAGE), end.next_multiple_of(PAGE));
+        let offset = io::copy(&mut file, out)?.next_multiple_of(PAGE);
+        let address = end.next_multiple_of(PAGE);
         // Before 5.18, Linux finds the table only if it is as far into memory as into the file.
         let base =
             loads().next().map_or(0, |first| first.p_vaddr(Le).saturating_sub(first.p_offset(Le)));
@@ -163,8 +163,8 @@ impl Host {
         out: &mut File,
     ) -> Result<(), Error> {
         let ((mut section, index), end) = (self.section, out.stream_position()?);
-        let (&[_, first], table_bytes) =
-            (places.first().ok_or(Error::NoGpuCode)?, self.table_bytes());
+        let &[_, first] = places.first().ok_or(Error::NoGpuCode)?;
+        let table_bytes = self.table_bytes();
         for pointer in &self.pointers {
             let place = places.binary_search_by_key(
                 &pointer.target.wrapping_sub(section.sh_addr(Le)),

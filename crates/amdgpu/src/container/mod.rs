@@ -58,8 +58,8 @@ fn bundles(
     visitor: Visitor,
     mut out: Option<&mut File>,
 ) -> Result<Vec<[u64; 2]>, Error> {
-    let (mut source, mut places) =
-        (BufReader::with_capacity(1 << 16, source).take(u64::MAX), Vec::new());
+    let mut source = BufReader::with_capacity(1 << 16, source).take(u64::MAX);
+    let mut places = Vec::new();
     loop {
         let buffer = source.fill_buf()?;
         match buffer.iter().position(|&byte| byte != 0) {
@@ -71,10 +71,8 @@ fn bundles(
                 continue;
             }
         }
-        let (offset, copy) = (
-            u64::MAX - source.limit(),
-            out.as_deref_mut().map_or(Ok(0), |out| pad(out, bundle::ALIGNMENT))?,
-        );
+        let offset = u64::MAX - source.limit();
+        let copy = out.as_deref_mut().map_or(Ok(0), |out| pad(out, bundle::ALIGNMENT))?;
         places.push([offset, copy]);
         one_bundle(&mut source, visitor, out.as_deref_mut())
             .map_err(|error| error.within(format!("bundle {}", places.len())))?;

@@ -87,7 +87,9 @@ impl Instruction<'_> {
     /// The vector and scalar registers of its address, where their number depends on other fields.
     pub(super) fn addressing(&self) -> Option<(Range<u32>, Range<u32>)> {
         let form = self.opcode.encoding.form;
-        matches!(form, Form::Flat | Form::Scratch | Form::Global | Form::Buffer).then_some(())?;
+        if !matches!(form, Form::Flat | Form::Scratch | Form::Global | Form::Buffer) {
+            return None;
+        }
         let (address, base) = (self.field("address")?, self.field("base").unwrap_or(u32::MAX));
         let has_base = base < 124 && form != Form::Flat;
         let (vectors, scalars) = match form {

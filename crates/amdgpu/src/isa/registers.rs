@@ -97,8 +97,8 @@ impl Instruction<'_> {
         if is_extended(source, self.opcode.family) && self.words.len() > self.opcode.encoding.words
         {
             let word = bits >> (32 * self.opcode.encoding.words);
-            let (number, is_set) =
-                (word as u32 & 0xff, |bit: u32| source == SDWA && word >> bit & 1 == 1);
+            let number = word as u32 & 0xff;
+            let is_set = |bit: u32| source == SDWA && word >> bit & 1 == 1;
             let is_wide = self.mnemonic().contains("64");
             named.add_source(number + if is_set(23) { 0 } else { VECTOR }, 1 + u32::from(is_wide));
             named
@@ -197,7 +197,7 @@ impl Instruction<'_> {
             || named.written_scalars.has(EXEC + 1)
     }
 
-    /// Likewise. Other functions are taken to read it.
+    /// Whether the instruction may read SCC. A call or a return is taken to.
     pub(crate) fn reads_scc(&self, named: &Named) -> bool {
         let leaves = matches!(self.role(), Role::Call | Role::SwapPc | Role::SetPc);
         self.opcode.meaning.reads_scc || leaves || named.read_scalars.has(SCC)

@@ -10,7 +10,7 @@ use crate::isa::Instruction;
 pub struct CodeAddress(pub u64);
 
 impl CodeAddress {
-    /// So many bytes on.
+    /// The address that is `bytes` further on.
     pub fn plus(self, bytes: i64) -> Self {
         Self(self.0.wrapping_add_signed(bytes))
     }

@@ -163,8 +163,8 @@ impl<'a, 'b> Grown<'a, 'b> {
             .iter()
             .filter(|own| [elf::SHT_SYMTAB, elf::SHT_DYNSYM].contains(&own.sh_type(Le)));
         for table in tables {
-            let (start, length) =
-                (table.sh_offset(Le) as usize, table.data(Le, self.object.bytes)?.len());
+            let start = table.sh_offset(Le) as usize;
+            let length = table.data(Le, self.object.bytes)?.len();
             let symbols = self
                 .bytes
                 .get_mut(start..start + length)

@@ -33,11 +33,11 @@ pub struct Kernel<'a> {
     pub entry: CodeAddress,
     /// From there to its end, or to the next function if it has no size.
     pub code: Option<Code<'a>>,
-    /// As the metadata states them. Where they share a file, `vgprs` include `agprs`.
+    /// The vector registers that the metadata states, with `agprs` where they share a file.
     pub vgprs: Option<u32>,
-    /// Likewise.
+    /// The accumulation registers that the metadata states.
     pub agprs: Option<u32>,
-    /// Likewise, with VCC and the like.
+    /// The scalar registers that the metadata states, with VCC and the like.
     pub sgprs: Option<u32>,
     /// The largest that it may be launched with.
     pub workgroup_size: u32,
@@ -173,10 +173,9 @@ impl<'a> CodeObject<'a> {
         let Some(mut notes) = section.notes(Le, self.bytes)? else { return Ok(()) };
         while let Some(note) = notes.next()? {
             let is_metadata = note.name() == b"AMDGPU" && note.n_type(Le).0 == METADATA_NOTE;
-            let (head, start) = (
-                self.offset_of(note.name_bytes()) - 12,
-                self.offset_of(note.name_bytes()) + note.name_bytes().len().next_multiple_of(4),
-            );
+            let head = self.offset_of(note.name_bytes()) - 12;
+            let start =
+                self.offset_of(note.name_bytes()) + note.name_bytes().len().next_multiple_of(4);
             let body =
                 start.min(self.bytes.len())..(start + note.desc().len()).min(self.bytes.len());
             self.notes.push(Note { section: place, head: head..body.start, body, is_metadata });
@@ -228,8 +227,8 @@ impl<'a> CodeObject<'a> {
             let bytes = found.ok_or_else(|| {
                 Error::damaged(format!("the descriptor {name} is outside the file"))
             })?;
-            let (descriptor, stated) =
-                (Descriptor(*bytes), stated.remove(&*name).unwrap_or_default());
+            let descriptor = Descriptor(*bytes);
+            let stated = stated.remove(&*name).unwrap_or_default();
             let [vgprs, agprs, sgprs] = [&stated.vgprs, &stated.agprs, &stated.sgprs]
                 .map(|own| own.as_ref().map(|own| own.value));
             self.kernels.push(Kernel {

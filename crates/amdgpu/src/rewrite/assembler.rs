@@ -17,7 +17,7 @@ pub enum Value {
 /// What a PC-relative address leads to.
 #[derive(Clone, Copy)]
 pub enum Destination {
-    /// So many bytes into the kernel's counters.
+    /// An offset in bytes into the kernel's counters.
     Counter(u32),
     TraceHeader,
     Original(CodeAddress),
@@ -80,8 +80,8 @@ impl Assembler {
     fn emit(&mut self, spellings: &str, fields: &[(&str, Value)], more: u128) {
         let opcode = self.tables.named(spellings);
         let encoding = opcode.encoding;
-        let (mut bits, mut literal) =
-            (more | u128::from(encoding.leading | opcode.number << encoding.opcode.low), None);
+        let mut bits = more | u128::from(encoding.leading | opcode.number << encoding.opcode.low);
+        let mut literal = None;
         for &(name, value) in fields {
             let field = encoding.field(name).expect("the encoding has it");
             let number = match value {

@@ -86,8 +86,8 @@ fn choose_sites(
     for (unit, own) in job.units.iter().enumerate() {
         let (function, first) = (&own.function, blocks.len());
         let site = |(block, number): (&Block, usize)| {
-            let (place, depth) =
-                (place_in(unit, block.instructions.clone())?, block.depth + u32::from(unit > 0));
+            let place = place_in(unit, block.instructions.clone())?;
+            let depth = block.depth + u32::from(unit > 0);
             Some(Site {
                 unit,
                 place,

@@ -33,7 +33,8 @@ impl Lanes {
     }
 }
 
-/// So many pairs.
+/// Pairs of scalar registers for a probe to work in: spare ones, and ones that it borrows from the
+/// kernel and parks in vector lanes meanwhile.
 #[derive(Clone, Default)]
 pub struct Temporaries {
     spare: Vec<u32>,

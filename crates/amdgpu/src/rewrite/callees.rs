@@ -23,8 +23,8 @@ fn only_calls(function: &Function, formed: &Formed) -> Option<Vec<usize>> {
             .blocks
             .get(function.blocks.partition_point(|own| own.instructions.end <= start))?;
         for place in start..block.instructions.end {
-            let (own, named) =
-                (&function.instructions[place], function.instructions[place].named());
+            let own = &function.instructions[place];
+            let named = function.instructions[place].named();
             let is_read =
                 (0..2).any(|half| holds[half] && named.read_scalars.has(formed.pair + half as u32));
             if matches!(own.role(), Role::SwapPc | Role::SetPc)

@@ -118,8 +118,8 @@ impl Row {
     /// Returns, for each instruction and then for the end, its first probe's piece and its own.
     /// What cannot be reached is copied as it is.
     fn add(&mut self, unit: &Unit, nop: u32) -> Vec<(usize, usize)> {
-        let (function, mut insertions) =
-            (&unit.function, unit.insertions.iter().collect::<Vec<_>>());
+        let function = &unit.function;
+        let mut insertions = unit.insertions.iter().collect::<Vec<_>>();
         insertions.sort_by_key(|(place, _)| *place);
         let (mut insertions, mut pieces) = (insertions.into_iter().peekable(), Vec::new());
         for (place, own) in function.instructions.iter().enumerate() {

@@ -6,8 +6,8 @@ use crate::isa::{Class, RegisterSet, Role};
 /// Before each instruction. Other functions are taken to read them all.
 pub fn live_scalars(unit: &Unit, wave_size: u32) -> Vec<RegisterSet> {
     let (function, mut live) = (&unit.function, vec![RegisterSet::default(); unit.points.len()]);
-    let (predecessors, mut waiting) =
-        (function.predecessors(), Vec::from_iter(0..function.blocks.len()));
+    let predecessors = function.predecessors();
+    let mut waiting = Vec::from_iter(0..function.blocks.len());
     while let Some(number) = waiting.pop() {
         let (block, mut now) = (&function.blocks[number], RegisterSet::default());
         block
@@ -16,8 +16,8 @@ pub fn live_scalars(unit: &Unit, wave_size: u32) -> Vec<RegisterSet> {
             .for_each(|&next| now |= live[function.blocks[next].instructions.start]);
         let before = live[block.instructions.start];
         for place in block.instructions.clone().rev() {
-            let (own, named) =
-                (&function.instructions[place], function.instructions[place].named());
+            let own = &function.instructions[place];
+            let named = function.instructions[place].named();
             let spared = if wave_size == 32 { named.upper_masks } else { RegisterSet::default() };
             // Where no probe may go, a vector instruction may be skipped.
             if unit.points[place].is_open || own.class() != Class::VectorAlu {

@@ -91,8 +91,8 @@ pub fn rewrite(
     probe: Probe,
     number: u32,
 ) -> Result<Rewritten, Refusal> {
-    let (target, whole) =
-        (object.target.ok_or(Refusal::Target)?, kernel.code.ok_or(Refusal::Entry)?);
+    let target = object.target.ok_or(Refusal::Target)?;
+    let whole = kernel.code.ok_or(Refusal::Entry)?;
     let mut code = whole;
     if kernel.descriptor.preloaded_words() > 0 {
         check_stub(target, kernel)?;

@@ -144,12 +144,12 @@ impl Spares {
         Occupancy::of(self.target, &self.descriptor(), sgprs, self.workgroup_size).waves
     }
 
-    /// With what has been taken.
+    /// The kernel's occupancy with the registers that have been taken.
     pub fn waves_per_simd(&self) -> u32 {
         self.waves(self.sgprs_end)
     }
 
-    /// Likewise.
+    /// The kernel's descriptor, with room for the registers that have been taken.
     pub fn descriptor(&self) -> Descriptor {
         self.original.with_room(self.target, self.sgprs_end, self.vgprs_end, self.agprs)
     }

@@ -64,8 +64,8 @@ impl Squeezed {
     ) {
         let (all, parked) = self.registers(unit, place).expect("the place fits");
         let (base, saved, kept) = (all[0], [all[2], all[3]], all[4..].iter().copied().zip(0..));
-        let (parked, halves) =
-            (parked.into_iter().zip(&self.idle_lanes), (0..code.wave_size / 32).zip(saved));
+        let parked = parked.into_iter().zip(&self.idle_lanes);
+        let halves = (0..code.wave_size / 32).zip(saved);
         code.wait_for_all();
         if self.has_matrix {
             code.wait_for_matrix_units();

@@ -7,7 +7,7 @@ use latchprof_run::counter_matrix::CounterMatrix;
 use latchprof_symbols::demangle;
 use rustc_hash::FxHashMap;
 
-/// How many of a kernel's dispatches some pass lacked, by its name.
+/// For each kernel's name, how many of its dispatches some pass lacked.
 #[derive(Debug, Default)]
 pub struct Dropped(BTreeMap<String, usize>);
 
@@ -27,14 +27,14 @@ impl Dropped {
     }
 }
 
-/// Several passes as one.
+/// The counters of several passes, as if one pass had counted them all.
 pub struct JoinedPasses {
     /// The dispatches that every pass has, as the first describes them. A counter that several
     /// have is the first one's.
     pub matrix: CounterMatrix,
-    /// For each pass, how long it took over each of those dispatches.
+    /// For each pass, how long it took over each of the matrix's dispatches.
     durations_ns: Vec<Vec<f64>>,
-    /// The others.
+    /// The dispatches that some pass lacks, which are not in the matrix.
     pub dropped: Dropped,
 }
 

@@ -198,10 +198,8 @@ impl Reader {
         } else {
             event.name.text()
         });
-        let (gpu, stream) = (
-            args.device.integer().or(event.pid.integer()),
-            args.stream.integer().or(event.tid.integer()),
-        );
+        let gpu = args.device.integer().or(event.pid.integer());
+        let stream = args.stream.integer().or(event.tid.integer());
         let must_wait = thread.is_none() && correlation_id.is_some();
         match kind {
             Kind::Call => sink.call(&name, (start_ns, duration_ns), thread, correlation_id),

@@ -193,7 +193,7 @@ impl Layout {
 
     /// For a column that is not a [`Field`].
     pub fn place_of(&self, heading: &str) -> Option<usize> {
-        self.headings.iter().position(|own| plain(own) == plain(heading))
+        self.headings.iter().position(|known| plain(known) == plain(heading))
     }
 
     /// The one column that can hold any text.

@@ -201,8 +201,8 @@ impl Reader<'_> {
                 json.members(|json, number| self.thread(json, number.parse().ok()))
             }
             _ => with_value(json, |value| {
-                let (info, number) =
-                    (self.sink.info(), value.integer().and_then(|number| number.try_into().ok()));
+                let info = self.sink.info();
+                let number = value.integer().and_then(|number| number.try_into().ok());
                 match key {
                     key::CPU_NAME => info.cpu.name = Some(value.text().into()),
                     key::V6_MHZ | key::MAX_MHZ => info.cpu.max_mhz = number,
@@ -237,8 +237,9 @@ pub fn read(mut json: Json, file_name: &str, sink: &mut Sink) -> Result<()> {
                 are counted, and a forked child repeats its parent's regions."
             ));
         }
-        let (events, pattern) = Default::default();
-        Reader { sink, first_id: 0, next_id: 0, events, pattern }.document(&mut json)?;
+        let pattern = Pattern::default();
+        Reader { sink, first_id: 0, next_id: 0, events: Vec::new(), pattern }
+            .document(&mut json)?;
     }
     Ok(())
 }

@@ -67,7 +67,7 @@ pub struct Fingerprint([u64; SUBJECTS]);
 impl Fingerprint {
     pub fn is_within(&self, other: &Self) -> bool {
         self.0 != [0; SUBJECTS]
-            && self.0.iter().zip(other.0).all(|(&own, other)| own == 0 || own == other)
+            && self.0.iter().zip(other.0).all(|(&sum, other)| sum == 0 || sum == other)
     }
 }
 
@@ -92,16 +92,13 @@ impl Callers {
     }
 
     fn find(&self, id: i64) -> Option<i64> {
-        let closed = self
-            .closed
-            .range(..=id)
-            .next_back()
-            .map(|(&first, &(last, thread))| (first, last, thread));
-        self.open
-            .into_iter()
-            .chain(closed)
-            .find(|&(first, last, _)| (first..=last).contains(&id))
-            .map(|(.., thread)| thread)
+        if let Some((first, last, thread)) = self.open
+            && (first..=last).contains(&id)
+        {
+            return Some(thread);
+        }
+        let (_, &(last, thread)) = self.closed.range(..=id).next_back()?;
+        (id <= last).then_some(thread)
     }
 }
 
@@ -158,19 +155,18 @@ impl Sink {
     pub fn new(host: String, repeat: u32) -> Self {
         let template =
             PartInfo { host, repeat, origin: Origin::Import, complete: true, ..Default::default() };
-        let (gpus, fingerprint, finished, process, supplied, taken) = Default::default();
         Self {
             part: PartWriter::new(template.clone()).into(),
-            gpus,
-            fingerprint,
+            gpus: Vec::new(),
+            fingerprint: Fingerprint::default(),
             omissions: Omissions::default(),
             has_untimed: false,
             refused: Vec::new(),
             template,
-            finished,
-            process,
-            supplied,
-            taken,
+            finished: Vec::new(),
+            process: ProcessState::default(),
+            supplied: [false; _],
+            taken: [false; _],
         }
     }
 

@@ -9,7 +9,7 @@ use super::error::{CellError, CellValue};
 
 /// A spreadsheet keeps 15 digits.
 const LARGEST_EXACT: i64 = 999_999_999_999_999;
-/// So many timestamps in a row do not end in 0 by chance.
+/// If this many timestamps in a row end in 0, that is no chance.
 const ROUND_TIMES_BEYOND_CHANCE: u64 = 8;
 const BLANKS: [&str; 7] = ["", "-", "na", "n/a", "nan", "null", "none"];
 

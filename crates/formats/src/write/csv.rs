@@ -118,10 +118,8 @@ impl Files {
 
 pub fn write(run: &Run, directory: &Path, notes: &mut Notes) -> Result<()> {
     let infos = run.parts().map(|part| Ok(part?.info)).collect::<Result<Vec<_>>>()?;
-    let (several_hosts, several_repeats) = (
-        infos.iter().any(|info| info.host != infos[0].host),
-        infos.iter().any(|info| info.repeat > 0),
-    );
+    let several_hosts = infos.iter().any(|info| info.host != infos[0].host);
+    let several_repeats = infos.iter().any(|info| info.repeat > 0);
     let mut taken = BTreeSet::new();
     for part in run.parts() {
         let part = part?;

@@ -54,8 +54,8 @@ impl Selection {
 
     /// Keeps only rows whose start `is_due`.
     pub fn apply(&self, part: &Part, is_due: impl Fn(i64) -> bool) -> Result<MemoryPart, Error> {
-        let (mut kept, mut names) =
-            (MemoryPart::from(PartWriter::new(part.info.clone())), Names::default());
+        let mut kept = MemoryPart::from(PartWriter::new(part.info.clone()));
+        let mut names = Names::default();
         if self.kernels {
             let ranges =
                 if self.renames { ranges_of_calls(part, &mut names)? } else { HashMap::new() };

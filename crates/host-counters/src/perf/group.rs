@@ -43,8 +43,8 @@ impl Group {
     }
 
     pub fn read(&mut self) -> Option<Reading<'_>> {
-        let (leader, bytes) =
-            (self.descriptors.first()?.as_raw_fd(), size_of_val(&self.buffer[..]));
+        let leader = self.descriptors.first()?.as_raw_fd();
+        let bytes = size_of_val(&self.buffer[..]);
         let buffer = self.buffer.as_mut_ptr().cast();
         // SAFETY: the buffer is writable for its length.
         let (length, _) = own_reads::tallied(|| unsafe { libc::read(leader, buffer, bytes) });

@@ -32,7 +32,9 @@ fn load() -> Option<Encode> {
     // SAFETY: the signatures are those of pfmlib.h.
     unsafe {
         let initialise: unsafe extern "C" fn() -> c_int = library.function(c"pfm_initialize")?;
-        (initialise() == SUCCESS).then_some(())?;
+        if initialise() != SUCCESS {
+            return None;
+        }
         library.function(c"pfm_get_os_event_encoding")
     }
 }

@@ -17,8 +17,8 @@ fn process_mark() -> Option<&'static AtomicU64> {
     // SAFETY: the mapping is new, zeroed and aligned, and is unmapped only if it was not published.
     unsafe {
         if MARK.load(Acquire).is_null() {
-            let (access, flags) =
-                (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+            let access = libc::PROT_READ | libc::PROT_WRITE;
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
             let page = libc::mmap(std::ptr::null_mut(), BYTES, access, flags, -1, 0);
             if page == libc::MAP_FAILED {
                 return None;

@@ -31,7 +31,7 @@ impl Counts {
         }
     }
 
-    /// Any row past the last that was set is missing.
+    /// The count in `row`, or NaN if it is missing, as is any row past the last that was set.
     #[inline]
     pub fn get(&self, row: usize) -> f64 {
         match &self.0 {
@@ -75,7 +75,7 @@ impl Counts {
         }
     }
 
-    /// Adds rows at its end.
+    /// Adds rows at the column's end.
     pub fn extend(&mut self, values: impl ExactSizeIterator<Item = f64> + Clone) {
         let (first, mut fits) = (self.len(), true);
         if let Form::Narrow(counts) = &mut self.0 {

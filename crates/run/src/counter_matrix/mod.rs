@@ -19,16 +19,16 @@ const CELLS_IN_STRETCH: usize = 1 << 13;
 /// One execution of a kernel. Any of its numbers may be NaN, for missing.
 #[derive(Clone, Copy, Debug)]
 pub struct Dispatch {
-    /// In the matrix's names.
+    /// The kernel's symbol, among the matrix's `names`.
     pub name: Name,
-    /// Its place among the process's kernels.
+    /// The dispatch's number among the process's kernels.
     pub id: Option<i64>,
-    /// The device.
+    /// The id of the GPU that ran the kernel.
     pub gpu: Option<i64>,
-    /// When it began.
+    /// When the kernel began.
     pub start_ns: Option<i64>,
-    /// It has a fraction where the tool that joined the passes left one, and is negative where the
-    /// input has it end before it starts.
+    /// How long the kernel ran. It has a fraction where the tool that joined the passes left one,
+    /// and is negative where the input has the kernel end before it starts.
     pub duration_ns: f64,
     /// The sizes and resources that the kernel was launched with.
     pub launch: Launch,
@@ -79,12 +79,12 @@ impl From<&Kernel> for Dispatch {
 }
 
 impl Dispatch {
-    /// With no times.
+    /// The dispatch of `kernel`, with its times missing.
     pub fn untimed(kernel: &Kernel) -> Self {
         Self { start_ns: None, duration_ns: f64::NAN, ..kernel.into() }
     }
 
-    /// As a row of the kernels table, less its times.
+    /// The dispatch as a row of the kernels table, less its times.
     pub fn kernel(&self, name: Name) -> Kernel {
         let known = |value: f64| (!value.is_nan()).then_some(value as i64);
         Kernel {
@@ -106,13 +106,13 @@ impl Dispatch {
 /// What was counted in some dispatches.
 #[derive(Clone, Debug, Default)]
 pub struct CounterMatrix {
-    /// Those of the kernels.
+    /// The kernels' symbols.
     pub names: Names,
-    /// The rows.
+    /// The dispatch that each row is about.
     pub dispatches: Vec<Dispatch>,
     /// The columns' names, as the input spells them.
     pub counters: Names,
-    /// One for each of `counters`.
+    /// The counts of each of `counters`, in the same order.
     pub columns: Vec<Counts>,
 }
 

@@ -7,11 +7,11 @@ row! {
     pub struct Probed {
         /// The kernel's symbol.
         name: Name,
-        /// As `--probe` spells it.
+        /// The probe's name, as `--probe` spells it.
         probe: Name,
-        /// Why it ran without, if it did.
+        /// Why the kernel ran without the probe, if it did.
         reason: Option<Name>,
-        /// 1 if it calls code that is not probed.
+        /// 1 if the kernel calls code that is not probed.
         has_unprobed_calls: i64,
     }
 }
@@ -21,37 +21,37 @@ row! {
     pub struct Block {
         /// The kernel's symbol.
         name: Name,
-        /// In bytes from the original kernel's entry.
+        /// The block's distance in bytes from the original kernel's entry.
         offset: i64,
-        /// How many it has.
+        /// How many instructions the block has.
         instructions: i64,
-        /// How many times a wave went through it.
+        /// How many times a wave went through the block.
         waves: i64,
-        /// The sum of their active lanes.
+        /// The active lanes, summed over those passes.
         lanes: Option<i64>,
-        /// In lanes.
+        /// How many lanes a wave has.
         wave_size: i64,
-        /// The file and line that most of it is from.
+        /// The file and line that most of the block is from.
         source: Option<Name>,
-        /// Those of its end.
+        /// The file and line of the block's end.
         last_source: Option<Name>,
-        /// Where its branch leads, if that is backwards.
+        /// The offset to which the block's branch leads, if that is backwards.
         back_to: Option<i64>,
-        /// 1 if waves end in it.
+        /// 1 if waves end in the block.
         is_exit: i64,
-        /// Its instructions for the vector ALU.
+        /// How many of the block's instructions are for the vector ALU.
         valu: i64,
-        /// For the matrix units.
+        /// How many are for the matrix units.
         matrix: i64,
-        /// For the scalar ALU.
+        /// How many are for the scalar ALU.
         salu: i64,
-        /// For vector memory.
+        /// How many access vector memory.
         vmem: i64,
-        /// For scalar memory.
+        /// How many access scalar memory.
         smem: i64,
-        /// For LDS.
+        /// How many access LDS.
         lds: i64,
-        /// Its branches.
+        /// How many are branches.
         branch: i64,
     }
 }
@@ -61,21 +61,21 @@ row! {
     pub struct AccessSite {
         /// The kernel's symbol.
         name: Name,
-        /// In bytes from the original kernel's entry.
+        /// The instruction's distance in bytes from the original kernel's entry.
         offset: i64,
-        /// Its mnemonic.
+        /// The instruction's mnemonic.
         instruction: Name,
-        /// Its file and line.
+        /// The file and line that the instruction is from.
         source: Option<Name>,
-        /// 1 for LDS.
+        /// 1 if the instruction accesses LDS, and 0 for memory.
         is_lds: i64,
-        /// By a wave.
+        /// How many times a wave executed the instruction.
         executions: i64,
-        /// Those that were active.
+        /// The active lanes, summed over the executions.
         lanes: i64,
-        /// Sectors of memory, or cycles of LDS.
+        /// The sectors of memory, or the cycles of LDS, that the executions took.
         transactions: i64,
-        /// What the same data needs at least.
+        /// The fewest transactions in which the same data could be accessed.
         least_transactions: i64,
     }
 }
@@ -85,9 +85,9 @@ row! {
     pub struct Wave {
         /// The kernel's symbol.
         name: Name,
-        /// On the GPU's own clock, which is not that of other tables.
+        /// When the wave began, on the GPU's own clock, which is not that of other tables.
         start_ns: i64,
-        /// Until its exit.
+        /// How long the wave ran.
         duration_ns: i64,
         /// A number that the waves of one CU share.
         place: i64,

@@ -64,7 +64,8 @@ fn escaped_end(text: &mut Text, mut end: usize, splitter: &mut Splitter) -> Resu
     Ok(is_escaped.then_some(end))
 }
 
-/// The same for a name that is not escaped. No later line of it may be a row by itself.
+/// The end of a row whose name has line breaks and is not escaped. No later line of the name may be
+/// a row by itself.
 fn continued_end(
     text: &mut Text,
     mut end: usize,

@@ -156,12 +156,12 @@ fn read_wide(
     std::thread::scope(|scope| {
         // Turning rows into columns takes about as long as splitting them.
         scope.spawn(move || {
-            let mut own = Vec::new();
+            let mut local = Vec::new();
             for block in arriving {
                 // Another processor's cache is slow to read out of order.
-                own.clone_from(&block);
+                local.clone_from(&block);
                 for (offset, &(_, column)) in places.iter().enumerate() {
-                    columns[column].extend(own.chunks_exact(width).map(|row| row[offset]));
+                    columns[column].extend(local.chunks_exact(width).map(|row| row[offset]));
                 }
             }
         });
@@ -196,8 +196,8 @@ pub fn read(
     progress: Progress,
     sink: &mut Sink,
 ) -> (CounterMatrix, Result<()>) {
-    let (mut matrix, columns) =
-        (CounterMatrix::default(), Columns { level, earlier, known: FxHashMap::default() });
+    let mut matrix = CounterMatrix::default();
+    let columns = Columns { level, earlier, known: FxHashMap::default() };
     let result = Text::open(path, progress).and_then(|text| {
         let header = Header::find(text.rest());
         match header.as_ref().and_then(|header| Some((header, header.layout.rows()?))) {
