@@ -83,9 +83,10 @@ fn queries() -> impl Iterator<Item = (Rows, &'static str)> {
     Rows::in_reading_order().filter_map(|rows| Some((rows, query_for(rows)?)))
 }
 
-/// The table whose rows `query` reads, as opposed to those that it joins to them.
+/// The table whose rows `query` reads, which comes after any that its columns look values up in.
 fn main_table(query: &str) -> &str {
-    query.split(['{', '}']).nth(1).unwrap_or_default()
+    let (_, from) = query.rsplit_once("FROM {").unwrap_or_default();
+    from.split('}').next().unwrap_or_default()
 }
 
 /// How the names of the tables that only describe others begin, after `rocpd_`.
@@ -156,12 +157,12 @@ fn note_unread(suffix: &str, database: &Database, sink: &mut Sink) {
             database.leave_out(what, &from, sink);
         }
     }
-    // A query that lacks a table to join was not run, so the first table that it names is unread.
+    // A query that lacks a table to join was not run, so its main table is unread.
     for (rows, query) in queries() {
-        let first = main_table(query);
+        let main = main_table(query);
         if rows != Rows::Agents && with_tables(query, suffix, database).is_none() {
-            let what = format!("rows of rocpd_{first} that refer to a missing table");
-            database.leave_out(&what, &quoted(&format!("rocpd_{first}{suffix}")), sink);
+            let what = format!("rows of rocpd_{main} that refer to a missing table");
+            database.leave_out(&what, &quoted(&format!("rocpd_{main}{suffix}")), sink);
         }
     }
 }
@@ -201,4 +202,16 @@ pub fn read(mut database: Database, sink: &mut Sink) -> Result<()> {
     };
     database.leave_out_tables(is_known, sink);
     database.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lookup_within_a_column_is_not_the_main_table() {
+        let main = |kind| query_for(Rows::Events(kind)).map(main_table);
+        assert_eq!(main(EventKind::Kernel), Some("kernel_dispatch"));
+        assert_eq!(main(EventKind::Copy), Some("memory_copy"));
+    }
 }
