@@ -4,7 +4,7 @@
 
 use latchprof_region_journal::papi_json::{DELTA, key};
 use latchprof_run::tables::{Region, RegionValue};
-use latchprof_run::{Event, Name};
+use latchprof_run::{Event, MemoryPart, Name};
 use serde::de::Error as _;
 
 use super::error::Result;
@@ -20,6 +20,8 @@ struct Reader<'a> {
     /// The id of the thread's first region. The file numbers each thread's from 0.
     first_id: i64,
     next_id: i64,
+    /// Whether some region came after one with a higher id, as when the keys were sorted as text.
+    is_out_of_order: bool,
     /// Every region has the same events in the same order, so this spares looking them up.
     events: Vec<(String, Name)>,
     pattern: Pattern,
@@ -100,6 +102,7 @@ impl Reader<'_> {
         let name = self.sink.name(name);
         let mut row = Region { name, thread, region_id: Some(region_id), ..Default::default() };
         let (mut duration_ns, mut cycles, mut place) = (None, None, 0);
+        self.is_out_of_order |= region_id < self.next_id;
         self.next_id = self.next_id.max(region_id.saturating_add(1));
         if values
             .clone()
@@ -221,6 +224,19 @@ impl Reader<'_> {
     }
 }
 
+/// A report takes regions that have no times to be in the order that they began, which is their ids'.
+#[cold]
+fn sort_regions(part: &mut MemoryPart) {
+    let mut regions = Vec::new();
+    part.scan(|row: Region| regions.push(row));
+    regions.sort_by_key(|row| row.region_id);
+    let mut sorted = regions.into_iter();
+    part.retain(|row: &mut Region| {
+        *row = sorted.next().unwrap_or(*row);
+        true
+    });
+}
+
 /// A process that forked, or ran twice within a second, leaves two documents in one file.
 pub fn read(mut json: Json, file_name: &str, sink: &mut Sink) -> Result<()> {
     let rank =
@@ -237,9 +253,19 @@ pub fn read(mut json: Json, file_name: &str, sink: &mut Sink) -> Result<()> {
                 are counted, and a forked child repeats its parent's regions."
             ));
         }
-        let pattern = Pattern::default();
-        Reader { sink, first_id: 0, next_id: 0, events: Vec::new(), pattern }
-            .document(&mut json)?;
+        let mut reader = Reader {
+            sink,
+            first_id: 0,
+            next_id: 0,
+            is_out_of_order: false,
+            events: Vec::new(),
+            pattern: Pattern::default(),
+        };
+        let result = reader.document(&mut json);
+        if reader.is_out_of_order {
+            sort_regions(&mut sink.part);
+        }
+        result?;
     }
     Ok(())
 }

@@ -107,6 +107,21 @@ fn a_database_cut_anywhere_gives_the_rows_before_the_cut() {
     }
 }
 
+#[test]
+fn papi_s_regions_keep_their_nesting_when_the_keys_are_sorted() {
+    let region = |id: u32, name: &str, parent: i32, ns: u32| {
+        format!(
+            r#""{id}":{{"name":"{name}","parent_region_id":"{parent}","real_time_nsec":"{ns}"}}"#
+        )
+    };
+    let regions = [region(10, "inner", 9, 30), region(9, "outer", -1, 100)].join(",");
+    let json =
+        format!(r#"{{"papi_version":"7.2.0.0","threads":{{"0":{{"regions":{{{regions}}}}}}}}}"#);
+    let summary = summarize(&read(json.as_bytes()).unwrap(), &Filter::default()).unwrap();
+    let outer = summary.region_tree.listing(2)[0].path;
+    assert_eq!((&*outer.name, outer.self_ns), ("outer", Some(70)));
+}
+
 /// Errors are fine here. Only a panic is not.
 fn use_in_every_way(bytes: &[u8]) {
     use Format::*;
