@@ -106,9 +106,12 @@ impl<'a> Text<'a> {
         self.is_first_member = false;
     }
 
+    #[inline(always)]
     fn new_line(&mut self) {
-        self.bytes.push(b'\n');
-        self.bytes.resize(self.bytes.len() + 2 * self.depth, b' ');
+        // A copy of a fixed size takes no call, so the deepest indent is written and then cut.
+        let end = self.bytes.len() + 1 + 2 * self.depth;
+        self.bytes.extend_from_slice(b"\n               ");
+        self.bytes.truncate(end);
     }
 
     fn json(&mut self, value: &(impl serde::Serialize + ?Sized)) {
@@ -116,24 +119,47 @@ impl<'a> Text<'a> {
         let _ = serde_json::to_writer(&mut *self.bytes, value);
     }
 
+    /// Appends a text that needs no escapes, in quotes.
+    #[inline(always)]
+    fn plain(&mut self, text: &str) {
+        self.bytes.push(b'"');
+        self.bytes.extend_from_slice(text.as_bytes());
+        self.bytes.push(b'"');
+    }
+
+    /// A program waits at its exit while millions of keys are written, and serde is slow for each.
+    #[inline(always)]
+    fn quoted(&mut self, text: &str) {
+        let needs_escape = |byte: u8| byte < b' ' || byte == b'"' || byte == b'\\';
+        if text.bytes().any(needs_escape) { self.json(text) } else { self.plain(text) }
+    }
+
+    #[inline(always)]
     fn key(&mut self, key: &str) {
         if !std::mem::take(&mut self.is_first_member) {
             self.bytes.push(b',');
         }
         self.new_line();
-        self.json(key);
-        self.bytes.extend(if self.style == Style::Papi { &b":"[..] } else { b": " });
+        self.quoted(key);
+        self.bytes.push(b':');
+        if self.style == Style::Pretty {
+            self.bytes.push(b' ');
+        }
     }
 
+    #[inline(always)]
     fn string(&mut self, key: &str, value: &str) {
         self.key(key);
-        self.json(value);
+        self.quoted(value);
     }
 
+    #[inline(always)]
     fn number(&mut self, key: &str, value: impl itoa::Integer) {
-        self.string(key, itoa::Buffer::new().format(value));
+        self.key(key);
+        self.plain(itoa::Buffer::new().format(value));
     }
 
+    #[inline(always)]
     fn open(&mut self, key: &str) {
         self.key(key);
         self.bytes.push(b'{');
