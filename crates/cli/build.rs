@@ -32,6 +32,7 @@ fn main() {
         "../agent",
         "../consent",
         "../host-counters",
+        "../loaded-elf",
         "../papi",
         "../region-journal",
         "../regions",

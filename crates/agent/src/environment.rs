@@ -9,7 +9,8 @@ unsafe extern "C" {
     static mut environ: *const *const c_char;
 }
 
-/// Nothing if it is not set. Ask seldom from the agent's thread, since `setenv` may move the list.
+/// The value of the variable `name`, which is empty if it is not set. Ask seldom from the agent's
+/// thread, since `setenv` may move the list.
 pub fn variable(name: &CStr) -> &'static [u8] {
     // SAFETY: the list is null or ends in null, and glibc never frees its strings.
     unsafe {

@@ -4,7 +4,7 @@ use core::ptr;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use latchprof_wire::{Image, ProcessAddress};
+use latchprof_loaded_elf::{Image, ProcessAddress};
 
 use crate::libraries::OwnMemory;
 
@@ -37,6 +37,8 @@ fn is_writable(ProcessAddress(word): ProcessAddress) -> bool {
     unsafe { system_call(libc::SYS_futex, [word, WAKE, 0, 0, word, ADD_ZERO]) >= 0 }
 }
 
+/// Reads a word of a library's data, which another thread may be changing.
+///
 /// # Safety
 /// The word is an aligned one in a library that stays loaded meanwhile.
 pub unsafe fn read(word: ProcessAddress) -> u64 {

@@ -7,25 +7,26 @@ use core::mem::{offset_of, zeroed};
 use core::sync::atomic::Ordering::Relaxed;
 
 use latchprof_wire::{
-    ARENA_NAME, Arena, CALLS_VARIABLE, Greeting, Lease, Obstacle, RECORDER_VARIABLE, Room,
-    Settings, Size,
+    ARENA_NAME, Arena, ArenaSize, CALLS_VARIABLE, Greeting, Headroom, LaunchSettings, Lease,
+    Obstacle, RECORDER_VARIABLE,
 };
 use libc::{SOL_SOCKET, sockaddr_un, socklen_t};
 
 use crate::environment::variable;
-use crate::shared::{self, Active};
+use crate::recording::{self, Recording};
 use crate::threads;
 
 const PAGE_BYTES: u64 = 4096;
 
+/// Whether a recorder launched this process, or an ancestor of it.
 pub fn has_recorder() -> bool {
     !variable(RECORDER_VARIABLE).is_empty()
 }
 
 /// Begins a recording, if the recorder wants this process and could be told of it.
-pub fn join() -> Option<Active> {
+pub fn join() -> Option<Recording> {
     let name = variable(RECORDER_VARIABLE);
-    let settings = Settings::of(name)?;
+    let settings = LaunchSettings::of(name)?;
     let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
     // SAFETY: no preconditions.
     let socket = Descriptor::new(unsafe { libc::socket(libc::AF_UNIX, kind, 0) })?;
@@ -33,19 +34,22 @@ pub fn join() -> Option<Active> {
         return None;
     }
     let start_ns = threads::boot_time_ns();
-    let made = room(settings).size().and_then(|size| Ok((new_arena(size)?, size)));
-    let (arena, size) = made
-        .map_err(|obstacle| send(&socket, Greeting { start_ns, obstacle: Some(obstacle) }, None))
-        .ok()?;
+    let (arena, size) = match room(settings).size().and_then(|size| Ok((new_arena(size)?, size))) {
+        Ok(made) => made,
+        Err(obstacle) => {
+            send(&socket, Greeting { start_ns, obstacle: Some(obstacle) }, None);
+            return None;
+        }
+    };
     let mut is_sent = false;
-    let active = shared::activate(arena.0, size, |mapped| {
+    let recording = recording::activate(arena.0, size, |mapped| {
         apply(settings, mapped);
         is_sent = send(&socket, Greeting { start_ns, obstacle: None }, Some(&arena));
     })?;
     if !is_sent {
-        active.arena().header().lease.store(Lease::ABANDONED, Relaxed);
+        recording.arena().header().lease.store(Lease::ABANDONED, Relaxed);
     }
-    Some(active)
+    Some(recording)
 }
 
 /// Closed when it is dropped.
@@ -76,7 +80,7 @@ fn connect(socket: &Descriptor, name: &[u8]) -> bool {
 }
 
 /// Anyone can take an abstract name once its recorder is gone, so the user has to be the same.
-fn is_wanted(socket: &Descriptor, settings: Settings) -> bool {
+fn is_wanted(socket: &Descriptor, settings: LaunchSettings) -> bool {
     let mut peer = libc::ucred { pid: 0, uid: !0, gid: !0 };
     let mut bytes = size_of::<libc::ucred>() as socklen_t;
     // SAFETY: `peer` has the size given.
@@ -108,17 +112,18 @@ fn mapped_bytes() -> Option<u64> {
     Some(pages.wrapping_mul(PAGE_BYTES))
 }
 
-fn room(settings: Settings) -> Room {
+fn room(settings: LaunchSettings) -> Headroom {
     let address_space = match limit(libc::RLIMIT_AS) {
         libc::RLIM_INFINITY => u64::MAX,
         limit => limit.saturating_sub(mapped_bytes().unwrap_or(0)),
     };
     // The recorder has seen that there is enough for a small arena.
-    let memory = if settings.is_short_of_memory { Size::Full.bytes() as u64 } else { u64::MAX };
-    Room { address_space, memory, file_size: limit(libc::RLIMIT_FSIZE) }
+    let memory =
+        if settings.is_short_of_memory { ArenaSize::Full.bytes() as u64 } else { u64::MAX };
+    Headroom { address_space, memory, file_size: limit(libc::RLIMIT_FSIZE) }
 }
 
-fn new_arena(size: Size) -> Result<Descriptor, Obstacle> {
+fn new_arena(size: ArenaSize) -> Result<Descriptor, Obstacle> {
     let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
     let seals = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
     // SAFETY: the name is a C string, and the other calls take no pointer.
@@ -131,7 +136,7 @@ fn new_arena(size: Size) -> Result<Descriptor, Obstacle> {
     }
 }
 
-fn apply(settings: Settings, arena: Arena) {
+fn apply(settings: LaunchSettings, arena: Arena) {
     arena.header().set_clock(settings.clock);
     arena.calls().set_patterns(variable(CALLS_VARIABLE));
     arena.calls().omits_known.store(settings.omits_known.into(), Relaxed);

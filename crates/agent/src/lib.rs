@@ -10,6 +10,8 @@
 mod calls;
 mod cuda;
 mod environment;
+mod function_table;
+mod hazard;
 mod hip;
 mod hook;
 mod imports;
@@ -19,43 +21,31 @@ mod lock;
 mod markers;
 mod nvtx;
 mod own_imports;
-mod patience;
 mod probes;
+mod recording;
 mod report_wait;
 mod sender;
 mod session;
-mod shared;
 mod signals;
+mod source;
+mod stalls;
 mod text;
 mod threads;
 mod watcher;
+mod writer;
 
 use core::ffi::c_void;
 use core::ptr;
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::sync::atomic::{self as sync, AtomicU64, Ordering};
 
-use latchprof_wire::{AGENT_INITIALISED, Arena, Header};
+use latchprof_wire::AGENT_INITIALISED;
 
 #[link(name = "c")]
 unsafe extern "C" {}
 
-/// One origin of events. Methods are called with the agent's lock held.
-trait Source: Sync {
-    /// Whether the process has loaded what this source traces.
-    fn is_present(&self) -> bool;
-
-    /// Hooks what is loaded and not yet hooked. Called again whenever that may have changed.
-    fn start(&self, arena: Arena);
-
-    /// Takes the hooks out.
-    fn stop(&self, header: &Header);
-
-    /// Forgets the arena, which is about to go, and leaves the hooks in.
-    fn forget_session(&self);
-}
-
-/// `Calls` follows HIP, to take over what that cannot trace, and wraps the hooks of `Probes`.
-const SOURCES: &[&dyn Source] =
+/// Sources start in this order, and stop in the reverse. `Calls` is last: it takes over the calls
+/// that `Hip` cannot trace, and wraps the hooks of `Probes`.
+static SOURCES: &[&dyn source::Source] =
     &[&markers::Markers, &nvtx::Nvtx, &cuda::Cuda, &hip::Hip, &probes::Probes, &calls::Calls];
 
 /// The routine of the thread that an attaching recorder starts. It lasts as long as the recording.
@@ -73,6 +63,7 @@ static INITIALISED: AtomicU64 = AtomicU64::new(0);
 static INITIALISER: extern "C" fn() = {
     extern "C" fn initialise() {
         own_imports::bind_to_glibc();
+        source::register(&SOURCES);
         // With no better sign that the program starts, this is the last one.
         if session::awaits_start() && !libraries::program_imports(c"__gmon_start__") {
             threads::keeping_errno(session::program_starts);
@@ -93,6 +84,7 @@ pub extern "C" fn __gmon_start__() {
 
 extern "C" fn before_initialisers(caller: u64) {
     own_imports::bind_to_glibc();
+    source::register(&SOURCES);
     threads::keeping_errno(|| {
         session::library_loaded();
         // The program's own initialisers come after those of all its libraries.

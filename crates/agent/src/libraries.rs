@@ -2,13 +2,13 @@
 
 use core::ffi::{CStr, c_int, c_void};
 use core::mem::MaybeUninit;
-use core::ptr;
+use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use latchprof_wire::{Image, Import, Memory, ProcessAddress};
+use latchprof_loaded_elf::{Image, Import, Memory, ProcessAddress};
 
-use crate::lock::{lock, lock_unless_held_here};
+use crate::lock::AGENT_LOCK;
 use crate::text::Text;
 
 /// This process's memory, read only through the tables of images that the loader has accepted.
@@ -21,30 +21,28 @@ impl Memory for OwnMemory {
     }
 }
 
-/// Calls `each` for every loaded object until it returns true. None is unloaded meanwhile.
-fn visit<F: FnMut(&libc::dl_phdr_info) -> bool>(mut each: F) {
-    unsafe extern "C" fn step<F: FnMut(&libc::dl_phdr_info) -> bool>(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        each: *mut c_void,
-    ) -> c_int {
+/// Shows `each` every loaded object, until it returns something. None is unloaded meanwhile.
+fn visit<T>(mut each: impl FnMut(&libc::dl_phdr_info) -> Option<T>) -> Option<T> {
+    type Step<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info) -> bool;
+    unsafe extern "C" fn call(info: *mut libc::dl_phdr_info, _: usize, step: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid description, and the closure that `visit` gave it.
-        unsafe { (*each.cast::<F>())(&*info).into() }
+        unsafe { (*step.cast::<Step>())(&*info).into() }
     }
-    // SAFETY: `each` outlives the call, and `step` casts it back to its own type.
-    unsafe { libc::dl_iterate_phdr(Some(step::<F>), (&raw mut each).cast()) };
+    let mut found = None;
+    let mut step: Step = &mut |info| {
+        found = each(info);
+        found.is_some()
+    };
+    // SAFETY: `step` outlives the call, and `call` casts it back to its own type.
+    unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut step).cast()) };
+    found
 }
 
 /// How many loads there had been when all that was loaded had last been relocated.
 static RELOCATED: AtomicU64 = AtomicU64::new(0);
 
 fn loads() -> u64 {
-    let mut loads = 0;
-    visit(|info| {
-        loads = info.dlpi_adds;
-        true
-    });
-    loads
+    visit(|info| Some(info.dlpi_adds)).unwrap_or(0)
 }
 
 /// Whether anything was loaded since this was last asked.
@@ -54,14 +52,14 @@ pub fn changed() -> bool {
     SEEN.swap(loads, Relaxed) != loads
 }
 
-/// For a library's initialiser, which the loader calls only once it has relocated everything.
+/// Notes that all is relocated, as it is whenever the loader runs a library's initialiser.
 pub fn note_relocated() {
     RELOCATED.fetch_max(loads(), Relaxed);
 }
 
 /// Lets a `dlopen` in progress finish. Not under the agent's lock, which its initialisers take.
 pub fn wait_for_loader() {
-    let locked = lock();
+    let locked = AGENT_LOCK.lock();
     let loads = loads();
     drop(locked);
     if loads != RELOCATED.load(Relaxed) {
@@ -76,7 +74,7 @@ fn path(info: &libc::dl_phdr_info) -> &[u8] {
     unsafe { CStr::from_ptr(info.dlpi_name) }.to_bytes()
 }
 
-/// Whether a launch has put `path` in the environment.
+/// Whether `path` is that of an agent, such as a launch puts in the environment.
 pub fn is_agent(path: &[u8]) -> bool {
     last_component(path).starts_with(b"latchprof-agent")
 }
@@ -89,23 +87,26 @@ fn file_name(info: &libc::dl_phdr_info) -> &[u8] {
     last_component(path(info))
 }
 
+/// Whether a library is loaded whose file name starts with `prefix`.
 pub fn has(prefix: &[u8]) -> bool {
-    let mut has = false;
-    named(prefix, |_| has = true);
-    has
+    find_in(prefix, |_| Some(())).is_some()
+}
+
+/// The first thing that `find` makes of a library whose file name starts with `prefix`.
+pub fn find_in<T>(
+    prefix: &[u8],
+    mut find: impl FnMut(&Image<OwnMemory>) -> Option<T>,
+) -> Option<T> {
+    visit(|info| if file_name(info).starts_with(prefix) { find(&image(info)) } else { None })
 }
 
 /// The first thing that `find` makes of a library's path. Not under the agent's lock, which it takes.
 pub fn find_path<T>(mut find: impl FnMut(&[u8]) -> Option<T>) -> Option<T> {
-    let (_locked, mut found) = (lock(), None);
-    visit(|info| {
-        found = find(path(info));
-        found.is_some()
-    });
-    found
+    let _locked = AGENT_LOCK.lock();
+    visit(|info| find(path(info)))
 }
 
-/// Likewise, of the first library whose file name starts with `prefix`.
+/// The path of the first library whose file name starts with `prefix`. Not under the agent's lock.
 pub fn path_of(prefix: &[u8]) -> Option<Text> {
     find_path(|path| last_component(path).starts_with(prefix).then(|| Text::new(path)))
 }
@@ -125,35 +126,45 @@ pub unsafe fn image_at(address: u64) -> Option<Image<'static, OwnMemory>> {
 
 /// What `ask` says of the program itself, which the loader lists first.
 fn ask_of_program(ask: impl Fn(&Image<OwnMemory>) -> bool) -> bool {
-    let Some(_locked) = lock_unless_held_here() else { return false };
-    let mut answer = false;
-    visit(|info| {
-        answer = ask(&image(info));
-        true
-    });
-    answer
+    let Some(_locked) = AGENT_LOCK.lock_unless_held_here() else { return false };
+    visit(|info| Some(ask(&image(info)))) == Some(true)
 }
 
+/// Whether `address` is in the code of the program itself, and not of a library.
 pub fn is_in_program(address: u64) -> bool {
     ask_of_program(|program| program.has_code_at(ProcessAddress(address)))
 }
 
+/// Whether the program itself imports the symbol `name`.
 pub fn program_imports(name: &CStr) -> bool {
-    ask_of_program(|program| {
-        let mut is_imported = false;
-        program.each_import(|import| is_imported |= name_of(&import) == name);
-        is_imported
-    })
+    ask_of_program(|program| program.imports().any(|import| name_of(&import) == name))
 }
 
 /// Calls `each` with every library whose file name starts with `prefix`, private ones included.
 pub fn named(prefix: &[u8], mut each: impl FnMut(&Image<OwnMemory>)) {
-    visit(|info| {
-        if file_name(info).starts_with(prefix) {
-            each(&image(info));
-        }
-        false
+    find_in(prefix, |image| {
+        each(image);
+        None::<()>
     });
+}
+
+/// A library that the agent has opened, and never closes.
+pub struct Library(NonNull<c_void>);
+
+impl Library {
+    /// Loads a library, or waits for a thread that is initialising it. Not under the agent's lock,
+    /// which a library's initialisers take.
+    pub fn open(path: &Text, flags: c_int) -> Option<Self> {
+        // SAFETY: the path ends in a zero.
+        NonNull::new(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | flags) }).map(Self)
+    }
+
+    /// The address of `name`, if the library has it.
+    pub fn symbol(&self, name: &CStr) -> Option<u64> {
+        // SAFETY: the handle is open.
+        let address = NonNull::new(unsafe { libc::dlsym(self.0.as_ptr(), name.as_ptr()) })?;
+        Some(address.expose_provenance().get() as u64)
+    }
 }
 
 /// The name of an import of an image that is being visited.
@@ -173,6 +184,7 @@ impl Cursor {
         Self { seen: AtomicU64::new(0), unloads: AtomicU64::new(0) }
     }
 
+    /// Makes every library new again.
     pub fn rewind(&self) {
         self.seen.store(0, Relaxed);
     }
@@ -183,7 +195,7 @@ impl Cursor {
         let mut place = 0;
         visit(|info| {
             if info.dlpi_adds != RELOCATED.load(Relaxed) {
-                return true;
+                return Some(());
             }
             if self.unloads.swap(info.dlpi_subs, Relaxed) != info.dlpi_subs {
                 self.rewind();
@@ -192,7 +204,7 @@ impl Cursor {
             if self.seen.fetch_max(place, Relaxed) < place {
                 each(file_name(info), &image(info));
             }
-            false
+            None
         });
     }
 }

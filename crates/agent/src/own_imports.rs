@@ -8,7 +8,7 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use latchprof_wire::{Image, ProcessAddress, glob_matches};
+use latchprof_loaded_elf::{Image, ProcessAddress, glob_matches_any};
 
 use crate::imports;
 use crate::libraries::{self, OwnMemory};
@@ -63,25 +63,26 @@ fn definition(library: &Image<OwnMemory>, name: &CStr) -> Option<u64> {
 }
 
 fn bind_to(library: &Image<OwnMemory>, agent: &Image<OwnMemory>) {
-    agent.each_import(|import| {
+    for import in agent.imports() {
         // SAFETY: the name and the slot are in the agent's own tables, which never go away.
         unsafe {
             let name = string_at(core::ptr::with_exposed_provenance(import.name.0 as usize));
-            let Some(real) = definition(library, name) else { return };
+            let Some(real) = definition(library, name) else { continue };
             if library.has_code_at(ProcessAddress(imports::read(import.slot))) {
-                return;
+                continue;
             }
             // The heap is the program's, and the agent takes from it only once the program runs.
-            if glob_matches(b"calloc", name.to_bytes()) || glob_matches(b"free", name.to_bytes()) {
+            if glob_matches_any(&[b"calloc", b"free"], name.to_bytes()) {
                 HAS_OWN_ALLOCATOR.store(true, Relaxed);
             } else {
                 imports::write(agent, import.slot, real);
             }
         }
-    });
+    }
 }
 
-/// Must be called while the loader runs initialisers, so that its list does not change.
+/// Points the agent's imports at glibc, once. The loader must be running initialisers, so that its
+/// list does not change.
 pub fn bind_to_glibc() {
     if IS_DONE.swap(true, Relaxed) {
         return;
@@ -95,7 +96,7 @@ pub fn bind_to_glibc() {
         let mut next = _r_debug.first;
         while let Some(entry) = next.as_ref() {
             let path = string_at(entry.path).to_bytes();
-            if GLIBC.iter().any(|pattern| glob_matches(pattern, path))
+            if glob_matches_any(&GLIBC, path)
                 && let Some(library) = libraries::image_at(entry.bias)
             {
                 bind_to(&library, &agent);

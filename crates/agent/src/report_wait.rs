@@ -8,7 +8,9 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 use core::time::Duration;
 
-use crate::shared;
+use latchprof_wire::futex;
+
+use crate::recording;
 use crate::threads::{self, boot_time_ns};
 
 /// A report often comes sooner than a sleeping thread would wake.
@@ -49,12 +51,12 @@ impl ReportWait {
         let mut waited_ns = 0;
         threads::keeping_errno(|| {
             ask();
-            while !is_reported() && waited_ns < saved_ns && shared::is_active() {
+            while !is_reported() && waited_ns < saved_ns && recording::is_active() {
                 if waited_ns < SPIN_NS {
                     core::hint::spin_loop();
                 } else if self.has_sleeper.swap(1, SeqCst) == 1 {
                     // The flag was set before the last look, so no report goes unnoticed.
-                    shared::wait(&self.has_sleeper, 1, SLEEP);
+                    futex::wait(&self.has_sleeper, 1, SLEEP);
                     if !is_reported() {
                         ask();
                     }
@@ -70,7 +72,7 @@ impl ReportWait {
     /// Wakes the waiting threads. What they look at must have been stored with `SeqCst`.
     pub fn notify(&self) {
         if self.has_sleeper.swap(0, SeqCst) == 1 {
-            threads::keeping_errno(|| shared::wake(&self.has_sleeper));
+            threads::keeping_errno(|| futex::wake(&self.has_sleeper));
         }
     }
 }

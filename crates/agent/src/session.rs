@@ -4,26 +4,31 @@ use core::ffi::{c_int, c_void};
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::time::Duration;
 
-use latchprof_wire::{Arena, Lease, Limit, Notice, Phase};
+use latchprof_wire::{Arena, Lease, Limit, Phase, futex};
 
-use crate::lock::{self, Locked, lock, lock_unless_held_here};
-use crate::shared::{self, Active, Withdrawn};
-use crate::{
-    SOURCES, calls, cuda, launch, libraries, own_imports, probes, signals, threads, watcher,
-};
+use crate::lock::{AGENT_LOCK, Guard};
+use crate::recording::{self, Recording, Withdrawn};
+use crate::writer::{self, Writer};
+use crate::{launch, libraries, own_imports, signals, source, stalls, threads, watcher};
 
 /// How often the hooks are checked, for libraries that load unannounced and tools that evict us.
-const RESCAN_MILLISECONDS: i64 = 100;
-/// How long a recorder has to take the lease of an arena that it has just put here.
-const ATTACH_PATIENCE_MILLISECONDS: i64 = 5000;
-/// How long a recorder has to take the lease of a launched process, which is traced meanwhile.
-const LAUNCH_PATIENCE_MILLISECONDS: i64 = 30_000;
+const RESCAN_EVERY: Duration = Duration::from_millis(100);
+/// How many rescans a recorder has to take the lease of an arena that it has just put here.
+const RESCANS_FOR_ATTACH: u32 = 50;
+/// How many rescans a recorder has to take the lease of a launched process, which is traced meanwhile.
+const RESCANS_FOR_LAUNCH: u32 = 300;
 /// The last recording may have ended a moment ago, with its thread still tidying up.
 const HANDOVER_MILLISECONDS: i64 = 500;
 /// How long the program waits for the agent's thread to get out of its way.
-const LEAVING_MILLISECONDS: i64 = 2000;
+const LEAVING_TIMEOUT: Duration = Duration::from_secs(2);
 
+const STEPPED_ASIDE: &str = "The program entered a namespace or a seccomp sandbox, which the agent's \
+    thread would have spoiled. So the agent left, and calls and GPU work after that are missing.";
+
+/// The handle of the thread that is in `fork`, or 0.
+static FORKING: AtomicU64 = AtomicU64::new(0);
 static PREPARED: AtomicBool = AtomicBool::new(false);
 /// A launched process joins its recorder once.
 static HAS_TRIED_TO_JOIN: AtomicBool = AtomicBool::new(false);
@@ -40,7 +45,7 @@ static NEEDS_WATCHER: AtomicBool = AtomicBool::new(false);
 static IS_WATCHER_STARTING: AtomicBool = AtomicBool::new(false);
 static MUST_LEAVE: AtomicBool = AtomicBool::new(false);
 
-/// Must not be called with the lock held: `fork` takes glibc's lock and ours in the other order.
+/// Registers the handlers of `fork`. Not under the agent's lock, which `fork` takes after glibc's.
 fn prepare() {
     if !PREPARED.swap(true, Relaxed) {
         // SAFETY: the handlers are functions of a library that is never unloaded.
@@ -49,28 +54,39 @@ fn prepare() {
 }
 
 extern "C" fn before_fork() {
-    lock::acquire();
-    calls::set_forking(true);
+    core::mem::forget(AGENT_LOCK.lock());
+    FORKING.store(threads::handle(), Relaxed);
 }
 
 extern "C" fn after_fork() {
-    calls::set_forking(false);
-    lock::release();
+    FORKING.store(0, Relaxed);
+    // SAFETY: this thread forgot its guard before the fork.
+    unsafe { AGENT_LOCK.force_unlock() };
+}
+
+/// Whether this thread is in `fork`. In the child, other libraries' handlers run before the agent's,
+/// and their calls must not be written to the parent's ring.
+#[inline]
+pub fn is_forking() -> bool {
+    let forking = FORKING.load(Relaxed);
+    forking != 0 && forking == threads::handle()
 }
 
 extern "C" fn in_forked_child() {
     threads::keeping_errno(|| {
-        let was_recording = shared::is_active();
-        shared::leave_to_parent(threads::own_hazard());
-        threads::forget_all();
+        let was_recording = recording::is_active();
+        recording::leave_to_parent(Writer::claimed().map(|writer| &writer.hazard));
+        writer::forget_all();
         watcher::forget();
-        probes::in_forked_child();
-        cuda::in_forked_child();
+        stalls::renew();
         // A sandbox that the parent stepped aside for is the child's too.
         HAS_TRIED_TO_JOIN.store(MUST_LEAVE.load(Relaxed), Relaxed);
         NEEDS_WATCHER.store(false, Relaxed);
         IS_WATCHER_STARTING.store(false, Relaxed);
-        SOURCES.iter().for_each(|source| source.forget_session());
+        for source in source::all() {
+            source.in_forked_child();
+            source.reset();
+        }
         // A child of an attached process keeps inert hooks: taking them out needs the loader's
         // lock, which another thread may have held at the fork.
         FORKED_WITH_HOOKS.fetch_or(was_recording && SERVING_LAUNCHER.load(Relaxed), Relaxed);
@@ -78,28 +94,35 @@ extern "C" fn in_forked_child() {
     after_fork();
 }
 
-fn start_sources(_: &Locked, arena: Arena) {
-    SOURCES.iter().for_each(|source| source.start(arena));
+fn start_sources(_: &Guard, arena: Arena) {
+    source::all().for_each(|source| source.start(arena));
     arena.header().set_phase(Phase::Tracing);
 }
 
-/// Takes the hooks out. The result has to be finished, without the lock.
-fn end(_: &Locked, active: Active) -> Option<Withdrawn> {
-    for source in SOURCES.iter().rev() {
-        source.stop(active.arena().header());
-        source.forget_session();
+/// Starts the sources from a thread of the program's, unless the recorder has yet to come.
+fn start_sources_again(locked: &Guard, arena: Arena) {
+    if arena.header().phase() == Phase::Tracing {
+        start_sources(locked, arena);
     }
-    SERVING_LAUNCHER.store(false, Relaxed);
-    shared::withdraw()
 }
 
-/// The agent's thread from here on.
-fn watch(active: Active) {
-    let (arena, header) = (active.arena(), active.arena().header());
+/// Takes the hooks out. The result has to be finished, without the lock.
+fn end(_: &Guard, recording: Recording) -> Option<Withdrawn> {
+    for source in source::all().rev() {
+        source.stop(recording.arena());
+        source.reset();
+    }
+    stalls::renew();
+    SERVING_LAUNCHER.store(false, Relaxed);
+    recording::withdraw()
+}
+
+/// Runs the agent's thread until the recording has ended.
+fn watch(recording: Recording) {
+    let arena = recording.arena();
+    let header = arena.header();
     let is_launched = SERVING_LAUNCHER.load(Relaxed);
-    let patience =
-        if is_launched { LAUNCH_PATIENCE_MILLISECONDS } else { ATTACH_PATIENCE_MILLISECONDS };
-    let mut rescans_left = patience / RESCAN_MILLISECONDS;
+    let mut rescans_left = if is_launched { RESCANS_FOR_LAUNCH } else { RESCANS_FOR_ATTACH };
     while !MUST_LEAVE.load(Acquire) && !threads::is_the_last() {
         libraries::wait_for_loader();
         let word = header.lease.load(Acquire);
@@ -112,21 +135,15 @@ fn watch(active: Active) {
             Lease::Vacant | Lease::Ended => break,
         };
         if is_wanted {
-            cuda::serve(arena);
-            start_sources(&lock(), arena);
-            probes::serve(arena);
+            source::all().for_each(|source| source.poll(arena));
+            start_sources(&AGENT_LOCK.lock(), arena);
         }
-        shared::wait(
-            &header.lease,
-            word,
-            core::time::Duration::from_millis(RESCAN_MILLISECONDS as u64),
-        );
+        futex::wait(&header.lease, word, RESCAN_EVERY);
     }
-    probes::end();
-    cuda::end();
-    let withdrawn = end(&lock(), active);
+    source::all().rev().for_each(|source| source.finish());
+    let withdrawn = end(&AGENT_LOCK.lock(), recording);
     if let Some(withdrawn) = withdrawn {
-        withdrawn.finish(threads::hazards());
+        withdrawn.finish(writer::hazards());
     }
 }
 
@@ -134,36 +151,36 @@ fn watch(active: Active) {
 pub fn serve_attach(descriptor: c_int) {
     // SAFETY: nothing else joins or detaches this thread.
     unsafe { libc::pthread_detach(libc::pthread_self()) };
-    let Some(size) = shared::size_of_arena(descriptor) else { return };
+    let Some(size) = recording::size_of_arena(descriptor) else { return };
     prepare();
-    let mut active = None;
-    for patience in (0..HANDOVER_MILLISECONDS).rev() {
-        let locked = lock();
-        let Some(current) = shared::active() else {
+    let mut recording = None;
+    for milliseconds_left in (0..HANDOVER_MILLISECONDS).rev() {
+        let locked = AGENT_LOCK.lock();
+        let Some(current) = recording::current() else {
             MUST_LEAVE.store(false, Relaxed);
             watcher::take_over();
-            active = threads::prepare().and_then(|()| {
-                shared::activate(descriptor, size, |arena| arena.header().set_phase(Phase::Loaded))
-            });
+            if writer::prepare() {
+                let greet = |arena: Arena| arena.header().set_phase(Phase::Loaded);
+                recording = recording::activate(descriptor, size, greet);
+            }
             break;
         };
         let lease = &current.arena().header().lease;
-        if patience == 0 || Lease::of(lease.load(Acquire)) == Lease::Held {
-            shared::refuse(descriptor);
+        if milliseconds_left == 0 || Lease::of(lease.load(Acquire)) == Lease::Held {
+            recording::refuse(descriptor);
             break;
         }
         // A recorder that has not come by now died on its way.
-        if patience == HANDOVER_MILLISECONDS / 2 {
+        if milliseconds_left == HANDOVER_MILLISECONDS / 2 {
             let _ = lease.compare_exchange(0, Lease::ABANDONED, Relaxed, Relaxed);
         }
         drop((current, locked));
-        // SAFETY: no preconditions.
-        unsafe { libc::usleep(1000) };
+        threads::sleep(Duration::from_millis(1));
     }
     // SAFETY: the recorder made this descriptor for the agent alone.
     unsafe { libc::close(descriptor) };
-    if let Some(active) = active {
-        watch(active);
+    if let Some(recording) = recording {
+        watch(recording);
     }
 }
 
@@ -172,36 +189,35 @@ pub fn serve_attach(descriptor: c_int) {
 pub fn step_aside() {
     let is_there = || IS_WATCHER_STARTING.load(Acquire) || watcher::exists();
     // The child of a `vfork` shares the agent's memory, but has no thread of the agent's.
-    if watcher::is_this_thread() || shared::is_active() && !is_there() {
+    if watcher::tid() == threads::tid() || recording::is_active() && !is_there() {
         return;
     }
     HAS_TRIED_TO_JOIN.store(true, Relaxed);
     FORKED_WITH_HOOKS.store(false, Relaxed);
     MUST_LEAVE.store(true, Release);
-    for _ in (0..LEAVING_MILLISECONDS).take_while(|_| is_there()) {
-        if let Some(active) = shared::active() {
-            active.arena().header().raise(Notice::SteppedAside);
-            shared::wake(&active.arena().header().lease);
+    threads::poll_until(LEAVING_TIMEOUT, Duration::from_millis(1), || {
+        if let Some(recording) = recording::current() {
+            recording.arena().warn(STEPPED_ASIDE);
+            futex::wake(&recording.arena().header().lease);
         }
-        // SAFETY: no preconditions.
-        unsafe { libc::usleep(1000) };
-    }
+        !is_there()
+    });
 }
 
 /// Hooks a new library. A launched process stays untouched until it loads one worth tracing.
 pub fn library_loaded() {
-    if !shared::is_active() && (HAS_TRIED_TO_JOIN.load(Relaxed) || !launch::has_recorder()) {
+    if !recording::is_active() && (HAS_TRIED_TO_JOIN.load(Relaxed) || !launch::has_recorder()) {
         return;
     }
     prepare();
-    let Some(locked) = lock_unless_held_here() else { return };
+    let Some(locked) = AGENT_LOCK.lock_unless_held_here() else { return };
     if !libraries::changed() {
         return;
     }
     libraries::note_relocated();
-    match shared::active() {
-        Some(active) => restart(&locked, active.arena()),
-        None if SOURCES.iter().any(|source| source.is_present()) => join_launcher(&locked),
+    match recording::current() {
+        Some(recording) => start_sources_again(&locked, recording.arena()),
+        None if source::all().any(|source| source.is_present()) => join_launcher(&locked),
         None => {}
     }
 }
@@ -215,25 +231,19 @@ pub fn awaits_start() -> bool {
 pub fn program_starts() {
     HAS_STARTED.store(true, Relaxed);
     if NEEDS_WATCHER.load(Relaxed)
-        && let Some(locked) = lock_unless_held_here()
+        && let Some(locked) = AGENT_LOCK.lock_unless_held_here()
     {
         start_watcher(&locked);
     }
 }
 
-fn restart(locked: &Locked, arena: Arena) {
-    if arena.header().phase() == Phase::Tracing {
-        start_sources(locked, arena);
-    }
-}
-
-/// For a hook that has learnt something which another source needs.
+/// Starts the sources again, for a hook that has learnt something which another source needs.
 pub fn restart_sources() {
     threads::keeping_errno(|| {
-        if let Some(locked) = lock_unless_held_here()
-            && let Some(active) = shared::active()
+        if let Some(locked) = AGENT_LOCK.lock_unless_held_here()
+            && let Some(recording) = recording::current()
         {
-            restart(&locked, active.arena());
+            start_sources_again(&locked, recording.arena());
         }
     });
 }
@@ -244,10 +254,15 @@ pub fn is_forked_with_hooks() -> bool {
     FORKED_WITH_HOOKS.load(Relaxed)
 }
 
-/// For a hook with something to report. A forked child gets its own arena at the first such time.
+/// Whether a hook has anywhere to report to. A forked child gets its own arena when it first asks.
 #[inline]
 pub fn is_recording() -> bool {
-    shared::is_active() || is_forked_with_hooks() && resume_after_fork()
+    recording::is_active() || is_forked_with_hooks() && resume_after_fork()
+}
+
+/// This thread's writer, for a hook with something to report, unless nothing is being recorded.
+pub fn writer() -> Option<&'static Writer> {
+    if is_recording() { Writer::current() } else { None }
 }
 
 #[cold]
@@ -258,49 +273,49 @@ fn resume_after_fork() -> bool {
             LOST_BEFORE_JOINING.fetch_add(1, Relaxed);
             return;
         }
-        let Some(locked) = lock_unless_held_here() else { return };
-        if !shared::is_active() {
+        let Some(locked) = AGENT_LOCK.lock_unless_held_here() else { return };
+        if !recording::is_active() {
             join_launcher(&locked);
         }
         FORKED_WITH_HOOKS.store(false, Relaxed);
-        shared::count_over(Limit::SignalHandler, LOST_BEFORE_JOINING.swap(0, Relaxed));
+        recording::count_over(Limit::SignalHandler, LOST_BEFORE_JOINING.swap(0, Relaxed));
     });
-    shared::is_active()
+    recording::is_active()
 }
 
-/// For a library that calls the agent by itself, in a process that may not have joined yet.
-pub fn join() -> Option<Active> {
+/// Joins the recorder if need be, for a library that calls the agent by itself.
+pub fn join() -> Option<Recording> {
     program_starts();
-    if !shared::is_active() && launch::has_recorder() {
+    if !recording::is_active() && launch::has_recorder() {
         prepare();
-        let locked = lock_unless_held_here()?;
-        if !shared::is_active() {
+        let locked = AGENT_LOCK.lock_unless_held_here()?;
+        if !recording::is_active() {
             join_launcher(&locked);
         }
     }
-    shared::active()
+    recording::current()
 }
 
-fn join_launcher(locked: &Locked) {
-    if HAS_TRIED_TO_JOIN.swap(true, Relaxed) {
+fn join_launcher(locked: &Guard) {
+    if HAS_TRIED_TO_JOIN.swap(true, Relaxed) || !writer::prepare() {
         return;
     }
-    let Some(active) = threads::prepare().and_then(|()| launch::join()) else { return };
+    let Some(recording) = launch::join() else { return };
     SERVING_LAUNCHER.store(true, Relaxed);
-    start_sources(locked, active.arena());
-    drop(active);
+    start_sources(locked, recording.arena());
+    drop(recording);
     NEEDS_WATCHER.store(true, Relaxed);
     if HAS_STARTED.load(Relaxed) || !own_imports::has_own_allocator() {
         start_watcher(locked);
     }
 }
 
-fn start_watcher(locked: &Locked) {
+fn start_watcher(locked: &Guard) {
     extern "C" fn run(_: *mut c_void) -> *mut c_void {
         watcher::take_over();
         IS_WATCHER_STARTING.store(false, Release);
-        if let Some(active) = shared::active() {
-            watch(active);
+        if let Some(recording) = recording::current() {
+            watch(recording);
         }
         ptr::null_mut()
     }
@@ -310,8 +325,8 @@ fn start_watcher(locked: &Locked) {
     IS_WATCHER_STARTING.store(true, Relaxed);
     if !watcher::spawn(run) {
         IS_WATCHER_STARTING.store(false, Relaxed);
-        if let Some(withdrawn) = shared::active().and_then(|active| end(locked, active)) {
-            withdrawn.finish(threads::hazards());
+        if let Some(withdrawn) = recording::current().and_then(|recording| end(locked, recording)) {
+            withdrawn.finish(writer::hazards());
         }
     }
 }

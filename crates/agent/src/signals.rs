@@ -37,11 +37,8 @@ fn has_signal_frame(restorer: usize) -> bool {
     let (start, bytes) = ((&raw const words).addr(), size_of_val(&words));
     let step = (WORDS - BEGINNING_WORDS) * size_of::<usize>();
     for address in (start + bytes..start + SEARCHED_BYTES).step_by(step) {
-        let to = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: bytes };
-        let from = libc::iovec { iov_base: ptr::without_provenance_mut(address), ..to };
-        let own = threads::own_id() as libc::pid_t;
-        // SAFETY: `words` has that length, and the kernel makes an error of memory that is not there.
-        if unsafe { libc::process_vm_readv(own, &raw const to, 1, &raw const from, 1, 0) } <= 0 {
+        // SAFETY: `words` has that length.
+        if unsafe { threads::read_memory(words.as_mut_ptr().cast(), address, bytes) } == 0 {
             return false;
         }
         if words

@@ -4,10 +4,10 @@ use core::ffi::{CStr, c_char};
 
 const BYTES: usize = libc::PATH_MAX as usize;
 
-/// What does not fit is left off.
+/// A string on the stack. What does not fit is left off.
 #[derive(Clone)]
 pub struct Text {
-    /// Ends in a zero.
+    /// The text, which ends in a zero.
     bytes: [u8; BYTES],
     length: usize,
 }
@@ -28,6 +28,7 @@ impl Text {
         self
     }
 
+    /// Appends `number` in decimal.
     pub fn number(&mut self, number: u32) -> &mut Self {
         if number >= 10 {
             self.number(number / 10);
@@ -35,6 +36,7 @@ impl Text {
         self.add([b'0' + (number % 10) as u8])
     }
 
+    /// The text, without its last zero.
     pub fn bytes(&self) -> &[u8] {
         self.bytes.get(..self.length).unwrap_or_default()
     }
@@ -44,7 +46,7 @@ impl Text {
     }
 }
 
-/// Nothing for null.
+/// The bytes of a C string, or none for null.
 ///
 /// # Safety
 /// `text` is null, or a C string that lasts for `'a`.

@@ -1,72 +1,7 @@
-//! Which thread writes which ring. A thread keeps its ring until it exits, across recordings.
+//! The calling thread's identity and clocks, and the ways in which it can wait.
 
-use core::ffi::c_void;
 use core::ptr;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-
-use latchprof_wire::{Arena, Clock, Correlation, Event, Hazard, Limit, RING_COUNT, Ring, name_key};
-
-use crate::shared;
-
-const NO_KEY: u32 = u32::MAX;
-
-static KEY: AtomicU32 = AtomicU32::new(NO_KEY);
-static WRITERS: [Writer; RING_COUNT] = [const { Writer::vacant() }; RING_COUNT];
-
-/// A thread's right to one ring. Only that thread changes it, once it has claimed it.
-#[repr(align(64))]
-pub struct Writer {
-    /// 0 when vacant.
-    tid: AtomicU32,
-    ring: AtomicU32,
-    sequence: AtomicU64,
-    /// Set while the agent itself calls the traced library.
-    pub muted: AtomicBool,
-    /// The arena that one of the thread's hooks is using.
-    hazard: Hazard,
-    /// How many ranges the thread has pushed and not popped.
-    pub depth: AtomicU32,
-    /// By depth, whether the recorder was told of each.
-    pub told_ranges: AtomicU64,
-}
-
-/// Makes threads give their rings back when they exit. Called with the agent's lock held.
-pub fn prepare() -> Option<()> {
-    unsafe extern "C" fn vacate(writer: *mut c_void) {
-        // SAFETY: the key's only values are addresses of static writers.
-        let writer = unsafe { &*writer.cast::<Writer>() };
-        writer.hazard.clear();
-        writer.tid.store(0, Release);
-    }
-    if KEY.load(Relaxed) == NO_KEY {
-        let mut key = 0;
-        // SAFETY: `vacate` is in a library that is never unloaded.
-        (unsafe { libc::pthread_key_create(&raw mut key, Some(vacate)) } == 0).then_some(())?;
-        KEY.store(key, Release);
-    }
-    Some(())
-}
-
-/// For a forked child, where the one thread left has a new id.
-pub fn forget_all() {
-    if KEY.load(Relaxed) != NO_KEY {
-        WRITERS.iter().filter(|writer| writer.tid.load(Relaxed) != 0).for_each(|writer| {
-            writer.hazard.clear();
-            writer.tid.store(0, Relaxed);
-        });
-        // SAFETY: the key exists.
-        unsafe { libc::pthread_setspecific(KEY.load(Relaxed), ptr::null()) };
-    }
-}
-
-pub fn hazards() -> impl Iterator<Item = &'static Hazard> + Clone {
-    WRITERS.iter().map(|writer| &writer.hazard)
-}
-
-pub fn own_hazard() -> Option<&'static Hazard> {
-    Writer::claimed().map(|writer| &writer.hazard)
-}
+use core::time::Duration;
 
 /// Runs `work` on one of the program's threads without the program seeing `errno` change.
 pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
@@ -80,34 +15,38 @@ pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     }
 }
 
-/// The time on the clock that the recorder chose.
-#[inline]
-pub fn now(arena: Arena) -> u64 {
-    match arena.header().clock() {
-        Clock::Tsc => ticks(),
-        Clock::Boottime => boot_time_ns(),
-    }
-}
-
+/// The processor's time-stamp counter.
 #[inline]
 pub fn ticks() -> u64 {
     // SAFETY: every x86-64 processor has the instruction.
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
+/// The time on `CLOCK_BOOTTIME`, which is the run's clock.
 pub fn boot_time_ns() -> u64 {
     time_ns(libc::CLOCK_BOOTTIME)
 }
 
-pub fn unix_time_ns() -> u64 {
-    time_ns(libc::CLOCK_REALTIME)
+/// The time on any of the kernel's clocks.
+#[inline(never)]
+pub fn time_ns(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is writable.
+    unsafe { libc::clock_gettime(clock, &raw mut time) };
+    (time.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec as u64)
 }
 
-/// This thread's, which is the same in the child that it forks.
+/// This thread's `pthread_t`, which is the same in a child that it forks.
 #[inline]
 pub fn handle() -> u64 {
     // SAFETY: no preconditions.
     unsafe { libc::pthread_self() }
+}
+
+/// This thread's id, as the process numbers its threads.
+pub fn tid() -> u32 {
+    // SAFETY: no preconditions.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
 /// How many threads the process has, if /proc is there to say.
@@ -134,154 +73,32 @@ pub fn is_the_last() -> bool {
     }
 }
 
-pub fn own_id() -> u32 {
+/// Copies this process's memory, and returns how much of it was there, where a read would crash.
+///
+/// # Safety
+/// `to` has room for `bytes`.
+pub unsafe fn read_memory(to: *mut u8, address: usize, bytes: usize) -> usize {
+    let to = libc::iovec { iov_base: to.cast(), iov_len: bytes };
+    let from = libc::iovec { iov_base: ptr::without_provenance_mut(address), iov_len: bytes };
+    // SAFETY: the caller vouches for the destination, and the kernel checks the source.
+    unsafe { libc::process_vm_readv(tid() as _, &raw const to, 1, &raw const from, 1, 0) }.max(0)
+        as _
+}
+
+/// Sleeps for `time`, which is under a second.
+pub fn sleep(time: Duration) {
     // SAFETY: no preconditions.
-    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+    unsafe { libc::usleep(time.subsec_micros()) };
 }
 
-#[inline(never)]
-fn time_ns(clock: libc::clockid_t) -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is writable.
-    unsafe { libc::clock_gettime(clock, &raw mut time) };
-    (time.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec as u64)
-}
-
-impl Writer {
-    const fn vacant() -> Self {
-        Self {
-            tid: AtomicU32::new(0),
-            ring: AtomicU32::new(0),
-            sequence: AtomicU64::new(0),
-            muted: AtomicBool::new(false),
-            hazard: Hazard::new(),
-            depth: AtomicU32::new(0),
-            told_ranges: AtomicU64::new(0),
-        }
-    }
-
-    /// This thread's writer. Only during a recording. If every ring is taken, counts the caller's event as lost.
-    #[inline]
-    pub fn current() -> Option<&'static Self> {
-        Self::claimed().or_else(Self::claim)
-    }
-
-    /// This thread's writer, if it has one already.
-    #[inline]
-    pub fn claimed() -> Option<&'static Self> {
-        // SAFETY: the key's values are static writers, and glibc gives null for one that does not exist.
-        unsafe { libc::pthread_getspecific(KEY.load(Relaxed)).cast::<Self>().as_ref() }
-    }
-
-    #[cold]
-    fn claim() -> Option<&'static Self> {
-        let mut vacant =
-            WRITERS.iter().zip(0..).filter(|(writer, _)| writer.tid.load(Relaxed) == 0);
-        let claimed = vacant
-            .find(|(writer, _)| writer.tid.compare_exchange(0, own_id(), Acquire, Relaxed).is_ok());
-        let Some((writer, ring)) = claimed else {
-            shared::count_over(Limit::Threads, 1);
-            return None;
-        };
-        writer.ring.store(ring, Relaxed);
-        writer.depth.store(0, Relaxed);
-        // SAFETY: the key exists, and the value is a static writer.
-        keeping_errno(|| unsafe {
-            libc::pthread_setspecific(KEY.load(Relaxed), ptr::from_ref(writer).cast())
-        });
-        Some(writer)
-    }
-
-    /// Below [`RING_COUNT`], and no other living thread's.
-    pub fn ring(&self) -> usize {
-        self.ring.load(Relaxed) as usize
-    }
-
-    /// As the process numbers its threads.
-    #[inline]
-    pub fn tid(&self) -> u32 {
-        self.tid.load(Relaxed)
-    }
-
-    /// Runs `work` with the recording's arena, in which only it may use this thread's ring.
-    #[inline(always)]
-    pub fn with_arena<T>(&self, work: impl FnOnce(Arena) -> T) -> Option<T> {
-        shared::with_hazard(&self.hazard, work)
-    }
-
-    /// Numbers this thread's next call.
-    #[inline]
-    pub fn next_correlation(&self) -> Correlation {
-        let sequence = self.sequence.load(Relaxed).wrapping_add(1);
-        self.sequence.store(sequence, Relaxed);
-        Correlation::new(self.ring.load(Relaxed) as usize, sequence)
-    }
-
-    /// The ring, if the recorder knows already who writes it.
-    #[inline]
-    pub fn announced<'a>(&self, arena: Arena<'a>) -> Option<Ring<'a>> {
-        let ring = arena.ring(self.ring.load(Relaxed) as usize)?;
-        (ring.announced_thread().load(Relaxed) == self.tid.load(Relaxed)).then_some(ring)
-    }
-
-    /// The ring, and whether the recorder knows or could now be told who writes it.
-    #[inline]
-    pub fn announced_ring<'a>(&self, arena: Arena<'a>) -> Option<(Ring<'a>, bool)> {
-        let ring = arena.ring(self.ring.load(Relaxed) as usize)?;
-        let known = ring.announced_thread().load(Relaxed) == self.tid.load(Relaxed);
-        Some((ring, known || self.announce(arena, ring)))
-    }
-
-    #[cold]
-    fn announce(&self, arena: Arena, ring: Ring) -> bool {
-        arena.header().rings_in_use.fetch_max(self.ring.load(Relaxed) + 1, Release);
-        let (tid, sequence) = (self.tid.load(Relaxed), self.sequence.load(Relaxed).wrapping_add(1));
-        let sent = ring.push_event(Event::Thread { tid, sequence });
-        if sent {
-            ring.announced_thread().store(tid, Relaxed);
-        }
-        sent
-    }
-
-    /// Lets `write` append one event, and counts it as lost if that returns false.
-    #[inline(always)]
-    fn write(&self, arena: Arena, write: impl FnOnce(Ring) -> bool) -> bool {
-        let Some((ring, announced)) = self.announced_ring(arena) else {
-            // A small arena has no ring for this thread.
-            arena.header().over_limit(Limit::Threads).fetch_add(1, Relaxed);
+/// Asks `is_done` every `step` for up to `timeout`, and returns its last answer.
+pub fn poll_until(timeout: Duration, step: Duration, mut is_done: impl FnMut() -> bool) -> bool {
+    let began_ns = boot_time_ns();
+    while !is_done() {
+        if Duration::from_nanos(boot_time_ns().saturating_sub(began_ns)) >= timeout {
             return false;
-        };
-        let is_written = announced && write(ring);
-        if !is_written {
-            ring.count_lost();
         }
-        is_written
+        sleep(step);
     }
-
-    /// Sends `event`, or drops and counts it.
-    #[inline(always)]
-    pub fn send(&self, arena: Arena, event: Event) {
-        self.try_send(arena, event);
-    }
-
-    /// The same, and says which.
-    #[inline(always)]
-    pub fn try_send(&self, arena: Arena, event: Event) -> bool {
-        self.write(
-            arena,
-            #[inline(always)]
-            |ring| ring.push_event(event),
-        )
-    }
-
-    /// Sends the event that `event` makes from `name`'s key, after the name if that is new.
-    pub fn send_named(
-        &self,
-        arena: Arena,
-        name: &[u8],
-        event: impl FnOnce(u64) -> Event<'static>,
-    ) -> bool {
-        let key = name_key(name);
-        self.write(arena, |ring| ring.push_name_once(key, name) && ring.push_event(event(key)))
-    }
+    true
 }

@@ -17,20 +17,22 @@ type Routine = extern "C" fn(*mut c_void) -> *mut c_void;
 
 /// Makes the calling thread the agent's.
 pub fn take_over() {
-    THREAD.store(threads::own_id(), Relaxed);
+    THREAD.store(threads::tid(), Relaxed);
     // SAFETY: the name fits the 16 bytes that the kernel reads.
     unsafe { libc::syscall(libc::SYS_prctl, libc::PR_SET_NAME, AGENT_THREAD.as_ptr()) };
 }
 
+/// Forgets the thread, in a forked child.
 pub fn forget() {
     THREAD.store(0, Relaxed);
 }
 
-pub fn is_this_thread() -> bool {
-    THREAD.load(Relaxed) == threads::own_id()
+/// The id of the agent's thread, whose calls are no part of the program.
+pub fn tid() -> u32 {
+    THREAD.load(Relaxed)
 }
 
-/// Whether the kernel still counts that thread as one of this process's.
+/// Whether the kernel still counts the agent's thread as one of this process's.
 pub fn exists() -> bool {
     // SAFETY: signal 0 is only a question.
     unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), THREAD.load(Relaxed), 0) == 0 }
@@ -41,18 +43,15 @@ pub fn exists() -> bool {
 /// # Safety
 /// `attributes` has been initialised.
 unsafe fn least_stack_bytes(attributes: *const libc::pthread_attr_t) -> Option<usize> {
-    let mut function = None;
-    for library in [&b"libc"[..], b"libpthread"] {
-        libraries::named(library, |image| {
-            function = function.or(image.symbol(c"__pthread_get_minstack"))
-        });
-    }
+    let find =
+        |library| libraries::find_in(library, |image| image.symbol(c"__pthread_get_minstack"));
+    let function = find(b"libc").or_else(|| find(b"libpthread"));
     type Function = unsafe extern "C" fn(*const libc::pthread_attr_t) -> usize;
     // SAFETY: it has had this signature since glibc 2.15, and the caller vouches for the argument.
     Some(unsafe { transmute::<u64, Function>(function?.0)(attributes) })
 }
 
-/// Returns whether the thread was started.
+/// Starts a thread that runs `routine`, and returns whether it could.
 pub fn spawn(routine: Routine) -> bool {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     let (mut attributes, mut thread) = (MaybeUninit::uninit(), 0);

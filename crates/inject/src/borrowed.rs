@@ -1,6 +1,6 @@
 //! Calling functions on a stopped thread. Dropping it puts every register back.
 
-use latchprof_wire::{Memory, ProcessAddress};
+use latchprof_loaded_elf::{Memory, ProcessAddress};
 use nix::errno::Errno;
 use nix::sys::ptrace;
 
@@ -27,7 +27,7 @@ pub struct Borrowed {
     extended_state: Vec<u8>,
     blocked_signals: u64,
     errno: Option<(ProcessAddress, [u8; 4])>,
-    /// A call that outlasts our patience may hold locks, so it is left to restore the thread.
+    /// A call that outlasts its timeout may hold locks, so it is left to restore the thread.
     in_call: bool,
 }
 

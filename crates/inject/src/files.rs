@@ -21,7 +21,8 @@ fn path_of(file: &File) -> PathBuf {
 
 /// Opens `path` for reading unless it is a device, a pipe or the like.
 pub fn open_regular(path: &Path) -> Option<File> {
-    let handle = handle(path).ok().filter(|own| own.metadata().is_ok_and(|own| own.is_file()))?;
+    let handle =
+        handle(path).ok().filter(|file| file.metadata().is_ok_and(|file| file.is_file()))?;
     // Somebody's lease on it would make this wait.
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path_of(&handle)).ok()
 }
@@ -29,14 +30,14 @@ pub fn open_regular(path: &Path) -> Option<File> {
 /// Whether `file` came from `memfd_create` with this `name`.
 pub fn is_memfd(file: &File, name: &CStr) -> bool {
     // SAFETY: the name is a C string, and the descriptor is new, so nothing else owns it.
-    let own = unsafe {
+    let ours = unsafe {
         let descriptor = libc::memfd_create(c"".as_ptr(), libc::MFD_CLOEXEC);
         (descriptor >= 0).then(|| File::from_raw_fd(descriptor))
     };
     // A file on disk can be given any name, but not their device.
-    let device = |file: &File| file.metadata().ok().map(|own| own.dev());
+    let device = |file: &File| file.metadata().ok().map(|file| file.dev());
     let expected = format!("/memfd:{} (deleted)", name.to_string_lossy());
-    own.is_some_and(|own| device(&own) == device(file))
+    ours.is_some_and(|ours| device(&ours) == device(file))
         && fs::read_link(path_of(file)).is_ok_and(|link| link.as_os_str() == &*expected)
 }
 

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::__cpuid_count;
 
-use latchprof_wire::ProcessAddress;
+use latchprof_loaded_elf::ProcessAddress;
 
 use crate::Registers;
 use crate::resume::{RED_ZONE_BYTES, will_restart};
@@ -94,7 +94,7 @@ mod tests {
         // A Xeon's AVX, AVX-512, PKRU, and AMX's configuration and tiles, from Intel's manual.
         let ends = [(2, 832), (5, 1152), (6, 1664), (7, 2688), (9, 2696), (17, 2816), (18, 11008)];
         let end_of =
-            |wanted| ends.iter().find(|(feature, _)| *feature == wanted).map_or(0, |own| own.1);
+            |wanted| ends.iter().find(|(feature, _)| *feature == wanted).map_or(0, |found| found.1);
         let mut state = vec![0xaa; 11008];
         state[XSAVE_FEATURES_IN_USE..][..8].copy_from_slice(&0b111_u64.to_le_bytes());
 

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use latchprof_wire::{Memory, ProcessAddress};
+use latchprof_loaded_elf::{Memory, ProcessAddress};
 use nix::sys::ptrace;
 
 use crate::stopped::{Stop, Stopped};
@@ -52,9 +52,9 @@ impl Loading {
         Self { stopped, glibc, descriptor }
     }
 
-    /// Follows it for up to `patience`, and returns whether it has finished.
-    pub fn follow(&mut self, patience: Duration) -> Result<bool, Error> {
-        let deadline = std::time::Instant::now() + patience;
+    /// Follows it for up to `timeout`, and returns whether it has finished.
+    pub fn follow(&mut self, timeout: Duration) -> Result<bool, Error> {
+        let deadline = std::time::Instant::now() + timeout;
         loop {
             match self.stopped.advance_until(deadline) {
                 Err(Error::Timeout) => return Ok(false),

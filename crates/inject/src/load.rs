@@ -8,26 +8,27 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
-use latchprof_wire::{AGENT_STACK_BYTES, Image, Memory, ProcessAddress};
+use latchprof_loaded_elf::{Image, Memory, ProcessAddress};
+use latchprof_wire::AGENT_STACK_BYTES;
 use nix::errno::Errno;
 
 use crate::borrowed::Borrowed;
 use crate::files::open_new_memfd;
 use crate::heap::{Glibc, Loading};
 use crate::search::{Disturbance, Search, check_enterable};
-use crate::stubs::{Errand, Stubs};
+use crate::stubs::{LoadRequest, Stubs};
 use crate::turn::Turn;
 use crate::{Error, Mapping, Process, SafePoints};
 
-const SEARCH_PATIENCE: Duration = Duration::from_secs(5);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long one reading of the memory map is trusted.
 const SEARCH_ROUND: Duration = Duration::from_millis(50);
 /// A process that has only just started may not have mapped libc yet.
-const STARTUP_PATIENCE: Duration = Duration::from_millis(300);
+const STARTUP_TIMEOUT: Duration = Duration::from_millis(300);
 /// The borrowed thread is held while the library loads, so that it cannot fork a half-loaded
 /// child, but no longer than this: the loader may be waiting for it.
 const HOLD_WHILE_LOADING: Duration = Duration::from_millis(20);
-const LOAD_PATIENCE: Duration = Duration::from_secs(30);
+const LOAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// Below this, programs and shells choose descriptors by number.
 const FIRST_UNCLAIMED_DESCRIPTOR: u64 = 10;
 
@@ -88,7 +89,7 @@ impl Plan {
         if let Some(first) = mappings.first() {
             process
                 .read(first.range.start, &mut [0])
-                .or_else(|errno| (errno == Errno::EFAULT).then_some(0).ok_or(errno))?;
+                .or_else(|errno| if errno == Errno::EFAULT { Ok(0) } else { Err(errno) })?;
         }
         let libc = images(&Mapping::is_libc);
         if libc.is_empty() {
@@ -123,7 +124,11 @@ impl Plan {
             pthread_create: function(c"pthread_create")?,
             least_stack: function(c"__pthread_get_minstack").ok(),
             glibc: Glibc(
-                mappings.iter().filter(|own| own.is_libc()).map(|own| own.range.clone()).collect(),
+                mappings
+                    .iter()
+                    .filter(|mapping| mapping.is_libc())
+                    .map(|mapping| mapping.range.clone())
+                    .collect(),
             ),
             routine,
         })
@@ -156,14 +161,14 @@ pub fn start_thread(
     ask_for_prompt_wakeups();
     let began = Instant::now();
     let mut search = Search::new(process);
-    let check_wanted = || (payload.is_wanted)().then_some(()).ok_or(Error::Unwanted);
+    let check_wanted = || if (payload.is_wanted)() { Ok(()) } else { Err(Error::Unwanted) };
     let mut obstacle = Error::NoSafePoint;
-    while began.elapsed() < SEARCH_PATIENCE {
+    while began.elapsed() < SEARCH_TIMEOUT {
         check_wanted()?;
         let mappings = process.mappings()?;
         let plan = match Plan::new(process, &mappings, payload) {
             Err(Error::NoGlibc | Error::MissingFunction(_))
-                if began.elapsed() < STARTUP_PATIENCE =>
+                if began.elapsed() < STARTUP_TIMEOUT =>
             {
                 std::thread::sleep(Duration::from_millis(10));
                 continue;
@@ -224,11 +229,11 @@ impl Visit {
         let (descriptor, memory) = self.create_memory(payload.memory_name)?;
         memory.set_len(payload.memory_bytes)?;
         seal(&memory, libc::F_SEAL_SHRINK | libc::F_SEAL_GROW)?;
-        let errand = match self.plan.routine {
+        let request = match self.plan.routine {
             Routine::Resident(entry) => self.create_thread(entry, descriptor).map(|()| None)?,
             Routine::ToLoad { mmap, dlopen, dlsym, dlerror } => {
                 let (library_descriptor, path) = self.create_library(payload)?;
-                let errand = Errand {
+                let request = LoadRequest {
                     dlopen: dlopen.0,
                     dlsym: dlsym.0,
                     dlerror: dlerror.0,
@@ -243,32 +248,32 @@ impl Visit {
                 let (access, kind) =
                     (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
                 let arguments =
-                    [0, size_of::<Errand>() as u64, access as u64, kind as u64, u64::MAX, 0];
+                    [0, size_of::<LoadRequest>() as u64, access as u64, kind as u64, u64::MAX, 0];
                 let address = ProcessAddress(self.thread.checked_call("mmap", mmap, &arguments)?);
-                self.thread.thread().write(address, errand.bytes())?;
+                self.thread.thread().write(address, request.bytes())?;
                 self.thread.hold_next_thread()?;
                 self.create_thread(self.plan.stubs.load(), address.0)?;
                 Some(address)
             }
         };
         let process = self.process;
-        let settle = |patience| {
-            wait_for_routine(process, errand, || (payload.is_running)(&memory), patience)
-        };
+        let settle =
+            |timeout| wait_for_routine(process, request, || (payload.is_running)(&memory), timeout);
         let started = self.thread.started.take();
-        let mut loading = started.map(|own| Loading::new(own, self.plan.glibc.clone(), descriptor));
+        let mut loading =
+            started.map(|thread| Loading::new(thread, self.plan.glibc.clone(), descriptor));
         // Whatever ends the following early, the thread then runs on by itself.
-        let mut follow = |patience| {
-            loading.take_if(|loading| loading.follow(patience).unwrap_or(true));
+        let mut follow = |timeout| {
+            loading.take_if(|loading| loading.follow(timeout).unwrap_or(true));
             loading.is_none()
         };
         // A forked child may be about to close the descriptors that it does not know.
-        if (errand.is_some() || !process.has_own_program()) && follow(HOLD_WHILE_LOADING) {
+        if (request.is_some() || !process.has_own_program()) && follow(HOLD_WHILE_LOADING) {
             let _ = settle(HOLD_WHILE_LOADING);
         }
         drop(self);
         let pause = since.elapsed();
-        settle(if follow(LOAD_PATIENCE) { LOAD_PATIENCE } else { Duration::ZERO })?;
+        settle(if follow(LOAD_TIMEOUT) { LOAD_TIMEOUT } else { Duration::ZERO })?;
         Ok(Started { memory, pause })
     }
 
@@ -309,7 +314,7 @@ impl Visit {
         let by_id = format!("/proc/{inner_pid}/fd/{descriptor}");
         let reached = fs::metadata(self.thread.thread().path(&format!("root{by_id}")));
         let works = reached
-            .is_ok_and(|reached| file.metadata().is_ok_and(|own| own.ino() == reached.ino()));
+            .is_ok_and(|reached| file.metadata().is_ok_and(|ours| ours.ino() == reached.ino()));
         Ok((descriptor, if works { by_id } else { format!("/proc/thread-self/fd/{descriptor}") }))
     }
 
@@ -375,24 +380,25 @@ fn padded<const N: usize>(text: &[u8]) -> [u8; N] {
 
 fn wait_for_routine(
     process: Process,
-    errand: Option<ProcessAddress>,
+    request: Option<ProcessAddress>,
     is_running: impl Fn() -> bool,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<(), Error> {
     let began = Instant::now();
     while !is_running() {
-        if let Some(errand) = errand
-            && process.u64(errand + offset_of!(Errand, failed) as u64) == Some(1)
+        if let Some(request) = request
+            && process.u64(request + offset_of!(LoadRequest, failed) as u64) == Some(1)
         {
-            let text: [u8; 1024] =
-                process.bytes(errand + offset_of!(Errand, error) as u64).ok_or(Error::Gone)?;
+            let text: [u8; 1024] = process
+                .bytes(request + offset_of!(LoadRequest, error) as u64)
+                .ok_or(Error::Gone)?;
             let text = CStr::from_bytes_until_nul(&text).unwrap_or_default();
             return Err(Error::Loader(text.to_string_lossy().into()));
         }
         if process.status()?.state() == Some('Z') {
             return Err(Error::Gone);
         }
-        if began.elapsed() > patience {
+        if began.elapsed() > timeout {
             return Err(Error::Loader(
                 "its thread did not start; the loader is busy or memory is short".into(),
             ));

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::{fmt, fs};
 
-use latchprof_wire::{Image, Memory, ProcessAddress};
+use latchprof_loaded_elf::{Image, Memory, ProcessAddress};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
@@ -133,7 +133,9 @@ impl Process {
         let has_code = |image: &Image<Self>| {
             let code = image.segments().find(|segment| segment.is_code());
             code.is_some_and(|code| {
-                mappings.iter().any(|own| own.executable && own.range.contains(&code.range.start))
+                mappings
+                    .iter()
+                    .any(|mapping| mapping.executable && mapping.range.contains(&code.range.start))
             })
         };
         starts.filter_map(|mapping| Image::at(self, mapping.range.start)).filter(has_code).collect()
@@ -194,9 +196,9 @@ impl Process {
         const KCMP_VM: u64 = 1;
         let parent = || self.status().ok()?.numbers("PPid").next().map(Self);
         let Some(parent) = (!self.has_own_program()).then(parent).flatten() else { return false };
-        let (own, other) = (u64::from(self.0), u64::from(parent.living().0));
+        let (this, other) = (u64::from(self.0), u64::from(parent.living().0));
         // SAFETY: this kind of comparison takes no pointer.
-        let order = unsafe { libc::syscall(libc::SYS_kcmp, own, other, KCMP_VM, 0_u64, 0_u64) };
+        let order = unsafe { libc::syscall(libc::SYS_kcmp, this, other, KCMP_VM, 0_u64, 0_u64) };
         if order >= 0 {
             return order == 0;
         }

@@ -1,6 +1,6 @@
 //! Making the system call that a stop interrupted return what it would have.
 
-use latchprof_wire::{Memory, ProcessAddress};
+use latchprof_loaded_elf::{Memory, ProcessAddress};
 
 use crate::stubs::Stubs;
 use crate::transfer::{Call, Transfer};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::time::{Duration, Instant};
 
-use latchprof_wire::ProcessAddress;
+use latchprof_loaded_elf::ProcessAddress;
 
 use crate::stopped::{Stop, Stopped};
 use crate::stubs::Stubs;
@@ -112,9 +112,10 @@ fn has_stack_to_spare(registers: &Registers, mappings: &[Mapping]) -> bool {
     let holds = |mapping: &Mapping, address| mapping.range.contains(&ProcessAddress(address));
     mappings.iter().find(|mapping| holds(mapping, registers.rsp)).is_some_and(|stack| {
         // glibc keeps a thread's control block at the top of its stack.
-        let own = holds(stack, registers.fs_base) && registers.rsp < registers.fs_base;
+        let is_its_own = holds(stack, registers.fs_base) && registers.rsp < registers.fs_base;
         let roomy = registers.rsp - stack.range.start.0 >= STACK_HEADROOM_BYTES;
-        stack.path.as_os_str() == "[stack]" || own && roomy && stack.path.as_os_str() != "[heap]"
+        stack.path.as_os_str() == "[stack]"
+            || is_its_own && roomy && stack.path.as_os_str() != "[heap]"
     })
 }
 

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::time::{Duration, Instant};
 
-use latchprof_wire::{Memory, ProcessAddress};
+use latchprof_loaded_elf::{Memory, ProcessAddress};
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{SigSet, Signal};
@@ -17,8 +17,8 @@ use crate::{Error, Process, Registers};
 const NT_X86_XSTATE: usize = 0x202;
 /// Several times what any processor has, AMX included. The kernel says how much it used.
 const MAX_XSTATE_BYTES: usize = 64 << 10;
-const PATIENCE: Duration = Duration::from_secs(5);
-const LONG_PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(5);
+const LONG_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Why a thread is not running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,7 @@ impl Stopped {
         ptrace::seize(thread.pid(), Options::PTRACE_O_TRACESYSGOOD)?;
         ptrace::interrupt(thread.pid())?;
         // A thread that the kernel holds up may stop late, and its call still has to be put right.
-        let mut stopped = Self::awaited(thread, LONG_PATIENCE)?;
+        let mut stopped = Self::awaited(thread, LONG_TIMEOUT)?;
         let has_signal = || stopped.stop == Stop::Job || stopped.is_about_to_handle_a_signal();
         let Resumption { registers, place } =
             resume::plan(thread, stopped.registers, stubs, has_signal)?;
@@ -60,8 +60,8 @@ impl Stopped {
         Ok(stopped)
     }
 
-    fn awaited(thread: Process, patience: Duration) -> Result<Self, Error> {
-        let stop = wait(thread, Instant::now() + patience)?;
+    fn awaited(thread: Process, timeout: Duration) -> Result<Self, Error> {
+        let stop = wait(thread, Instant::now() + timeout)?;
         let registers = ptrace::getregs(thread.pid())?;
         Ok(Self { thread, stop, registers, place: registers, is_running: false })
     }
@@ -83,7 +83,7 @@ impl Stopped {
 
     /// At [`Stop::Cloned`], the new thread.
     pub fn cloned(&self) -> Result<Self, Error> {
-        Self::awaited(Process(ptrace::getevent(self.thread.pid())? as u32), PATIENCE)
+        Self::awaited(Process(ptrace::getevent(self.thread.pid())? as u32), TIMEOUT)
     }
 
     /// # Safety
@@ -105,7 +105,7 @@ impl Stopped {
 
     /// Lets it run, with any signal that it was about to take, to its next stop or system call.
     pub fn advance(&mut self) -> Result<Stop, Error> {
-        self.advance_until(Instant::now() + PATIENCE)
+        self.advance_until(Instant::now() + TIMEOUT)
     }
 
     /// After a timeout it is still running, and this can be called again.

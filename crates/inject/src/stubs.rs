@@ -7,7 +7,7 @@ use std::fs::File;
 use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
 
-use latchprof_wire::{Image, ProcessAddress};
+use latchprof_loaded_elf::{Image, ProcessAddress};
 
 use crate::{Error, Mapping, Process};
 
@@ -15,7 +15,7 @@ const PAGE_BYTES: u64 = 4096;
 
 /// What the loading thread works from, and where it leaves an error.
 #[repr(C)]
-pub struct Errand {
+pub struct LoadRequest {
     pub dlopen: u64,
     pub dlsym: u64,
     pub dlerror: u64,
@@ -29,7 +29,7 @@ pub struct Errand {
     pub error: [u8; 1024],
 }
 
-impl Errand {
+impl LoadRequest {
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: every field is integers whose size is a multiple of 8, so there is no padding.
         unsafe { std::slice::from_raw_parts(std::ptr::from_ref(self).cast(), size_of::<Self>()) }
@@ -48,7 +48,7 @@ std::arch::global_asm!(
     "mov rsp, rbx",
     "mov eax, {rt_sigreturn}",
     "syscall",
-    // A thread routine: loads the library that its errand names, and becomes its entry point.
+    // A thread routine: loads the library that its request names, and becomes its entry point.
     "latchprof_stub_load:",
     "endbr64",
     "push rbx",
@@ -118,17 +118,17 @@ std::arch::global_asm!(
     close = const libc::SYS_close,
     // Global, so that libraries loaded later find the agent's load notification.
     mode = const libc::RTLD_NOW | libc::RTLD_GLOBAL | libc::RTLD_NODELETE,
-    dlopen = const offset_of!(Errand, dlopen),
-    dlsym = const offset_of!(Errand, dlsym),
-    dlerror = const offset_of!(Errand, dlerror),
-    syscall = const offset_of!(Errand, syscall),
-    library = const offset_of!(Errand, library_descriptor),
-    argument = const offset_of!(Errand, argument),
-    path = const offset_of!(Errand, path),
-    entry = const offset_of!(Errand, entry),
-    failed = const offset_of!(Errand, failed),
-    error = const offset_of!(Errand, error),
-    error_bytes = const size_of::<Errand>() - offset_of!(Errand, error) - 1,
+    dlopen = const offset_of!(LoadRequest, dlopen),
+    dlsym = const offset_of!(LoadRequest, dlsym),
+    dlerror = const offset_of!(LoadRequest, dlerror),
+    syscall = const offset_of!(LoadRequest, syscall),
+    library = const offset_of!(LoadRequest, library_descriptor),
+    argument = const offset_of!(LoadRequest, argument),
+    path = const offset_of!(LoadRequest, path),
+    entry = const offset_of!(LoadRequest, entry),
+    failed = const offset_of!(LoadRequest, failed),
+    error = const offset_of!(LoadRequest, error),
+    error_bytes = const size_of::<LoadRequest>() - offset_of!(LoadRequest, error) - 1,
 );
 
 unsafe extern "C" {
@@ -159,7 +159,10 @@ impl Stubs {
     pub fn find(process: Process, mappings: &[Mapping]) -> Result<Self, Error> {
         Self::place(&process.images(mappings, &Mapping::is_libc)).or_else(|_| {
             let program = std::fs::read_link(process.path("exe")).unwrap_or_default();
-            Self::place(&process.images(mappings, &|own| own.is_loader() || own.path == program))
+            Self::place(
+                &process
+                    .images(mappings, &|mapping| mapping.is_loader() || mapping.path == program),
+            )
         })
     }
 

@@ -6,7 +6,7 @@
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
-use latchprof_wire::{Memory, ProcessAddress};
+use latchprof_loaded_elf::{Memory, ProcessAddress};
 use libc::*;
 
 use crate::{Process, Registers};
@@ -116,7 +116,7 @@ fn is_stream(thread: Process, path: &std::path::Path, inode: u64) -> bool {
         let table = fs::read(thread.path("net/unix")).unwrap_or_default();
         let inode = inode.to_string();
         String::from_utf8_lossy(&table).lines().any(|line| {
-            matches!(Vec::from_iter(line.split_whitespace())[..], [_, _, _, _, "0001", _, own, ..] if own == inode)
+            matches!(Vec::from_iter(line.split_whitespace())[..], [_, _, _, _, "0001", _, listed, ..] if listed == inode)
         })
     };
     let streams = [&b"TCP"[..], b"MPTCP", b"UNIX-STREAM"];
@@ -141,7 +141,7 @@ impl Transfer {
         let [first, second, third, fourth, fifth, sixth] = call.arguments;
         let has = |flags: u64, wanted: i32| flags as i32 & wanted != 0;
         let on = |descriptor, wanted: &[Channel]| {
-            channel(thread, descriptor).is_some_and(|own| wanted.contains(&own))
+            channel(thread, descriptor).is_some_and(|found| wanted.contains(&found))
         };
         let writable = [Pipe, Terminal, MemoryDevice, StreamSocket];
         let is_plain_v2 = fourth as i64 == -1 && sixth == 0;

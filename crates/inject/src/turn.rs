@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::{Error, Process};
 
 /// Longer than another's whole search for a thread.
-const PATIENCE: Duration = Duration::from_secs(6);
+const TIMEOUT: Duration = Duration::from_secs(6);
 
 /// Ends when it is dropped or its holder dies.
 pub struct Turn {
@@ -20,7 +20,7 @@ impl Turn {
         let lock = File::open(process.path("fd")).ok();
         let began = Instant::now();
         while let Some(Err(TryLockError::WouldBlock)) = lock.as_ref().map(File::try_lock) {
-            if began.elapsed() > PATIENCE {
+            if began.elapsed() > TIMEOUT {
                 return Err(Error::Occupied);
             }
             std::thread::sleep(Duration::from_millis(1));

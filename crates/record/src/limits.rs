@@ -4,14 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use latchprof_inject::Process;
-use latchprof_wire::{Obstacle, Room, Size};
+use latchprof_wire::{ArenaSize, Headroom, Obstacle};
 use nix::sys::resource::{Resource, getrlimit};
 
 const CONTROL_GROUPS: &str = "/sys/fs/cgroup";
 
 /// For an arena that this recorder makes in `process`.
-pub fn room_in(process: Process) -> Room {
-    Room {
+pub fn room_in(process: Process) -> Headroom {
+    Headroom {
         address_space: free_address_space(process).unwrap_or(u64::MAX),
         memory: free_memory(process),
         file_size: getrlimit(Resource::RLIMIT_FSIZE).map_or(u64::MAX, |(soft, _)| soft),
@@ -20,7 +20,7 @@ pub fn room_in(process: Process) -> Room {
 
 /// The cause and the remedy.
 pub fn explain(obstacle: Obstacle) -> String {
-    let megabytes = Size::Small.bytes().div_ceil(1 << 20);
+    let megabytes = ArenaSize::Small.bytes().div_ceil(1 << 20);
     match obstacle {
         Obstacle::AddressSpace => {
             "it is too near its limit on address space. Raise `ulimit -v`".into()

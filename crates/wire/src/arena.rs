@@ -11,11 +11,12 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use crate::calls::CallTable;
+use crate::messages::Messages;
 use crate::probing::{Mailbox, WINDOW_BYTES};
 use crate::ring::{Control, Ring};
 
 /// How many threads can trace at one time.
-pub const RING_COUNT: usize = Size::Full.rings();
+pub const RING_COUNT: usize = ArenaSize::Full.rings();
 
 const CALL_NAME_BYTES: usize = 96;
 const CALLS_OFFSET: usize = size_of::<Header>().next_multiple_of(128);
@@ -25,16 +26,17 @@ const CONTROLS_OFFSET: usize = WINDOW_OFFSET + WINDOW_BYTES;
 
 /// Which of two layouts an arena has. The length of its file says which.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Size {
-    /// The usual one.
+pub enum ArenaSize {
+    /// The usual layout.
     Full,
-    /// For a process that is near a limit. It has fewer rings, and they fill sooner.
+    /// The layout for a process that is near a limit. It has fewer rings, and they fill sooner.
     Small,
 }
 
-impl Size {
-    /// (rings, bytes in each). Most programs call the GPU from one or two threads, so the first full
-    /// rings are large enough to ride out a 70 ms stall of the recorder at 5 million events a second.
+impl ArenaSize {
+    /// The number of rings of each size, and their bytes. Most programs call the GPU from one or two
+    /// threads, so the first rings are large enough to ride out a 70 ms stall of the recorder at
+    /// 5 million events a second.
     const fn tiers(self) -> [(usize, usize); 3] {
         match self {
             Self::Full => [(3, 8 << 20), (61, 512 << 10), (960, 128 << 10)],
@@ -77,31 +79,6 @@ pub enum Phase {
     Finished,
     /// The agent serves another recorder.
     Busy,
-}
-
-/// Something that the agent wants the user to know.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Notice {
-    /// A HIP runtime is loaded.
-    HipFound,
-    /// It is too old to have a tracer hook.
-    HipHasNoHook,
-    /// The agent cannot see whether the hook is free, so left it alone.
-    HipHookOpaque,
-    /// Another tool holds the hook.
-    HipHookTaken,
-    /// Another tool replaced the agent in the hook.
-    HipHookLost,
-    /// The layout of this version's call records is not known.
-    HipVersionUnknown,
-    /// More than one copy of the runtime is loaded, and only the first is traced.
-    HipLoadedTwice,
-    /// The hook stays in, since graphs that were timed are not safe to launch without it.
-    HipHookKept,
-    /// The program paused the profiler.
-    Paused,
-    /// The agent left, since the program was about to do what a second thread would spoil.
-    SteppedAside,
 }
 
 /// A limit at which the agent drops events, however quick the recorder is.
@@ -152,7 +129,7 @@ impl Lease {
         tid | Self::WAITERS
     }
 
-    /// Interprets the word.
+    /// What the futex's value `word` means.
     pub fn of(word: u32) -> Self {
         match word {
             0 => Self::Vacant,
@@ -173,16 +150,19 @@ pub struct Header {
     /// What `hipRuntimeGetVersion` answered, or 0.
     pub hip_version: AtomicU32,
     phase: AtomicU32,
-    notices: AtomicU32,
     tsc: AtomicU32,
     /// Events that never reached a ring, other than those counted by [`Self::over_limit`].
     pub lost: AtomicU64,
     over_limits: [AtomicU64; Limit::ALL.len()],
+    /// The name of the GPU runtime, such as `HIP 6.3.42134`. A later one is more exact.
+    pub gpu_runtime: Messages<4>,
+    /// What the user has to know about this process's recording.
+    pub warnings: Messages<24>,
     call_names: [[AtomicU8; CALL_NAME_BYTES]; Self::OPERATIONS],
 }
 
 impl Header {
-    /// Calls are numbered below this.
+    /// The operations of short [`Call`](crate::Event::Call) events are numbered below this.
     pub const OPERATIONS: usize = 1024;
 
     /// How many events were dropped at `limit`.
@@ -209,16 +189,6 @@ impl Header {
     /// Publishes the agent's progress.
     pub fn set_phase(&self, phase: Phase) {
         self.phase.store(phase as u32, Release);
-    }
-
-    /// Whether the agent has raised `notice`.
-    pub fn has(&self, notice: Notice) -> bool {
-        self.notices.load(Acquire) & (1 << notice as u32) != 0
-    }
-
-    /// Tells the recorder `notice`.
-    pub fn raise(&self, notice: Notice) {
-        self.notices.fetch_or(1 << notice as u32, Release);
     }
 
     /// The clock that the recorder chose.
@@ -252,59 +222,64 @@ impl Header {
 pub struct Arena<'a> {
     header: &'a Header,
     base: NonNull<u8>,
-    size: Size,
+    size: ArenaSize,
 }
 
 impl<'a> Arena<'a> {
     /// # Safety
     /// `base` is page-aligned, and the bytes of `size` from it stay readable and writable for `'a`.
     #[inline]
-    pub unsafe fn at(base: NonNull<u8>, size: Size) -> Self {
+    pub unsafe fn at(base: NonNull<u8>, size: ArenaSize) -> Self {
         // SAFETY: the caller vouches for the memory, and a header is atomics, valid with any bits.
         Self { header: unsafe { base.cast().as_ref() }, base, size }
     }
 
-    /// Which layout it has.
-    pub fn size(self) -> Size {
+    /// Which layout the arena has.
+    pub fn size(self) -> ArenaSize {
         self.size
     }
 
-    /// The part that is not rings.
+    /// Has the recorder show the user `sentence`, once.
+    pub fn warn(self, sentence: impl AsRef<[u8]>) {
+        self.header.warnings.post(sentence);
+    }
+
+    /// The state of the recording as a whole.
     #[inline]
     pub fn header(self) -> &'a Header {
         self.header
     }
 
-    /// For library calls.
+    /// Which library calls are wanted, and the names of those that are traced.
     #[inline]
     pub fn calls(self) -> &'a CallTable {
         // SAFETY: it is aligned, lies inside the arena, and holds only atomics.
         unsafe { self.base.add(CALLS_OFFSET).cast().as_ref() }
     }
 
-    /// For probing.
+    /// The requests and answers by which kernels are probed.
     pub fn mailbox(self) -> &'a Mailbox {
         // SAFETY: it is aligned, lies inside the arena, and holds only atomics.
         unsafe { self.base.add(MAILBOX_OFFSET).cast().as_ref() }
     }
 
-    /// [`WINDOW_BYTES`] on a page's boundary, for whichever side the mailbox gives the turn.
+    /// The [`WINDOW_BYTES`] for the bulk of a request or an answer, on a page's boundary.
     pub fn window(self) -> *mut u8 {
         self.base.as_ptr().wrapping_add(WINDOW_OFFSET)
     }
 
-    /// Ring number `index`, if it has that many.
+    /// Ring number `index`, if the arena has that many.
     #[inline]
     pub fn ring(self, index: usize) -> Option<Ring<'a>> {
         // Each arm is compiled with its own constants, which keeps the hooks quick.
         match self.size {
-            Size::Full => self.ring_in(Size::Full, index),
-            Size::Small => self.ring_in(Size::Small, index),
+            ArenaSize::Full => self.ring_in(ArenaSize::Full, index),
+            ArenaSize::Small => self.ring_in(ArenaSize::Small, index),
         }
     }
 
     #[inline(always)]
-    fn ring_in(self, size: Size, index: usize) -> Option<Ring<'a>> {
+    fn ring_in(self, size: ArenaSize, index: usize) -> Option<Ring<'a>> {
         let (mut offset, mut rest) = (size.rings_offset(), index);
         for (count, bytes) in size.tiers() {
             if rest < count {

@@ -4,13 +4,13 @@ use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
-/// For a launched program: the user's patterns, with spaces between them.
+/// The variable that gives a launched program the user's patterns, with spaces between them.
 pub const CALLS_VARIABLE: &CStr = c"LATCHPROF_CALLS";
 /// How many functions a process can have rebound in its life.
 pub const FUNCTION_COUNT: usize = 4096;
-/// How many places can call them.
+/// How many places can call rebound functions.
 pub const SITE_COUNT: usize = 8192;
-/// The length of the stub that each has.
+/// The length of the stub that each function and each calling place has.
 pub const STUB_BYTES: u64 = 16;
 /// The room for all patterns, with a space after each.
 pub const PATTERN_BYTES: usize = 4096;
@@ -21,8 +21,8 @@ const SKIPPED_COUNT: usize = 256;
 
 /// Why a wanted function is not traced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Skip {
-    /// It returns twice, or looks at who called it.
+pub enum SkipReason {
+    /// The function returns twice, or looks at who called it.
     Unsafe,
     /// The caller takes its address, and might compare that.
     AddressTaken,
@@ -32,11 +32,13 @@ pub enum Skip {
     Unwritable,
 }
 
-impl Skip {
+impl SkipReason {
     /// Every reason, in the order of their numbers.
     pub const ALL: [Self; 4] = [Self::Unsafe, Self::AddressTaken, Self::NoRoom, Self::Unwritable];
 }
 
+/// The library calls of one recording.
+///
 /// Whoever makes the arena writes what is wanted, before tracing begins. The agent writes the rest.
 #[repr(C)]
 pub struct CallTable {
@@ -47,11 +49,11 @@ pub struct CallTable {
     patterns: [AtomicU8; PATTERN_BYTES],
     /// Where the stubs are that traced functions return to, or 0.
     pub return_stubs: AtomicU64,
-    /// Where each of those goes on to.
+    /// The address that each return stub goes on to, or 0.
     pub returns: [AtomicU64; SITE_COUNT],
-    /// One more than a place in `text`, or 0.
+    /// For each function, one more than its name's place in `text`, or 0.
     names: [AtomicU32; FUNCTION_COUNT],
-    /// The same, above two bits of reason.
+    /// For each skipped function, one more than its name's place, above two bits of [`SkipReason`].
     skipped: [AtomicU32; SKIPPED_COUNT],
     text_used: AtomicU32,
     text: [AtomicU8; TEXT_BYTES],
@@ -63,7 +65,7 @@ impl CallTable {
         self.patterns.iter().zip(patterns).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
     }
 
-    /// The patterns, with spaces between them.
+    /// Copies the user's patterns to `room` and returns them, with spaces between them.
     pub fn patterns<'a>(&self, room: &'a mut [u8; PATTERN_BYTES]) -> &'a [u8] {
         room.iter_mut().zip(&self.patterns).for_each(|(byte, cell)| *byte = cell.load(Relaxed));
         let length = room.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
@@ -98,13 +100,13 @@ impl CallTable {
         self.is_named(function)
     }
 
-    /// Empty if it has none.
+    /// The name of function number `function`, which is empty if it has none.
     pub fn name(&self, function: usize) -> impl Iterator<Item = u8> {
         self.text_at(self.names.get(function).map_or(0, |place| place.load(Acquire)))
     }
 
     /// Notes that `name` is not traced, unless that is known or the list is full.
-    pub fn skip(&self, name: &[u8], why: Skip) {
+    pub fn skip(&self, name: &[u8], why: SkipReason) {
         for cell in &self.skipped {
             let known = cell.load(Relaxed);
             if known == 0 {
@@ -118,8 +120,9 @@ impl CallTable {
     }
 
     /// The names that were skipped for this reason.
-    pub fn skipped(&self, why: Skip) -> impl Iterator<Item = impl Iterator<Item = u8>> {
-        let all = self.skipped.iter().map(|cell| cell.load(Acquire)).take_while(|&own| own != 0);
-        all.filter(move |own| own & 3 == why as u32).map(|own| self.text_at(own >> 2))
+    pub fn skipped(&self, why: SkipReason) -> impl Iterator<Item = impl Iterator<Item = u8>> {
+        let all =
+            self.skipped.iter().map(|cell| cell.load(Acquire)).take_while(|&entry| entry != 0);
+        all.filter(move |entry| entry & 3 == why as u32).map(|entry| self.text_at(entry >> 2))
     }
 }

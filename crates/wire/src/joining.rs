@@ -1,13 +1,13 @@
 //! How a launched process joins its recording, without ever waiting for the recorder.
 //!
-//! The agent takes its [`Settings`] from the environment, makes its own arena, and begins to trace.
+//! The agent takes its [`LaunchSettings`] from the environment, makes its own arena, and begins to trace.
 //! It sends the arena to the recorder's socket with a [`Greeting`], and expects no answer.
 
 use core::ffi::CStr;
 
 use crate::Clock;
 
-/// Names the recorder's abstract socket. The end of the name holds the [`Settings`].
+/// Names the recorder's abstract socket. The end of the name holds the [`LaunchSettings`].
 pub const RECORDER_VARIABLE: &CStr = c"LATCHPROF_RECORDER_V2";
 
 /// The bits of the settings are added to this digit, three at a time.
@@ -15,8 +15,8 @@ const NO_SETTINGS: u8 = b'0';
 
 /// What a launched agent has to know before the recorder has seen it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Settings {
-    /// What to stamp calls with.
+pub struct LaunchSettings {
+    /// The clock that calls are timed on.
     pub clock: Clock,
     /// Whether known libraries are traced only where a pattern says so.
     pub omits_known: bool,
@@ -30,8 +30,8 @@ pub struct Settings {
     pub is_short_of_memory: bool,
 }
 
-impl Settings {
-    /// As two letters for the end of the socket's name.
+impl LaunchSettings {
+    /// The settings as two letters, for the end of the socket's name.
     pub fn letters(self) -> [u8; 2] {
         let letter =
             |[a, b, c]: [bool; 3]| NO_SETTINGS + u8::from(a) + 2 * u8::from(b) + 4 * u8::from(c);
@@ -41,11 +41,12 @@ impl Settings {
         ]
     }
 
-    /// From the end of the socket's name.
+    /// The settings at the end of the socket's `name`.
     pub fn of(name: &[u8]) -> Option<Self> {
         let bits = |letter: u8| [1, 2, 4].map(|bit| letter.wrapping_sub(NO_SETTINGS) & bit != 0);
-        let [[is_tsc, omits_known, starts_paused], [is_probed, omits_children, is_short_of_memory]] =
-            name.last_chunk()?.map(bits);
+        let [first, second] = name.last_chunk()?.map(bits);
+        let [is_tsc, omits_known, starts_paused] = first;
+        let [is_probed, omits_children, is_short_of_memory] = second;
         let clock = if is_tsc { Clock::Tsc } else { Clock::Boottime };
         Some(Self {
             clock,
@@ -63,38 +64,33 @@ impl Settings {
 pub struct Greeting {
     /// When tracing began, on `CLOCK_BOOTTIME`.
     pub start_ns: u64,
-    /// Why it did not.
+    /// Why tracing did not begin, if it did not.
     pub obstacle: Option<Obstacle>,
 }
 
 /// The limit that left a process no room for an arena.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
-    /// `ulimit -v`.
+    /// The limit on address space, `ulimit -v`.
     AddressSpace = 1,
-    /// `ulimit -f`, which applies to shared memory too.
+    /// The limit on a file's size, `ulimit -f`, which applies to shared memory too.
     FileSize = 2,
-    /// The limit on memory of its control group.
+    /// The limit on memory of the process's control group.
     Memory = 3,
-    /// Another, such as that on open files.
+    /// Another limit, such as that on open files.
     Other = 4,
 }
 
 impl Greeting {
-    /// As it is sent.
+    /// The greeting as it is sent.
     pub fn words(self) -> [u64; 2] {
         [self.start_ns, self.obstacle.map_or(0, |obstacle| obstacle as u64)]
     }
 
-    /// From what was received.
+    /// The greeting that was sent as these words.
     pub fn of([start_ns, obstacle]: [u64; 2]) -> Self {
-        let obstacle = match obstacle {
-            0 => None,
-            1 => Some(Obstacle::AddressSpace),
-            2 => Some(Obstacle::FileSize),
-            3 => Some(Obstacle::Memory),
-            _ => Some(Obstacle::Other),
-        };
+        let all = [Obstacle::AddressSpace, Obstacle::FileSize, Obstacle::Memory, Obstacle::Other];
+        let obstacle = all.into_iter().find(|&known| known as u64 == obstacle);
         Self { start_ns, obstacle }
     }
 }

@@ -10,37 +10,36 @@
 mod arena;
 mod calls;
 mod event;
-mod glob;
-mod hazard;
-mod image;
+pub mod futex;
+mod gpu;
+mod headroom;
 mod joining;
+mod messages;
 mod probing;
-mod reported;
 mod ring;
 #[cfg(test)]
 mod ring_tests;
-mod room;
-mod subjects;
+mod selection;
 
 use core::ffi::CStr;
 use core::sync::atomic as sync;
 
-pub use arena::{Arena, Clock, Header, Lease, Limit, Notice, Phase, RING_COUNT, Size};
+pub use arena::{Arena, ArenaSize, Clock, Header, Lease, Limit, Phase, RING_COUNT};
 pub use calls::{
-    CALLS_VARIABLE, CallTable, FUNCTION_COUNT, PATTERN_BYTES, SITE_COUNT, STUB_BYTES, Skip,
+    CALLS_VARIABLE, CallTable, FUNCTION_COUNT, PATTERN_BYTES, SITE_COUNT, STUB_BYTES, SkipReason,
 };
-pub use event::{
-    Correlation, Direction, Event, GRAPH_LAUNCH_NAME, GpuWork, LaunchSize, Marker, name_key,
+pub use event::{Event, Marker, name_key};
+pub use gpu::{
+    Correlation, Direction, GRAPH_LAUNCH_NAME, GpuEvent, GpuId, GpuWork, KernelDetails, LaunchSize,
 };
-pub use glob::glob_matches;
-pub use hazard::{Hazard, Hold, Protected, Published, Refusal};
-pub use image::{Image, Import, Memory, ProcessAddress, Segment};
-pub use joining::{Greeting, Obstacle, RECORDER_VARIABLE, Settings};
-pub use probing::{Happening, Loaded, Mailbox, Request, Start, Switch, WINDOW_BYTES};
-pub use reported::{Reported, ReportedWork, Resources};
+pub use headroom::Headroom;
+pub use joining::{Greeting, LaunchSettings, Obstacle, RECORDER_VARIABLE};
+pub use messages::Messages;
+pub use probing::{
+    DescriptorFields, LoadedObject, Mailbox, Notification, Request, Switch, WINDOW_BYTES,
+};
 pub use ring::{Corrupt, Ring};
-pub use room::Room;
-pub use subjects::{GPU_LIBRARIES, is_asked_for, is_known_call, is_left_alone};
+pub use selection::{GPU_LIBRARIES, is_exempt_caller, is_traced_by_default, matches_patterns};
 
 /// The agent's thread routine, whose argument is an arena's descriptor. The number changes with
 /// any layout in this crate, so that a recorder never talks to another version's resident agent.
@@ -65,9 +64,9 @@ pub const DRIVER_TOOL_VARIABLE: &CStr = c"CUDA_INJECTION64_PATH";
 /// Names the library to which NVTX gives its ranges.
 pub const NVTX_VARIABLE: &CStr = c"NVTX_INJECTION64_PATH";
 
-/// One of these exists where NVIDIA's driver is loaded. The second is WSL's.
+/// The device files of which one exists where NVIDIA's driver is loaded. The second is WSL's.
 pub const NVIDIA_DEVICES: [&CStr; 2] = [c"/dev/nvidiactl", c"/dev/dxg"];
 
-/// Either side may find this out, and a part keeps one of equal warnings.
+/// The warning for a CUDA program with no driver. Both sides may give it, and a part keeps one.
 pub const NO_NVIDIA_DRIVER: &str = "No GPU data: the program is built for CUDA, but there is no \
     NVIDIA driver here. See that `nvidia-smi` works; a container needs `--gpus all` or `--nv`.";

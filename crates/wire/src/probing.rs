@@ -1,26 +1,26 @@
 //! How a recorder has the agent put probed kernels in and take them out.
 //!
 //! The recorder posts one [`Request`] at a time, with any bulk in the window, and the agent's thread
-//! answers. The other way round, a thread that loads or unloads code raises a [`Happening`], and
+//! answers. The other way round, a thread that loads or unloads code raises a [`Notification`], and
 //! waits for the recorder to deal with it, but only while the recorder is seen to work.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-/// The most bytes that go either way at once.
+/// The most bytes that a request or an answer can carry in the window.
 pub const WINDOW_BYTES: usize = 1 << 20;
 
 /// What the agent is to do. Handles and addresses are the HSA runtime's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs)]
 pub enum Request {
-    /// Fills the window with the target's [`Loaded`] code objects, and answers how many there are.
+    /// Fills the window with the target's [`LoadedObject`] code objects, and answers how many there are.
     List,
     /// Copies the target's own memory to the window.
     ReadHost { address: u64, bytes: u64 },
-    /// Copies a GPU's memory to the window, if `owner`, a [`Loaded::serial`], is still loaded.
+    /// Copies a GPU's memory to the window, if `owner`, a [`LoadedObject::serial`], is still loaded.
     ReadDevice { owner: u64, address: u64, bytes: u64 },
-    /// The reverse.
+    /// Copies the window to a GPU's memory, if `owner` is still loaded.
     WriteDevice { owner: u64, address: u64, bytes: u64 },
     /// Adds the window to a code object of `total` bytes that is to be loaded.
     Stage { offset: u64, bytes: u64, total: u64 },
@@ -32,7 +32,7 @@ pub enum Request {
     Allocate { owner: u64, key: u64, bytes: u64 },
     /// Makes the [`Switch`]es in the window.
     Switch { owner: u64, count: u64 },
-    /// Undoes them all.
+    /// Undoes every [`Switch`] that has been made.
     Restore,
 }
 
@@ -68,57 +68,57 @@ impl Request {
     }
 }
 
-/// A code object on one GPU.
+/// A code object that is loaded on one GPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
-pub struct Loaded {
-    /// The runtime's handle of what holds it.
+pub struct LoadedObject {
+    /// The runtime's handle of the executable that holds the code object.
     pub executable: u64,
-    /// That of the GPU.
+    /// The runtime's handle of the GPU.
     pub agent: u64,
-    /// Where its address 0 is there.
+    /// Where the code object's address 0 is on the GPU.
     pub base: u64,
-    /// Its size there.
+    /// The code object's size on the GPU.
     pub bytes: u64,
     /// Where its file was in the target's memory. That may since have been freed.
     pub file: u64,
-    /// The size of that.
+    /// The size of its file.
     pub file_bytes: u64,
     /// The agent's number for it. Code that is unloaded and loaded again may be the same in all else.
     pub serial: u64,
 }
 
-/// What differs between two descriptors of one kernel.
+/// The fields in which two descriptors of one kernel differ, by their names in LLVM's AMDGPUUsage.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
-pub struct Start {
-    /// From the descriptor to the code.
-    pub entry: u64,
-    /// The word that says how many registers there are.
-    pub registers: u32,
-    /// The word that says where the accumulation registers begin among them.
-    pub accumulators: u32,
+pub struct DescriptorFields {
+    /// The distance from the descriptor to the kernel's code.
+    pub kernel_code_entry_byte_offset: u64,
+    /// The word that says how many registers the kernel has.
+    pub compute_pgm_rsrc1: u32,
+    /// The word that says where the accumulation registers begin among the kernel's vector registers.
+    pub compute_pgm_rsrc3: u32,
 }
 
-impl Start {
-    /// The offsets of those in a descriptor.
-    pub const ENTRY: u64 = 16;
-    /// Likewise.
-    pub const REGISTERS: u64 = 48;
-    /// Likewise.
-    pub const ACCUMULATORS: u64 = 44;
+impl DescriptorFields {
+    /// Where [`Self::kernel_code_entry_byte_offset`] is in a descriptor.
+    pub const ENTRY_OFFSET: usize = 16;
+    /// Where [`Self::compute_pgm_rsrc1`] is in a descriptor.
+    pub const RSRC1_OFFSET: usize = 48;
+    /// Where [`Self::compute_pgm_rsrc3`] is in a descriptor.
+    pub const RSRC3_OFFSET: usize = 44;
 
-    /// As a descriptor has it.
+    /// The values that `descriptor` has.
     pub fn of(descriptor: &[u8; 64]) -> Self {
-        let word = |offset: u64| {
-            descriptor
-                .as_chunks()
-                .0
-                .get(offset as usize / 4)
-                .map_or(0, |&own| u32::from_le_bytes(own))
+        let word = |offset: usize| {
+            descriptor.as_chunks().0.get(offset / 4).map_or(0, |&bytes| u32::from_le_bytes(bytes))
         };
-        let entry = u64::from(word(Self::ENTRY + 4)) << 32 | u64::from(word(Self::ENTRY));
-        Self { entry, registers: word(Self::REGISTERS), accumulators: word(Self::ACCUMULATORS) }
+        let [low, high] = [Self::ENTRY_OFFSET, Self::ENTRY_OFFSET + 4].map(word).map(u64::from);
+        Self {
+            kernel_code_entry_byte_offset: high << 32 | low,
+            compute_pgm_rsrc1: word(Self::RSRC1_OFFSET),
+            compute_pgm_rsrc3: word(Self::RSRC3_OFFSET),
+        }
     }
 }
 
@@ -126,105 +126,104 @@ impl Start {
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Switch {
-    /// Where that is on the GPU.
+    /// The descriptor's address on the GPU.
     pub descriptor: u64,
-    /// Unless it is this, it is left alone.
-    pub old: Start,
-    /// What it becomes.
-    pub new: Start,
+    /// The values that the descriptor must have now. If it has others, it is left alone.
+    pub old: DescriptorFields,
+    /// The values that the descriptor gets.
+    pub new: DescriptorFields,
 }
 
-/// What one of the target's threads is waiting with.
+/// What a thread of the target tells the recorder, and then waits for it to deal with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Happening {
-    /// It has loaded some code.
+pub enum Notification {
+    /// The thread has loaded some code.
     Loaded,
-    /// It is about to unload this executable.
+    /// The thread is about to unload this executable.
     Unloading(u64),
     /// The process is about to end.
     Exit,
 }
 
-/// The shared state. Each side counts what it has posted, and the other follows.
+/// The shared state of probing. Each side counts what it has posted, and the other follows. The
+/// counts are futexes.
 #[repr(C)]
 pub struct Mailbox {
-    /// Set by the recorder before it takes the lease.
+    /// 1 while the recorder wants to probe kernels. It is set before the lease is taken.
     pub is_wanted: AtomicU32,
-    /// Set by the agent once it will hear of code that is loaded.
+    /// 1 once the agent will hear of code that is loaded.
     pub is_hooked: AtomicU32,
-    /// The number of the last request. These five are futexes.
+    /// The number of the recorder's last request.
     pub asked: AtomicU32,
-    /// That of the last one that the agent has begun.
+    /// The number of the last request that the agent has begun.
     pub begun: AtomicU32,
-    /// And has answered.
+    /// The number of the last request that the agent has answered.
     pub answered: AtomicU32,
-    /// The number of the last happening.
+    /// The number of the agent's last notification.
     pub raised: AtomicU32,
-    /// That of the last one that the recorder has dealt with.
+    /// The number of the last notification that the recorder has dealt with.
     pub handled: AtomicU32,
-    /// Set by the agent once a thread has stopped waiting before its happening was dealt with.
-    pub has_gone_on: AtomicU32,
+    /// 1 once a thread has stopped waiting before its notification was dealt with.
+    pub has_timed_out: AtomicU32,
     /// How long the recorder has worked on probes, or rested on purpose. It stands still when the
     /// recorder is stopped or starved.
     pub worked_ns: AtomicU64,
     request: [AtomicU64; 4],
     answer: [AtomicU64; 2],
-    happening: AtomicU64,
+    notification: AtomicU64,
 }
 
 impl Mailbox {
-    /// Returns its number.
+    /// Posts the recorder's `request`, and returns its number.
     pub fn ask(&self, request: Request) -> u32 {
         self.request.iter().zip(request.words()).for_each(|(cell, word)| cell.store(word, Relaxed));
         self.asked.fetch_add(1, Release).wrapping_add(1)
     }
 
-    /// One that has not been begun, with its number.
+    /// Gives the agent the request that it has not yet begun, if there is one, with its number.
     pub fn begin(&self) -> Option<(u32, Request)> {
         let number = self.asked.load(Acquire);
-        (self.begun.swap(number, Relaxed) != number)
-            .then(|| (number, Request::of(self.request.each_ref().map(|cell| cell.load(Relaxed)))))
+        if self.begun.swap(number, Relaxed) == number {
+            return None;
+        }
+        Some((number, Request::of(self.request.each_ref().map(|cell| cell.load(Relaxed)))))
     }
 
-    /// An error is the runtime's status, which is never 0.
+    /// Posts the agent's answer to request `number`. An error is the runtime's status, never 0.
     pub fn answer(&self, number: u32, result: Result<u64, u32>) {
         let words = result.map_or_else(|status| [status.into(), 0], |value| [0, value]);
         self.answer.iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
         self.answered.store(number, Release);
     }
 
-    /// That to a request, once it is there.
+    /// The agent's answer to request `number`, or `None` until it has written one.
     pub fn answer_to(&self, number: u32) -> Option<Result<u64, u32>> {
-        (self.answered.load(Acquire) == number).then(|| {
-            match self.answer.each_ref().map(|cell| cell.load(Relaxed)) {
-                [0, value] => Ok(value),
-                [status, _] => Err(status as u32),
-            }
-        })
+        if self.answered.load(Acquire) != number {
+            return None;
+        }
+        let [status, value] = self.answer.each_ref().map(|cell| cell.load(Relaxed));
+        Some(if status == 0 { Ok(value) } else { Err(status as u32) })
     }
 
-    /// Returns its number.
-    pub fn raise(&self, happening: Happening) -> u32 {
-        let word = match happening {
-            Happening::Loaded => 0,
-            Happening::Exit => 1,
-            Happening::Unloading(executable) => executable,
+    /// Posts the agent's `notification`, and returns its number.
+    pub fn raise(&self, notification: Notification) -> u32 {
+        let word = match notification {
+            Notification::Loaded => 0,
+            Notification::Exit => 1,
+            Notification::Unloading(executable) => executable,
         };
-        self.happening.store(word, Relaxed);
+        self.notification.store(word, Relaxed);
         self.raised.fetch_add(1, Release).wrapping_add(1)
     }
 
-    /// One that has not been handled, with its number.
-    pub fn pending(&self) -> Option<(u32, Happening)> {
-        let number = Some(self.raised.load(Acquire))
-            .filter(|&number| number != self.handled.load(Relaxed))?;
-        Some((
-            number,
-            match self.happening.load(Relaxed) {
-                0 => Happening::Loaded,
-                1 => Happening::Exit,
-                executable => Happening::Unloading(executable),
-            },
-        ))
+    /// The notification that the recorder has yet to deal with, if there is one, with its number.
+    pub fn pending(&self) -> Option<(u32, Notification)> {
+        let number = self.raised.load(Acquire);
+        let notification = match self.notification.load(Relaxed) {
+            0 => Notification::Loaded,
+            1 => Notification::Exit,
+            executable => Notification::Unloading(executable),
+        };
+        (number != self.handled.load(Relaxed)).then_some((number, notification))
     }
 }

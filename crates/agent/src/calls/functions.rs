@@ -5,16 +5,18 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use latchprof_wire::{FUNCTION_COUNT, ProcessAddress, name_key};
+use latchprof_loaded_elf::ProcessAddress;
+use latchprof_wire::{FUNCTION_COUNT, name_key};
 
 use super::stubs;
 use crate::hook::{Action, Observer};
 
+/// Where one entry stub leads.
 #[repr(C)]
 pub struct Function {
-    /// For a slot that was not yet bound, the loader writes its answer here.
+    /// The function's address. For a slot that was not yet bound, the loader writes its answer here.
     pub target: AtomicU64,
-    /// That slot, or 0 if any may share this.
+    /// The slot that was not yet bound, or 0 if any slot may share this stub.
     pub lazy_slot: AtomicU64,
     /// The [`Wrapper`](crate::hook::Wrapper) that runs in its place, or 0.
     pub wrapper: AtomicU64,
@@ -70,10 +72,10 @@ pub fn unwrapped(address: u64) -> u64 {
 /// The number of a stub that leads to `target`, if there is room for one.
 pub fn find_or_add(name: &[u8], target: u64, lazy_slot: u64) -> Option<usize> {
     let (key, count) = (name_key(name), COUNT.load(Relaxed));
-    let is_it = |own: &Function| {
-        own.name_key.load(Relaxed) == key
-            && own.lazy_slot.load(Relaxed) == lazy_slot
-            && (lazy_slot != 0 || own.target.load(Relaxed) == target)
+    let is_it = |function: &Function| {
+        function.name_key.load(Relaxed) == key
+            && function.lazy_slot.load(Relaxed) == lazy_slot
+            && (lazy_slot != 0 || function.target.load(Relaxed) == target)
     };
     let number = FUNCTIONS.iter().take(count).position(is_it).unwrap_or(count);
     let function = get(number)?;

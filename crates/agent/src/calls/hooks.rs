@@ -1,42 +1,27 @@
 //! What the stubs call: the hot path. Nothing here may touch `errno` or call libc's string functions.
 
 use core::ptr;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use latchprof_wire::{Arena, Event, Limit};
+use latchprof_wire::{Event, Limit};
 
 use super::functions;
 use super::stubs::{self, Frame};
-use crate::threads::{self, Writer};
-use crate::{markers, session, shared};
-
-/// The thread that is in `fork`, or 0. In the child, other libraries' handlers run before ours, and
-/// must not write to the parent's ring.
-static FORKING: AtomicU64 = AtomicU64::new(0);
-
-pub fn set_forking(is_forking: bool) {
-    FORKING.store(if is_forking { threads::handle() } else { 0 }, Relaxed);
-}
-
-#[inline]
-fn is_forking() -> bool {
-    let forking = FORKING.load(Relaxed);
-    forking != 0 && forking == threads::handle()
-}
+use crate::writer::{Output, Writer};
+use crate::{markers, recording, session};
 
 #[inline]
 fn ready_writer() -> Option<&'static Writer> {
-    if shared::is_active() { Writer::claimed() } else { None }
+    if recording::is_active() { Writer::claimed() } else { None }
 }
 
 #[cold]
 #[inline(never)]
 fn new_writer() -> Option<&'static Writer> {
     extern "C" fn claim() {
-        markers::writer();
+        session::writer();
     }
-    if shared::is_active() || session::is_forked_with_hooks() {
+    if recording::is_active() || session::is_forked_with_hooks() {
         stubs::keeping_wide_vectors(claim);
     }
     ready_writer()
@@ -48,12 +33,12 @@ fn name_of(frame: &Frame) -> u32 {
     (ptr::from_ref(frame).addr() >> 3) as u32
 }
 
-/// Returns the function to run.
+/// Runs when entry stub `number` is called, and returns the function to run.
 pub extern "C" fn on_enter(frame: &mut Frame, number: u32) -> u64 {
     frame.through = 0;
     let Some(function) = functions::get(number as usize) else { return 0 };
     let mut target = function.target.load(Acquire);
-    if is_forking() {
+    if session::is_forking() {
         return target;
     }
     if let Some(observe) = function.observer() {
@@ -69,7 +54,7 @@ pub extern "C" fn on_enter(frame: &mut Frame, number: u32) -> u64 {
         && let Some(writer) = ready_writer().or_else(new_writer)
         && !markers::is_paused_for(writer)
     {
-        let stub = writer.with_arena(|arena| begin(arena, writer, frame, number as u16));
+        let stub = writer.with_output(|out| begin(out, writer, frame, number as u16));
         frame.through = stub.flatten().unwrap_or(0);
     }
     target
@@ -77,7 +62,8 @@ pub extern "C" fn on_enter(frame: &mut Frame, number: u32) -> u64 {
 
 /// Returns the return stub, if the call needs one.
 #[inline(always)]
-fn begin(arena: Arena, writer: &Writer, frame: &Frame, function: u16) -> Option<u64> {
+fn begin(out: Output, writer: &Writer, frame: &Frame, function: u16) -> Option<u64> {
+    let arena = out.arena;
     if !arena.calls().is_named(function.into()) {
         return None;
     }
@@ -89,18 +75,17 @@ fn begin(arena: Arena, writer: &Writer, frame: &Frame, function: u16) -> Option<
         return None;
     }
     // Announced before the call gets its number, from which on the ring is this thread's.
-    writer.announced_ring(arena);
-    let (sequence, frame) = (writer.next_correlation().sequence(), name_of(frame));
-    let event = Event::Enter { function, sequence, frame, is_jumped_to, time: threads::now(arena) };
-    let is_sent = writer.try_send(arena, event);
+    out.announce();
+    let sequence = writer.next_correlation().sequence();
+    let frame = name_of(frame);
+    let event = Event::Enter { function, sequence, frame, is_jumped_to, time: out.now() };
+    let is_sent = out.send(event);
     stub.filter(|_| is_sent)
 }
 
+/// Runs when a traced function has returned to its return stub.
 pub extern "C" fn on_leave(frame: &Frame) {
-    if let Some(writer) = ready_writer().filter(|_| !is_forking()) {
-        let frame = name_of(frame);
-        writer.with_arena(|arena| {
-            writer.send(arena, Event::Leave { frame, time: threads::now(arena) })
-        });
+    if let Some(writer) = ready_writer().filter(|_| !session::is_forking()) {
+        writer.with_output(|out| out.send(Event::Leave { frame: name_of(frame), time: out.now() }));
     }
 }

@@ -6,22 +6,23 @@ mod binding;
 mod functions;
 mod guards;
 mod hooks;
+mod selection;
+mod stub_code;
 mod stubs;
 mod uses;
-mod wishes;
 
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use latchprof_wire::{
-    Arena, CALLS_VARIABLE, Header, PATTERN_BYTES, is_asked_for, is_known_call, is_left_alone,
+    Arena, CALLS_VARIABLE, PATTERN_BYTES, is_exempt_caller, is_traced_by_default, matches_patterns,
 };
 
 pub use self::functions::unwrapped;
-pub use self::hooks::set_forking;
-use self::wishes::Wishes;
+use self::selection::Selection;
+use crate::hip;
 use crate::libraries::{self, Cursor};
-use crate::{Source, hip, markers};
+use crate::source::{self, Source};
 
 static BOUND: Cursor = Cursor::new();
 static SEARCHED: Cursor = Cursor::new();
@@ -29,21 +30,23 @@ static IS_PRESENT: AtomicBool = AtomicBool::new(false);
 static IS_SHARED: AtomicBool = AtomicBool::new(false);
 static WANTS_HIP: AtomicBool = AtomicBool::new(false);
 
+/// The source of library calls, which also puts in the hooks of all other sources.
 pub struct Calls;
 
 impl Source for Calls {
     fn is_present(&self) -> bool {
         let patterns = crate::environment::variable(CALLS_VARIABLE);
         SEARCHED.advance(|file, image| {
-            if is_left_alone(file) || image.has_code_at(stubs::entry(0)) {
+            if is_exempt_caller(file) || image.has_code_at(stubs::entry(0)) {
                 return;
             }
-            let mut is_present = markers::hooks().any(|hook| image.export(hook.name).is_some());
-            image.each_import(|import| {
-                let name = libraries::name_of(&import).to_bytes();
-                is_present |= is_known_call(name) || is_asked_for(patterns, name);
-            });
-            IS_PRESENT.fetch_or(is_present, Relaxed);
+            let is_wanted =
+                |name: &[u8]| is_traced_by_default(name) || matches_patterns(patterns, name);
+            if source::hooks().any(|hook| image.export(hook.name).is_some())
+                || image.imports().any(|import| is_wanted(libraries::name_of(&import).to_bytes()))
+            {
+                IS_PRESENT.store(true, Relaxed);
+            }
         });
         IS_PRESENT.load(Relaxed)
     }
@@ -59,15 +62,15 @@ impl Source for Calls {
         }
         let mut room = [0; PATTERN_BYTES];
         let wants_known = table.omits_known.load(Relaxed) == 0;
-        let wishes = Wishes { patterns: table.patterns(&mut room), wants_known, wants_hip };
+        let selection = Selection { patterns: table.patterns(&mut room), wants_known, wants_hip };
         BOUND.advance(|file, image| {
-            if !is_left_alone(file) && !image.has_code_at(stubs::entry(0)) {
-                binding::bind(image, &wishes, table);
+            if !is_exempt_caller(file) && !image.has_code_at(stubs::entry(0)) {
+                binding::bind(image, &selection, table);
             }
         });
     }
 
-    fn stop(&self, _: &Header) {
+    fn stop(&self, _: Arena) {
         if !functions::are_none() {
             // First, so that the loader hands out no more stubs.
             libraries::named(b"", binding::restore_exports);
@@ -75,7 +78,7 @@ impl Source for Calls {
         }
     }
 
-    fn forget_session(&self) {
+    fn reset(&self) {
         IS_SHARED.store(false, Relaxed);
         BOUND.rewind();
     }

@@ -3,7 +3,7 @@
 
 use core::ptr;
 
-use latchprof_wire::{Image, ProcessAddress};
+use latchprof_loaded_elf::{Image, ProcessAddress};
 
 use crate::libraries::OwnMemory;
 
@@ -22,6 +22,7 @@ impl<'a> AddressUses<'a> {
         Self { image, first: None, taken: [0; _] }
     }
 
+    /// Whether the image's code takes the address that is in `slot`.
     pub fn include(&mut self, slot: ProcessAddress) -> bool {
         let first = self.first.unwrap_or_else(|| self.read_code());
         let place = (slot.0.wrapping_sub(first) / 8) as usize;
@@ -30,10 +31,8 @@ impl<'a> AddressUses<'a> {
 
     /// Looks at every byte that could begin an operand relative to the instruction pointer.
     fn read_code(&mut self) -> u64 {
-        let mut first = u64::MAX;
-        self.image.each_import(|import| {
-            first = if import.is_for_calls { first } else { first.min(import.slot.0) }
-        });
+        let slots = self.image.imports().filter(|import| !import.is_for_calls);
+        let first = slots.map(|import| import.slot.0).min().unwrap_or(u64::MAX);
         for segment in self.image.segments().filter(|segment| segment.is_code()) {
             let (start, end) = (segment.range.start.0, segment.range.end.0);
             // SAFETY: the loader has mapped the segment, and the image is held.
@@ -48,10 +47,9 @@ impl<'a> AddressUses<'a> {
                     // A test of a weak symbol for null has one more byte, and so misses its slot.
                     let offset = if operand % 8 == 0 { operand.wrapping_sub(first) } else { !0 };
                     let place = (offset / 8) as usize;
-                    self.taken
-                        .get_mut(place / 8)
-                        .into_iter()
-                        .for_each(|byte| *byte |= 1 << (place % 8));
+                    if let Some(byte) = self.taken.get_mut(place / 8) {
+                        *byte |= 1 << (place % 8);
+                    }
                 }
             }
         }

@@ -5,17 +5,17 @@ use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
-use super::cupti::Cupti;
-use super::records::Head;
-use crate::{shared, threads};
+use super::cupti::{Activity, CUPTI, Cupti};
+use crate::{recording, threads};
 
 /// A buffer comes back only when it is full or all its kernels have ended. This one holds about
 /// 900 launches, which is what a kill can lose.
 const BYTES: usize = (256 << 10) - 64;
-/// 64 MiB.
+/// The most buffers that wait to be read, which is 64 MiB.
 const MAX_WAITING: usize = 256;
 
-/// From the C heap, with our fields last: a client that displaces us may be given one, and free it.
+/// A buffer for records. It is from the C heap and has our fields last, since a client that
+/// displaces us may be given one, and free it.
 #[repr(C)]
 pub struct Buffer {
     records: [u8; BYTES],
@@ -24,7 +24,7 @@ pub struct Buffer {
 }
 
 static SPARE: [AtomicPtr<Buffer>; 32] = [const { AtomicPtr::new(ptr::null_mut()) }; 32];
-/// The latest first.
+/// The buffers that have come back and have not been read, the latest first.
 static WAITING: AtomicPtr<Buffer> = AtomicPtr::new(ptr::null_mut());
 static WAITING_COUNT: AtomicUsize = AtomicUsize::new(0);
 static IS_WANTED: AtomicBool = AtomicBool::new(false);
@@ -35,10 +35,12 @@ pub fn last_heard_ns() -> u64 {
     LAST_HEARD_NS.load(Relaxed)
 }
 
+/// Keeps the buffers that come back from now on.
 pub fn begin() {
     IS_WANTED.store(true, Relaxed);
 }
 
+/// Frees all buffers, and any that come back from now on.
 pub fn end() {
     IS_WANTED.store(false, Relaxed);
     take_waiting(|_| {});
@@ -48,7 +50,7 @@ pub fn end() {
     }
 }
 
-/// Never refuses, which can crash CUPTI before 12.9.
+/// Gives CUPTI a buffer. It never refuses, since that can crash CUPTI before 12.9.
 pub unsafe extern "C" fn requested(buffer: *mut *mut u8, bytes: *mut usize, limit: *mut usize) {
     LAST_HEARD_NS.store(threads::boot_time_ns(), Relaxed);
     let mut spares = SPARE.iter().map(|spare| spare.swap(ptr::null_mut(), Acquire));
@@ -60,6 +62,7 @@ pub unsafe extern "C" fn requested(buffer: *mut *mut u8, bytes: *mut usize, limi
     }
 }
 
+/// Takes a buffer back from CUPTI.
 pub unsafe extern "C" fn completed(
     _: *mut c_void,
     _: u32,
@@ -80,8 +83,9 @@ pub unsafe extern "C" fn completed(
             return libc::free(at.cast());
         }
         if WAITING_COUNT.load(Relaxed) >= MAX_WAITING {
-            if let Some(cupti) = Cupti::in_use() {
-                shared::count_lost((*buffer).records(cupti).count() as u64);
+            let cupti = *CUPTI.lock();
+            if let Some(cupti) = &cupti {
+                recording::count_lost((*buffer).records(cupti).count() as u64);
             }
             return recycle(buffer);
         }
@@ -123,8 +127,8 @@ pub fn take_waiting(mut read: impl FnMut(&mut Buffer)) {
 }
 
 impl Buffer {
-    /// Only CUPTI knows how long a record is in its version.
-    pub fn records(&mut self, cupti: &Cupti) -> impl Iterator<Item = *const Head> {
+    /// The buffer's records. Only CUPTI knows how long a record is in its version.
+    pub fn records(&mut self, cupti: &Cupti) -> impl Iterator<Item = *const Activity> {
         let mut record = ptr::null();
         core::iter::from_fn(move || {
             // SAFETY: `record` is null, or the last one that CUPTI found in this buffer.

@@ -7,16 +7,17 @@ use core::ptr;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use latchprof_wire::Reported;
+use latchprof_wire::{Arena, GpuEvent};
 
 use super::buffers;
 use super::cupti::{ALREADY_SUBSCRIBED, Cupti};
 use super::driver::Driver;
 use super::records::{self, DRIVER_CALL, KINDS};
 use super::waits::{self, Subscription};
+use crate::recording;
 use crate::sender::Sender;
 use crate::text::Text;
-use crate::threads::boot_time_ns;
+use crate::threads::{boot_time_ns, time_ns};
 
 const SYSTEM_THREAD_IDS: u32 = 1;
 const FORCED: u32 = 1;
@@ -37,7 +38,7 @@ static HAS_HAD_RIVAL: AtomicBool = AtomicBool::new(false);
 
 /// CUPTI cannot be told to forget this, so between recordings it gives CUPTI's own clock.
 extern "C" fn clock() -> u64 {
-    if IS_ON_OUR_CLOCK.load(Relaxed) { boot_time_ns() } else { crate::threads::unix_time_ns() }
+    if IS_ON_OUR_CLOCK.load(Relaxed) { boot_time_ns() } else { time_ns(libc::CLOCK_REALTIME) }
 }
 
 /// Why a recording stops.
@@ -48,9 +49,10 @@ pub enum Cause {
     Rival,
 }
 
+/// The agent's use of CUPTI during one recording.
 pub struct Client {
-    cupti: &'static Cupti,
-    driver: &'static Driver,
+    cupti: Cupti,
+    driver: Driver,
     thread_id_type: u32,
     has_described_gpus: bool,
     subscription: Option<Subscription>,
@@ -58,7 +60,7 @@ pub struct Client {
 
 impl Client {
     /// Takes CUPTI if it is free. If not, adds to `why`.
-    pub fn new(driver: &'static Driver, why: &mut Text) -> Option<Self> {
+    pub fn new(driver: Driver, why: &mut Text) -> Option<Self> {
         let cupti = Cupti::load(driver.version(), why)?;
         let subscription = match Subscription::take(cupti) {
             Ok(subscription) => Some(subscription),
@@ -129,23 +131,21 @@ impl Client {
         is_last
     }
 
-    /// Returns whether it has begun. If not, adds to `why`.
-    pub fn start(&mut self, sender: &mut Sender, why: &mut Text) -> bool {
+    /// Has CUPTI begin to record, and returns whether it does. If not, it adds to `why`.
+    pub fn start(&mut self, arena: Arena, why: &mut Text) -> bool {
         let cupti = self.cupti;
         IS_ON_OUR_CLOCK.store(true, Relaxed);
         buffers::begin();
         let check = |status| if status == 0 { Ok(()) } else { Err(status) };
         // SAFETY: the type is writable, and the callbacks are never unloaded.
-        let started = unsafe {
-            check((cupti.get_thread_id_type)(&raw mut self.thread_id_type))
-                .and_then(|()| check((cupti.set_thread_id_type)(SYSTEM_THREAD_IDS)))
-                .and_then(|()| check((cupti.register_clock)(clock)))
-                .and_then(|()| {
-                    check((cupti.register_callbacks)(buffers::requested, buffers::completed))
-                })
-                .and_then(|()| KINDS.iter().try_for_each(|&kind| check((cupti.enable)(kind))))
+        let mut start = || unsafe {
+            check((cupti.get_thread_id_type)(&raw mut self.thread_id_type))?;
+            check((cupti.set_thread_id_type)(SYSTEM_THREAD_IDS))?;
+            check((cupti.register_clock)(clock))?;
+            check((cupti.register_callbacks)(buffers::requested, buffers::completed))?;
+            KINDS.iter().try_for_each(|&kind| check((cupti.enable)(kind)))
         };
-        if let Err(status) = started {
+        if let Err(status) = start() {
             cupti.explain(status, why);
             self.disable();
             self.restore();
@@ -155,12 +155,14 @@ impl Client {
         if let Some(subscription) = &self.subscription {
             subscription.follow_waits();
         }
-        let time_ns = boot_time_ns();
-        sender.named(self.driver.name().bytes(), |key| Reported::Began { key, time_ns });
+        arena.header().gpu_runtime.post(self.driver.name().bytes());
+        Sender::new().send(GpuEvent::Began { time_ns: boot_time_ns() });
         true
     }
 
-    pub fn collect(&mut self, sender: &mut Sender) {
+    /// Sends the records that CUPTI has finished.
+    pub fn collect(&mut self) {
+        let sender = &mut Sender::new();
         self.has_described_gpus = self.has_described_gpus || self.driver.describe_gpus(sender);
         waits::answer_with(|| {
             // SAFETY: no preconditions.
@@ -171,15 +173,15 @@ impl Client {
 
     fn send_records(&self, sender: &mut Sender) {
         buffers::take_waiting(|buffer| {
-            for record in buffer.records(self.cupti) {
+            for record in buffer.records(&self.cupti) {
                 // SAFETY: CUPTI has just found it.
-                unsafe { records::send(record, self.cupti, sender) };
+                unsafe { records::send(record, &self.cupti, sender) };
             }
         });
         let mut dropped = 0;
         // SAFETY: it is writable.
         unsafe { (self.cupti.dropped_records)(ptr::null_mut(), 0, &raw mut dropped) };
-        sender.count_lost(dropped as u64);
+        recording::count_lost(dropped as u64);
     }
 
     /// A client that finds CUPTI by `dlsym` can take the buffers without our knowing. If they are
@@ -194,8 +196,9 @@ impl Client {
         })
     }
 
-    /// Sends all that CUPTI holds.
-    pub fn stop(mut self, cause: Cause, sender: &mut Sender) {
+    /// Sends all that CUPTI holds, and leaves it idle.
+    pub fn stop(mut self, cause: Cause, arena: Arena) {
+        let sender = &mut Sender::new();
         self.subscription = None;
         let is_displaced = cause == Cause::Detach && self.has_been_displaced();
         let time_ns = if is_displaced { buffers::last_heard_ns() } else { boot_time_ns() };
@@ -206,7 +209,7 @@ impl Client {
             self.driver.describe_gpus(sender);
         }
         waits::answer_with(|| self.send_records(sender));
-        sender.send(Reported::Ended { time_ns });
+        sender.send(GpuEvent::Ended { time_ns });
         if is_displaced {
             // The clock and the thread ids must not change under the other client.
             buffers::end();
@@ -216,7 +219,7 @@ impl Client {
         let has_rival = is_displaced || cause == Cause::Rival;
         WAS_LAST_CLIENT.store(!has_rival, Relaxed);
         if has_rival {
-            sender.warn(DISPLACED);
+            arena.warn(DISPLACED);
         }
     }
 

@@ -4,10 +4,10 @@ use core::ffi::{c_char, c_void};
 use core::ops::RangeInclusive;
 use core::ptr;
 
-use super::library::{Kept, Library, functions};
-use super::records::Head;
 use super::search;
-use crate::libraries;
+use crate::function_table::function_table;
+use crate::libraries::{self, Library};
+use crate::lock::Lock;
 use crate::text::{Text, bytes_at};
 
 pub const LIBRARY: &[u8] = b"libcupti";
@@ -24,6 +24,12 @@ pub type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const CallbackD
 type Requested = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
 type Completed = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
 
+/// `CUpti_Activity`, with which every record begins.
+#[repr(C)]
+pub struct Activity {
+    pub kind: u32,
+}
+
 /// The beginning of `CUpti_CallbackData`.
 #[repr(C)]
 pub struct CallbackData {
@@ -34,7 +40,7 @@ pub struct CallbackData {
     pub status: *const u32,
 }
 
-functions! {
+function_table! {
     Cupti {
         get_version: c"cuptiGetVersion"(*mut u32),
         get_result_string: c"cuptiGetResultString"(u32, *mut *const c_char),
@@ -49,7 +55,7 @@ functions! {
         enable: c"cuptiActivityEnable"(u32),
         disable: c"cuptiActivityDisable"(u32),
         flush: c"cuptiActivityFlushAll"(u32),
-        next_record: c"cuptiActivityGetNextRecord"(*mut u8, usize, *mut *const Head),
+        next_record: c"cuptiActivityGetNextRecord"(*mut u8, usize, *mut *const Activity),
         dropped_records: c"cuptiActivityGetNumDroppedRecords"(*mut c_void, u32, *mut usize),
     }
     optional {
@@ -57,45 +63,35 @@ functions! {
     }
 }
 
-static CUPTI: Kept<Cupti> = Kept::new();
+/// The CUPTI that the agent has loaded or found, if it has.
+pub static CUPTI: Lock<Option<Cupti>> = Lock::new(None);
 
 impl Cupti {
-    pub fn in_use() -> Option<&'static Self> {
-        CUPTI.get()
-    }
-
-    /// The program's own, or else one that fits the driver. If there is none, adds to `why`.
-    pub fn load(driver_version: u32, why: &mut Text) -> Option<&'static Self> {
-        if let Some(cupti) = Self::in_use() {
+    /// The program's CUPTI, or else one that fits the driver. If there is none, it adds to `why`.
+    pub fn load(driver_version: u32, why: &mut Text) -> Option<Self> {
+        if let Some(cupti) = *CUPTI.lock() {
             return Some(cupti);
         }
         let library = match libraries::path_of(LIBRARY) {
             Some(path) => open(&path, why),
             None => find(driver_version / 1000, why),
         }?;
-        match Self::of(&library).map(|cupti| (cupti.version(), cupti)) {
-            Ok((Ok(version), cupti)) if VERSIONS.contains(&version) => {
-                return Some(CUPTI.keep(cupti));
-            }
-            Ok((Err(status), cupti)) => cupti.explain(status, why),
-            _ => {
-                _ = why
-                    .add("the program's CUPTI is not that of CUDA 12 or 13, which latchprof needs.")
+        if let Some(cupti) = Self::of(|name| library.symbol(name)) {
+            let mut version = 0;
+            // SAFETY: it is writable.
+            let status = unsafe { (cupti.get_version)(&raw mut version) };
+            if status != 0 {
+                cupti.explain(status, why);
+                return None;
+            } else if VERSIONS.contains(&version) {
+                return Some(*CUPTI.lock().insert(cupti));
             }
         }
+        why.add("the program's CUPTI is not that of CUDA 12 or 13, which latchprof needs.");
         None
     }
 
-    pub fn version(&self) -> Result<u32, u32> {
-        let mut version = 0;
-        // SAFETY: it is writable.
-        match unsafe { (self.get_version)(&raw mut version) } {
-            0 => Ok(version),
-            status => Err(status),
-        }
-    }
-
-    /// Without the release that a runtime call's name ends in, as in `cudaMalloc_v3020`.
+    /// The name of a call, without the release that it may end in, as `cudaMalloc_v3020` does.
     pub fn call_name(&self, domain: u32, call: u32) -> &'static [u8] {
         let mut name = ptr::null();
         // SAFETY: it leaves null or gives a string constant.

@@ -3,10 +3,11 @@
 use core::ffi::{c_char, c_int};
 use core::num::NonZeroU32;
 
-use latchprof_wire::{NVIDIA_DEVICES, Reported};
+use latchprof_wire::{GpuEvent, NVIDIA_DEVICES};
 
-use super::library::{Kept, Library, functions};
-use crate::libraries;
+use crate::function_table::function_table;
+use crate::libraries::{self, Library};
+use crate::lock::Lock;
 use crate::sender::Sender;
 use crate::text::{Text, bytes_at};
 
@@ -17,7 +18,7 @@ const PCI_BUS: c_int = 33;
 const PCI_DEVICE: c_int = 34;
 const PCI_DOMAIN: c_int = 50;
 
-functions! {
+function_table! {
     Driver {
         get_version: c"cuDriverGetVersion"(*mut u32),
         get_count: c"cuDeviceGetCount"(*mut c_int),
@@ -29,23 +30,27 @@ functions! {
     }
 }
 
-static DRIVER: Kept<Driver> = Kept::new();
+/// The program's driver, once the agent has found it.
+pub static DRIVER: Lock<Option<Driver>> = Lock::new(None);
 
+/// Whether NVIDIA's kernel driver is there.
 pub fn is_installed() -> bool {
     // SAFETY: the paths end in a zero.
     NVIDIA_DEVICES.iter().any(|path| unsafe { libc::access(path.as_ptr(), libc::F_OK) } == 0)
 }
 
 impl Driver {
-    /// The program's own, if it has loaded one.
-    pub fn loaded() -> Option<&'static Self> {
-        DRIVER.get().or_else(|| {
-            let library = Library::open(&libraries::path_of(LIBRARY)?, libc::RTLD_NOLOAD)?;
-            Some(DRIVER.keep(Self::of(&library).ok()?))
-        })
+    /// The driver's library, if the program has loaded it.
+    pub fn loaded() -> Option<Self> {
+        if let Some(driver) = *DRIVER.lock() {
+            return Some(driver);
+        }
+        let library = Library::open(&libraries::path_of(LIBRARY)?, libc::RTLD_NOLOAD)?;
+        let driver = Self::of(|name| library.symbol(name))?;
+        Some(*DRIVER.lock().insert(driver))
     }
 
-    /// As `major * 1000 + minor * 10`.
+    /// The newest CUDA that the driver supports, as `major * 1000 + minor * 10`.
     pub fn version(&self) -> u32 {
         let mut version = 0;
         // SAFETY: it is writable.
@@ -53,15 +58,15 @@ impl Driver {
         version
     }
 
-    /// `None` until the program has initialised the driver. Doing that for it would break a program
-    /// that forks or chooses its GPUs first.
+    /// How many GPUs there are, once the program has initialised the driver. Doing that for it would
+    /// break a program that forks or chooses its GPUs first.
     pub fn gpu_count(&self) -> Option<c_int> {
         let mut count = 0;
         // SAFETY: it is writable.
         (unsafe { (self.get_count)(&raw mut count) } == 0).then_some(count)
     }
 
-    /// Returns whether it could.
+    /// Tells the recorder of each GPU, and returns whether it could.
     pub fn describe_gpus(&self, sender: &mut Sender) -> bool {
         let Some(count) = self.gpu_count() else { return false };
         for gpu in 0..count {
@@ -80,8 +85,14 @@ impl Driver {
                 bytes_at(name.as_ptr())
             };
             let instance = self.mig_instance(gpu, name);
-            let gpu = gpu as u32;
-            sender.named(name, |key| Reported::Device { key, gpu, pci, clock_mhz, instance });
+            let ordinal = gpu as u32;
+            sender.send_named(name, |name_key| GpuEvent::Device {
+                name_key,
+                ordinal,
+                pci,
+                clock_mhz,
+                instance,
+            });
         }
         true
     }
@@ -95,7 +106,7 @@ impl Driver {
         NonZeroU32::new(u32::from_be_bytes(*uuid.first_chunk()?))
     }
 
-    /// Such as `CUDA 13.0`.
+    /// The runtime's name, such as `CUDA 13.0`.
     pub fn name(&self) -> Text {
         let (version, mut name) = (self.version(), Text::new("CUDA "));
         name.number(version / 1000).add(".").number(version % 1000 / 10);

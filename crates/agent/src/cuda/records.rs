@@ -5,11 +5,12 @@
 use core::ffi::c_char;
 use core::mem::offset_of;
 
-use latchprof_wire::{Direction, LaunchSize, Reported, ReportedWork, Resources};
+use latchprof_wire::{Correlation, Direction, GpuEvent, GpuId, GpuWork, KernelDetails, LaunchSize};
 
-use super::cupti::{Cupti, DRIVER_CALLS, RUNTIME_CALLS};
+use super::cupti::{Activity, Cupti, DRIVER_CALLS, RUNTIME_CALLS};
 use crate::sender::Sender;
 use crate::text::bytes_at;
+use crate::watcher;
 
 const COPY: u32 = 1;
 const FILL: u32 = 2;
@@ -18,13 +19,8 @@ const RUNTIME_CALL: u32 = 5;
 const KERNEL: u32 = 10;
 const PEER_COPY: u32 = 22;
 
-/// In the order that they are enabled, so that work finds its call.
+/// The kinds of record, in the order that they are enabled, so that work finds its call.
 pub const KINDS: [u32; 6] = [RUNTIME_CALL, DRIVER_CALL, KERNEL, COPY, FILL, PEER_COPY];
-
-#[repr(C)]
-pub struct Head {
-    kind: u32,
-}
 
 #[repr(C)]
 struct Call {
@@ -100,58 +96,57 @@ fn direction(code: u8) -> Direction {
     }
 }
 
+fn work(call: u32, gpu: u32, stream: u32, begin_ns: u64, end_ns: u64) -> GpuWork {
+    let correlation = Correlation::of_runtime(call);
+    GpuWork { correlation, begin_ns, end_ns, gpu: GpuId::Ordinal(gpu), queue: stream.into() }
+}
+
 impl Kernel {
     fn send(&self, sender: &mut Sender) {
-        let &Self { call, gpu, stream, begin_ns, end_ns, block, .. } = self;
         // SAFETY: CUPTI keeps names until it is finalised.
         let name = unsafe { bytes_at(self.name) };
-        if end_ns == 0 {
-            return sender.named(name, |key| Reported::Unfinished { key });
+        if self.end_ns == 0 {
+            return sender.send_named(name, |name_key| GpuEvent::Unfinished { name_key });
         }
-        let items = |blocks: u32, threads: u32| u64::from(blocks) * u64::from(threads);
-        let ([x, y, z], [a, b, c]) = (self.blocks, block);
-        sender.named(name, |key| Reported::Kernel {
-            key,
-            work: ReportedWork { call, gpu, stream, begin_ns, end_ns },
-            size: LaunchSize {
-                grid: [items(x, a), items(y, b), items(z, c)],
-                workgroup: block,
-                dynamic_lds_bytes: self.dynamic_shared_bytes,
-            },
-            resources: Resources {
-                registers: self.registers.into(),
-                static_lds_bytes: self.static_shared_bytes,
-                scratch_bytes: self.local_bytes,
-            },
+        let work = work(self.call, self.gpu, self.stream, self.begin_ns, self.end_ns);
+        let details = Some(KernelDetails {
+            size: LaunchSize::of_blocks(self.blocks, self.block, self.dynamic_shared_bytes),
+            registers: self.registers.into(),
+            static_lds_bytes: self.static_shared_bytes,
+            scratch_bytes: self.local_bytes,
+            stream: self.stream,
         });
+        let kernel = |name_key| GpuEvent::Kernel { work, name_key, is_batched: false, details };
+        sender.send_named(name, kernel);
     }
 }
 
 impl Transfer {
     fn send(&self, call: u32, sender: &mut Sender) {
-        let &Self { gpu, stream, begin_ns, end_ns, bytes, .. } = self;
         let direction = if self.kind == FILL { Direction::Fill } else { direction(self.direction) };
-        if end_ns != 0 {
-            let work = ReportedWork { call, gpu, stream, begin_ns, end_ns };
-            sender.send(Reported::Copy { work, direction, bytes });
+        if self.end_ns != 0 {
+            let work = work(call, self.gpu, self.stream, self.begin_ns, self.end_ns);
+            sender.send(GpuEvent::Copy { work, direction, bytes: self.bytes });
         }
     }
 }
 
 impl Call {
     fn send(&self, cupti: &Cupti, sender: &mut Sender) {
-        let &Self { id: call, tid, begin_ns, end_ns, .. } = self;
+        let &Self { id, tid, begin_ns, end_ns, .. } = self;
         let domain = if self.kind == DRIVER_CALL { DRIVER_CALLS } else { RUNTIME_CALLS };
-        if end_ns != 0 && tid != super::agent_thread() {
-            let name = cupti.call_name(domain, self.number);
-            sender.named(name, |key| Reported::Call { key, call, tid, begin_ns, end_ns });
+        if end_ns != 0 && tid != watcher::tid() {
+            let call = |name_key| GpuEvent::RuntimeCall { name_key, id, tid, begin_ns, end_ns };
+            sender.send_named(cupti.call_name(domain, self.number), call);
         }
     }
 }
 
+/// Sends the event that `record` stands for, if it is of a kind that is recorded.
+///
 /// # Safety
 /// `record` is one that `cupti` found in a buffer, and so is aligned to 8 bytes.
-pub unsafe fn send(record: *const Head, cupti: &Cupti, sender: &mut Sender) {
+pub unsafe fn send(record: *const Activity, cupti: &Cupti, sender: &mut Sender) {
     // SAFETY: the kind says which record it is.
     unsafe {
         match (*record).kind {

@@ -1,7 +1,8 @@
 //! Noticing another client of CUPTI before it has changed anything.
 
+use super::client::Cause;
+use super::stage::{Stage, with_stage};
 use crate::hook::Hook;
-use crate::threads;
 
 /// A client begins with one of these.
 pub const HOOKS: &[Hook] = &[
@@ -14,10 +15,20 @@ pub const HOOKS: &[Hook] = &[
     Hook::observe(c"cuptiFinalize", step_aside),
 ];
 
+/// Lets another client subscribe, on the thread that is about to.
 fn give_up_subscription(_: [u64; 4]) {
-    threads::keeping_errno(super::give_up_subscription);
+    with_stage(|stage| {
+        if let Stage::Tracing(client) = stage {
+            client.give_up_subscription();
+        }
+    });
 }
 
+/// Lets another client have CUPTI, on the thread that is about to use it.
 fn step_aside(_: [u64; 4]) {
-    threads::keeping_errno(super::step_aside);
+    with_stage(|stage| {
+        if let Stage::Tracing(_) = stage {
+            stage.stop(Cause::Rival);
+        }
+    });
 }

@@ -24,8 +24,8 @@ pub fn file_name(major: u32) -> Text {
     name
 }
 
-/// The program's Python environment comes first: the loader will give our choice to any package
-/// that asks for CUPTI later, and that is the one which they were built for.
+/// A CUPTI in the program's Python environment. That comes first: the loader will give our choice to
+/// any package that asks for CUPTI later, and that is the one which they were built for.
 pub fn in_python(major: u32) -> Option<Text> {
     let in_prefix = |prefix: &[u8]| {
         PYTHON_MINORS.into_iter().find_map(|minor| {
@@ -43,6 +43,7 @@ pub fn in_python(major: u32) -> Option<Text> {
         .or_else(|| in_prefix(Text::new(non_empty(variable(c"HOME"))?).add("/.local").bytes()))
 }
 
+/// A CUPTI beside one of the CUDA libraries that the program has loaded.
 pub fn beside_cuda(major: u32) -> Option<Text> {
     libraries::find_path(|path| {
         let directory = parent(path)?;
@@ -52,6 +53,7 @@ pub fn beside_cuda(major: u32) -> Option<Text> {
     })
 }
 
+/// A CUPTI in a CUDA toolkit.
 pub fn in_toolkit(major: u32) -> Option<Text> {
     let mut versioned = Text::new("/usr/local/cuda-");
     versioned.number(major);

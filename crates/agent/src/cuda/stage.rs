@@ -1,57 +1,96 @@
-//! How far this process is with CUPTI, and the lock around that.
+//! How far this process is with CUPTI, and the steps from one stage to the next.
 
-use core::cell::UnsafeCell;
-use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::ffi::{c_int, c_void};
+use core::ptr;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::SeqCst;
+use core::time::Duration;
 
-use super::client::Client;
-use super::cupti::Cupti;
+use latchprof_wire::Arena;
 
+use super::client::{Cause, Client};
+use super::driver::Driver;
+use crate::lock::Lock;
+use crate::text::Text;
+use crate::{recording, stalls, threads};
+
+/// A thread of the program's may hold a lock that the holder of [`STAGE`] is waiting for.
+pub const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How far this process is with CUPTI.
+#[expect(clippy::large_enum_variant, reason = "there is only one, and no allocator")]
 pub enum Stage {
+    /// Tracing has yet to begin.
     Off,
+    /// The agent is CUPTI's client.
     Tracing(Client),
-    /// This recording goes without, and has been told why.
+    /// This recording goes without CUPTI, and has been told why.
     Declined,
     /// The process is exiting, or was forked with CUPTI in it.
     Closed,
 }
 
-/// How many milliseconds to wait for the lock.
-#[derive(Clone, Copy)]
-#[repr(u64)]
-pub enum Patience {
-    /// For the program's threads, which may hold a lock that the holder of ours is waiting for.
-    Long = 5000,
-    Endless = u64::MAX,
+/// This lock is taken before the agent's lock, and never after it.
+pub static STAGE: Lock<Stage> = Lock::new(Stage::Off);
+/// Whether the agent's thread is in the driver without the lock, so that an exit has to wait for it.
+pub static IS_IN_DRIVER: AtomicBool = AtomicBool::new(false);
+
+unsafe extern "C" {
+    fn __cxa_atexit(run: extern "C" fn(*mut c_void), _: *mut c_void, _: *mut c_void) -> c_int;
 }
 
-/// The thread that holds it, or 0.
-struct Guarded(AtomicU64, UnsafeCell<Stage>);
-
-// SAFETY: the stage is reached only while the lock is held.
-unsafe impl Sync for Guarded {}
-
-static STAGE: Guarded = Guarded(AtomicU64::new(0), UnsafeCell::new(Stage::Off));
-
-/// Does nothing if patience runs out, or if our own call to CUPTI has led here.
-pub fn with(patience: Patience, work: impl FnOnce(&mut Stage)) {
-    let mut milliseconds = patience as u64;
-    let thread = crate::threads::handle();
-    while let Err(holder) = STAGE.0.compare_exchange(0, thread, Acquire, Relaxed) {
-        let Some(left) = milliseconds.checked_sub(1).filter(|_| holder != thread) else { return };
-        milliseconds = left;
-        // SAFETY: no preconditions.
-        unsafe { libc::usleep(1000) };
+impl Stage {
+    /// Begins to trace if that has not been tried, or else warns of what is in the way.
+    pub fn begin(&mut self, driver: Driver, arena: Arena) {
+        if !matches!(self, Self::Off) {
+            return;
+        }
+        *self = Self::Declined;
+        let mut why = Text::new("No GPU data: ");
+        if let Some(mut client) = Client::new(driver, &mut why)
+            && client.start(arena, &mut why)
+        {
+            *self = Self::Tracing(client);
+            register_exit();
+        } else {
+            arena.warn(why.bytes());
+        }
     }
-    // SAFETY: the lock is held.
-    work(unsafe { &mut *STAGE.1.get() });
-    STAGE.0.store(0, Release);
+
+    /// Sends all that CUPTI holds, and stops tracing.
+    pub fn stop(&mut self, cause: Cause) {
+        match (core::mem::replace(self, Self::Closed), recording::current()) {
+            (Self::Closed, _) => return,
+            (Self::Tracing(client), Some(recording)) => client.stop(cause, recording.arena()),
+            _ => {}
+        }
+        *self = match cause {
+            Cause::Exit => Self::Closed,
+            Cause::Rival => Self::Declined,
+            Cause::Detach => Self::Off,
+        };
+    }
 }
 
-/// CUPTI's threads are gone, and CUDA does not work in the child of a process that has used it.
-pub fn in_forked_child() {
-    let is_touched = Cupti::in_use().is_some();
-    // SAFETY: the child has one thread, and CUPTI does not fork.
-    unsafe { STAGE.1.get().write(if is_touched { Stage::Closed } else { Stage::Off }) };
-    STAGE.0.store(0, Relaxed);
+/// Runs `work` on a thread of the program's, which must not be kept waiting for the recorder. It does
+/// nothing if the agent's own call of CUPTI has led here.
+pub fn with_stage(work: impl FnOnce(&mut Stage)) {
+    threads::keeping_errno(|| {
+        stalls::holding_program(|| {
+            if let Some(mut stage) = STAGE.lock_within(LOCK_TIMEOUT) {
+                work(&mut stage);
+            }
+        })
+    });
+}
+
+/// Has tracing stop at the exit. Handlers run latest first, so all that is set up now is still there.
+pub fn register_exit() {
+    extern "C" fn on_exit(_: *mut c_void) {
+        with_stage(|stage| stage.stop(Cause::Exit));
+        let has_left = || !IS_IN_DRIVER.load(SeqCst);
+        threads::poll_until(Duration::from_secs(1), Duration::from_millis(1), has_left);
+    }
+    // SAFETY: the handler is in a library that is never unloaded.
+    unsafe { __cxa_atexit(on_exit, ptr::null_mut(), ptr::null_mut()) };
 }

@@ -8,11 +8,12 @@ use core::ptr;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::SeqCst;
 
-use latchprof_wire::glob_matches;
+use latchprof_loaded_elf::glob_matches_any;
+use latchprof_wire::futex;
 
 use super::cupti::{CallbackData, Cupti, DRIVER_CALLS, RUNTIME_CALLS, Subscriber};
+use crate::recording;
 use crate::report_wait::ReportWait;
-use crate::shared;
 
 /// The calls whose success shows the program that some work is done.
 const WAITING_CALLS: [&[u8]; 7] = [
@@ -35,13 +36,13 @@ static COLLECTIONS: ReportWait = ReportWait::new(0);
 
 /// CUPTI's one subscription, which is given back when this is dropped.
 pub struct Subscription {
-    cupti: &'static Cupti,
+    cupti: Cupti,
     subscriber: Subscriber,
 }
 
 impl Subscription {
     /// Fails with CUPTI's status.
-    pub fn take(cupti: &'static Cupti) -> Result<Self, u32> {
+    pub fn take(cupti: Cupti) -> Result<Self, u32> {
         let mut subscriber = 0;
         // SAFETY: the handle is writable, and the callback is never unloaded.
         match unsafe { (cupti.subscribe)(&raw mut subscriber, on_call, ptr::null_mut()) } {
@@ -55,7 +56,7 @@ impl Subscription {
         for domain in [RUNTIME_CALLS, DRIVER_CALLS] {
             for call in 1..CALL_COUNT {
                 let name = self.cupti.call_name(domain, call);
-                if WAITING_CALLS.iter().any(|pattern| glob_matches(pattern, name)) {
+                if glob_matches_any(&WAITING_CALLS, name) {
                     // SAFETY: the subscriber is ours.
                     unsafe { (self.cupti.enable_callback)(1, self.subscriber, domain, call) };
                 }
@@ -74,9 +75,9 @@ impl Drop for Subscription {
 unsafe extern "C" fn on_call(_: *mut c_void, _: u32, _: u32, call: *const CallbackData) {
     // SAFETY: only API calls are enabled, and at the exit of one CUPTI points to its status.
     let has_succeeded = unsafe { (*call).site == API_EXIT && (*call).status.as_ref() == Some(&0) };
-    if has_succeeded && let Some(active) = shared::active() {
+    if has_succeeded && let Some(recording) = recording::current() {
         let request = REQUESTED.fetch_add(1, SeqCst) + 1;
-        let wake_agent = || shared::wake(&active.arena().header().lease);
+        let wake_agent = || futex::wake(&recording.arena().header().lease);
         COLLECTIONS.until(|| COLLECTED.load(SeqCst) >= request, wake_agent);
     }
 }

@@ -1,6 +1,6 @@
 //! What the agent takes from the arguments of launch and copy calls.
 
-use latchprof_wire::{Direction, Event, LaunchSize};
+use latchprof_wire::{Direction, GpuEvent, LaunchSize};
 
 /// Where a call's arguments keep what we want. Offsets are into the runtime's argument union.
 #[derive(Clone, Copy)]
@@ -59,11 +59,13 @@ pub const LAYOUTS: [(&[&[u8]], Layout); 10] = [
 ];
 
 impl Layout {
+    /// What call number `sequence` asks for.
+    ///
     /// # Safety
     /// `arguments` is the filled-in union of a call with this layout.
-    pub unsafe fn read(self, arguments: *const u8, sequence: u64) -> Option<Event<'static>> {
-        let launch = |size| Event::Launch { sequence, size };
-        let copy = |direction, bytes| Event::CopyRequest { sequence, direction, bytes };
+    pub unsafe fn read(self, arguments: *const u8, sequence: u64) -> Option<GpuEvent> {
+        let launch = |size| GpuEvent::Launch { sequence, size };
+        let copy = |direction, bytes| GpuEvent::CopyRequest { sequence, direction, bytes };
         // SAFETY: the offsets are within the union. A configuration is the program's own, which
         // the runtime is about to read too.
         unsafe {
@@ -75,8 +77,10 @@ impl Layout {
                 }
                 Self::LaunchConfig => {
                     let config = arguments.cast::<*const u8>().read();
-                    (!config.is_null())
-                        .then(|| launch(launch_size(config, config.add(24), GridUnit::Blocks)))?
+                    if config.is_null() {
+                        return None;
+                    }
+                    launch(launch_size(config, config.add(24), GridUnit::Blocks))
                 }
                 Self::CopyOfKind => copy(kind(24), size(16)),
                 Self::Copy2D => copy(kind(48), size(32).wrapping_mul(size(40))),
@@ -100,15 +104,12 @@ fn direction_of_kind(kind: u32) -> Direction {
 /// `sizes` points to six 32-bit values, and `lds` to a value of 32 bits or more.
 unsafe fn launch_size(sizes: *const u8, lds: *const u8, unit: GridUnit) -> LaunchSize {
     // SAFETY: the caller vouches for both.
-    let ([x, y, z, a, b, c], dynamic_lds_bytes) =
-        unsafe { (sizes.cast::<[u32; 6]>().read(), lds.cast::<u32>().read()) };
-    let items = |count: u32, block: u32| match unit {
-        GridUnit::Blocks => u64::from(count) * u64::from(block),
-        GridUnit::WorkItems => count.into(),
-    };
-    LaunchSize {
-        grid: [items(x, a), items(y, b), items(z, c)],
-        workgroup: [a, b, c],
-        dynamic_lds_bytes,
+    let ([grid, workgroup], dynamic_lds_bytes) =
+        unsafe { (sizes.cast::<[[u32; 3]; 2]>().read(), lds.cast::<u32>().read()) };
+    match unit {
+        GridUnit::Blocks => LaunchSize::of_blocks(grid, workgroup, dynamic_lds_bytes),
+        GridUnit::WorkItems => {
+            LaunchSize { grid: grid.map(u64::from), workgroup, dynamic_lds_bytes }
+        }
     }
 }

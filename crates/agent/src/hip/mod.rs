@@ -2,6 +2,7 @@
 //!
 //! `docs/hip.md` says which releases these layouts were checked against.
 
+mod abi;
 mod activity;
 mod arguments;
 mod calls;
@@ -15,33 +16,40 @@ use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use latchprof_wire::{Arena, Header, Image, Notice};
+use latchprof_loaded_elf::Image;
+use latchprof_wire::Arena;
 
-pub use self::roles::HOOKS;
+use self::abi::{DOMAIN_API, DOMAIN_GPU_WORK};
 use self::slot::{Occupant, Slot};
+use crate::hook::Hook;
 use crate::libraries::{self, OwnMemory};
-use crate::{Source, session};
+use crate::session;
+use crate::source::Source;
 
+/// How the runtime's file name begins.
 pub const LIBRARY: &[u8] = b"libamdhip64";
-const DOMAIN_GPU_WORK: u32 = 2;
-const DOMAIN_API: u32 = 3;
-const TRACE: c_int = 0;
-const SKIP: c_int = -1;
+
+const TAKEN: &str = "Another tool, such as roctracer or the PyTorch profiler, held HIP's one tracer \
+    hook and was left in place. For as long as it did, kernels and copies are missing and calls were \
+    traced by rebinding; record without that tool.";
+const LOST: &str = "Another tool, such as roctracer or the PyTorch profiler, took HIP's one tracer \
+    hook during the recording. Kernels and copies are missing for as long as it held it, and calls \
+    for up to 0.1 s, after which they were traced by rebinding.";
+const LOADED_TWICE: &str =
+    "The process has loaded more than one HIP runtime, and only the first was traced.";
+const KEPT: &str = "HIP goes on timing the program's graph launches, which slows them a little: this \
+    version can hang if it launches a graph untimed once it has timed it.";
 
 /// The address of the slot that this recording has filled, or 0.
 static HOOKED: AtomicU64 = AtomicU64::new(0);
-
 static IS_REFUSED: AtomicBool = AtomicBool::new(false);
-
-/// Marks the id of a call that is made during a pause. Its work is timed all the same, since HIP 6
-/// must not launch a graph untimed.
-const UNWANTED: u64 = 1 << 63;
 
 /// Whether the hook gives no calls, so that they have to be traced by rebinding.
 pub fn lacks_calls() -> bool {
     IS_REFUSED.load(Relaxed) || calls::is_version_unknown()
 }
 
+/// The source of HIP's calls, kernels and copies.
 pub struct Hip;
 
 impl Source for Hip {
@@ -49,19 +57,25 @@ impl Source for Hip {
         libraries::has(LIBRARY)
     }
 
+    fn hooks(&self) -> &'static [Hook] {
+        roles::HOOKS
+    }
+
     fn start(&self, arena: Arena) {
-        let (header, mut first) = (arena.header(), true);
+        let mut is_first = true;
         libraries::named(LIBRARY, |image| {
-            header.raise(if first { Notice::HipFound } else { Notice::HipLoadedTwice });
-            if first {
-                let hooked = hook(image).map_err(|notice| header.raise(notice));
-                IS_REFUSED.store(hooked.is_err(), Relaxed);
+            if !core::mem::take(&mut is_first) {
+                return arena.warn(LOADED_TWICE);
             }
-            first = false;
+            if arena.header().hip_version.load(Relaxed) == 0 {
+                arena.header().gpu_runtime.post("HIP");
+            }
+            let hooked = hook(image).inspect_err(|warning| arena.warn(warning));
+            IS_REFUSED.store(hooked.is_err(), Relaxed);
         });
     }
 
-    fn stop(&self, header: &Header) {
+    fn stop(&self, arena: Arena) {
         libraries::named(LIBRARY, |image| {
             let Ok(slot) = Slot::find(image) else { return };
             if slot.occupant(on_event) == Occupant::Us {
@@ -71,15 +85,15 @@ impl Source for Hip {
                 // The first may have been launched just now.
                 if graphs::have_been_timed() {
                     slot.set(Some(on_event));
-                    header.raise(Notice::HipHookKept);
+                    arena.warn(KEPT);
                 }
             } else if HOOKED.load(Relaxed) == slot.address().0 {
-                header.raise(Notice::HipHookLost);
+                arena.warn(LOST);
             }
         });
     }
 
-    fn forget_session(&self) {
+    fn reset(&self) {
         HOOKED.store(0, Relaxed);
         IS_REFUSED.store(false, Relaxed);
         calls::forget_runtime();
@@ -87,21 +101,21 @@ impl Source for Hip {
     }
 }
 
-fn hook(image: &Image<OwnMemory>) -> Result<(), Notice> {
+/// Puts the agent into the runtime's slot. It fails with a warning for the user.
+fn hook(image: &Image<OwnMemory>) -> Result<(), &'static str> {
     let slot = Slot::find(image)?;
     match slot.occupant(on_event) {
-        Occupant::Other if HOOKED.load(Relaxed) == slot.address().0 => Err(Notice::HipHookLost),
-        Occupant::Other => Err(Notice::HipHookTaken),
-        occupant => {
-            HOOKED.store(slot.address().0, Relaxed);
-            if occupant == Occupant::Nobody {
-                runtime::find_functions(image);
-                calls::forget_runtime();
-                slot.set(Some(on_event));
-            }
-            Ok(())
+        Occupant::Other if HOOKED.load(Relaxed) == slot.address().0 => return Err(LOST),
+        Occupant::Other => return Err(TAKEN),
+        Occupant::Us => {}
+        Occupant::Nobody => {
+            runtime::find_functions(image);
+            calls::forget_runtime();
+            slot.set(Some(on_event));
         }
     }
+    HOOKED.store(slot.address().0, Relaxed);
+    Ok(())
 }
 
 /// What the runtime calls, on any thread.

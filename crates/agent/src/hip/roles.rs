@@ -7,12 +7,13 @@ use core::ptr;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use latchprof_wire::{Correlation, Event, GRAPH_LAUNCH_NAME, RING_COUNT};
+use latchprof_wire::{Correlation, Event, GRAPH_LAUNCH_NAME, GpuEvent, RING_COUNT};
 
 use super::runtime;
 use super::streams::{self, Done};
 use crate::hook::{Hook, Real};
-use crate::threads::{Writer, ticks};
+use crate::threads::ticks;
+use crate::writer::Writer;
 
 /// The handles up to this one stand for a default stream, which depends on the thread and its GPU.
 const LAST_DEFAULT_STREAM: u64 = 2;
@@ -198,9 +199,8 @@ unsafe fn after_queuing(
         }
     };
     let sequence = Correlation(call).sequence();
-    writer.with_arena(|arena| {
-        writer.send_named(arena, kernel, |name_key| Event::Queued { sequence, name_key })
-    });
+    let queued = |name_key| Event::Gpu(GpuEvent::Queued { sequence, name_key });
+    writer.with_output(|out| out.send_named(kernel, queued));
 }
 
 /// The runtime is making a command on this thread, which a call that fails or is captured does not.

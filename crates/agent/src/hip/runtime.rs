@@ -6,10 +6,10 @@ use core::mem::transmute;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use latchprof_wire::Image;
+use latchprof_loaded_elf::Image;
 
 use crate::libraries::OwnMemory;
-use crate::text::bytes_at;
+use crate::text::{Text, bytes_at};
 
 /// One function of the runtime, all of which take and return integers and pointers.
 struct Function {
@@ -61,6 +61,14 @@ pub fn version() -> u32 {
     // SAFETY: it takes the address of an integer to fill in.
     unsafe { VERSION.call::<c_int>((&raw mut version).expose_provenance() as u64) };
     version
+}
+
+/// The name of the runtime with this `version`, such as `HIP 6.3.42134`.
+pub fn name(version: u32) -> Text {
+    let mut name = Text::new("HIP ");
+    name.number(version / 10_000_000).add(".").number(version / 100_000 % 100);
+    name.add(".").number(version % 100_000);
+    name
 }
 
 /// The name of the API call with the number `operation`.

@@ -3,18 +3,24 @@
 use core::ffi::{c_int, c_void};
 use core::marker::PhantomData;
 use core::ptr;
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::Acquire;
 
-use latchprof_wire::{Image, Notice, ProcessAddress};
+use latchprof_loaded_elf::{Image, ProcessAddress};
 
+use crate::imports;
 use crate::libraries::OwnMemory;
 
 type Callback = unsafe extern "C" fn(u32, u32, *mut c_void) -> c_int;
+type Setter = unsafe extern "C" fn(Option<Callback>);
 
 /// A release build's setter is `lea; mov; ret`. This leaves room for an unoptimised prologue.
 const SETTER_BYTES: usize = 48;
 
+const NO_HOOK: &str = "No GPU data: this HIP runtime has no tracer hook (hipRegisterTracerCallback), \
+    so only its calls were traced, by rebinding. Use ROCm 6.0 or later.";
+const OPAQUE: &str = "No GPU data: this build of HIP does not show whether another tool holds its \
+    tracer hook, so the hook was left alone. Only its calls were traced, by rebinding.";
+
+/// Whose tracer is in the slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Occupant {
     Nobody,
@@ -22,7 +28,7 @@ pub enum Occupant {
     Other,
 }
 
-/// Valid while its library is loaded.
+/// The variable that holds the runtime's tracer. It is valid while the library is loaded.
 pub struct Slot<'a> {
     setter: ProcessAddress,
     address: ProcessAddress,
@@ -30,8 +36,9 @@ pub struct Slot<'a> {
 }
 
 impl<'a> Slot<'a> {
-    pub fn find(image: &'a Image<OwnMemory>) -> Result<Self, Notice> {
-        let setter = image.symbol(c"hipRegisterTracerCallback").ok_or(Notice::HipHasNoHook)?;
+    /// The slot of the runtime in `image`. It fails with a warning for the user.
+    pub fn find(image: &'a Image<OwnMemory>) -> Result<Self, &'static str> {
+        let setter = image.symbol(c"hipRegisterTracerCallback").ok_or(NO_HOOK)?;
         let code =
             image.segments().find(|segment| segment.is_code() && segment.range.contains(&setter));
         let length =
@@ -46,14 +53,14 @@ impl<'a> Slot<'a> {
                     .segments()
                     .any(|segment| segment.is_data() && segment.range.contains(address))
         };
-        let address = match first_operand(code, setter).ok_or(Notice::HipHookOpaque)? {
+        let address = match first_operand(code, setter).ok_or(OPAQUE)? {
             Operand::Direct(address) => Some(address),
             Operand::Loaded(entry) => {
                 // SAFETY: the address was just found to be an aligned one in the library's data.
-                is_variable(&entry).then(|| ProcessAddress(unsafe { load(entry) } as u64))
+                is_variable(&entry).then(|| ProcessAddress(unsafe { imports::read(entry) }))
             }
         };
-        let address = address.filter(is_variable).ok_or(Notice::HipHookOpaque)?;
+        let address = address.filter(is_variable).ok_or(OPAQUE)?;
         Ok(Self { setter, address, library: PhantomData })
     }
 
@@ -63,9 +70,9 @@ impl<'a> Slot<'a> {
 
     pub fn occupant(&self, ours: Callback) -> Occupant {
         // SAFETY: `find` checked that the address is an aligned one in the library's data.
-        match unsafe { load(self.address) } {
+        match unsafe { imports::read(self.address) } {
             0 => Occupant::Nobody,
-            callback if callback == ours as usize => Occupant::Us,
+            callback if callback == ours as usize as u64 => Occupant::Us,
             _ => Occupant::Other,
         }
     }
@@ -73,19 +80,8 @@ impl<'a> Slot<'a> {
     pub fn set(&self, callback: Option<Callback>) {
         // SAFETY: this is the setter's signature in every release. It is one store, which needs
         // none of the library's initialisers to have run.
-        unsafe {
-            core::mem::transmute::<u64, unsafe extern "C" fn(Option<Callback>)>(self.setter.0)(
-                callback,
-            )
-        }
+        unsafe { core::mem::transmute::<u64, Setter>(self.setter.0)(callback) }
     }
-}
-
-/// # Safety
-/// `address` is aligned and readable.
-unsafe fn load(address: ProcessAddress) -> usize {
-    // SAFETY: the caller vouches for it.
-    unsafe { &*ptr::with_exposed_provenance::<AtomicUsize>(address.0 as usize) }.load(Acquire)
 }
 
 #[derive(Debug, PartialEq, Eq)]

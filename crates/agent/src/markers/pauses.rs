@@ -3,12 +3,14 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
-use latchprof_wire::{Arena, Notice};
+use latchprof_wire::Arena;
 
-use crate::threads::Writer;
-use crate::{session, shared};
+use crate::writer::Writer;
+use crate::{recording, session};
 
 const MAX_EXCEPTIONS: usize = 64;
+const PAUSED: &str = "The program paused the profiler. Calls, markers and GPU work that began in a \
+    pause are left out, so the GPU appears idle there. CPU samples went on.";
 
 static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
 /// All that the hot path reads, until the program first pauses.
@@ -17,6 +19,7 @@ static IS_PAUSED: AtomicBool = AtomicBool::new(false);
 /// The threads for which the opposite holds, among zeros.
 static EXCEPTIONS: [AtomicU32; MAX_EXCEPTIONS] = [const { AtomicU32::new(0) }; MAX_EXCEPTIONS];
 
+/// Begins with a pause, if the user asked for that.
 pub fn begin(arena: Arena) {
     if !HAS_BEGUN.swap(true, Relaxed) && arena.calls().starts_paused.load(Relaxed) == 1 {
         WAS_EVER_PAUSED.store(true, Relaxed);
@@ -35,12 +38,14 @@ fn set_for_all(is_paused: bool) {
     EXCEPTIONS.iter().for_each(|cell| cell.store(0, Relaxed));
 }
 
-/// For thread `tid`, or for all if that is 0.
+/// Pauses or resumes thread `tid`, or all threads if that is 0.
 pub fn set(tid: u32, is_paused: bool) {
-    let Some(active) = session::is_recording().then(shared::active).flatten() else { return };
+    let Some(recording) = session::is_recording().then(recording::current).flatten() else {
+        return;
+    };
     if is_paused {
         WAS_EVER_PAUSED.store(true, Relaxed);
-        active.arena().header().raise(Notice::Paused);
+        recording.arena().warn(PAUSED);
     }
     if tid == 0 {
         return set_for_all(is_paused);
@@ -54,6 +59,7 @@ pub fn set(tid: u32, is_paused: bool) {
     }
 }
 
+/// Whether the events of `writer`'s thread are to be left out.
 #[inline(always)]
 pub fn is_paused_for(writer: &Writer) -> bool {
     WAS_EVER_PAUSED.load(Relaxed)

@@ -1,7 +1,8 @@
 //! ROCTx, which `libroctx64` and `librocprofiler-sdk-roctx` both provide.
 
-use super::{pauses, text};
+use super::{pauses, ranges};
 use crate::hook::{Hook, Real};
+use crate::text::bytes_at;
 
 pub const HOOKS: &[Hook] = &[
     Hook::wrap(c"roctxMarkA", mark),
@@ -16,22 +17,22 @@ pub const HOOKS: &[Hook] = &[
 unsafe extern "C" fn mark(name: u64, _: u64, real: Real) -> u64 {
     // SAFETY: the argument is the program's message, and the function gets it as it was.
     unsafe {
-        super::mark(text(name));
+        ranges::mark(bytes_at(name as _));
         real(name, 0)
     }
 }
 
 unsafe extern "C" fn push(name: u64, _: u64, real: Real) -> u64 {
-    // SAFETY: as above.
+    // SAFETY: the argument is the program's message, and the function gets it as it was.
     unsafe {
         let level = real(name, 0);
-        super::push(text(name));
+        ranges::push(bytes_at(name as _));
         level
     }
 }
 
 unsafe extern "C" fn pop(_: u64, _: u64, real: Real) -> u64 {
-    super::pop();
+    ranges::pop();
     // SAFETY: it takes no argument.
     unsafe { real(0, 0) }
 }
@@ -40,13 +41,13 @@ unsafe extern "C" fn start(name: u64, _: u64, real: Real) -> u64 {
     // SAFETY: the argument is the program's message, and the function gets it as it was.
     unsafe {
         let id = real(name, 0);
-        super::start(text(name), id);
+        ranges::start(bytes_at(name as _), id);
         id
     }
 }
 
 unsafe extern "C" fn stop(id: u64, _: u64, real: Real) -> u64 {
-    super::stop(id);
+    ranges::stop(id);
     // SAFETY: the function gets the program's argument.
     unsafe { real(id, 0) }
 }

@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicU16, AtomicU64};
 use latchprof_wire::{RING_COUNT, name_key};
 
 use super::names::{self, Attributes, Message};
-use crate::markers;
+use crate::{markers, session};
 
 pub const CORE: u32 = 1;
 const WITH_DOMAINS: u32 = 5;
@@ -61,7 +61,7 @@ pub const FUNCTIONS: &[Function] = table![
 /// A thread's ranges nest within each domain, but not from one to another.
 struct Domain {
     name_key: AtomicU64,
-    /// By ring.
+    /// How many of the domain's ranges each ring's thread has open.
     depths: [AtomicU16; RING_COUNT],
 }
 
@@ -132,7 +132,7 @@ extern "C" fn end_in(_: DomainHandle, id: u64) {
 
 /// This thread's depth in a domain, and the id to which a depth is added.
 fn nesting(domain: DomainHandle) -> Option<(&'static AtomicU16, u64)> {
-    let ring = markers::writer()?.ring();
+    let ring = session::writer()?.ring();
     let depth = DOMAINS.get(domain.checked_sub(1)?)?.depths.get(ring)?;
     Some((depth, PUSHED | (domain as u64) << 32 | (ring as u64) << 16))
 }

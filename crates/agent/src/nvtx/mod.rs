@@ -13,11 +13,11 @@ use core::ptr;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use latchprof_wire::{Arena, Header, NVTX_VARIABLE};
+use latchprof_wire::{Arena, NVTX_VARIABLE};
 
 use crate::environment::variable;
-use crate::sender::Sender;
-use crate::{Source, cuda, libraries, session, threads};
+use crate::source::Source;
+use crate::{cuda, libraries, session, threads};
 
 const CALLBACKS: u32 = 1;
 const TAKEN: &str = "No NVTX ranges: NVTX_INJECTION64_PATH gives them to another tool. Start the \
@@ -54,13 +54,10 @@ unsafe extern "C" fn on_first_use(export: unsafe extern "C" fn(u32) -> *const c_
     1
 }
 
+/// The source of NVTX's ranges and marks.
 pub struct Nvtx;
 
 impl Source for Nvtx {
-    fn is_present(&self) -> bool {
-        false
-    }
-
     fn start(&self, arena: Arena) {
         // Looking through every library's data is for the programs that are likely to use NVTX.
         if !HAS_DECIDED.load(Relaxed)
@@ -70,7 +67,7 @@ impl Source for Nvtx {
             HAS_DECIDED.store(true, Relaxed);
             FILLS_TABLES.store(tool.is_empty(), Relaxed);
             if !tool.is_empty() && !libraries::is_agent(tool) {
-                Sender::new(arena).warn(TAKEN);
+                arena.warn(TAKEN);
             }
         }
         if FILLS_TABLES.load(Relaxed) {
@@ -78,11 +75,11 @@ impl Source for Nvtx {
         }
     }
 
-    fn stop(&self, _: &Header) {
+    fn stop(&self, _: Arena) {
         tables::empty();
     }
 
-    fn forget_session(&self) {
+    fn reset(&self) {
         HAS_DECIDED.store(false, Relaxed);
     }
 }

@@ -79,7 +79,7 @@ impl Message for Attributes {
     }
 }
 
-/// Some programs register the same name again and again.
+/// A copy of `name` that lasts for good. Some programs register the same name again and again.
 pub fn register(name: &[u8]) -> *const c_char {
     let first = name_key(name) as usize % MAX_REGISTERED;
     for cell in STRINGS.iter().cycle().skip(first).take(MAX_PROBES) {

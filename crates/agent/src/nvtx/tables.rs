@@ -7,7 +7,7 @@ use core::ptr;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use latchprof_wire::{Image, ProcessAddress, Segment};
+use latchprof_loaded_elf::{Image, ProcessAddress, Segment};
 
 use super::calls::{CORE, FUNCTIONS, Function};
 use crate::libraries::{self, Cursor, OwnMemory};
@@ -25,7 +25,7 @@ const WORDS: u64 = DOMAIN_LIST + 16;
 const MAX_SEARCHED_BYTES: u64 = 64 << 20;
 
 static SEARCHED: Cursor = Cursor::new();
-/// Among zeros. Each is checked anew whenever it is used, since its library may be gone.
+/// The addresses of the copies, and then zeros. Each is checked at each use: its library may be gone.
 static FOUND: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
 
 /// Some words of a library's data, while the library is held.
@@ -89,6 +89,7 @@ fn each_copy(visit: impl Fn(Globals)) {
     }
 }
 
+/// Puts the agent's functions into each copy of NVTX that has no tool.
 pub fn fill() {
     SEARCHED.advance(|_, image| search(image));
     each_copy(|copy| {
@@ -101,6 +102,7 @@ pub fn fill() {
     });
 }
 
+/// Takes the agent's functions out of each copy of NVTX.
 pub fn empty() {
     each_copy(|copy| {
         for function in FUNCTIONS {

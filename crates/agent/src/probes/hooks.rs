@@ -2,16 +2,21 @@
 
 use core::ffi::c_char;
 use core::mem::transmute;
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicUsize};
 use core::time::Duration;
 
-use latchprof_wire::{Arena, Happening, Lease, ProcessAddress};
+use latchprof_loaded_elf::ProcessAddress;
+use latchprof_wire::{Arena, Lease, Notification, futex};
 
-use super::hsa::{DESTROY, Destroy, FREEZE, Freeze, Hsa, Status};
-use super::with_state;
-use crate::patience::Wait;
-use crate::{calls, hip, imports, libraries, shared, threads};
+use super::hsa::{Hsa, Status};
+use super::state::STATE;
+use crate::lock::Lock;
+use crate::stalls::RecorderWait;
+use crate::{calls, hip, imports, libraries, recording, threads};
+
+type Freeze = unsafe extern "C" fn(u64, *const c_char) -> Status;
+type Destroy = unsafe extern "C" fn(u64) -> Status;
 
 /// Even a recorder that is working is not awaited for longer.
 const LONGEST_WAIT_NS: u64 = 20_000_000_000;
@@ -19,13 +24,14 @@ const STEP: Duration = Duration::from_millis(2);
 
 static REAL_FREEZE: AtomicUsize = AtomicUsize::new(0);
 static REAL_DESTROY: AtomicUsize = AtomicUsize::new(0);
-static IS_TELLING: AtomicBool = AtomicBool::new(false);
+/// The mailbox has room for one notification.
+pub static NOTIFYING: Lock<()> = Lock::new(());
 
-/// Waits for the recorder to deal with happening `number`, for as long as it is working on that.
+/// Waits for the recorder to deal with notification `number`, for as long as it is working on that.
 fn await_recorder(arena: Arena, number: u32) {
     let mailbox = arena.mailbox();
     let deadline_ns = threads::boot_time_ns() + LONGEST_WAIT_NS;
-    let mut wait = Wait::begin();
+    let mut wait = RecorderWait::begin();
     let mut worked_before_ns = mailbox.worked_ns.load(Relaxed);
     loop {
         let handled = mailbox.handled.load(Acquire);
@@ -38,86 +44,76 @@ fn await_recorder(arena: Arena, number: u32) {
             return;
         }
         if !may_go_on || threads::boot_time_ns() > deadline_ns {
-            return mailbox.has_gone_on.store(1, Release);
+            return mailbox.has_timed_out.store(1, Release);
         }
-        shared::wait(&mailbox.handled, handled, STEP);
+        futex::wait(&mailbox.handled, handled, STEP);
     }
 }
 
-fn tell(happening: Happening) {
-    while IS_TELLING.swap(true, Acquire) {
-        // SAFETY: no preconditions.
-        unsafe { libc::usleep(100) };
-    }
-    if let Some(active) = shared::active()
-        && let arena = active.arena()
+/// Tells the recorder, and waits while it deals with that.
+fn notify(notification: Notification) {
+    let _one_at_a_time = NOTIFYING.lock();
+    if let Some(recording) = recording::current()
+        && let arena = recording.arena()
         && arena.mailbox().is_wanted.load(Acquire) == 1
     {
-        let number = arena.mailbox().raise(happening);
-        shared::wake(&arena.mailbox().raised);
+        let number = arena.mailbox().raise(notification);
+        futex::wake(&arena.mailbox().raised);
         await_recorder(arena, number);
     }
-    IS_TELLING.store(false, Release);
 }
 
 unsafe extern "C" fn on_freeze(executable: u64, options: *const c_char) -> Status {
     // SAFETY: the real one was stored before this was bound, and gets the caller's arguments.
     let status =
         unsafe { transmute::<usize, Freeze>(REAL_FREEZE.load(Relaxed))(executable, options) };
-    threads::keeping_errno(|| tell(Happening::Loaded));
+    threads::keeping_errno(|| notify(Notification::Loaded));
     status
 }
 
 unsafe extern "C" fn on_destroy(executable: u64) -> Status {
-    threads::keeping_errno(|| tell(Happening::Unloading(executable)));
+    threads::keeping_errno(|| notify(Notification::Unloading(executable)));
     // With the state held, nothing can begin to write to the executable as it goes.
-    with_state(|state| {
-        state.forget(executable);
-        // SAFETY: as above.
-        unsafe { transmute::<usize, Destroy>(REAL_DESTROY.load(Relaxed))(executable) }
-    })
+    let mut state = STATE.lock();
+    state.forget(executable);
+    // SAFETY: the real function was stored before this was bound, and gets the caller's argument.
+    unsafe { transmute::<usize, Destroy>(REAL_DESTROY.load(Relaxed))(executable) }
 }
 
-/// It is registered once the runtime has started, so runs before the runtime's own handlers.
+/// Lets the recorder read the last counts. It is registered once the runtime has started, and so
+/// runs before the runtime's own handlers.
 pub extern "C" fn at_exit() {
-    tell(Happening::Exit);
-    with_state(|state| state.is_exiting = true);
+    notify(Notification::Exit);
+    STATE.lock().is_exiting = true;
 }
 
-/// Returns whether both are as wanted. A slot that another tool has taken is left alone.
+/// Puts both hooks in or takes them out, and returns whether it could. A slot that another tool has
+/// taken is left alone.
 pub fn set(hsa: &Hsa, are_on: bool) -> bool {
-    REAL_FREEZE.store(hsa.freeze as usize, Relaxed);
-    REAL_DESTROY.store(hsa.destroy as usize, Relaxed);
+    let (freeze, destroy) = (hsa.api.freeze as usize, hsa.api.destroy as usize);
+    REAL_FREEZE.store(freeze, Relaxed);
+    REAL_DESTROY.store(destroy, Relaxed);
     let hooks = [
-        (FREEZE, hsa.freeze as usize, on_freeze as Freeze as usize),
-        (DESTROY, hsa.destroy as usize, on_destroy as Destroy as usize),
+        (c"hsa_executable_freeze", freeze as u64, on_freeze as Freeze as usize as u64),
+        (c"hsa_executable_destroy", destroy as u64, on_destroy as Destroy as usize as u64),
     ];
     let mut done = 0;
     libraries::named(hip::LIBRARY, |image| {
-        // Until its first call, a slot may lead to the library's own stub.
-        let is_stub = |value| image.has_code_at(ProcessAddress(value));
-        for (name, real, own) in hooks {
-            let (old, new) =
-                if are_on { (real as u64, own as u64) } else { (own as u64, real as u64) };
+        for (name, real, hook) in hooks {
+            let (old, new) = if are_on { (real, hook) } else { (hook, real) };
             let mut is_done = false;
-            image.each_import(|import| {
-                if libraries::name_of(&import) != name {
-                    return;
-                }
+            for import in image.imports().filter(|import| libraries::name_of(import) == name) {
                 // SAFETY: the loader's tables name the slot, and the library is held.
                 is_done |= unsafe {
                     let value = calls::unwrapped(imports::read(import.slot));
-                    let is_expected = value == old || are_on && is_stub(value);
+                    // Until its first call, a slot may lead to the library's own stub.
+                    let is_stub = image.has_code_at(ProcessAddress(value));
+                    let is_expected = value == old || are_on && is_stub;
                     value == new || is_expected && imports::write(image, import.slot, new)
                 }
-            });
+            }
             done += usize::from(is_done);
         }
     });
     done >= hooks.len()
-}
-
-/// A thread that held the flag does not exist here.
-pub fn in_forked_child() {
-    IS_TELLING.store(false, Relaxed);
 }

@@ -1,12 +1,13 @@
 //! The calls of the target's HSA runtime that probing needs. A GPU's memory is reached only by them.
 
-use core::ffi::{CStr, c_char, c_void};
-use core::mem::transmute;
+use core::ffi::{c_char, c_void};
 use core::ptr;
 
-use latchprof_wire::{Image, Loaded};
+use latchprof_loaded_elf::Image;
+use latchprof_wire::LoadedObject;
 
-use crate::libraries::OwnMemory;
+use crate::function_table::function_table;
+use crate::libraries::{self, OwnMemory};
 
 /// The runtime's statuses. Success is 0.
 pub type Status = u32;
@@ -37,11 +38,6 @@ mod info {
 type GetInfo = unsafe extern "C" fn(u64, u32, *mut c_void) -> Status;
 type Each = unsafe extern "C" fn(u64, *mut c_void) -> Status;
 type EachOf = unsafe extern "C" fn(u64, u64, *mut c_void) -> Status;
-pub type Freeze = unsafe extern "C" fn(u64, *const c_char) -> Status;
-pub type Destroy = unsafe extern "C" fn(u64) -> Status;
-
-pub const FREEZE: &CStr = c"hsa_executable_freeze";
-pub const DESTROY: &CStr = c"hsa_executable_destroy";
 
 /// Version 1.03 of the loader's extension.
 #[derive(Clone, Copy, Default)]
@@ -54,22 +50,30 @@ struct Loader {
     each_executable: Option<unsafe extern "C" fn(Each, *mut c_void) -> Status>,
 }
 
+function_table! {
+    Api {
+        init: c"hsa_init"(),
+        extension: c"hsa_system_get_major_extension_table"(u16, u16, usize, *mut c_void),
+        executable_info: c"hsa_executable_get_info"(u64, u32, *mut c_void),
+        copy: c"hsa_memory_copy"(u64, u64, usize),
+        create_reader: c"hsa_code_object_reader_create_from_memory"(*const u8, usize, *mut u64),
+        destroy_reader: c"hsa_code_object_reader_destroy"(u64),
+        create: c"hsa_executable_create_alt"(u32, u32, *const c_char, *mut u64),
+        load: c"hsa_executable_load_agent_code_object"(u64, u64, u64, *const c_char, *mut u64),
+        freeze: c"hsa_executable_freeze"(u64, *const c_char),
+        destroy: c"hsa_executable_destroy"(u64),
+        each_region: c"hsa_agent_iterate_regions"(u64, Each, *mut c_void),
+        region_info: c"hsa_region_get_info"(u64, u32, *mut c_void),
+        allocate: c"hsa_memory_allocate"(u64, usize, *mut u64),
+        free: c"hsa_memory_free"(u64),
+    }
+    optional {}
+}
+
+/// The functions of the target's runtime, and those of its loader once it has been opened.
 #[derive(Clone, Copy)]
 pub struct Hsa {
-    init: unsafe extern "C" fn() -> Status,
-    extension: unsafe extern "C" fn(u16, u16, usize, *mut Loader) -> Status,
-    executable_info: GetInfo,
-    copy: unsafe extern "C" fn(u64, u64, usize) -> Status,
-    create_reader: unsafe extern "C" fn(*const u8, usize, *mut u64) -> Status,
-    destroy_reader: Destroy,
-    create: unsafe extern "C" fn(u32, u32, *const c_char, *mut u64) -> Status,
-    load: unsafe extern "C" fn(u64, u64, u64, *const c_char, *mut u64) -> Status,
-    pub freeze: Freeze,
-    pub destroy: Destroy,
-    each_region: unsafe extern "C" fn(u64, Each, *mut c_void) -> Status,
-    region_info: GetInfo,
-    allocate: unsafe extern "C" fn(u64, usize, *mut u64) -> Status,
-    pub free: Destroy,
+    pub api: Api,
     loader: Loader,
 }
 
@@ -77,7 +81,7 @@ fn check(status: Status) -> Result<()> {
     if status <= BREAK { Ok(()) } else { Err(status) }
 }
 
-/// 0 if the runtime will not say. No attribute that is asked for has more than 64 bits.
+/// An attribute of up to 64 bits, or 0 if the runtime will not say.
 fn info(get: GetInfo, handle: u64, attribute: u32) -> u64 {
     let mut value = 0_u64;
     // SAFETY: the handle is one that the runtime has just given, and the value has room.
@@ -92,7 +96,7 @@ unsafe extern "C" fn each<F: FnMut(u64)>(handle: u64, visit: *mut c_void) -> Sta
 }
 
 unsafe extern "C" fn each_of<F: FnMut(u64)>(_: u64, handle: u64, visit: *mut c_void) -> Status {
-    // SAFETY: as above.
+    // SAFETY: the caller of the iteration passed its closure.
     unsafe { each::<F>(handle, visit) }
 }
 
@@ -101,70 +105,46 @@ fn callbacks<F: FnMut(u64)>(visit: &mut F) -> (Each, EachOf, *mut c_void) {
 }
 
 impl Hsa {
-    #[expect(clippy::missing_transmute_annotations)]
-    pub fn of(image: &Image<OwnMemory>) -> Option<Self> {
-        let function = |name| {
-            image.symbol(name).map(|address| ptr::with_exposed_provenance::<()>(address.0 as usize))
-        };
-        // SAFETY: each has the signature that the HSA specification gives it.
-        unsafe {
-            Some(Self {
-                init: transmute(function(c"hsa_init")?),
-                extension: transmute(function(c"hsa_system_get_major_extension_table")?),
-                executable_info: transmute(function(c"hsa_executable_get_info")?),
-                copy: transmute(function(c"hsa_memory_copy")?),
-                create_reader: transmute(function(c"hsa_code_object_reader_create_from_memory")?),
-                destroy_reader: transmute(function(c"hsa_code_object_reader_destroy")?),
-                create: transmute(function(c"hsa_executable_create_alt")?),
-                load: transmute(function(c"hsa_executable_load_agent_code_object")?),
-                freeze: transmute(function(FREEZE)?),
-                destroy: transmute(function(DESTROY)?),
-                each_region: transmute(function(c"hsa_agent_iterate_regions")?),
-                region_info: transmute(function(c"hsa_region_get_info")?),
-                allocate: transmute(function(c"hsa_memory_allocate")?),
-                free: transmute(function(c"hsa_memory_free")?),
-                loader: Loader::default(),
-            })
-        }
+    /// The runtime that the program has loaded, if it has.
+    pub fn find() -> Option<Self> {
+        let in_image = |image: &Image<OwnMemory>| Api::of(|name| Some(image.symbol(name)?.0));
+        let api = libraries::find_in(b"libhsa-runtime64", in_image)?;
+        Some(Self { api, loader: Loader::default() })
     }
 
+    /// Whether [`Self::open`] has succeeded.
     pub fn is_open(&self) -> bool {
         self.loader.each_executable.is_some()
     }
 
-    /// Fails unless the program has started the runtime. Starting it once more waits until that is
-    /// complete, and keeps it from shutting down under us.
+    /// Gets the loader's functions, if the program has started the runtime. Starting it once more
+    /// waits until that is complete, and keeps it from shutting down under us.
     pub fn open(&mut self) -> Result<()> {
         let mut loader = Loader::default();
         // SAFETY: the table has the size given.
         unsafe {
-            check((self.extension)(LOADER_EXTENSION, 1, size_of::<Loader>(), &raw mut loader))?;
-            check((self.init)())?;
+            let table = (&raw mut loader).cast();
+            check((self.api.extension)(LOADER_EXTENSION, 1, size_of::<Loader>(), table))?;
+            check((self.api.init)())?;
         }
         self.loader = loader;
         Ok(())
     }
 
     /// Shows `visit` each code object that is ready to run.
-    pub fn each_loaded(&self, mut visit: impl FnMut(Loaded)) -> Result<()> {
-        let Loader {
-            each_object: Some(each_object),
-            object_info: Some(get),
-            each_executable: Some(each_executable),
-            ..
-        } = self.loader
-        else {
-            return Err(NOT_INITIALIZED);
-        };
+    pub fn each_loaded(&self, mut visit: impl FnMut(LoadedObject)) -> Result<()> {
+        let each_object = self.loader.each_object.ok_or(NOT_INITIALIZED)?;
+        let get = self.loader.object_info.ok_or(NOT_INITIALIZED)?;
+        let each_executable = self.loader.each_executable.ok_or(NOT_INITIALIZED)?;
         let mut of_executable = |executable| {
             let mut of_object = |object| {
                 let [agent, base, bytes, file, file_bytes] =
                     [info::AGENT, info::DELTA, info::BYTES, info::FILE, info::FILE_BYTES]
-                        .map(|own| info(get, object, own));
-                visit(Loaded { executable, agent, base, bytes, file, file_bytes, serial: 0 })
+                        .map(|attribute| info(get, object, attribute));
+                visit(LoadedObject { executable, agent, base, bytes, file, file_bytes, serial: 0 })
             };
             let (_, callback, closure) = callbacks(&mut of_object);
-            if info(self.executable_info, executable, EXECUTABLE_STATE) == FROZEN.into() {
+            if info(self.api.executable_info, executable, EXECUTABLE_STATE) == FROZEN.into() {
                 // SAFETY: the runtime keeps the executable meanwhile, and the closure outlives the call.
                 unsafe { each_object(executable, callback, closure) };
             }
@@ -178,51 +158,46 @@ impl Hsa {
     /// Both ranges exist, and the program does not use the first for anything else.
     pub unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for them.
-        check(unsafe { (self.copy)(to, from, bytes) })
+        check(unsafe { (self.api.copy)(to, from, bytes) })
     }
 
-    /// Returns its executable and its base.
+    /// Loads the code object `file` on the GPU `agent`, and returns its executable and its base.
     pub fn load(&self, agent: u64, file: &[u8]) -> Result<(u64, u64)> {
         let (mut reader, mut executable, mut object) = (0, 0, 0);
         let get = self.loader.object_info.ok_or(NOT_INITIALIZED)?;
+        let Api { create, load, freeze, destroy, .. } = self.api;
         // SAFETY: each handle is used between its making and its destruction.
         unsafe {
-            check((self.create_reader)(file.as_ptr(), file.len(), &raw mut reader))?;
-            let result = check((self.create)(
-                FULL_PROFILE,
-                DEFAULT_ROUNDING,
-                ptr::null(),
-                &raw mut executable,
-            ))
-            .and_then(|()| {
-                check((self.load)(executable, agent, reader, ptr::null(), &raw mut object))
-                    .and_then(|()| check((self.freeze)(executable, ptr::null())))
-                    .inspect_err(|_| _ = (self.destroy)(executable))
-            });
-            (self.destroy_reader)(reader);
+            check((self.api.create_reader)(file.as_ptr(), file.len(), &raw mut reader))?;
+            let options = ptr::null();
+            let mut result =
+                check(create(FULL_PROFILE, DEFAULT_ROUNDING, options, &raw mut executable));
+            if result.is_ok() {
+                result = check(load(executable, agent, reader, options, &raw mut object))
+                    .and_then(|()| check(freeze(executable, options)))
+                    .inspect_err(|_| _ = destroy(executable));
+            }
+            (self.api.destroy_reader)(reader);
             result.map(|()| (executable, info(get, object, info::DELTA)))
         }
     }
 
-    /// In the GPU's own memory.
+    /// Allocates `bytes` in the own memory of the GPU `agent`.
     pub fn allocate(&self, agent: u64, bytes: u64) -> Result<u64> {
         let (mut found, mut address) = (None, 0);
         let mut consider = |region| {
             let [segment, flags, allows] = [REGION_SEGMENT, REGION_FLAGS, REGION_ALLOWS_ALLOCATION]
-                .map(|own| info(self.region_info, region, own));
-            found = found
-                .or((segment == 0 && flags & u64::from(COARSE_GRAINED) != 0 && allows != 0)
-                    .then_some(region));
+                .map(|attribute| info(self.api.region_info, region, attribute));
+            if segment == 0 && flags & u64::from(COARSE_GRAINED) != 0 && allows != 0 {
+                found = found.or(Some(region));
+            }
         };
         let (callback, _, closure) = callbacks(&mut consider);
         // SAFETY: the closure outlives the call, and the region is one that it has given.
         unsafe {
-            check((self.each_region)(agent, callback, closure))?;
-            check((self.allocate)(
-                found.ok_or(OUT_OF_RESOURCES)?,
-                bytes as usize,
-                &raw mut address,
-            ))?;
+            check((self.api.each_region)(agent, callback, closure))?;
+            let region = found.ok_or(OUT_OF_RESOURCES)?;
+            check((self.api.allocate)(region, bytes as usize, &raw mut address))?;
         }
         Ok(address)
     }

@@ -1,74 +1,52 @@
 //! What has been loaded and switched. Nothing is touched unless the code object that it belongs to
 //! is still there.
 
-use latchprof_wire::{Loaded, Start, Switch};
+use core::time::Duration;
+
+use arrayvec::ArrayVec;
+use latchprof_wire::{DescriptorFields, LoadedObject, Switch};
 
 use super::hsa::{Hsa, INVALID_ARGUMENT, NOT_INITIALIZED, OUT_OF_RESOURCES, Result};
+use crate::lock::Lock;
+use crate::threads;
 
 const MOST_LISTED: usize = 8192;
 const MOST_HELD: usize = 4096;
 const MOST_SWITCHES: usize = 1 << 17;
-/// Between two steps of a switch, for a dispatch that was reading the descriptor at the first.
-const PAUSE_MICROSECONDS: u32 = 1000;
+/// The pause between two steps of a switch, for a dispatch that was reading the descriptor at the first.
+const PAUSE: Duration = Duration::from_millis(1);
 
 /// A copy of some kernels, or a buffer. A kernel may still be running in it after any detach, so
 /// it stays, for later recordings too, until its owner is unloaded.
 #[derive(Clone, Copy)]
 struct Held {
-    owner: Loaded,
+    owner: LoadedObject,
     key: u64,
-    /// 0 for a buffer.
+    /// The runtime's handle of the copy, or 0 for a buffer.
     executable: u64,
     address: u64,
 }
 
-/// The first entries of an array.
-struct List<T, const N: usize> {
-    count: usize,
-    entries: [T; N],
-}
-
-impl<T: Copy, const N: usize> List<T, N> {
-    fn all(&self) -> &[T] {
-        self.entries.get(..self.count).unwrap_or_default()
-    }
-
-    fn is_full(&self) -> bool {
-        self.count == N
-    }
-
-    /// Does nothing if the list is full.
-    fn push(&mut self, entry: T) {
-        if let Some(slot) = self.entries.get_mut(self.count) {
-            *slot = entry;
-            self.count += 1;
-        }
-    }
-
-    fn retain(&mut self, mut is_kept: impl FnMut(&T) -> bool) {
-        for place in 0..core::mem::take(&mut self.count) {
-            if let Some(entry) = self.entries.get(place).copied().filter(&mut is_kept) {
-                self.push(entry);
-            }
-        }
-    }
-}
-
+/// What the agent knows of the GPU's code, across recordings.
 pub struct State {
     pub hsa: Option<Hsa>,
     pub is_exiting: bool,
     /// The program's code objects that the recorder has been told of.
-    listed: List<Loaded, MOST_LISTED>,
+    listed: ArrayVec<LoadedObject, MOST_LISTED>,
     last_serial: u64,
-    held: List<Held, MOST_HELD>,
-    /// Each with its executable.
-    switches: List<(u64, Switch), MOST_SWITCHES>,
+    held: ArrayVec<Held, MOST_HELD>,
+    /// The switches that are in force, each with its executable.
+    switches: ArrayVec<(u64, Switch), MOST_SWITCHES>,
 }
 
-fn pause() {
-    // SAFETY: no preconditions.
-    unsafe { libc::usleep(PAUSE_MICROSECONDS) };
-}
+pub static STATE: Lock<State> = Lock::new(State {
+    hsa: None,
+    is_exiting: false,
+    listed: ArrayVec::new_const(),
+    last_serial: 0,
+    held: ArrayVec::new_const(),
+    switches: ArrayVec::new_const(),
+});
 
 /// Changes a field of a descriptor that dispatches may be reading.
 ///
@@ -94,101 +72,100 @@ unsafe fn write_field(hsa: &Hsa, address: u64, field: &[u8]) -> Result<()> {
 }
 
 /// Whether the runtime still has this code object, or one that it describes in the same way.
-fn is_loaded(hsa: &Hsa, wanted: &Loaded) -> Result<bool> {
+fn is_loaded(hsa: &Hsa, wanted: &LoadedObject) -> Result<bool> {
     let mut is_found = false;
-    hsa.each_loaded(|loaded| is_found |= *wanted == Loaded { serial: wanted.serial, ..loaded })?;
+    hsa.each_loaded(|loaded| {
+        is_found |= *wanted == LoadedObject { serial: wanted.serial, ..loaded }
+    })?;
     Ok(is_found)
 }
 
-fn start_of(hsa: &Hsa, descriptor: u64) -> Result<Start> {
+fn read_fields(hsa: &Hsa, descriptor: u64) -> Result<DescriptorFields> {
     let mut bytes = [0; 64];
     // SAFETY: the descriptor is in a loaded code object.
     unsafe { hsa.copy(bytes.as_mut_ptr().expose_provenance() as u64, descriptor, bytes.len()) }?;
-    Ok(Start::of(&bytes))
+    Ok(DescriptorFields::of(&bytes))
 }
 
 /// Between any two steps, a descriptor is right for the code that it points to.
 #[derive(Clone, Copy)]
 enum Step {
-    Registers,
-    Accumulators,
+    Rsrc1,
+    Rsrc3,
     Entry,
 }
 
 impl Step {
-    fn take(self, hsa: &Hsa, descriptor: u64, from: &Start, to: &Start) -> Result<()> {
-        let (offset, old, new, bytes) = match self {
-            Self::Registers => (Start::REGISTERS, from.registers.into(), to.registers.into(), 4),
-            Self::Accumulators => {
-                (Start::ACCUMULATORS, from.accumulators.into(), to.accumulators.into(), 4)
+    /// The offset, the length and the value of the field that this step changes.
+    fn field(self, fields: &DescriptorFields) -> (usize, usize, u64) {
+        match self {
+            Self::Rsrc1 => (DescriptorFields::RSRC1_OFFSET, 4, fields.compute_pgm_rsrc1.into()),
+            Self::Rsrc3 => (DescriptorFields::RSRC3_OFFSET, 4, fields.compute_pgm_rsrc3.into()),
+            Self::Entry => {
+                (DescriptorFields::ENTRY_OFFSET, 8, fields.kernel_code_entry_byte_offset)
             }
-            Self::Entry => (Start::ENTRY, from.entry, to.entry, 8),
-        };
-        if old == new {
-            return Ok(());
         }
-        let new = new.to_le_bytes();
-        // SAFETY: the descriptor is in a loaded code object, and was found to be the expected one.
-        unsafe { write_field(hsa, descriptor + offset, new.get(..bytes).unwrap_or_default()) }
+    }
+
+    /// Changes this step's field in each descriptor, and lets the dispatches that read them start.
+    fn take(self, hsa: &Hsa, switches: impl Iterator<Item = Switch>) -> Result<()> {
+        for switch in switches.filter(|switch| self.field(&switch.old) != self.field(&switch.new)) {
+            let (offset, length, value) = self.field(&switch.new);
+            let bytes = value.to_le_bytes();
+            let bytes = bytes.get(..length).unwrap_or_default();
+            // SAFETY: the descriptor is in a loaded code object, and was found to be the expected one.
+            unsafe { write_field(hsa, switch.descriptor + offset as u64, bytes) }?;
+        }
+        threads::sleep(PAUSE);
+        Ok(())
     }
 }
 
 impl State {
-    /// Its lists are zeros, which keeps it out of the library's file.
-    pub const EMPTY: Self = Self {
-        hsa: None,
-        is_exiting: false,
-        // SAFETY: a list holds only integers.
-        listed: unsafe { core::mem::zeroed() },
-        last_serial: 0,
-        // SAFETY: a list holds only integers.
-        held: unsafe { core::mem::zeroed() },
-        // SAFETY: a list holds only integers.
-        switches: unsafe { core::mem::zeroed() },
-    };
-
+    /// The runtime, from when it has been opened until the process begins to exit.
     pub fn runtime(&self) -> Result<Hsa> {
         self.hsa.filter(|hsa| hsa.is_open() && !self.is_exiting).ok_or(NOT_INITIALIZED)
     }
 
     /// The program's own code objects, without our copies. What belongs to those that were unloaded
     /// while nobody was listening is freed.
-    pub fn list(&mut self) -> Result<&[Loaded]> {
+    pub fn list(&mut self) -> Result<&[LoadedObject]> {
         let hsa = self.runtime()?;
         self.listed.retain(|loaded| is_loaded(&hsa, loaded) != Ok(false));
         self.release_orphans();
         hsa.each_loaded(|loaded| {
-            let is_ours = self.held.all().iter().any(|held| held.executable == loaded.executable);
-            let is_same = |known: &Loaded| *known == Loaded { serial: known.serial, ..loaded };
-            if !is_ours && !self.listed.all().iter().any(is_same) {
+            let is_ours = self.held.iter().any(|held| held.executable == loaded.executable);
+            let is_same =
+                |known: &LoadedObject| *known == LoadedObject { serial: known.serial, ..loaded };
+            if !is_ours && !self.listed.iter().any(is_same) {
                 self.last_serial += 1;
-                self.listed.push(Loaded { serial: self.last_serial, ..loaded });
+                _ = self.listed.try_push(LoadedObject { serial: self.last_serial, ..loaded });
             }
         })?;
-        Ok(self.listed.all())
+        Ok(&self.listed)
     }
 
-    /// Fails if that code object has been unloaded, which the recorder may not have heard yet.
-    pub fn owner(&self, serial: u64) -> Result<Loaded> {
+    /// The code object with this `serial`, unless it has been unloaded since the recorder heard of it.
+    pub fn owner(&self, serial: u64) -> Result<LoadedObject> {
         let hsa = self.runtime()?;
-        match self.listed.all().iter().find(|loaded| loaded.serial == serial) {
+        match self.listed.iter().find(|loaded| loaded.serial == serial) {
             Some(owner) if is_loaded(&hsa, owner)? => Ok(*owner),
             _ => Err(INVALID_ARGUMENT),
         }
     }
 
-    pub fn find(&self, owner: Loaded, key: u64) -> Option<u64> {
+    /// The address of what is held for `owner` under `key`.
+    pub fn find(&self, owner: LoadedObject, key: u64) -> Option<u64> {
         self.held
-            .all()
             .iter()
             .find(|held| held.owner == owner && held.key == key)
             .map(|held| held.address)
     }
 
-    /// `make` returns an executable, or 0, and an address.
+    /// Keeps for `owner` what `make` gives, which is an executable or 0, and an address.
     pub fn hold(
         &mut self,
-        owner: Loaded,
+        owner: LoadedObject,
         key: u64,
         make: impl FnOnce() -> Result<(u64, u64)>,
     ) -> Result<u64> {
@@ -196,7 +173,7 @@ impl State {
             return Err(OUT_OF_RESOURCES);
         }
         let (executable, address) = make()?;
-        self.held.push(Held { owner, key, executable, address });
+        _ = self.held.try_push(Held { owner, key, executable, address });
         Ok(address)
     }
 
@@ -204,85 +181,83 @@ impl State {
     fn release_orphans(&mut self) {
         let Ok(hsa) = self.runtime() else { return };
         self.held.retain(|held| {
-            if self.listed.all().contains(&held.owner) {
+            if self.listed.contains(&held.owner) {
                 return true;
             }
             // SAFETY: no kernel of an unloaded code object runs, so none of its copies does.
             unsafe {
-                if held.executable == 0 {
-                    (hsa.free)(held.address)
-                } else {
-                    (hsa.destroy)(held.executable)
+                match held.executable {
+                    0 => (hsa.api.free)(held.address),
+                    executable => (hsa.api.destroy)(executable),
                 }
             };
             false
         });
     }
 
-    /// The executable is about to be unloaded.
+    /// Lets go of all that belongs to an `executable` which is about to be unloaded.
     pub fn forget(&mut self, executable: u64) {
         self.switches.retain(|(owner, _)| *owner != executable);
         self.listed.retain(|loaded| loaded.executable != executable);
         self.release_orphans();
     }
 
-    /// Registers first and the entry last. Each is noted before it is touched.
-    pub fn switch(&mut self, owner: Loaded, wanted: &[Switch]) -> Result<()> {
-        let (hsa, first) = (self.runtime()?, self.switches.count);
-        let slots =
-            self.switches.entries.get_mut(first..first + wanted.len()).ok_or(OUT_OF_RESOURCES)?;
-        for (slot, &own) in slots.iter_mut().zip(wanted) {
-            let is_inside = own
-                .descriptor
-                .checked_sub(owner.base)
-                .is_some_and(|offset| offset.saturating_add(64) <= owner.bytes);
-            if !is_inside || start_of(&hsa, own.descriptor)? != own.old {
+    /// Makes the switches, registers first and the entry last. Each is noted before it is touched.
+    pub fn switch(&mut self, owner: LoadedObject, wanted: &[Switch]) -> Result<()> {
+        let hsa = self.runtime()?;
+        if wanted.len() > self.switches.remaining_capacity() {
+            return Err(OUT_OF_RESOURCES);
+        }
+        for switch in wanted {
+            let offset = switch.descriptor.checked_sub(owner.base);
+            let is_inside = offset.is_some_and(|offset| offset.saturating_add(64) <= owner.bytes);
+            if !is_inside || read_fields(&hsa, switch.descriptor)? != switch.old {
                 return Err(INVALID_ARGUMENT);
             }
-            *slot = (owner.executable, own);
         }
-        self.switches.count += wanted.len();
-        for step in [Step::Registers, Step::Accumulators, Step::Entry] {
-            slots
-                .iter()
-                .try_for_each(|(_, own)| step.take(&hsa, own.descriptor, &own.old, &own.new))?;
-            pause();
+        wanted.iter().for_each(|&switch| _ = self.switches.try_push((owner.executable, switch)));
+        for step in [Step::Rsrc1, Step::Rsrc3, Step::Entry] {
+            step.take(&hsa, wanted.iter().copied())?;
         }
         Ok(())
     }
 
-    /// The reverse. If a step fails, the rest are left: more registers than needed do no harm.
+    /// Undoes all switches. If a step fails, the rest are left: spare registers do no harm.
     pub fn restore(&mut self) -> Result<()> {
-        let count = core::mem::take(&mut self.switches.count);
-        let Some(all) = self.switches.entries.get_mut(..count).filter(|all| !all.is_empty()) else {
+        if self.switches.is_empty() {
             return Ok(());
-        };
-        let hsa = self.hsa.filter(|_| !self.is_exiting).ok_or(NOT_INITIALIZED)?;
-        let mut last = Loaded::default();
+        }
+        let result = self.switch_back();
+        self.switches.clear();
+        result
+    }
+
+    fn switch_back(&mut self) -> Result<()> {
+        let (hsa, all) = (self.runtime()?, &mut self.switches);
+        let mut last = LoadedObject::default();
         for (executable, switch) in all.iter_mut() {
-            let holds = |own: &Loaded| {
-                own.executable == *executable
-                    && switch.descriptor.wrapping_sub(own.base) < own.bytes
+            let holds = |object: &LoadedObject| {
+                object.executable == *executable
+                    && switch.descriptor.wrapping_sub(object.base) < object.bytes
             };
             if !holds(&last) {
-                hsa.each_loaded(|own| last = if holds(&own) { own } else { last })?;
+                hsa.each_loaded(|object| last = if holds(&object) { object } else { last })?;
             }
-            if !holds(&last) {
-                switch.new = switch.old;
-            }
+            // A descriptor that has been unloaded gets a change that changes nothing.
+            let new = if holds(&last) { switch.old } else { switch.new };
+            *switch = Switch { old: switch.new, new, ..*switch };
         }
-        for step in [Step::Entry, Step::Accumulators, Step::Registers] {
-            all.iter()
-                .try_for_each(|(_, own)| step.take(&hsa, own.descriptor, &own.new, &own.old))?;
-            pause();
+        for step in [Step::Entry, Step::Rsrc3, Step::Rsrc1] {
+            step.take(&hsa, all.iter().map(|&(_, switch)| switch))?;
         }
         Ok(())
     }
 
-    /// A child has no GPU of its parent's.
+    /// Keeps a forked child off its parent's GPU.
     pub fn in_forked_child(&mut self) {
         if self.hsa.is_some_and(|hsa| hsa.is_open()) {
-            (self.is_exiting, self.switches.count) = (true, 0);
+            self.is_exiting = true;
+            self.switches.clear();
         }
     }
 }

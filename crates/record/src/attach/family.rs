@@ -12,7 +12,7 @@ use latchprof_inject::Process;
 use parking_lot::Mutex;
 
 use super::injector::{self, Agent, Refusal};
-use super::lookout::{Lookout, Subject};
+use super::scanner::{Scanner, Subject};
 use crate::code::is_gpu_runtime;
 use crate::session::Session;
 use crate::store::{Part, command_of, has_ended};
@@ -31,7 +31,7 @@ const ENTERED_AT_ONCE: usize = 4;
 /// A process may spend many seconds in the loader, where it cannot be entered.
 const MAX_ATTEMPTS: u32 = 12;
 /// How long the start or the end of a recording waits while no attempt to enter comes to an end.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The job's living processes, each after its parent.
 pub type Members = Arc<Mutex<Vec<Process>>>;
@@ -63,7 +63,7 @@ struct Member {
     stage: Stage,
     /// When its program was first seen, unless that was running before the recording.
     arrived: Option<Instant>,
-    lookout: Lookout,
+    scanner: Scanner,
     /// Whether it was seen to have nothing to trace, so that what it has is new.
     was_idle: bool,
     attempts: u32,
@@ -75,9 +75,9 @@ struct Member {
 
 impl Member {
     fn new(process: Process, arrived: Option<Instant>) -> Self {
-        let (lookout, was_idle, attempts, was_entered, part) = Default::default();
+        let (scanner, was_idle, attempts, was_entered, part) = Default::default();
         let (program, stage) = (Program::of(process), Stage::Waiting);
-        Self { program, stage, arrived, lookout, was_idle, attempts, was_entered, part }
+        Self { program, stage, arrived, scanner, was_idle, attempts, was_entered, part }
     }
 
     fn is_due(&mut self, process: Process, tracing: &Tracing) -> bool {
@@ -85,7 +85,7 @@ impl Member {
         if self.stage != Stage::Waiting || age < FORK_GRACE && !process.has_own_program() {
             return false;
         }
-        let subject = self.lookout.look(process, tracing);
+        let subject = self.scanner.look(process, tracing);
         self.was_idle |= subject.is_none();
         subject.is_some_and(|subject| subject == Subject::Known || age >= GRACE)
             && !process.is_in_vfork()
@@ -128,10 +128,10 @@ impl Family {
     /// Enters the root before the recording begins, if it has something to trace.
     pub fn enter_root(&mut self) -> Option<Result<Agent, Refusal>> {
         let member = self.members.get_mut(&self.root).filter(|_| self.wants_agents)?;
-        member.was_idle = member.lookout.look(self.root, &self.tracing).is_none();
-        if member.lookout.was_blind {
+        member.was_idle = member.scanner.look(self.root, &self.tracing).is_none();
+        if member.scanner.was_blind {
             std::thread::sleep(LOOK_EVERY);
-            member.was_idle = member.lookout.look(self.root, &self.tracing).is_none();
+            member.was_idle = member.scanner.look(self.root, &self.tracing).is_none();
         }
         if member.was_idle {
             return None;
@@ -204,7 +204,7 @@ impl Family {
     }
 
     fn await_outcome(&self) -> Option<Outcome> {
-        (self.entering > 0).then(|| self.outcomes.1.recv_timeout(PATIENCE).ok())?
+        (self.entering > 0).then(|| self.outcomes.1.recv_timeout(TIMEOUT).ok())?
     }
 
     fn notice_execs(&mut self, session: &Session) {

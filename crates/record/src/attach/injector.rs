@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use latchprof_inject::{Error, Mapping, Payload, Process, Started, check, start_thread};
-use latchprof_wire::{AGENT_ENTRY, AGENT_INITIALISED, ARENA_NAME, Phase, Size};
+use latchprof_wire::{AGENT_ENTRY, AGENT_INITIALISED, ARENA_NAME, ArenaSize, Phase};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +23,7 @@ use crate::trace::phase_of;
 pub const INJECTOR_ARGUMENT: &str = "--internal-inject";
 
 /// A target that is stopped or starved puts its hooks in when it next runs.
-const HOOK_PATIENCE: Duration = Duration::from_secs(2);
+const HOOK_TIMEOUT: Duration = Duration::from_secs(2);
 
 const BUSY: &str = "another latchprof is recording it; end that recording first";
 
@@ -58,7 +58,7 @@ impl Agent {
     pub fn wait_for_hooks(&self, process: Process) {
         let began = Instant::now();
         while phase_of(&self.arena).is_ok_and(|phase| phase < Phase::Tracing)
-            && began.elapsed() < HOOK_PATIENCE
+            && began.elapsed() < HOOK_TIMEOUT
             && !has_ended(process)
         {
             std::thread::sleep(Duration::from_micros(100) + began.elapsed() / 8);
@@ -83,7 +83,7 @@ pub fn check_entering(process: Process) -> Result<(), String> {
     if is_busy { Err(BUSY.into()) } else { Ok(()) }
 }
 
-fn payload(agent: &[u8], size: Size) -> Payload<'_> {
+fn payload(agent: &[u8], size: ArenaSize) -> Payload<'_> {
     Payload {
         library: agent,
         name: c"latchprof-agent",

@@ -3,8 +3,8 @@
 mod enter_key;
 mod family;
 mod injector;
-mod lookout;
 mod safe_points;
+mod scanner;
 
 use std::ops::ControlFlow;
 use std::time::Instant;

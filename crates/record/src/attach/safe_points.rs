@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use latchprof_inject::{Mapping, Process, Registers, SafePoints};
-use latchprof_wire::{Image, Memory, ProcessAddress};
+use latchprof_loaded_elf::{Image, Memory, ProcessAddress};
 
 use crate::code::{AddressSpace, Binaries, StackCopy, UnwindCache};
 

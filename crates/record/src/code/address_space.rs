@@ -7,7 +7,7 @@ use std::sync::Arc;
 use framehop::x86_64::UnwinderX86_64;
 use framehop::{Module, Unwinder};
 use latchprof_inject::{Mapping, Process};
-use latchprof_wire::ProcessAddress;
+use latchprof_loaded_elf::ProcessAddress;
 
 use super::binary::Bytes;
 use super::{Binaries, Binary, FileAddress, is_python};

@@ -2,7 +2,7 @@
 
 use framehop::FrameAddress;
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64};
-use latchprof_wire::ProcessAddress;
+use latchprof_loaded_elf::ProcessAddress;
 
 use super::AddressSpace;
 

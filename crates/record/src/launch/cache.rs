@@ -35,9 +35,9 @@ pub fn install(name: &str, library: &[u8]) -> Result<PathBuf, String> {
 fn is_under_another_user(directory: &Path) -> bool {
     let is_in_namespace =
         || fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| !map.contains("4294967295"));
-    let is_foreign = |own: fs::Metadata| {
-        let is_open = own.is_dir() && own.mode() & 0o1002 == 0o002;
-        is_open || own.uid() != 0 && !(own.uid() == UNMAPPED_USER && is_in_namespace())
+    let is_foreign = |metadata: fs::Metadata| {
+        let is_open = metadata.is_dir() && metadata.mode() & 0o1002 == 0o002;
+        is_open || metadata.uid() != 0 && !(metadata.uid() == UNMAPPED_USER && is_in_namespace())
     };
     let resolved = directory.ancestors().find_map(|path| path.canonicalize().ok());
     let mut above = directory.ancestors().chain(resolved.iter().flat_map(|path| path.ancestors()));

@@ -11,7 +11,8 @@ use std::path::PathBuf;
 
 use latchprof_inject::Process;
 use latchprof_wire::{
-    DRIVER_TOOL_VARIABLE, Greeting, NVTX_VARIABLE, RECORDER_VARIABLE, Room, Settings, Size,
+    ArenaSize, DRIVER_TOOL_VARIABLE, Greeting, Headroom, LaunchSettings, NVTX_VARIABLE,
+    RECORDER_VARIABLE,
 };
 use nix::errno::Errno;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, getsockopt, recvmsg, sockopt};
@@ -40,7 +41,7 @@ impl Preload {
         let library =
             install(AGENT_NAME, agent).map_err(|cause| format!("No GPU data: {cause}."))?;
         // The program will be in this recorder's control group. Its other limits it checks itself.
-        let room = Room {
+        let room = Headroom {
             address_space: u64::MAX,
             file_size: u64::MAX,
             ..limits::room_in(Process::own())
@@ -48,13 +49,13 @@ impl Preload {
         let size = room
             .size()
             .map_err(|obstacle| format!("No GPU data: {}.", limits::explain(obstacle)))?;
-        let settings = Settings {
+        let settings = LaunchSettings {
             clock: AgentClock::choose(),
             omits_known: options.tracing.omits_known_libraries,
             starts_paused: options.tracing.starts_paused,
             is_probed: options.probing.probe.is_some(),
             omits_children: !options.children,
-            is_short_of_memory: size == Size::Small,
+            is_short_of_memory: size == ArenaSize::Small,
         };
         let socket_name = format!(
             "latchprof-{}-{}-{}",
@@ -143,7 +144,9 @@ fn receive(stream: &UnixStream) -> nix::Result<Option<(Greeting, Option<File>)>>
     for part in message.cmsgs().into_iter().flatten() {
         if let ControlMessageOwned::ScmRights(descriptors) = part {
             // SAFETY: the kernel has just made these descriptors, and nothing else has them.
-            files.extend(descriptors.into_iter().map(|own| unsafe { File::from_raw_fd(own) }));
+            files.extend(
+                descriptors.into_iter().map(|descriptor| unsafe { File::from_raw_fd(descriptor) }),
+            );
         }
     }
     let is_whole = message.bytes == size_of::<[u64; 2]>();

@@ -1,20 +1,20 @@
 //! Asking the agent, and waiting for its answer.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
 use latchprof_inject::Process;
-use latchprof_wire::{Loaded, Mailbox, Phase, Request, Switch, WINDOW_BYTES};
+use latchprof_wire::futex::{wait, wake};
+use latchprof_wire::{LoadedObject, Mailbox, Phase, Request, Switch, WINDOW_BYTES};
 
 use crate::store::has_ended;
 use crate::trace::SharedMemory;
 
 /// An agent that has not begun by then is stopped, or gone with an exec.
-const PATIENCE_TO_BEGIN: Duration = Duration::from_secs(3);
+const BEGIN_TIMEOUT: Duration = Duration::from_secs(3);
 /// A copy can wait behind the program's own work.
-const PATIENCE_TO_FINISH: Duration = Duration::from_secs(60);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(60);
 const STEP: Duration = Duration::from_millis(1);
 const NOT_INITIALIZED: u32 = 0x100b;
 
@@ -31,20 +31,6 @@ pub enum Failure {
 }
 
 pub type Result<T> = std::result::Result<T, Failure>;
-
-pub fn wake(word: &AtomicU32) {
-    // SAFETY: the word is valid for the length of the call.
-    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
-}
-
-/// Sleeps until `word` is changed from `seen`, or for `time`, which is under a second.
-pub fn wait(word: &AtomicU32, seen: u32, time: Duration) {
-    let timeout = libc::timespec { tv_sec: 0, tv_nsec: time.subsec_nanos().into() };
-    // SAFETY: both pointers are valid for the length of the call.
-    unsafe {
-        libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAIT, seen, &raw const timeout)
-    };
-}
 
 pub struct Agent {
     pub process: Process,
@@ -83,10 +69,16 @@ impl Agent {
     pub fn ask(&mut self, request: Request) -> Result<u64> {
         let (arena, began) = (self.memory.arena(), Instant::now());
         let (mailbox, header) = (arena.mailbox(), arena.header());
-        let number = (!self.is_silent).then(|| mailbox.ask(request)).ok_or(Failure::Silent)?;
+        if self.is_silent {
+            return Err(Failure::Silent);
+        }
+        let number = mailbox.ask(request);
         loop {
             let has_begun = mailbox.begun.load(Acquire) == number;
-            [&mailbox.asked, &header.lease].into_iter().filter(|_| !has_begun).for_each(wake);
+            if !has_begun {
+                wake(&mailbox.asked);
+                wake(&header.lease);
+            }
             let asleep = Instant::now();
             wait(&mailbox.answered, number.wrapping_sub(1), STEP);
             self.count_as_work(asleep.elapsed().min(STEP));
@@ -95,8 +87,8 @@ impl Agent {
                 Some(answer) => return answer.map_err(Failure::Runtime),
                 None => {}
             }
-            let patience = if has_begun { PATIENCE_TO_FINISH } else { PATIENCE_TO_BEGIN };
-            if began.elapsed() > patience
+            let timeout = if has_begun { FINISH_TIMEOUT } else { BEGIN_TIMEOUT };
+            if began.elapsed() > timeout
                 || header.phase() >= Phase::Finished
                 || has_ended(self.process)
             {
@@ -106,31 +98,24 @@ impl Agent {
         }
     }
 
-    /// `T` is plain numbers.
+    /// Appends the window's first `count` values to `all`. Any bits must be a valid `T`.
     fn take<T: Copy + Default>(&self, count: usize, all: &mut Vec<T>) {
         let (start, count) = (all.len(), count.min(WINDOW_BYTES / size_of::<T>()));
         all.resize(start + count, T::default());
+        let window = self.memory.arena().window().cast();
         // SAFETY: the window has that many, and the agent has finished with it.
-        unsafe {
-            all[start..]
-                .as_mut_ptr()
-                .copy_from_nonoverlapping(self.memory.arena().window().cast(), count)
-        };
+        unsafe { all[start..].as_mut_ptr().copy_from_nonoverlapping(window, count) };
     }
 
+    /// Writes `values` to the window, for the next request.
     fn put<T: Copy>(&self, values: &[T]) {
         assert!(size_of_val(values) <= WINDOW_BYTES);
+        let window = self.memory.arena().window().cast::<T>();
         // SAFETY: they fit, and the agent does not use the window until it is asked.
-        unsafe {
-            self.memory
-                .arena()
-                .window()
-                .cast::<T>()
-                .copy_from_nonoverlapping(values.as_ptr(), values.len())
-        };
+        unsafe { window.copy_from_nonoverlapping(values.as_ptr(), values.len()) };
     }
 
-    pub fn list(&mut self) -> Result<Vec<Loaded>> {
+    pub fn list(&mut self) -> Result<Vec<LoadedObject>> {
         let (count, mut all) = (self.ask(Request::List)?, Vec::new());
         self.take(count as usize, &mut all);
         Ok(all)
@@ -153,7 +138,12 @@ impl Agent {
         })
     }
 
-    pub fn read_device(&mut self, owner: &Loaded, address: u64, length: u64) -> Result<Vec<u8>> {
+    pub fn read_device(
+        &mut self,
+        owner: &LoadedObject,
+        address: u64,
+        length: u64,
+    ) -> Result<Vec<u8>> {
         self.read(length, |offset, bytes| Request::ReadDevice {
             owner: owner.serial,
             address: address + offset,
@@ -161,36 +151,30 @@ impl Agent {
         })
     }
 
-    pub fn write_device(&mut self, owner: &Loaded, address: u64, all: &[u8]) -> Result<()> {
+    pub fn write_device(&mut self, owner: &LoadedObject, address: u64, all: &[u8]) -> Result<()> {
         for (part, address) in all.chunks(WINDOW_BYTES).zip((address..).step_by(WINDOW_BYTES)) {
             self.put(part);
-            self.ask(Request::WriteDevice {
-                owner: owner.serial,
-                address,
-                bytes: part.len() as u64,
-            })?;
+            let bytes = part.len() as u64;
+            self.ask(Request::WriteDevice { owner: owner.serial, address, bytes })?;
         }
         Ok(())
     }
 
     /// Returns its base. One that an earlier recording loaded is used again.
-    pub fn load(&mut self, owner: &Loaded, file: &[u8]) -> Result<u64> {
+    pub fn load(&mut self, owner: &LoadedObject, file: &[u8]) -> Result<u64> {
         let (owner, key) = (owner.serial, latchprof_wire::name_key(file));
         if let base @ 1.. = self.ask(Request::Find { owner, key })? {
             return Ok(base);
         }
         for (part, offset) in file.chunks(WINDOW_BYTES).zip((0..).step_by(WINDOW_BYTES)) {
             self.put(part);
-            self.ask(Request::Stage {
-                offset,
-                bytes: part.len() as u64,
-                total: file.len() as u64,
-            })?;
+            let bytes = part.len() as u64;
+            self.ask(Request::Stage { offset, bytes, total: file.len() as u64 })?;
         }
         self.ask(Request::Load { owner, key })
     }
 
-    pub fn switch(&mut self, owner: &Loaded, all: &[Switch]) -> Result<()> {
+    pub fn switch(&mut self, owner: &LoadedObject, all: &[Switch]) -> Result<()> {
         all.chunks(WINDOW_BYTES / size_of::<Switch>()).try_for_each(|part| {
             self.put(part);
             self.ask(Request::Switch { owner: owner.serial, count: part.len() as u64 }).map(drop)

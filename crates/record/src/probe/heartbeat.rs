@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
+use latchprof_wire::futex::wait;
 use nix::time::{ClockId, clock_gettime};
 
-use super::agent::wait;
 use crate::trace::SharedMemory;
 use crate::workers::Periodic;
 

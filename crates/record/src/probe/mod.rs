@@ -56,10 +56,9 @@ impl Probing {
                 .is_some_and(|file| container::is_instrumented_host(&file))
         };
         self.probe.is_some()
-            || process
-                .living()
-                .mappings()
-                .is_ok_and(|all| all.iter().filter(|own| own.file_offset == 0).any(has_probes))
+            || process.living().mappings().is_ok_and(|all| {
+                all.iter().filter(|mapping| mapping.file_offset == 0).any(has_probes)
+            })
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use latchprof_amdgpu::manifest::{HEADER_BYTES, Manifest};
 use latchprof_amdgpu::{CodeObject, Cost, Record, StandIn, Target, Wave};
-use latchprof_wire::{Loaded, Request, Start, Switch};
+use latchprof_wire::{DescriptorFields, LoadedObject, Request, Switch};
 
 use super::agent::{Agent, Result};
 
@@ -16,7 +16,7 @@ const BUFFER_KEY: u64 = 0;
 pub type Counts = Vec<Vec<(u64, Option<u64>)>>;
 
 pub struct Module {
-    pub loaded: Loaded,
+    pub loaded: LoadedObject,
     /// The original.
     pub file: Vec<u8>,
     pub manifest: Manifest,
@@ -43,7 +43,7 @@ impl Module {
     /// Begins to collect from probes whose memory is at `base` and the manifest's address.
     pub fn begin(
         agent: &mut Agent,
-        loaded: Loaded,
+        loaded: LoadedObject,
         file: Vec<u8>,
         manifest: Manifest,
         base: u64,
@@ -88,24 +88,22 @@ impl Module {
     }
 
     /// The changes that send dispatches to a stand-in at `base`.
-    pub fn switches(loaded: &Loaded, stand_in: &StandIn, base: u64) -> Vec<Switch> {
-        let switch = |own: &latchprof_amdgpu::Redirection| {
-            let descriptor = loaded.base + own.address.0;
-            let new = Start {
-                entry: (base + own.entry.0).wrapping_sub(descriptor),
-                ..Start::of(&own.new.0)
+    pub fn switches(loaded: &LoadedObject, stand_in: &StandIn, base: u64) -> Vec<Switch> {
+        let switch = |redirection: &latchprof_amdgpu::Redirection| {
+            let descriptor = loaded.base + redirection.address.0;
+            let new = DescriptorFields {
+                kernel_code_entry_byte_offset: (base + redirection.entry.0)
+                    .wrapping_sub(descriptor),
+                ..DescriptorFields::of(&redirection.new.0)
             };
-            Switch { descriptor, old: Start::of(&own.old.0), new }
+            Switch { descriptor, old: DescriptorFields::of(&redirection.old.0), new }
         };
         stand_in.redirections.iter().map(switch).collect()
     }
 
     fn words(&self, agent: &mut Agent) -> Result<Vec<u64>> {
-        let bytes = agent.read_device(
-            &self.loaded,
-            self.data,
-            self.manifest.data_bytes.max(HEADER_BYTES),
-        )?;
+        let length = self.manifest.data_bytes.max(HEADER_BYTES);
+        let bytes = agent.read_device(&self.loaded, self.data, length)?;
         Ok(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
     }
 
@@ -113,30 +111,23 @@ impl Module {
     fn read_records(&mut self, agent: &mut Agent) -> Result<()> {
         let Some(size) = self.manifest.probe.record_bytes().map(u64::from) else { return Ok(()) };
         let end = self.last[CURSOR].clamp(self.records_read, self.capacity);
-        let bytes = agent.read_device(
-            &self.loaded,
-            self.buffer + self.records_read * size,
-            (end - self.records_read) * size,
-        )?;
+        let start = self.buffer + self.records_read * size;
+        let bytes = agent.read_device(&self.loaded, start, (end - self.records_read) * size)?;
         self.records_read = end;
         for record in bytes.chunks_exact(size as usize).map(|bytes| Record(bytes.as_chunks().0)) {
             let Some(kernel) = self.manifest.kernels.get(record.kernel()) else { continue };
             let Some((_, access)) = kernel.sites.get(record.site()) else {
-                self.waves.extend(
-                    kernel.sites.is_empty().then(|| (record.kernel(), record.wave(self.target))),
-                );
+                if kernel.sites.is_empty() {
+                    self.waves.push((record.kernel(), record.wave(self.target)));
+                }
                 continue;
             };
-            let (cost, (executions, all)) = (
-                record.cost(self.target, access),
-                self.costs.entry((record.kernel(), record.site())).or_default(),
-            );
+            let cost = record.cost(self.target, access);
+            let (executions, all) = self.costs.entry((record.kernel(), record.site())).or_default();
             *executions += 1;
-            *all = Cost {
-                lanes: all.lanes + cost.lanes,
-                transactions: all.transactions + cost.transactions,
-                least: all.least + cost.least,
-            };
+            all.lanes += cost.lanes;
+            all.transactions += cost.transactions;
+            all.least += cost.least;
         }
         Ok(())
     }
@@ -152,13 +143,13 @@ impl Module {
             words.iter().zip(&self.first).map(|(now, first)| now.wrapping_sub(*first)).collect();
         self.counts.resize(self.manifest.kernels.len(), Vec::new());
         for (kernel, counts) in self.manifest.kernels.iter().zip(&mut self.counts) {
-            let own = added
-                .get(kernel.first_counter as usize / 8..)
-                .and_then(|rest| rest.get(..kernel.counters as usize));
-            own.filter(|own| own.iter().any(|&count| count > 0))
-                .and_then(|own| kernel.counts(own))
-                .into_iter()
-                .for_each(|new| *counts = new);
+            let first = kernel.first_counter as usize / 8;
+            if let Some(counters) = added.get(first..first + kernel.counters as usize)
+                && counters.iter().any(|&count| count > 0)
+                && let Some(new) = kernel.counts(counters)
+            {
+                *counts = new;
+            }
         }
         self.last = words;
         Ok(true)

@@ -1,7 +1,7 @@
 //! Getting the file of a code object that the target has loaded.
 
 use latchprof_amdgpu::{CodeObject, Kernel, file_of_image, loaded_bytes};
-use latchprof_wire::Loaded;
+use latchprof_wire::LoadedObject;
 
 use super::agent::{Agent, Failure, Result};
 
@@ -13,22 +13,17 @@ const FIRST_BYTES: u64 = 1024;
 /// against what is loaded.
 fn is_loaded(
     agent: &mut Agent,
-    loaded: &Loaded,
+    loaded: &LoadedObject,
     file: &[u8],
     is_chosen: &dyn Fn(&Kernel) -> bool,
 ) -> Result<bool> {
     let Ok(object) = CodeObject::parse(file) else { return Ok(false) };
-    let first = &file[..object
-        .first_segment_bytes()
-        .min(FIRST_BYTES)
-        .min(loaded.bytes)
-        .min(file.len() as u64) as usize];
-    let mut same = |address: u64, bytes: &[u8]| {
-        let is_inside = address.saturating_add(bytes.len() as u64) <= loaded.bytes;
-        Ok::<_, Failure>(
-            is_inside
-                && agent.read_device(loaded, loaded.base + address, bytes.len() as u64)? == bytes,
-        )
+    let length = object.first_segment_bytes().min(FIRST_BYTES).min(loaded.bytes);
+    let first = &file[..file.len().min(length as usize)];
+    let mut same = |address: u64, bytes: &[u8]| -> Result<bool> {
+        let length = bytes.len() as u64;
+        let is_inside = address.saturating_add(length) <= loaded.bytes;
+        Ok(is_inside && agent.read_device(loaded, loaded.base + address, length)? == bytes)
     };
     let mut is_same = same(0, first)?;
     for code in object.sections_of_code.iter().filter(|_| object.kernels.iter().any(is_chosen)) {
@@ -39,7 +34,7 @@ fn is_loaded(
 
 pub fn file_of(
     agent: &mut Agent,
-    loaded: &Loaded,
+    loaded: &LoadedObject,
     is_chosen: &dyn Fn(&Kernel) -> bool,
 ) -> Result<Vec<u8>> {
     match agent.read_host(loaded.file, loaded.file_bytes.min(MOST_BYTES)) {

@@ -28,7 +28,7 @@ fn leads_to_itself(function: &Function, block: usize) -> bool {
     let (mut is_seen, mut open) = (vec![false; function.blocks.len()], vec![block]);
     while let Some(next) = open.pop().filter(|_| !is_seen[block]) {
         let successors = function.blocks[next].successors.iter();
-        open.extend(successors.filter(|&&own| !std::mem::replace(&mut is_seen[own], true)));
+        open.extend(successors.filter(|&&later| !std::mem::replace(&mut is_seen[later], true)));
     }
     is_seen[block]
 }
@@ -54,13 +54,18 @@ pub fn write(module: &Module, part: &Part) {
     for (kernel, counts) in
         kernels.iter().zip(&module.counts).filter(|(_, counts)| !counts.is_empty())
     {
-        let described =
-            object.kernels.iter().find(|own| own.descriptor_address.0 == kernel.descriptor_address);
-        let wave_size = described.map_or(64, |own| own.descriptor.wave_size()).into();
+        let described = object
+            .kernels
+            .iter()
+            .find(|other| other.descriptor_address.0 == kernel.descriptor_address);
+        let wave_size = described.map_or(64, |found| found.descriptor.wave_size()).into();
         let straight = outside_loops(&object, kernel).unwrap_or_default();
         for (&Counted(offset, count, _), &(waves, lanes)) in kernel.blocks.iter().zip(counts) {
             let instructions = original(&object, kernel, offset, count);
-            let of = |class| instructions.iter().filter(|own| own.class() == class).count() as i64;
+            let of = |class| {
+                instructions.iter().filter(|instruction| instruction.class() == class).count()
+                    as i64
+            };
             let target = instructions
                 .last()
                 .filter(|last| last.role() != Role::Call)
@@ -114,14 +119,14 @@ pub fn write(module: &Module, part: &Part) {
         };
         writer.push(row);
     }
-    for (kernel, own) in &module.waves {
+    for (kernel, wave) in &module.waves {
         let mut writer = part.writer();
         let name = writer.name(&kernels[*kernel].symbol);
         writer.push(Wave {
             name,
-            start_ns: own.start_ns as i64,
-            duration_ns: own.duration_ns as i64,
-            place: own.place.into(),
+            start_ns: wave.start_ns as i64,
+            duration_ns: wave.duration_ns as i64,
+            place: wave.place.into(),
         });
     }
 }

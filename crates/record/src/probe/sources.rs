@@ -25,7 +25,8 @@ impl Sources {
     pub fn at(&self, address: CodeAddress) -> Option<String> {
         let (mut frames, mut innermost) = (self.0.as_ref()?.find_frames(address.0).ok()?, None);
         while let Ok(Some(frame)) = frames.next() {
-            let Some((file, line @ 1..)) = frame.location.and_then(|own| own.file.zip(own.line))
+            let Some((file, line @ 1..)) =
+                frame.location.and_then(|location| location.file.zip(location.line))
             else {
                 continue;
             };
@@ -40,7 +41,7 @@ impl Sources {
     /// The line that most of some instructions are from, and the last that any is.
     pub fn of_block(&self, instructions: &[Instruction]) -> [Option<String>; 2] {
         let mut lines: Vec<_> =
-            instructions.iter().filter_map(|own| self.at(own.address)).collect();
+            instructions.iter().filter_map(|instruction| self.at(instruction.address)).collect();
         let last = lines.last().cloned();
         lines.sort_unstable();
         [lines.chunk_by(String::eq).max_by_key(|same| same.len()).map(|same| same[0].clone()), last]

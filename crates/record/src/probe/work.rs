@@ -5,13 +5,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
-use latchprof_amdgpu::manifest::Probe;
+use latchprof_amdgpu::manifest::{Manifest, Probe};
 use latchprof_amdgpu::{CodeObject, Kernel, stand_in};
 use latchprof_run::Origin;
 use latchprof_run::tables::Probed;
-use latchprof_wire::{Happening, Loaded, Request};
+use latchprof_wire::futex::{wait, wake};
+use latchprof_wire::{LoadedObject, Notification, Request};
 
-use super::agent::{Agent, Failure, Result, wait, wake};
+use super::agent::{Agent, Failure, Result};
 use super::heartbeat::Heartbeat;
 use super::module::{BUFFER_BYTES, Module};
 use super::{Probing, originals, rows};
@@ -33,7 +34,7 @@ pub struct Work {
     probing: Probing,
     store: Arc<Store>,
     part: Arc<Part>,
-    seen: Vec<Loaded>,
+    seen: Vec<LoadedObject>,
     modules: Vec<Module>,
     has_listed: bool,
     /// Whether there may be code that has not been listed.
@@ -79,8 +80,28 @@ impl Work {
         writer.push(Probed { name, probe, reason, has_unprobed_calls: has_unprobed_calls.into() });
     }
 
-    fn adopt(&mut self, loaded: Loaded) -> Result<()> {
-        let (probing, has_buffer) = (self.probing.clone(), self.modules.len() < MOST_BUFFERS);
+    /// Begins to read the probes of `object`, which are in the code that is loaded at `base`.
+    fn collect_from(
+        &mut self,
+        object: LoadedObject,
+        file: Vec<u8>,
+        probes: Manifest,
+        base: u64,
+    ) -> Result<()> {
+        let has_buffer = self.modules.len() < MOST_BUFFERS;
+        self.modules.extend(Module::begin(
+            &mut self.agent,
+            object,
+            file,
+            probes,
+            base,
+            has_buffer,
+        )?);
+        Ok(())
+    }
+
+    fn adopt(&mut self, loaded: LoadedObject) -> Result<()> {
+        let probing = self.probing.clone();
         let is_chosen = |kernel: &Kernel| probing.chooses(kernel);
         let file = originals::file_of(&mut self.agent, &loaded, &is_chosen)?;
         let object = CodeObject::parse(&file)?;
@@ -89,21 +110,14 @@ impl Work {
                 return Ok(());
             }
             if probing.probe.is_some_and(|probe| probe != manifest.probe) {
-                let own = manifest.probe.name();
-                self.part.writer().warn(format!("Some kernels were instrumented with `{own}` already, so that is what they give."));
+                let present = manifest.probe.name();
+                self.part.writer().warn(format!("Some kernels were instrumented with `{present}` already, so that is what they give."));
             }
             self.has_chosen = true;
-            manifest.kernels.iter().for_each(|own| {
-                self.note(&own.symbol, manifest.probe, None, own.has_unprobed_calls)
-            });
-            self.modules.extend(Module::begin(
-                &mut self.agent,
-                loaded,
-                file,
-                manifest,
-                loaded.base,
-                has_buffer,
-            )?);
+            for kernel in &manifest.kernels {
+                self.note(&kernel.symbol, manifest.probe, None, kernel.has_unprobed_calls);
+            }
+            self.collect_from(loaded, file, manifest, loaded.base)?;
             return Ok(());
         }
         let Some(probe) = probing.probe else { return Ok(()) };
@@ -113,34 +127,21 @@ impl Work {
         let switched = new.map_or(Ok(()), |new| {
             let base = self.agent.load(&loaded, &new.bytes)?;
             let switches = Module::switches(&loaded, &new, base);
-            self.modules.extend(Module::begin(
-                &mut self.agent,
-                loaded,
-                file,
-                new.manifest,
-                base,
-                has_buffer,
-            )?);
+            self.collect_from(loaded, file, new.manifest, base)?;
             self.agent.switch(&loaded, &switches)
         });
-        for own in outcomes {
-            let reason = own
-                .result
-                .as_ref()
-                .err()
-                .map(ToString::to_string)
-                .or(switched.as_ref().err().map(ToString::to_string));
-            self.note(
-                &own.symbol,
-                probe,
-                reason,
-                own.result.is_ok_and(|own| own.has_unprobed_calls),
-            );
+        for outcome in outcomes {
+            let reason = match (&outcome.result, &switched) {
+                (Err(refusal), _) => Some(refusal.to_string()),
+                (Ok(_), failure) => failure.as_ref().err().map(ToString::to_string),
+            };
+            let has_unprobed_calls = outcome.result.is_ok_and(|probes| probes.has_unprobed_calls);
+            self.note(&outcome.symbol, probe, reason, has_unprobed_calls);
         }
         Ok(())
     }
 
-    fn is_unloaded(&mut self, loaded: &Loaded) -> bool {
+    fn is_unloaded(&mut self, loaded: &LoadedObject) -> bool {
         self.agent.list().is_ok_and(|all| !all.contains(loaded))
     }
 
@@ -148,7 +149,8 @@ impl Work {
         let Ok(all) = self.agent.list() else { return };
         self.has_listed = true;
         self.finish_where(None, |module| !all.contains(&module.loaded));
-        for loaded in all.iter().filter(|own| !self.seen.contains(own)).copied().collect::<Vec<_>>()
+        for loaded in
+            all.iter().filter(|object| !self.seen.contains(object)).copied().collect::<Vec<_>>()
         {
             match self.adopt(loaded) {
                 Ok(()) | Err(Failure::Silent) => {}
@@ -167,10 +169,9 @@ impl Work {
         let (began, mut changed) = (Instant::now(), Instant::now());
         let warning = loop {
             let was_quiet = changed.elapsed() >= quiet;
-            match modules
-                .iter_mut()
-                .try_fold(false, |any, own| Ok::<_, Failure>(own.read(&mut self.agent)? || any))
-            {
+            match modules.iter_mut().try_fold(false, |any, module| {
+                Ok::<_, Failure>(module.read(&mut self.agent)? || any)
+            }) {
                 Ok(false) if was_quiet => return,
                 Ok(false) => {}
                 Ok(true) if began.elapsed() < LONGEST_TO_SETTLE => changed = Instant::now(),
@@ -188,10 +189,9 @@ impl Work {
 
     fn finish_where(&mut self, quiet: Option<Duration>, is_meant: impl Fn(&Module) -> bool) {
         let mut modules: Vec<_> = self.modules.extract_if(.., |module| is_meant(module)).collect();
-        quiet
-            .filter(|_| !modules.is_empty())
-            .into_iter()
-            .for_each(|quiet| self.settle(&mut modules, quiet));
+        if let Some(quiet) = quiet.filter(|_| !modules.is_empty()) {
+            self.settle(&mut modules, quiet);
+        }
         for module in &modules {
             let _ = module.close(&mut self.agent);
             rows::write(module, &self.part);
@@ -221,16 +221,15 @@ impl Work {
         }
         // Those that have them for good never stop counting.
         let is_built_in = |module: &Module| module.is_built_in() && quiet > QUIET_AT_END;
-        self.modules
-            .iter_mut()
-            .filter(|own| is_built_in(own))
-            .for_each(|own| (0..2).for_each(|_| _ = own.read(&mut self.agent)));
+        for module in self.modules.iter_mut().filter(|module| is_built_in(module)) {
+            (0..2).for_each(|_| _ = module.read(&mut self.agent));
+        }
         self.finish_where(None, is_built_in);
         self.finish_where(Some(quiet), |_| true);
         let mailbox = self.agent.mailbox();
         mailbox.is_wanted.store(0, Release);
         self.heartbeat = None;
-        if mailbox.has_gone_on.load(Acquire) == 1 {
+        if mailbox.has_timed_out.load(Acquire) == 1 {
             self.part.writer().warn("The recorder was stopped or starved, so the program stopped waiting for it to probe new code. Probes missed some launches: divide their counts by their own waves, and not by the kernel's calls.");
         }
         if self.has_listed && mailbox.is_hooked.load(Acquire) == 0 {
@@ -247,17 +246,17 @@ impl Work {
         }
         let raised = self.agent.mailbox().raised.load(Acquire);
         let pending = self.agent.mailbox().pending();
-        // A program that does not wait may have loaded code before its latest happening.
+        // A program that does not wait may have loaded code before its latest notification.
         let next = self.agent.mailbox().handled.load(Relaxed).wrapping_add(1);
         self.is_stale |= pending.is_some_and(|(number, _)| number != next);
         match pending {
-            Some((_, Happening::Loaded)) => self.is_stale = true,
-            Some((_, Happening::Exit)) => {
+            Some((_, Notification::Loaded)) => self.is_stale = true,
+            Some((_, Notification::Exit)) => {
                 // It need not have waited for its last kernels.
                 self.finish_where(Some(QUIET_WHILE_RUNNING), |_| true);
                 self.finish(QUIET_AT_END);
             }
-            Some((_, Happening::Unloading(gone))) => {
+            Some((_, Notification::Unloading(gone))) => {
                 self.finish_where(Some(QUIET_AT_END), |module| module.loaded.executable == gone);
             }
             None if self.agent.is_silent || has_ended(self.agent.process) => {

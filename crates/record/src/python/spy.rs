@@ -7,7 +7,7 @@
 use std::fs;
 
 use latchprof_inject::Process;
-use latchprof_wire::{Memory, ProcessAddress};
+use latchprof_loaded_elf::{Memory, ProcessAddress};
 use nix::errno::Errno;
 use object::{Object, ObjectSection};
 use py_spy::config::LockingStrategy;

@@ -7,8 +7,8 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use latchprof_inject::Process;
+use latchprof_loaded_elf::{Memory, ProcessAddress};
 use latchprof_run::tables::PythonSample;
-use latchprof_wire::{Memory, ProcessAddress};
 use nix::sys::resource::{UsageWho, getrusage};
 
 use super::by_chance;

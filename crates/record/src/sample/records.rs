@@ -4,7 +4,7 @@ use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 
 use latchprof_inject::{Mapping, Process};
-use latchprof_wire::ProcessAddress;
+use latchprof_loaded_elf::ProcessAddress;
 use perf_event_open_sys::bindings as perf;
 
 use crate::clock::now_ns;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
+use latchprof_loaded_elf::ProcessAddress;
 use latchprof_run::tables::{CUT_CALLERS, Frame, Location, Stack};
-use latchprof_wire::ProcessAddress;
 use rustc_hash::FxHashMap;
 
 use super::namer::Unnamed;

@@ -9,7 +9,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use latchprof_wire::ProcessAddress;
+use latchprof_loaded_elf::ProcessAddress;
 
 use crate::code::StackFrame;
 

@@ -1,7 +1,7 @@
 //! Turning one thread's samples into stacks.
 
 use latchprof_inject::Process;
-use latchprof_wire::ProcessAddress;
+use latchprof_loaded_elf::ProcessAddress;
 
 use super::stitching::{Stitcher, Walked};
 use crate::clock::now_ns;

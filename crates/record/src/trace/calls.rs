@@ -100,4 +100,16 @@ mod tests {
         let nested = ends.map(|(sequence, ns)| calls.finish(sequence, ns));
         assert_eq!(nested, [None, None, Some(10), None, Some(50), None]);
     }
+
+    #[test]
+    fn a_call_that_was_left_by_longjmp_is_abandoned_and_its_caller_still_ends() {
+        let mut calls = Calls::default();
+        // The stack grows down: 1 calls 2, which is left, and then 1 calls 3 in its place.
+        for (sequence, frame) in [(1, 100), (2, 90), (3, 90)] {
+            let name = Name::default();
+            calls.enter(OpenCall { name, sequence, start_ns: 0, frame, is_jumped_to: false });
+        }
+        let ended = [90, 100].map(|frame| calls.leave(frame).map(|call| call.sequence));
+        assert_eq!((ended, calls.abandoned()), ([Some(3), Some(1)], 1));
+    }
 }

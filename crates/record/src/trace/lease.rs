@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::Release;
 use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 
-use latchprof_wire::Lease;
+use latchprof_wire::{Lease, futex};
 
-use super::channel::SharedMemory;
+use super::memory::SharedMemory;
 use crate::workers::spawn;
 
 /// The kernel's `robust_list_head`, followed by the list's one entry. glibc's robust mutexes keep
@@ -52,13 +52,12 @@ fn hold(list: &mut RobustList, memory: &SharedMemory) -> io::Result<()> {
     list.entry = head;
     list.futex_offset = word.as_ptr().expose_provenance().wrapping_sub(list.first);
     // SAFETY: the list and the word outlast this thread, which uses no robust mutex of glibc's.
-    unsafe {
-        if libc::syscall(libc::SYS_set_robust_list, head, offset_of!(RobustList, entry)) != 0 {
-            return Err(io::Error::last_os_error());
-        }
-        word.store(Lease::word(nix::unistd::gettid().as_raw() as u32), Release);
-        libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, 1);
+    if unsafe { libc::syscall(libc::SYS_set_robust_list, head, offset_of!(RobustList, entry)) } != 0
+    {
+        return Err(io::Error::last_os_error());
     }
+    word.store(Lease::word(nix::unistd::gettid().as_raw() as u32), Release);
+    futex::wake(word);
     Ok(())
 }
 

@@ -4,16 +4,15 @@ mod calls;
 mod channel;
 mod decoder;
 mod devices;
-mod graphs;
-mod hip_work;
+mod gpu;
 mod lease;
-mod limits;
-mod notices;
+mod memory;
 mod ranges;
-mod reported;
 mod returns;
 mod rows;
-mod wishes;
+mod selection;
+mod threads;
+mod warnings;
 
 use std::fs::File;
 use std::io;
@@ -27,11 +26,11 @@ use latchprof_wire::Clock;
 use parking_lot::Mutex;
 
 use self::channel::Channel;
-pub use self::channel::{SharedMemory, phase_of};
-pub use self::notices::note_exec;
+pub use self::memory::{SharedMemory, phase_of};
 pub use self::returns::returns_of;
-pub use self::rows::our_thread_id;
-pub use self::wishes::Tracing;
+pub use self::selection::Tracing;
+pub use self::threads::our_thread_id;
+pub use self::warnings::note_exec;
 use crate::Options;
 use crate::clock::{AgentClock, now_ns};
 use crate::probe::{Prober, Probing};
@@ -42,9 +41,9 @@ use crate::workers::Periodic;
 const BUSY_REST: Duration = Duration::from_millis(1);
 const IDLE_REST: Duration = Duration::from_millis(5);
 /// A target that is stopped or starved takes its hooks out when it next runs.
-const UNHOOK_PATIENCE: Duration = Duration::from_secs(2);
+const UNHOOK_TIMEOUT: Duration = Duration::from_secs(2);
 /// The runtime reports work from a thread of its own, a moment after the program has seen it end.
-const REPORT_PATIENCE: Duration = Duration::from_millis(50);
+const REPORT_TIMEOUT: Duration = Duration::from_millis(50);
 
 struct Drainer {
     store: Arc<Store>,
@@ -65,9 +64,9 @@ impl Drainer {
             // A process asks again only after an exec.
             if let Some(index) = self.channels.iter().position(|old| old.process == channel.process)
             {
-                let old = self.channels.swap_remove(index);
-                channel.continue_from(&old);
-                self.finish(old);
+                let mut old = self.channels.swap_remove(index);
+                self.finish(&mut old);
+                channel.decoder.rows.continue_from(&old.decoder.rows);
             }
             self.channels.push(channel);
         }
@@ -75,20 +74,21 @@ impl Drainer {
         for channel in &mut self.channels {
             busy |= channel.drain(&self.store, &self.clock, &mut self.words);
         }
-        for ended in Vec::from_iter(self.channels.extract_if(.., |channel| channel.has_ended())) {
-            self.finish(ended);
+        for mut ended in Vec::from_iter(self.channels.extract_if(.., |channel| channel.has_ended()))
+        {
+            self.finish(&mut ended);
         }
         if busy { BUSY_REST } else { IDLE_REST }
     }
 
-    fn finish(&mut self, channel: Channel) {
-        channel.remove_matched(&mut self.unmatched);
+    fn finish(&mut self, channel: &mut Channel) {
+        selection::remove_matched(&mut self.unmatched, channel.memory.arena());
         channel.finish(&self.store, &self.clock, &mut self.words);
     }
 
-    fn step_while(&mut self, patience: Duration, unfinished: fn(&Channel) -> bool) {
+    fn step_while(&mut self, timeout: Duration, unfinished: fn(&Channel) -> bool) {
         let began = Instant::now();
-        while self.channels.iter().any(unfinished) && began.elapsed() < patience {
+        while self.channels.iter().any(unfinished) && began.elapsed() < timeout {
             std::thread::sleep(Duration::from_micros(200));
             self.step();
         }
@@ -173,13 +173,13 @@ impl Tracer {
         });
         drop(self.arriving);
         let mut drainer = self.drainer.finish();
-        drainer.channels.iter_mut().for_each(Channel::await_requests);
-        drainer.step_while(REPORT_PATIENCE, Channel::is_waiting);
+        drainer.channels.iter_mut().for_each(|channel| channel.decoder.gpu.await_reports());
+        drainer.step_while(REPORT_TIMEOUT, |channel| channel.decoder.gpu.is_waiting());
         drainer.channels.iter_mut().for_each(Channel::end_lease);
-        drainer.step_while(UNHOOK_PATIENCE, |_| true);
-        for channel in std::mem::take(&mut drainer.channels) {
-            drainer.finish(channel);
+        drainer.step_while(UNHOOK_TIMEOUT, |_| true);
+        for mut channel in std::mem::take(&mut drainer.channels) {
+            drainer.finish(&mut channel);
         }
-        notices::name_unmatched(&drainer.unmatched, &mut root.writer());
+        warnings::name_unmatched(&drainer.unmatched, &mut root.writer());
     }
 }

@@ -75,7 +75,7 @@ impl Ranges {
         let mut leave = |depth| {
             let kept = nested.open.partition_point(|&(outer, _)| outer < depth);
             self.pushed -= nested.open.len() - kept;
-            nested.open.drain(kept..).next().filter(|&(own, _)| own == depth)
+            nested.open.drain(kept..).next().filter(|&(opened_at, _)| opened_at == depth)
         };
         match marker {
             Marker::Mark { name_key } => Some(begin(name_key)?.until(time_ns)),
@@ -88,16 +88,55 @@ impl Ranges {
             Marker::Pop { depth } => Some(leave(depth)?.1.until(time_ns)),
             Marker::Start { id, name_key } => {
                 let open = begin(name_key)?;
-                let stop_ns = self.early_stops.iter_mut().find_map(|stops| stops.remove(&id));
-                self.started.extend(stop_ns.is_none().then_some((id, open)));
-                Some(open.until(stop_ns?))
+                if let Some(stop_ns) =
+                    self.early_stops.iter_mut().find_map(|stops| stops.remove(&id))
+                {
+                    return Some(open.until(stop_ns));
+                }
+                self.started.insert(id, open);
+                None
             }
             Marker::Stop { id } => {
                 let open = self.started.remove(&id);
-                let is_early = open.is_none() && self.early_stops[0].len() < MAX_OPEN;
-                self.early_stops[0].extend(is_early.then_some((id, time_ns)));
+                if open.is_none() && self.early_stops[0].len() < MAX_OPEN {
+                    self.early_stops[0].insert(id, time_ns);
+                }
                 Some(open?.until(time_ns))
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use latchprof_run::Names;
+
+    use super::*;
+
+    /// The start and duration of each region. Each marker has its ring and its time, and is read in a
+    /// pass of its own.
+    fn regions(markers: &[(usize, i64, Marker)]) -> Vec<(i64, i64)> {
+        let names = FxHashMap::from_iter([(1, Names::default().intern("range"))]);
+        let mut ranges = Ranges::default();
+        let take = |&(ring, time_ns, marker)| {
+            ranges.end_pass();
+            let region = ranges.take(marker, (ring, None), time_ns, &names)?;
+            Some((region.start_ns?, region.duration_ns))
+        };
+        markers.iter().filter_map(take).collect()
+    }
+
+    #[test]
+    fn a_range_whose_pop_was_lost_does_not_take_that_of_the_one_around_it() {
+        let push = |depth| Marker::Push { depth, name_key: 1 };
+        let markers = [(0, 10, push(0)), (0, 20, push(1)), (0, 50, Marker::Pop { depth: 0 })];
+        assert_eq!(regions(&markers), [(10, 40)]);
+    }
+
+    #[test]
+    fn a_stop_waits_one_pass_for_a_start_on_another_ring() {
+        let (start, stop) = (Marker::Start { id: 7, name_key: 1 }, Marker::Stop { id: 7 });
+        assert_eq!(regions(&[(1, 30, stop), (0, 10, start)]), [(10, 20)]);
+        assert_eq!(regions(&[(1, 30, stop), (1, 31, Marker::Stop { id: 8 }), (0, 40, start)]), []);
     }
 }

@@ -8,7 +8,7 @@ use latchprof_inject::Process;
 use latchprof_wire::STUB_BYTES;
 use parking_lot::Mutex;
 
-use super::SharedMemory;
+use super::memory::SharedMemory;
 
 /// How long after its agent has finished a process's samples may still be waiting.
 const LINGER: Duration = Duration::from_secs(2);
@@ -23,15 +23,15 @@ static KNOWN: Mutex<Vec<Known>> = Mutex::new(Vec::new());
 
 pub fn remember(process: Process, memory: &Arc<SharedMemory>) {
     let mut known = KNOWN.lock();
-    known.retain(|own| {
-        own.process != process && own.finished.is_none_or(|at| at.elapsed() < LINGER)
+    known.retain(|entry| {
+        entry.process != process && entry.finished.is_none_or(|at| at.elapsed() < LINGER)
     });
     known.push(Known { process, memory: memory.clone(), finished: None });
 }
 
 pub fn forget_soon(memory: &Arc<SharedMemory>) {
-    for own in KNOWN.lock().iter_mut().filter(|own| Arc::ptr_eq(&own.memory, memory)) {
-        own.finished = Some(Instant::now());
+    for entry in KNOWN.lock().iter_mut().filter(|entry| Arc::ptr_eq(&entry.memory, memory)) {
+        entry.finished = Some(Instant::now());
     }
 }
 
@@ -40,7 +40,13 @@ pub struct Returns(Option<Arc<SharedMemory>>);
 
 /// For unwinding one sample of `process`.
 pub fn returns_of(process: Process) -> Returns {
-    Returns(KNOWN.lock().iter().find(|own| own.process == process).map(|own| own.memory.clone()))
+    Returns(
+        KNOWN
+            .lock()
+            .iter()
+            .find(|entry| entry.process == process)
+            .map(|entry| entry.memory.clone()),
+    )
 }
 
 impl Returns {

@@ -1,25 +1,192 @@
-//! What every source of rows shares.
+//! The one builder of rows, whichever source and vendor their events came from.
 
-use latchprof_inject::Process;
-use latchprof_run::tables::CopyDirection;
+use std::ops::Range;
+
+use latchprof_run::tables::{ApiCall, CopyDirection, Kernel, MemoryCopy, Region};
 use latchprof_run::{Name, PartWriter};
-use latchprof_wire::{Correlation, Direction};
+use latchprof_wire::{Direction, GpuWork, KernelDetails, LaunchSize};
 
-/// Above the bits of a [`Correlation`].
+use super::devices::Devices;
+
+/// The count of a process's programs goes above the bits of a call's id.
 const PROGRAM_SHIFT: u32 = 51;
+const CLOCK_TOLERANCE_NS: i64 = 1_000_000_000;
 /// A part's description names this many kernels that have no time, and has to stay small.
 const MAX_UNREPORTED_NAMES: usize = 256;
 const MAX_UNREPORTED_NAME_BYTES: usize = 4096;
 
-/// What became of the events of one pass.
+/// The recorder's clocks at the end of a pass over the rings.
+#[derive(Clone, Copy)]
+pub struct Now {
+    /// The time on the run's clock.
+    pub ns: i64,
+    /// How long the host has been suspended, which is how far `CLOCK_MONOTONIC` is behind.
+    pub suspended_ns: i64,
+}
+
+/// What became of the events since the tally was last taken.
 #[derive(Default)]
 pub struct Tally {
     pub kept: u64,
     pub unusable: u64,
 }
 
-pub fn stored_id(correlation: Correlation, programs_before: u64) -> i64 {
-    (correlation.0 | programs_before << PROGRAM_SHIFT) as i64
+/// What the runtime says of a piece of GPU work, beside when and where it ran.
+#[derive(Clone, Copy)]
+pub enum WorkKind {
+    Kernel(Name, Option<KernelDetails>),
+    Copy(Direction, u64),
+}
+
+/// What a call's arguments asked the GPU for.
+#[derive(Clone, Copy)]
+pub enum Arguments {
+    Launch(LaunchSize),
+    Copy(Direction, u64),
+}
+
+/// What is known of the call that caused a piece of GPU work.
+#[derive(Default)]
+pub struct Cause {
+    pub id: Option<u64>,
+    pub thread: Option<i64>,
+    pub arguments: Option<Arguments>,
+}
+
+/// Writes the rows of one program of one process. Whatever began before `start_ns` is left out.
+#[derive(Default)]
+pub struct Rows {
+    pub start_ns: i64,
+    pub tally: Tally,
+    pub devices: Devices,
+    programs_before: u64,
+    dispatches: i64,
+}
+
+impl Rows {
+    pub fn new(start_ns: i64) -> Self {
+        Self { start_ns, ..Self::default() }
+    }
+
+    /// Keeps ids apart from those of the program that the process ran before.
+    pub fn continue_from(&mut self, old: &Self) {
+        self.dispatches = old.dispatches;
+        self.programs_before = old.programs_before + 1;
+    }
+
+    fn stored_id(&self, id: u64) -> i64 {
+        (id | self.programs_before << PROGRAM_SHIFT) as i64
+    }
+
+    /// Writes a call, of which `nested_ns` went to other traced calls.
+    #[inline]
+    pub fn call(
+        &mut self,
+        name: Name,
+        span_ns: Range<i64>,
+        (id, thread): (u64, Option<i64>),
+        nested_ns: Option<i64>,
+        writer: &mut PartWriter,
+    ) {
+        if span_ns.start >= self.start_ns {
+            let (start_ns, duration_ns) = (span_ns.start, span_ns.end - span_ns.start);
+            let correlation_id = Some(self.stored_id(id));
+            writer.push(ApiCall { name, start_ns, duration_ns, thread, correlation_id, nested_ns });
+            self.tally.kept += 1;
+        }
+    }
+
+    /// Writes a marked range.
+    pub fn region(&mut self, region: Region, writer: &mut PartWriter) {
+        if region.start_ns >= Some(self.start_ns) {
+            writer.push(region);
+            self.tally.kept += 1;
+        }
+    }
+
+    /// When `work` ran, on the run's clock, unless that is unknown or before the recording.
+    fn span_of(&mut self, work: &GpuWork, now: Now, writer: &mut PartWriter) -> Option<Range<i64>> {
+        let Some(mut span) = valid_span(work.begin_ns, work.end_ns) else {
+            writer.warn("The runtime gave some GPU work no valid times. It is counted as lost.");
+            self.tally.unusable += 1;
+            return None;
+        };
+        // HIP stamps work that has no hardware signal with a clock that stops during a suspend.
+        if span.start < self.start_ns && span.end <= now.ns - now.suspended_ns {
+            span = span.start + now.suspended_ns..span.end + now.suspended_ns;
+        }
+        if span.end > now.ns + CLOCK_TOLERANCE_NS {
+            writer.warn(
+                "The GPU's clock does not agree with the CPU's, so how busy it \
+                was and what happened while it was idle are unreliable.",
+            );
+        } else if span.start < self.start_ns {
+            return None;
+        }
+        Some(span)
+    }
+
+    /// Writes a kernel or a copy. What the runtime left out is taken from the call's arguments.
+    pub fn work(
+        &mut self,
+        (work, kind): (GpuWork, WorkKind),
+        Cause { id, thread, arguments }: Cause,
+        now: Now,
+        writer: &mut PartWriter,
+    ) {
+        let Some(span) = self.span_of(&work, now, writer) else { return };
+        let (start_ns, duration_ns) = (span.start, span.end - span.start);
+        let gpu = Some(self.devices.number(work.gpu, &mut writer.info.gpus));
+        let queue = Some(work.queue as i64);
+        let correlation_id = id.map(|id| self.stored_id(id));
+        self.tally.kept += 1;
+        match kind {
+            WorkKind::Kernel(name, details) => {
+                self.dispatches += 1;
+                writer.push(Kernel {
+                    name,
+                    start_ns,
+                    duration_ns,
+                    gpu,
+                    queue,
+                    thread,
+                    correlation_id,
+                    dispatch_id: Some(self.dispatches),
+                    ..sizes_of_kernel(details, arguments)
+                });
+            }
+            WorkKind::Copy(mut direction, bytes) => {
+                // HIP gives no direction and 0 bytes for a copy between two of its buffers, as
+                // pinned memory is.
+                let mut bytes = (bytes > 0).then_some(bytes);
+                if let Some(Arguments::Copy(asked_direction, asked_bytes)) = arguments {
+                    bytes = bytes.or(Some(asked_bytes));
+                    if direction == Direction::Unknown {
+                        direction = asked_direction;
+                    }
+                }
+                let name = writer.name(stored_direction(direction).name());
+                let bytes = bytes.map(|bytes| bytes as i64);
+                let copy = MemoryCopy {
+                    name,
+                    start_ns,
+                    duration_ns,
+                    gpu,
+                    queue,
+                    thread,
+                    correlation_id,
+                    bytes,
+                };
+                writer.push(copy);
+            }
+        }
+    }
+}
+
+/// The times that a runtime gave, if they can be those of anything.
+pub fn valid_span(begin_ns: u64, end_ns: u64) -> Option<Range<i64>> {
+    let span = begin_ns as i64..end_ns as i64;
+    (span.start > 0 && span.end >= span.start).then_some(span)
 }
 
 /// Counts a launch of `kernel` that the runtime never gave a time.
@@ -34,25 +201,33 @@ pub fn count_unreported(kernel: Name, writer: &mut PartWriter) {
     }
 }
 
-pub fn direction_name(direction: Direction) -> &'static str {
-    let stored = match direction {
+/// A row that has only a kernel's sizes and resources, as far as they are known.
+fn sizes_of_kernel(details: Option<KernelDetails>, arguments: Option<Arguments>) -> Kernel {
+    let mut row = Kernel::default();
+    let size = match (details, arguments) {
+        (Some(KernelDetails { size, .. }), _) | (None, Some(Arguments::Launch(size))) => size,
+        _ => return row,
+    };
+    [row.grid_x, row.grid_y, row.grid_z] = size.grid.map(|items| Some(items as i64));
+    [row.workgroup_x, row.workgroup_y, row.workgroup_z] = size.workgroup.map(|n| Some(n.into()));
+    row.dynamic_lds_bytes = Some(size.dynamic_lds_bytes.into());
+    if let Some(details) = details {
+        row.lds_bytes =
+            Some(i64::from(size.dynamic_lds_bytes) + i64::from(details.static_lds_bytes));
+        row.scratch_bytes = Some(details.scratch_bytes.into());
+        row.vgprs = Some(details.registers.into());
+        row.stream = Some(details.stream.into());
+    }
+    row
+}
+
+fn stored_direction(direction: Direction) -> CopyDirection {
+    match direction {
         Direction::Unknown => CopyDirection::Unknown,
         Direction::HostToHost => CopyDirection::HostToHost,
         Direction::HostToDevice => CopyDirection::HostToDevice,
         Direction::DeviceToHost => CopyDirection::DeviceToHost,
         Direction::DeviceToDevice => CopyDirection::DeviceToDevice,
         Direction::Fill => CopyDirection::Fill,
-    };
-    stored.name()
-}
-
-/// Samples number threads as our namespace does, and the agent as the target's does.
-pub fn our_thread_id(process: Process, inner: u32) -> Option<i64> {
-    if process.shares_namespace("pid") {
-        return Some(inner.into());
     }
-    let is_it = |thread: &Process| {
-        thread.status().is_ok_and(|status| status.numbers("NSpid").last() == Some(inner))
-    };
-    process.threads().ok()?.into_iter().find(is_it).map(|thread| thread.0.into())
 }

@@ -1,8 +1,9 @@
 //! Which functions are traced.
 
-use latchprof_wire::{glob_matches, is_asked_for, is_known_call};
+use latchprof_loaded_elf::{glob_matches, glob_matches_any};
+use latchprof_wire::{is_traced_by_default, matches_patterns};
 
-use crate::markers;
+use crate::source;
 
 /// These take nanoseconds and are called in loops, which would crowd everything else out.
 const POLLING: [&[u8]; 8] = [
@@ -56,41 +57,42 @@ const UNSAFE: [&[u8]; 33] = [
     b"pthread_exit",
 ];
 
-fn is_among(patterns: &[&[u8]], name: &[u8]) -> bool {
-    patterns.iter().any(|pattern| glob_matches(pattern, name))
-}
-
 fn is_hip(name: &[u8]) -> bool {
     glob_matches(b"hip[A-Z]*", name)
 }
 
-/// Whether it belongs to an interface whose functions are called and not compared.
+/// Whether `name` belongs to an interface whose functions are called and not compared.
 pub fn is_only_called(name: &[u8]) -> bool {
-    is_known_call(name) || is_hip(name)
+    is_traced_by_default(name) || is_hip(name)
 }
 
+/// Whether a call of `name` would go wrong if it returned through a stub.
 pub fn is_unsafe(name: &[u8]) -> bool {
-    is_among(&UNSAFE, name)
+    glob_matches_any(&UNSAFE, name)
 }
 
-pub struct Wishes<'a> {
-    /// The user's, with spaces between them.
+/// Which functions the recording traces.
+pub struct Selection<'a> {
+    /// The user's patterns, with spaces between them.
     pub patterns: &'a [u8],
+    /// Whether HSA, RCCL, NCCL and MPI are traced without a pattern.
     pub wants_known: bool,
+    /// Whether HIP's calls are traced here, since its own hook gives none.
     pub wants_hip: bool,
 }
 
-impl Wishes<'_> {
-    pub fn include(&self, name: &[u8]) -> bool {
+impl Selection<'_> {
+    /// Whether calls of the function `name` are to be recorded.
+    pub fn includes(&self, name: &[u8]) -> bool {
         // Where the runtime's hook works, it reports these already.
         if is_hip(name) {
-            return self.wants_hip && !is_among(&HIP_FOR_TOOLS, name);
+            return self.wants_hip && !glob_matches_any(&HIP_FOR_TOOLS, name);
         }
         // Markers are recorded as regions, and CUPTI is called by the agent itself.
-        if markers::hooks().any(|hook| hook.name.to_bytes() == name) {
+        if source::hooks().any(|hook| hook.name.to_bytes() == name) {
             return false;
         }
-        self.wants_known && is_known_call(name) && !is_among(&POLLING, name)
-            || is_asked_for(self.patterns, name)
+        self.wants_known && is_traced_by_default(name) && !glob_matches_any(&POLLING, name)
+            || matches_patterns(self.patterns, name)
     }
 }

@@ -3,7 +3,7 @@
 /// What follows the first item of `pattern`, if that matches `letter`.
 fn after_letter(pattern: &[u8], letter: u8) -> Option<&[u8]> {
     let (&first, rest) = pattern.split_first()?;
-    let end = (first == b'[').then(|| rest.iter().position(|&own| own == b']')).flatten();
+    let end = if first == b'[' { rest.iter().position(|&byte| byte == b']') } else { None };
     let Some(end) = end else { return (first == b'?' || first == letter).then_some(rest) };
     let (is_negated, mut set) = match rest.get(..end)? {
         [b'!' | b'^', set @ ..] => (true, set),
@@ -33,6 +33,11 @@ pub fn glob_matches(mut pattern: &[u8], mut name: &[u8]) -> bool {
         }
     }
     pattern.iter().all(|&letter| letter == b'*')
+}
+
+/// Whether all of `name` matches one of `patterns`.
+pub fn glob_matches_any(patterns: &[&[u8]], name: &[u8]) -> bool {
+    patterns.iter().any(|pattern| glob_matches(pattern, name))
 }
 
 #[cfg(test)]

@@ -4,7 +4,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 
-use latchprof_wire::{CALLS_VARIABLE, CallTable, PATTERN_BYTES};
+use latchprof_loaded_elf::glob_matches;
+use latchprof_wire::{
+    Arena, CALLS_VARIABLE, CallTable, FUNCTION_COUNT, Header, PATTERN_BYTES, SkipReason,
+};
 
 /// What the agent traces beside the GPU runtime.
 #[derive(Clone, Default)]
@@ -28,13 +31,30 @@ impl Tracing {
 
     /// The patterns as the agent takes them. No function has a space in its name.
     pub(crate) fn patterns(&self) -> String {
-        Vec::from_iter(self.calls.iter().map(String::as_str).filter(|own| !own.contains(' ')))
-            .join(" ")
+        Vec::from_iter(
+            self.calls.iter().map(String::as_str).filter(|pattern| !pattern.contains(' ')),
+        )
+        .join(" ")
     }
 
     pub(super) fn ask(&self, table: &CallTable) {
         table.set_patterns(self.patterns().as_bytes());
         table.omits_known.store(self.omits_known_libraries.into(), Relaxed);
         table.starts_paused.store(self.starts_paused.into(), Relaxed);
+    }
+}
+
+/// Removes those of the user's `patterns` that match a function of the process that had `arena`.
+pub(super) fn remove_matched(patterns: &mut Vec<String>, arena: Arena) {
+    let table = arena.calls();
+    let traced = (0..FUNCTION_COUNT).map(|function| table.name(function).collect());
+    let hip = (0..Header::OPERATIONS as u16).map(|call| arena.header().call_name(call).collect());
+    let skipped =
+        SkipReason::ALL.into_iter().flat_map(|why| table.skipped(why)).map(Vec::from_iter);
+    for name in traced.chain(hip).chain(skipped) {
+        if patterns.is_empty() {
+            break;
+        }
+        patterns.retain(|pattern| name.is_empty() || !glob_matches(pattern.as_bytes(), &name));
     }
 }

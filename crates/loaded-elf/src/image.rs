@@ -59,19 +59,19 @@ pub trait Memory {
 pub struct Segment {
     kind: u32,
     flags: u32,
-    /// Where it is.
+    /// The addresses that the segment takes in the process.
     pub range: Range<ProcessAddress>,
-    /// How much of that comes from the file. The rest starts as zeros.
+    /// How much of the segment comes from the file. The rest starts as zeros.
     pub file_bytes: u64,
 }
 
 impl Segment {
-    /// Whether it is mapped for execution.
+    /// Whether the segment is mapped for execution.
     pub fn is_code(&self) -> bool {
         self.kind == PT_LOAD && self.flags & 1 != 0
     }
 
-    /// Whether it is mapped for writing.
+    /// Whether the segment is mapped for writing.
     pub fn is_data(&self) -> bool {
         self.kind == PT_LOAD && self.flags & 2 != 0
     }
@@ -80,13 +80,13 @@ impl Segment {
 /// A slot that the loader fills with a symbol's address.
 #[derive(Clone, Copy)]
 pub struct Import {
-    /// The entry that tells it to. Its first word is the slot's address, less the image's bias.
+    /// The relocation that names the slot. Its first word is the slot's address, less the image's bias.
     pub relocation: ProcessAddress,
-    /// Where it is.
+    /// The slot's address.
     pub slot: ProcessAddress,
-    /// The symbol's name.
+    /// The address of the symbol's name.
     pub name: ProcessAddress,
-    /// Whether only calls use it. Then it may be filled as late as the first of them.
+    /// Whether only calls use the slot, which may then be filled as late as the first of them.
     pub is_for_calls: bool,
 }
 
@@ -120,17 +120,17 @@ impl<'a, M: Memory> Image<'a, M> {
         Some(Self { bias: start.0.wrapping_sub(first.range.start.0 & !0xfff), ..unbiased })
     }
 
-    /// How far it is from the addresses in its file.
+    /// How far the loaded image is from the addresses in its file.
     pub fn bias(&self) -> u64 {
         self.bias
     }
 
-    /// Whether `address` is in its code.
+    /// Whether `address` is in the image's code.
     pub fn has_code_at(&self, address: ProcessAddress) -> bool {
         self.segments().any(|segment| segment.is_code() && segment.range.contains(&address))
     }
 
-    /// Its program headers.
+    /// The image's program headers.
     pub fn segments(&self) -> impl Iterator<Item = Segment> {
         (0..u64::from(self.header_count)).map_while(|index| {
             let header = self.program_headers + index * PROGRAM_HEADER_BYTES;
@@ -163,27 +163,28 @@ impl<'a, M: Memory> Image<'a, M> {
         letters.all(|(&letter, at)| self.memory.bytes(text + at) == Some([letter]))
     }
 
-    /// Shows `visit` each slot through which the image reaches a symbol.
-    pub fn each_import(&self, mut visit: impl FnMut(Import)) {
-        let Some((symbols, strings)) = self.table(DT_SYMTAB).zip(self.table(DT_STRTAB)) else {
-            return;
-        };
-        let import = |relocation: ProcessAddress| {
+    /// The slots through which the image reaches symbols.
+    pub fn imports(&self) -> impl Iterator<Item = Import> {
+        let tables = self.table(DT_SYMTAB).zip(self.table(DT_STRTAB));
+        let import = move |relocation: ProcessAddress| {
+            let (symbols, strings) = tables?;
             let kind = self.memory.u32(relocation + 8)?;
             let is_for_calls = kind == R_X86_64_JUMP_SLOT;
-            (is_for_calls || kind == R_X86_64_GLOB_DAT).then_some(())?;
+            if !is_for_calls && kind != R_X86_64_GLOB_DAT {
+                return None;
+            }
             let symbol = symbols + u64::from(self.memory.u32(relocation + 12)?) * SYMBOL_BYTES;
             let slot = ProcessAddress(self.bias) + self.memory.u64(relocation)?;
             let name = strings + self.memory.u32(symbol)?.into();
             Some(Import { relocation, slot, name, is_for_calls })
         };
+        let relocations = |table, size, first: u64| {
+            let (table, bytes) = self.table(table).zip(self.value(size)).unwrap_or_default();
+            (first..bytes / RELOCATION_BYTES).map(move |at| table + at * RELOCATION_BYTES)
+        };
         // Those with no symbol come first, and a large library has millions.
-        let unnamed = self.value(DT_RELACOUNT).unwrap_or(0);
-        for (table, size, first) in [(DT_RELA, DT_RELASZ, unnamed), (DT_JMPREL, DT_PLTRELSZ, 0)] {
-            let Some((table, bytes)) = self.table(table).zip(self.value(size)) else { continue };
-            let all = (first..bytes / RELOCATION_BYTES).map(|at| table + at * RELOCATION_BYTES);
-            all.filter_map(import).for_each(&mut visit);
-        }
+        let eager = relocations(DT_RELA, DT_RELASZ, self.value(DT_RELACOUNT).unwrap_or(0));
+        eager.chain(relocations(DT_JMPREL, DT_PLTRELSZ, 0)).filter_map(import)
     }
 
     /// Where the image defines the dynamic symbol `name`.
@@ -191,7 +192,7 @@ impl<'a, M: Memory> Image<'a, M> {
         Some(ProcessAddress(self.bias) + self.memory.u64(self.definition(name)? + 8)?)
     }
 
-    /// If it defines a function `name`, the word that gives its address, less the bias.
+    /// If the image defines a function `name`, the word that gives its address, less the bias.
     pub fn export(&self, name: &CStr) -> Option<ProcessAddress> {
         let symbol = self.definition(name)?;
         let [info] = self.memory.bytes(symbol + 4)?;

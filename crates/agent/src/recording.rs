@@ -2,24 +2,27 @@
 
 use core::ffi::c_int;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
-use latchprof_wire::{Arena, Hazard, Header, Hold, Limit, Phase, Published, Refusal, Size};
+use latchprof_wire::{Arena, ArenaSize, Header, Limit, Phase};
 use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED};
+
+use crate::hazard::{Hazard, Hold, Published, Refusal};
+use crate::threads;
 
 const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 /// An arena begins on a page, so the lowest bit of its published address is free to give its size.
 const IS_SMALL: usize = 1;
 /// How long the end of a recording waits for hooks that are still running.
-const PATIENCE_MILLISECONDS: u32 = 1000;
+const HOOK_TIMEOUT: Duration = Duration::from_secs(1);
 
-static PUBLISHED: Published = Published::new();
+// SAFETY: it is atomic integers, and zeros mean that nothing is published.
+static PUBLISHED: Published = unsafe { core::mem::zeroed() };
 
 #[inline(always)]
-fn base_and_size(published: usize) -> (*mut u8, Size) {
-    let size = if published & IS_SMALL == 0 { Size::Full } else { Size::Small };
+fn base_and_size(published: usize) -> (*mut u8, ArenaSize) {
+    let size = if published & IS_SMALL == 0 { ArenaSize::Full } else { ArenaSize::Small };
     (ptr::with_exposed_provenance_mut(published & !IS_SMALL), size)
 }
 
@@ -39,9 +42,10 @@ pub fn is_active() -> bool {
 }
 
 /// Keeps a recording's arena mapped.
-pub struct Active(Hold<'static>);
+pub struct Recording(Hold<'static>);
 
-impl Active {
+impl Recording {
+    /// The recording's arena.
     pub fn arena(&self) -> Arena<'_> {
         // SAFETY: the hold keeps it mapped.
         unsafe { arena_at(self.0.address) }
@@ -49,8 +53,8 @@ impl Active {
 }
 
 /// The recording in progress. Hooks that run often use [`with_hazard`], which is quicker.
-pub fn active() -> Option<Active> {
-    PUBLISHED.hold().map(Active)
+pub fn current() -> Option<Recording> {
+    PUBLISHED.hold().map(Recording)
 }
 
 /// Runs `work` on the arena, for the thread that owns `hazard`. A signal handler that interrupts it
@@ -71,22 +75,22 @@ pub fn with_hazard<T>(hazard: &Hazard, work: impl FnOnce(Arena) -> T) -> Option<
 /// Counts events that reached no ring.
 #[cold]
 pub fn count_lost(events: u64) {
-    if let Some(active) = active() {
-        active.arena().header().lost.fetch_add(events, Relaxed);
+    if let Some(recording) = current() {
+        recording.arena().header().lost.fetch_add(events, Relaxed);
     }
 }
 
 /// Counts events that a limit kept out of the rings.
 #[cold]
 pub fn count_over(limit: Limit, events: u64) {
-    if let Some(active) = active() {
-        active.arena().header().over_limit(limit).fetch_add(events, Relaxed);
+    if let Some(recording) = current() {
+        recording.arena().header().over_limit(limit).fetch_add(events, Relaxed);
     }
 }
 
 /// The size of the arena behind `descriptor`. A program that is starting may have closed it, and
 /// given the number to a file of its own.
-pub fn size_of_arena(descriptor: c_int) -> Option<Size> {
+pub fn size_of_arena(descriptor: c_int) -> Option<ArenaSize> {
     const SEALS: c_int = libc::F_SEAL_SEAL | libc::F_SEAL_SHRINK | libc::F_SEAL_GROW;
     // SAFETY: it only asks, whatever the descriptor is.
     let seals = unsafe { libc::fcntl(descriptor, libc::F_GET_SEALS) };
@@ -94,11 +98,15 @@ pub fn size_of_arena(descriptor: c_int) -> Option<Size> {
         return None;
     }
     // SAFETY: it takes no pointer, and nothing reads an arena through its descriptor.
-    Size::of(unsafe { libc::lseek(descriptor, 0, libc::SEEK_END) } as u64)
+    ArenaSize::of(unsafe { libc::lseek(descriptor, 0, libc::SEEK_END) } as u64)
 }
 
 /// Maps the arena behind `descriptor`, lets `prepare` write to it, and then lets hooks use it.
-pub fn activate(descriptor: c_int, size: Size, prepare: impl FnOnce(Arena)) -> Option<Active> {
+pub fn activate(
+    descriptor: c_int,
+    size: ArenaSize,
+    prepare: impl FnOnce(Arena),
+) -> Option<Recording> {
     let bytes = size.bytes();
     // SAFETY: the mapping is new, and is the agent's alone until it is published.
     unsafe {
@@ -113,16 +121,18 @@ pub fn activate(descriptor: c_int, size: Size, prepare: impl FnOnce(Arena)) -> O
             libc::munmap(base, bytes);
             return None;
         }
-        let published = base.expose_provenance() | if size == Size::Small { IS_SMALL } else { 0 };
+        let published =
+            base.expose_provenance() | if size == ArenaSize::Small { IS_SMALL } else { 0 };
         prepare(arena_at(published));
         PUBLISHED.publish(published);
     }
-    active()
+    current()
 }
 
 /// An arena that no new hook can get, and that is still mapped.
 pub struct Withdrawn(usize);
 
+/// Stops hooks from getting the arena, if there is one.
 pub fn withdraw() -> Option<Withdrawn> {
     Some(PUBLISHED.withdraw()).filter(|&published| published != 0).map(Withdrawn)
 }
@@ -131,16 +141,9 @@ impl Withdrawn {
     /// Waits for the hooks that are using it, tells the recorder that all is written, and unmaps it.
     pub fn finish<'a>(self, hazards: impl Iterator<Item = &'a Hazard> + Clone) {
         fence_every_thread();
-        let is_in_use = || PUBLISHED.is_in_use(self.0, hazards.clone());
-        let mut is_free = false;
-        for _ in 0..PATIENCE_MILLISECONDS {
-            is_free = !is_in_use();
-            if is_free {
-                break;
-            }
-            // SAFETY: no preconditions.
-            unsafe { libc::usleep(1000) };
-        }
+        let is_free = threads::poll_until(HOOK_TIMEOUT, Duration::from_millis(1), || {
+            !PUBLISHED.is_in_use(self.0, hazards.clone())
+        });
         // SAFETY: only `release`, below, unmaps it.
         unsafe { arena_at(self.0) }.header().set_phase(Phase::Finished);
         self.release(is_free);
@@ -161,29 +164,27 @@ impl Withdrawn {
     }
 }
 
-/// For a forked child, which must not write to its parent's arena. `own` is the hazard pointer of
-/// its one thread, which may have forked in a signal handler that interrupted a hook.
-pub fn leave_to_parent(own: Option<&Hazard>) {
+/// Gives up the arena in a forked child, which must not write to it. `hazard` is that of its one
+/// thread, which may have forked in a signal handler that interrupted a hook.
+pub fn leave_to_parent(hazard: Option<&Hazard>) {
     let withdrawn = withdraw();
     // The agent's thread always has a hold. Any other may be this thread's.
     let may_be_held = PUBLISHED.forget_holders() > 1;
     if let Some(withdrawn) = withdrawn {
-        let is_free = !may_be_held && !PUBLISHED.is_in_use(withdrawn.0, own.into_iter());
+        let is_free = !may_be_held && !PUBLISHED.is_in_use(withdrawn.0, hazard.into_iter());
         withdrawn.release(is_free);
     }
 }
 
 /// Makes every thread's hazard pointer visible to this one.
 fn fence_every_thread() {
-    // SAFETY: none of the calls takes a pointer.
-    unsafe {
-        let membarrier = |command: c_int| libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0;
-        let is_done = membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
-            && membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
-        if !is_done {
-            // A sandbox may forbid the call. A processor keeps a store to itself for microseconds.
-            libc::usleep(10_000);
-        }
+    // SAFETY: the call takes no pointer.
+    let membarrier = |command: c_int| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) };
+    let is_done = membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0
+        && membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0;
+    if !is_done {
+        // A sandbox may forbid the call. A processor keeps a store to itself for microseconds.
+        threads::sleep(Duration::from_millis(10));
     }
 }
 
@@ -198,19 +199,4 @@ pub fn refuse(descriptor: c_int) {
             libc::munmap(header, bytes);
         }
     }
-}
-
-/// Sleeps until the recorder changes `word` from `seen`, or for `timeout`, which is under a second.
-pub fn wait(word: &AtomicU32, seen: u32, timeout: Duration) {
-    let timeout = libc::timespec { tv_sec: 0, tv_nsec: timeout.subsec_nanos().into() };
-    // SAFETY: both pointers are valid for the length of the call.
-    unsafe {
-        libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAIT, seen, &raw const timeout)
-    };
-}
-
-/// Wakes the recorder, if it sleeps on `word`.
-pub fn wake(word: &AtomicU32) {
-    // SAFETY: the pointer is valid for the length of the call.
-    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use latchprof_run::tables::SummaryRow;
 use latchprof_run::{Name, PartWriter, Table};
-use latchprof_wire::{Correlation, GRAPH_LAUNCH_NAME, GpuWork};
+use latchprof_wire::{GRAPH_LAUNCH_NAME, GpuWork};
 
 /// A limit on what a target, which is not trusted, can make the recorder hold.
 const MAX_KERNELS: usize = 1 << 17;
@@ -28,24 +28,20 @@ pub fn is_affected(hip_version: u32) -> bool {
 
 /// The kernels of one launch. The runtime reports them in a row, on one thread.
 #[derive(Default)]
-pub struct Launch {
+pub struct GraphLaunch {
     kernels: Vec<(GpuWork, Name)>,
     /// Whether their order shows a wrong pairing.
     is_checkable: bool,
 }
 
-impl Launch {
-    pub fn call(&self) -> Option<Correlation> {
-        self.kernels.first().map(|(work, _)| work.correlation)
-    }
-
+impl GraphLaunch {
     /// Whether `work` cannot be part of this launch.
     pub fn ends_before(&self, work: &GpuWork) -> bool {
         self.kernels.len() == MAX_KERNELS
-            || self.call().is_some_and(|call| call != work.correlation)
+            || self.kernels.first().is_some_and(|(first, _)| first.correlation != work.correlation)
     }
 
-    /// `has_lost_events` says whether records of the same thread have been dropped.
+    /// Adds a kernel. `has_lost_events` says whether records of the same thread have been dropped.
     pub fn push(&mut self, work: GpuWork, name: Name, hip_version: u32, has_lost_events: bool) {
         self.is_checkable = hip_version / 10_000_000 == 6 && !has_lost_events;
         self.kernels.push((work, name));
@@ -82,7 +78,7 @@ impl Untimed {
     /// What of `launch` is timed rightly. The rest is counted, if it is of `start_ns` or later.
     pub fn sift(
         &mut self,
-        launch: Launch,
+        launch: GraphLaunch,
         start_ns: i64,
         writer: &mut PartWriter,
     ) -> Vec<(GpuWork, Name)> {

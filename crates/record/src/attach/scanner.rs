@@ -5,9 +5,8 @@ use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 
 use latchprof_inject::{Mapping, Process};
-use latchprof_wire::{
-    GPU_LIBRARIES, Image, Memory, ProcessAddress, is_asked_for, is_known_call, is_left_alone,
-};
+use latchprof_loaded_elf::{Image, Memory, ProcessAddress};
+use latchprof_wire::{GPU_LIBRARIES, is_exempt_caller, is_traced_by_default, matches_patterns};
 use rustc_hash::FxHashMap;
 
 use crate::Tracing;
@@ -51,7 +50,7 @@ impl Memory for Pages {
 
 /// For one program of one process.
 #[derive(Default)]
-pub struct Lookout {
+pub struct Scanner {
     /// How much code the process had mapped at the last look.
     code_kb: Option<u32>,
     /// Where the libraries begin that have been searched once. They may have been half mapped.
@@ -63,7 +62,7 @@ pub struct Lookout {
     pub was_blind: bool,
 }
 
-impl Lookout {
+impl Scanner {
     /// What the process has so far. This is quick unless it has loaded something.
     pub fn look(&mut self, process: Process, tracing: &Tracing) -> Option<Subject> {
         let process = process.living();
@@ -85,10 +84,15 @@ impl Lookout {
             self.was_blind = true;
             return was_blind.then_some(Subject::Unknown);
         }
-        let has_code: HashSet<_> =
-            mappings.iter().filter(|own| own.executable).map(|own| own.inode).collect();
+        let has_code: HashSet<_> = mappings
+            .iter()
+            .filter(|mapping| mapping.executable)
+            .map(|mapping| mapping.inode)
+            .collect();
         let seen_once = std::mem::take(&mut self.fresh);
-        for mapping in mappings.iter().filter(|own| own.file_offset == 0 && own.inode != 0) {
+        for mapping in
+            mappings.iter().filter(|mapping| mapping.file_offset == 0 && mapping.inode != 0)
+        {
             let key = (mapping.range.start, mapping.inode);
             if !has_code.contains(&mapping.inode) || self.searched.contains(&key) {
                 continue;
@@ -102,7 +106,7 @@ impl Lookout {
 
 fn search(process: Process, mapping: &Mapping, tracing: &Tracing) -> Option<Subject> {
     let file = mapping.path.file_name().unwrap_or_default().as_bytes();
-    if is_left_alone(file)
+    if is_exempt_caller(file)
         || mapping.is_named(&["memfd:latchprof-agent", crate::launch::AGENT_NAME])
     {
         return None;
@@ -111,15 +115,17 @@ fn search(process: Process, mapping: &Mapping, tracing: &Tracing) -> Option<Subj
     let image = Image::at(&memory, mapping.range.start)?;
     let mut found = image.export(MARKER).map(|_| Subject::Known);
     let (patterns, mut name) = (tracing.patterns(), Vec::new());
-    image.each_import(|import| {
+    for import in image.imports() {
         let letters = (0..MAX_NAME_BYTES).map_while(|place| memory.bytes(import.name + place));
         name.clear();
         name.extend(letters.map(|[letter]| letter).take_while(|&letter| letter != 0));
-        if is_known_call(&name) && !tracing.omits_known_libraries || name.starts_with(b"roctx") {
+        if is_traced_by_default(&name) && !tracing.omits_known_libraries
+            || name.starts_with(b"roctx")
+        {
             found = Some(Subject::Known);
-        } else if is_asked_for(patterns.as_bytes(), &name) {
+        } else if matches_patterns(patterns.as_bytes(), &name) {
             found = found.max(Some(Subject::AskedFor));
         }
-    });
+    }
     found
 }

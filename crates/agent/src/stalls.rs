@@ -29,17 +29,19 @@ pub fn holding_program(work: impl FnOnce()) {
     HELD_THREADS.fetch_sub(1, Relaxed);
 }
 
+/// Whether a thread of the program's is in [`holding_program`].
 pub fn is_program_held() -> bool {
     HELD_THREADS.load(Relaxed) > 0
 }
 
 /// One wait for the recorder.
-pub struct Wait {
+pub struct RecorderWait {
     checked_ns: u64,
     credit_ns: u64,
 }
 
-impl Wait {
+impl RecorderWait {
+    /// Begins a wait now.
     pub fn begin() -> Self {
         Self { checked_ns: boot_time_ns(), credit_ns: 0 }
     }

@@ -35,24 +35,18 @@ pub enum Refusal {
 /// Keeps an address in use, for the thread that owns a hazard pointer.
 pub struct Protected<'a> {
     hazard: &'a Hazard,
-    /// It stays valid until this is dropped.
+    /// The address, which stays valid until this is dropped.
     pub address: usize,
 }
 
 /// Keeps an address in use, for any thread. It is slower than [`Protected`], and can be nested.
 pub struct Hold<'a> {
     published: &'a Published,
-    /// It stays valid until this is dropped.
+    /// The address, which stays valid until this is dropped.
     pub address: usize,
 }
 
 impl Published {
-    /// Nothing is published.
-    #[cfg(not(test))]
-    pub const fn new() -> Self {
-        Self { address: AtomicUsize::new(0), holders: AtomicUsize::new(0) }
-    }
-
     /// Whether an address is published, which may change at once.
     #[inline]
     pub fn is_some(&self) -> bool {
@@ -92,7 +86,7 @@ impl Published {
         (hold.address != 0).then_some(hold)
     }
 
-    /// For a forked child, in which the other threads are gone. Returns how many holds there were.
+    /// Drops all holds in a forked child, whose other threads are gone, and returns their number.
     pub fn forget_holders(&self) -> usize {
         self.holders.swap(0, Relaxed)
     }
@@ -107,12 +101,6 @@ impl Drop for Hold<'_> {
 }
 
 impl Hazard {
-    /// No address is in use.
-    #[cfg(not(test))]
-    pub const fn new() -> Self {
-        Self(AtomicUsize::new(0))
-    }
-
     /// The published address, for the calling thread, which must own this hazard pointer.
     #[inline(always)]
     pub fn protect(&self, published: &Published) -> Result<Protected<'_>, Refusal> {
@@ -130,7 +118,7 @@ impl Hazard {
         }
     }
 
-    /// For a thread that has ended, perhaps in the middle of a hook.
+    /// Lets go of the address, as for a thread that has ended in the middle of a hook.
     #[inline(always)]
     pub fn clear(&self) {
         self.0.store(0, Release);

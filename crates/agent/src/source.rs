@@ -1,0 +1,66 @@
+//! What a source of events has to provide. The session knows sources only through this.
+
+use core::ptr;
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use latchprof_wire::Arena;
+
+use crate::hook::Hook;
+
+/// One origin of events. The methods are in the order of a recording's life, and all are optional.
+///
+/// Those that run under the agent's lock must not wait for the loader or for a thread of the
+/// program's. Work that may, such as any call of a GPU runtime, belongs in `poll` and `finish`.
+pub trait Source: Sync {
+    /// Whether the process has loaded something for this source to trace. A launched process is
+    /// left untouched until some source says so. It runs under the agent's lock.
+    fn is_present(&self) -> bool {
+        false
+    }
+
+    /// The functions to intercept, in every library that imports or exports them.
+    fn hooks(&self) -> &'static [Hook] {
+        &[]
+    }
+
+    /// Runs on the agent's thread without the lock, ten times a second and whenever that thread is
+    /// woken. After an attach, it first runs before `start`.
+    fn poll(&self, _arena: Arena) {}
+
+    /// Hooks what is loaded and not yet hooked. It runs under the agent's lock, on any thread,
+    /// after each `poll` and each load of a library.
+    fn start(&self, _arena: Arena) {}
+
+    /// Runs on the agent's thread without the lock as the recording ends, while events can be sent.
+    fn finish(&self) {}
+
+    /// Takes out what `start` put in. It runs under the agent's lock.
+    fn stop(&self, _arena: Arena) {}
+
+    /// Repairs what the parent's other threads were using. It runs in a forked child, before `reset`.
+    fn in_forked_child(&self) {}
+
+    /// Forgets the recording, after `stop` or in a forked child, which keeps its hooks.
+    fn reset(&self) {}
+}
+
+type Sources = &'static [&'static dyn Source];
+
+static SOURCES: AtomicPtr<Sources> = AtomicPtr::new(ptr::null_mut());
+
+/// Makes `sources` those of the agent. Its entry points do this before anything else.
+pub fn register(sources: &'static Sources) {
+    SOURCES.store(ptr::from_ref(sources).cast_mut(), Release);
+}
+
+/// The sources, in the order in which they start.
+pub fn all() -> impl DoubleEndedIterator<Item = &'static dyn Source> {
+    // SAFETY: the pointer is null, or the static reference that was registered.
+    unsafe { SOURCES.load(Acquire).as_ref() }.copied().unwrap_or_default().iter().copied()
+}
+
+/// The hooks of all sources.
+pub fn hooks() -> impl Iterator<Item = &'static Hook> {
+    all().flat_map(|source| source.hooks())
+}

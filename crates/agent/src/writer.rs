@@ -1,0 +1,240 @@
+//! Which thread writes which ring, and the one way into a ring.
+//!
+//! A thread keeps its [`Writer`] until it exits, across recordings. [`Writer::with_output`] keeps
+//! the arena mapped and signal handlers out, and only the [`Output`] that it lends can send events.
+
+use core::ffi::c_void;
+use core::ptr;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use latchprof_wire::{Arena, Clock, Correlation, Event, Limit, RING_COUNT, Ring, name_key};
+
+use crate::hazard::Hazard;
+use crate::{recording, threads};
+
+const NO_KEY: u32 = u32::MAX;
+
+/// The `pthread_key_t` under which each thread finds its writer.
+static KEY: AtomicU32 = AtomicU32::new(NO_KEY);
+// SAFETY: it is atomic integers and flags, for which zeros are valid.
+static WRITERS: [Writer; RING_COUNT] = unsafe { core::mem::zeroed() };
+
+/// A thread's right to one ring. Only that thread changes it, once it has claimed it.
+#[repr(align(64))]
+pub struct Writer {
+    /// The thread's id, or 0 while the writer is vacant.
+    tid: AtomicU32,
+    ring: AtomicU32,
+    /// The number of the ring's last call.
+    sequence: AtomicU64,
+    /// Whether the agent itself is calling the traced library.
+    pub is_muted: AtomicBool,
+    /// The arena that one of the thread's hooks is using.
+    pub hazard: Hazard,
+    /// How many ranges the thread has pushed and not popped.
+    pub depth: AtomicU32,
+    /// A bit for each depth, which says whether the recorder was told of that range.
+    pub sent_ranges: AtomicU64,
+}
+
+/// Makes threads give their rings back when they exit, and returns whether it could. It runs under
+/// the agent's lock.
+pub fn prepare() -> bool {
+    unsafe extern "C" fn on_exit(writer: *mut c_void) {
+        // SAFETY: the key's only values are addresses of static writers.
+        unsafe { &*writer.cast::<Writer>() }.vacate();
+    }
+    let mut key = KEY.load(Relaxed);
+    // SAFETY: `on_exit` is in a library that is never unloaded.
+    if key == NO_KEY && unsafe { libc::pthread_key_create(&raw mut key, Some(on_exit)) } != 0 {
+        return false;
+    }
+    KEY.store(key, Release);
+    true
+}
+
+/// Vacates every writer in a forked child, where the one thread left has a new id.
+pub fn forget_all() {
+    if KEY.load(Relaxed) != NO_KEY {
+        WRITERS.iter().filter(|writer| writer.tid() != 0).for_each(Writer::vacate);
+        // SAFETY: the key exists.
+        unsafe { libc::pthread_setspecific(KEY.load(Relaxed), ptr::null()) };
+    }
+}
+
+/// The hazard pointers of all threads.
+pub fn hazards() -> impl Iterator<Item = &'static Hazard> + Clone {
+    WRITERS.iter().map(|writer| &writer.hazard)
+}
+
+impl Writer {
+    /// This thread's writer, during a recording. If all are taken, the caller's event counts as lost.
+    #[inline]
+    pub fn current() -> Option<&'static Self> {
+        Self::claimed().or_else(Self::claim)
+    }
+
+    /// This thread's writer, if it has one already.
+    #[inline]
+    pub fn claimed() -> Option<&'static Self> {
+        // SAFETY: the key's values are static writers, and glibc gives null for one that does not exist.
+        unsafe { libc::pthread_getspecific(KEY.load(Relaxed)).cast::<Self>().as_ref() }
+    }
+
+    #[cold]
+    fn claim() -> Option<&'static Self> {
+        for (writer, ring) in WRITERS.iter().zip(0..).filter(|(writer, _)| writer.tid() == 0) {
+            if writer.tid.compare_exchange(0, threads::tid(), Acquire, Relaxed).is_ok() {
+                writer.ring.store(ring, Relaxed);
+                writer.depth.store(0, Relaxed);
+                // SAFETY: the key exists, and the value is a static writer.
+                threads::keeping_errno(|| unsafe {
+                    libc::pthread_setspecific(KEY.load(Relaxed), ptr::from_ref(writer).cast())
+                });
+                return Some(writer);
+            }
+        }
+        recording::count_over(Limit::Threads, 1);
+        None
+    }
+
+    fn vacate(&self) {
+        self.hazard.clear();
+        self.tid.store(0, Release);
+    }
+
+    /// The number of the thread's ring, which is below [`RING_COUNT`] and no other living thread's.
+    #[inline]
+    pub fn ring(&self) -> usize {
+        self.ring.load(Relaxed) as usize
+    }
+
+    /// The thread's id, as the process numbers its threads.
+    #[inline]
+    pub fn tid(&self) -> u32 {
+        self.tid.load(Relaxed)
+    }
+
+    /// Numbers this thread's next call.
+    #[inline]
+    pub fn next_correlation(&self) -> Correlation {
+        let sequence = self.sequence.load(Relaxed).wrapping_add(1);
+        self.sequence.store(sequence, Relaxed);
+        Correlation::new(self.ring(), sequence)
+    }
+
+    /// Runs `work`, unless the recording has ended or this is a signal handler inside a hook.
+    #[inline(always)]
+    pub fn with_output<T>(&self, work: impl FnOnce(Output) -> T) -> Option<T> {
+        recording::with_hazard(
+            &self.hazard,
+            #[inline(always)]
+            |arena| work(Output { arena, writer: self }),
+        )
+    }
+}
+
+/// One thread's way into its ring, for as long as nothing else can write there.
+#[derive(Clone, Copy)]
+pub struct Output<'a> {
+    /// The recording's arena.
+    pub arena: Arena<'a>,
+    writer: &'a Writer,
+}
+
+impl<'a> Output<'a> {
+    /// The time on the clock that the recorder chose.
+    #[inline]
+    pub fn now(self) -> u64 {
+        match self.arena.header().clock() {
+            Clock::Tsc => threads::ticks(),
+            Clock::Boottime => threads::boot_time_ns(),
+        }
+    }
+
+    #[inline(always)]
+    fn announced_ring(self) -> Option<Ring<'a>> {
+        let ring = self.arena.ring(self.writer.ring())?;
+        (ring.announced_thread().load(Relaxed) == self.writer.tid()).then_some(ring)
+    }
+
+    /// Whether the recorder knows already which thread writes this ring.
+    #[inline(always)]
+    pub fn is_announced(self) -> bool {
+        self.announced_ring().is_some()
+    }
+
+    /// Tells the recorder, if it does not know, that the ring's next calls are this thread's.
+    #[inline(always)]
+    pub fn announce(self) {
+        self.ring();
+    }
+
+    #[inline(always)]
+    fn ring(self) -> Option<Ring<'a>> {
+        self.announced_ring().or_else(|| announce(self.arena, self.writer))
+    }
+
+    /// Sends `event`, or drops and counts it. Returns whether it was sent.
+    #[inline(always)]
+    pub fn send(self, event: Event) -> bool {
+        let is_sent = match self.ring() {
+            Some(ring) => ring.push_event(event),
+            None => false,
+        };
+        if !is_sent {
+            count_lost(self.arena, self.writer);
+        }
+        is_sent
+    }
+
+    /// Does what [`Self::send`] does without calling any function, or returns false if it cannot.
+    #[inline(always)]
+    pub fn send_if_announced(self, event: impl FnOnce() -> Event<'static>) -> bool {
+        let Some(ring) = self.announced_ring() else { return false };
+        if !ring.push_event(event()) {
+            ring.count_lost();
+        }
+        true
+    }
+
+    /// Sends the event that `event` makes from `name`'s key, or drops and counts it.
+    pub fn send_named(self, name: &[u8], event: impl FnOnce(u64) -> Event<'static>) -> bool {
+        let key = name_key(name);
+        let is_sent = self.try_send(Some((key, name)), event(key));
+        if !is_sent {
+            count_lost(self.arena, self.writer);
+        }
+        is_sent
+    }
+
+    /// Sends `event` if there is room, after the `name` with this key if that is new to the ring.
+    #[inline]
+    pub fn try_send(self, name: Option<(u64, &[u8])>, event: Event) -> bool {
+        self.ring().is_some_and(|ring| {
+            name.is_none_or(|(key, name)| ring.push_name_once(key, name)) && ring.push_event(event)
+        })
+    }
+}
+
+#[cold]
+fn announce<'a>(arena: Arena<'a>, writer: &Writer) -> Option<Ring<'a>> {
+    let ring = arena.ring(writer.ring())?;
+    arena.header().rings_in_use.fetch_max(writer.ring() as u32 + 1, Release);
+    let sequence = writer.sequence.load(Relaxed).wrapping_add(1);
+    if !ring.push_event(Event::Thread { tid: writer.tid(), sequence }) {
+        return None;
+    }
+    ring.announced_thread().store(writer.tid(), Relaxed);
+    Some(ring)
+}
+
+#[cold]
+fn count_lost(arena: Arena, writer: &Writer) {
+    match arena.ring(writer.ring()) {
+        Some(ring) => ring.count_lost(),
+        // A small arena has no ring for this thread.
+        None => _ = arena.header().over_limit(Limit::Threads).fetch_add(1, Relaxed),
+    }
+}

@@ -1,0 +1,105 @@
+//! Tying GPU work to the calls that the agent numbered itself, as it does HIP's.
+
+use std::collections::VecDeque;
+
+use latchprof_run::Name;
+
+use crate::trace::rows::Arguments;
+
+/// More than the runtime lets a thread get ahead of the GPU.
+const MAX_WAITING: usize = 1 << 17;
+/// One call can cause several copies, so a request is kept a little past its first report.
+const KEPT_REPORTED: usize = 64;
+const KEPT_THREADS: usize = 1024;
+
+/// A call that asked the GPU for work.
+struct Request {
+    sequence: u64,
+    /// A graph's launch has none.
+    arguments: Option<Arguments>,
+    /// The kernel, once the runtime has accepted the launch.
+    queued: Option<Name>,
+    is_reported: bool,
+}
+
+/// The requests that were made on one ring.
+#[derive(Default)]
+pub struct Requests {
+    /// Each thread that has had the ring, with the number of its first call.
+    threads: VecDeque<(u64, Option<i64>)>,
+    requests: VecDeque<Request>,
+    /// The latest call whose work has been reported.
+    last_reported: u64,
+    /// The call whose work the end of the recording waits for.
+    awaited: u64,
+}
+
+impl Requests {
+    /// From call number `sequence` on, `thread` has the ring.
+    pub fn change_thread(&mut self, sequence: u64, thread: Option<i64>) {
+        if self.threads.len() == KEPT_THREADS {
+            self.threads.pop_front();
+        }
+        self.threads.push_back((sequence, thread));
+    }
+
+    /// Call number `sequence` asks for work.
+    pub fn add(&mut self, sequence: u64, arguments: Option<Arguments>) {
+        // A graph's launch is heard of only as it returns, which may be after its report.
+        let is_reported = arguments.is_none() && sequence <= self.last_reported;
+        self.requests.push_back(Request { sequence, arguments, queued: None, is_reported });
+        while self.requests.len() > MAX_WAITING
+            || self.requests.len() > KEPT_REPORTED && self.requests[0].is_reported
+        {
+            self.requests.pop_front();
+        }
+    }
+
+    /// Call number `sequence` has queued `kernel`.
+    pub fn note_queued(&mut self, sequence: u64, kernel: Name) {
+        if self.requests.back().is_none_or(|request| request.sequence < sequence) {
+            self.add(sequence, None);
+        }
+        if let Some(request) = self.find(sequence) {
+            request.queued = Some(kernel);
+        }
+    }
+
+    fn find(&mut self, sequence: u64) -> Option<&mut Request> {
+        let place = self.requests.binary_search_by_key(&sequence, |request| request.sequence);
+        self.requests.get_mut(place.ok()?)
+    }
+
+    /// Notes a report of the work of call number `sequence`, and returns what that call asked for.
+    pub fn note_reported(&mut self, sequence: u64) -> Option<Arguments> {
+        self.last_reported = self.last_reported.max(sequence);
+        let request = self.find(sequence)?;
+        request.is_reported = true;
+        request.arguments
+    }
+
+    /// The thread that made call number `sequence`.
+    pub fn thread_of(&self, sequence: u64) -> Option<i64> {
+        self.threads.iter().rfind(|&&(first, _)| first <= sequence)?.1
+    }
+
+    /// Makes [`Self::is_waiting`] about the requests so far.
+    pub fn await_reports(&mut self) {
+        self.awaited = self.requests.back().map_or(0, |request| request.sequence);
+    }
+
+    /// Whether the last request before [`Self::await_reports`] has yet to be reported.
+    pub fn is_waiting(&self) -> bool {
+        self.last_reported < self.awaited
+    }
+
+    /// The kernels that were queued and never reported. If events were lost, a report may be among
+    /// those, and a graph may hold nothing to report. Such launches count only after the last report.
+    pub fn unreported(&self, has_lost_events: bool) -> impl Iterator<Item = Name> {
+        let is_certain = move |request: &&Request| {
+            request.sequence > self.last_reported || !has_lost_events && request.arguments.is_some()
+        };
+        let unreported = self.requests.iter().filter(|request| !request.is_reported);
+        unreported.filter(is_certain).filter_map(|request| request.queued)
+    }
+}
