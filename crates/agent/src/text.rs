@@ -19,6 +19,7 @@ impl Text {
         text
     }
 
+    /// Appends `more`.
     pub fn add(&mut self, more: impl AsRef<[u8]>) -> &mut Self {
         let room = self.bytes.get_mut(self.length..BYTES - 1).unwrap_or_default();
         for (cell, &byte) in room.iter_mut().zip(more.as_ref()) {

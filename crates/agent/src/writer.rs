@@ -173,7 +173,9 @@ impl<'a> Output<'a> {
 
     #[inline(always)]
     fn ring(self) -> Option<Ring<'a>> {
-        self.announced_ring().or_else(|| announce(self.arena, self.writer))
+        let ring = self.arena.ring(self.writer.ring())?;
+        let is_announced = ring.announced_thread().load(Relaxed) == self.writer.tid();
+        (is_announced || announce(self.arena, self.writer)).then_some(ring)
     }
 
     /// Sends `event`, or drops and counts it. Returns whether it was sent.
@@ -219,15 +221,15 @@ impl<'a> Output<'a> {
 }
 
 #[cold]
-fn announce<'a>(arena: Arena<'a>, writer: &Writer) -> Option<Ring<'a>> {
-    let ring = arena.ring(writer.ring())?;
+fn announce(arena: Arena, writer: &Writer) -> bool {
+    let Some(ring) = arena.ring(writer.ring()) else { return false };
     arena.header().rings_in_use.fetch_max(writer.ring() as u32 + 1, Release);
     let sequence = writer.sequence.load(Relaxed).wrapping_add(1);
-    if !ring.push_event(Event::Thread { tid: writer.tid(), sequence }) {
-        return None;
+    let is_sent = ring.push_event(Event::Thread { tid: writer.tid(), sequence });
+    if is_sent {
+        ring.announced_thread().store(writer.tid(), Relaxed);
     }
-    ring.announced_thread().store(writer.tid(), Relaxed);
-    Some(ring)
+    is_sent
 }
 
 #[cold]

@@ -269,7 +269,7 @@ impl<'a> Arena<'a> {
     }
 
     /// Ring number `index`, if the arena has that many.
-    #[inline]
+    #[inline(always)]
     pub fn ring(self, index: usize) -> Option<Ring<'a>> {
         // Each arm is compiled with its own constants, which keeps the hooks quick.
         match self.size {

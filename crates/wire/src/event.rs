@@ -84,7 +84,7 @@ pub fn name_key(name: &[u8]) -> u64 {
 }
 
 impl Ring<'_> {
-    #[inline]
+    #[inline(always)]
     fn push_words<const N: usize>(&self, words: [u64; N]) -> bool {
         self.push(N, words)
     }

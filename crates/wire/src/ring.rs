@@ -51,7 +51,7 @@ impl<'a> Ring<'a> {
     }
 
     /// Appends one event whole, or returns false if there is no room for it.
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, length: usize, event: impl IntoIterator<Item = u64>) -> bool {
         let head = self.control.writer.0.head.load(Relaxed);
         let used = head.wrapping_sub(self.control.tail.0.load(Acquire));

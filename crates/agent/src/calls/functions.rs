@@ -48,6 +48,7 @@ impl Function {
 static FUNCTIONS: [Function; FUNCTION_COUNT] = unsafe { core::mem::zeroed() };
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
+/// Whether no function has ever been rebound.
 pub fn are_none() -> bool {
     COUNT.load(Relaxed) == 0
 }

@@ -10,6 +10,7 @@ use crate::libraries::OwnMemory;
 /// Slots beyond these count as taken.
 const SLOTS: usize = 1 << 15;
 
+/// The slots whose addresses one image's code takes. The code is read at the first question.
 pub struct AddressUses<'a> {
     image: &'a Image<'a, OwnMemory>,
     /// The lowest slot, once the code has been read.

@@ -11,8 +11,10 @@ use crate::lock::Lock;
 use crate::text::{Text, bytes_at};
 
 pub const LIBRARY: &[u8] = b"libcupti";
+/// CUPTI's numbers for the domains of the driver's calls and of the runtime's.
 pub const DRIVER_CALLS: u32 = 1;
 pub const RUNTIME_CALLS: u32 = 2;
+/// The status with which CUPTI refuses a second subscriber.
 pub const ALREADY_SUBSCRIBED: u32 = 39;
 
 const MAJORS: RangeInclusive<u32> = 12..=13;

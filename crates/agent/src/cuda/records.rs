@@ -12,6 +12,7 @@ use crate::sender::Sender;
 use crate::text::bytes_at;
 use crate::watcher;
 
+/// CUPTI's numbers for the kinds of record.
 const COPY: u32 = 1;
 const FILL: u32 = 2;
 pub const DRIVER_CALL: u32 = 4;

@@ -17,6 +17,7 @@ pub enum Layout {
     Copy { direction: Direction, size_offset: usize },
 }
 
+/// What a launch's grid sizes count.
 #[derive(Clone, Copy)]
 pub enum GridUnit {
     Blocks,

@@ -68,6 +68,7 @@ impl<'a> Slot<'a> {
         self.address
     }
 
+    /// Whose tracer is in the slot, if `ours` is the agent's.
     pub fn occupant(&self, ours: Callback) -> Occupant {
         // SAFETY: `find` checked that the address is an aligned one in the library's data.
         match unsafe { imports::read(self.address) } {
@@ -77,6 +78,7 @@ impl<'a> Slot<'a> {
         }
     }
 
+    /// Puts `callback` into the slot, or empties it.
     pub fn set(&self, callback: Option<Callback>) {
         // SAFETY: this is the setter's signature in every release. It is one store, which needs
         // none of the library's initialisers to have run.

@@ -27,6 +27,7 @@ pub fn begin(arena: Arena) {
     }
 }
 
+/// Ends all pauses, for the next recording.
 pub fn forget() {
     HAS_BEGUN.store(false, Relaxed);
     WAS_EVER_PAUSED.store(false, Relaxed);

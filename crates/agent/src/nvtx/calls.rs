@@ -9,6 +9,7 @@ use latchprof_wire::{RING_COUNT, name_key};
 use super::names::{self, Attributes, Message};
 use crate::{markers, session};
 
+/// NVTX's numbers for its two tables of functions.
 pub const CORE: u32 = 1;
 const WITH_DOMAINS: u32 = 5;
 /// What a push or pop returns when there is no tool.
@@ -17,6 +18,7 @@ const DEPTH_UNKNOWN: c_int = -2;
 const STARTED: u64 = 1 << 63;
 const PUSHED: u64 = 1 << 62;
 
+/// A function of the agent's, and its place in NVTX's tables.
 pub struct Function {
     pub module: u32,
     pub number: u32,
