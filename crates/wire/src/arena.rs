@@ -6,6 +6,7 @@
 //!
 //! It starts as zeros, and only the pages that get written take memory.
 
+use core::marker::PhantomData;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
@@ -217,12 +218,12 @@ impl Header {
     }
 }
 
-/// A view of the shared memory.
+/// A view of the shared memory. It is two words, so that hooks keep it in registers.
 #[derive(Clone, Copy)]
 pub struct Arena<'a> {
-    header: &'a Header,
     base: NonNull<u8>,
     size: ArenaSize,
+    memory: PhantomData<&'a Header>,
 }
 
 impl<'a> Arena<'a> {
@@ -230,8 +231,7 @@ impl<'a> Arena<'a> {
     /// `base` is page-aligned, and the bytes of `size` from it stay readable and writable for `'a`.
     #[inline]
     pub unsafe fn at(base: NonNull<u8>, size: ArenaSize) -> Self {
-        // SAFETY: the caller vouches for the memory, and a header is atomics, valid with any bits.
-        Self { header: unsafe { base.cast().as_ref() }, base, size }
+        Self { base, size, memory: PhantomData }
     }
 
     /// Which layout the arena has.
@@ -241,13 +241,14 @@ impl<'a> Arena<'a> {
 
     /// Has the recorder show the user `sentence`, once.
     pub fn warn(self, sentence: impl AsRef<[u8]>) {
-        self.header.warnings.post(sentence);
+        self.header().warnings.post(sentence);
     }
 
     /// The state of the recording as a whole.
     #[inline]
     pub fn header(self) -> &'a Header {
-        self.header
+        // SAFETY: it is the start of the arena, and holds only atomics.
+        unsafe { self.base.cast().as_ref() }
     }
 
     /// Which library calls are wanted, and the names of those that are traced.

@@ -182,7 +182,7 @@ unsafe extern "C" fn on_exit_with_role(operation: u32, record: *mut CallRecord) 
     }
 }
 
-/// The usual case calls nothing, so it saves no registers.
+/// Sends the finished call. In the usual case this calls no other function.
 unsafe extern "C" fn on_exit(operation: u32, record: *mut CallRecord) {
     // SAFETY: `begin` has filled in our fields.
     unsafe {
