@@ -4,10 +4,10 @@ use core::ffi::{CStr, c_char};
 
 const BYTES: usize = libc::PATH_MAX as usize;
 
-/// What does not fit is left off.
+/// A string on the stack. What does not fit is left off.
 #[derive(Clone)]
 pub struct Text {
-    /// Ends in a zero.
+    /// The text, which ends in a zero.
     bytes: [u8; BYTES],
     length: usize,
 }
@@ -19,6 +19,7 @@ impl Text {
         text
     }
 
+    /// Appends `more`.
     pub fn add(&mut self, more: impl AsRef<[u8]>) -> &mut Self {
         let room = self.bytes.get_mut(self.length..BYTES - 1).unwrap_or_default();
         for (cell, &byte) in room.iter_mut().zip(more.as_ref()) {
@@ -28,6 +29,7 @@ impl Text {
         self
     }
 
+    /// Appends `number` in decimal.
     pub fn number(&mut self, number: u32) -> &mut Self {
         if number >= 10 {
             self.number(number / 10);
@@ -35,6 +37,7 @@ impl Text {
         self.add([b'0' + (number % 10) as u8])
     }
 
+    /// The text, without its last zero.
     pub fn bytes(&self) -> &[u8] {
         self.bytes.get(..self.length).unwrap_or_default()
     }
@@ -44,7 +47,7 @@ impl Text {
     }
 }
 
-/// Nothing for null.
+/// The bytes of a C string, or none for null.
 ///
 /// # Safety
 /// `text` is null, or a C string that lasts for `'a`.
