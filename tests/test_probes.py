@@ -248,7 +248,7 @@ class Report(unittest.TestCase):
         for form in ["text", "markdown"]:
             text = latchprof("report", run, "--format", form).stdout
             self.assertIn(line_of("BRANCH"), text)
-            self.assertRegex(text, r"probed: branchy|branchy` \(probed\)")
+            self.assertRegex(text, r"probed: `?branchy")
 
     def test_lanes_that_leave_a_loop_together_do_not_diverge(self):
         for passes in "1", "5":
