@@ -36,8 +36,5 @@ pub use sets::EventSets;
 pub use survey::{Survey, survey};
 pub use unavailable::{Cause, Unavailable};
 
-/// Why counting could not start.
-pub type Error = Unavailable;
-
 /// In place of a value that could not be read.
 pub const MISSING: i64 = i64::MIN;

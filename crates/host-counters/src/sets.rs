@@ -1,7 +1,7 @@
 //! One thread's running counters.
 
 use crate::event::Source;
-use crate::{Error, Event, MISSING, files, nvml, perf};
+use crate::{Event, MISSING, Unavailable, files, nvml, perf};
 
 /// One running set for each kind of source. Dropping it only closes and unmaps, so a forked child
 /// can drop its copy without disturbing the parent's.
@@ -14,7 +14,7 @@ pub struct EventSets {
 impl EventSets {
     /// Starts counting for the calling thread. Hardware events take turns on the PMU if
     /// `multiplex` is set, or if they do not fit it together.
-    pub fn start(events: &[Event], multiplex: bool) -> Result<Self, Error> {
+    pub fn start(events: &[Event], multiplex: bool) -> Result<Self, Unavailable> {
         let (mut perf, mut files, mut nvml) = (Vec::new(), Vec::new(), Vec::new());
         for (place, event) in events.iter().enumerate() {
             match &event.source {

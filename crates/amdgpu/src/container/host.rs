@@ -9,12 +9,11 @@ use std::os::unix::fs::FileExt;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::pod::{bytes_of, bytes_of_slice};
 use object::read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, Sym};
-use object::{LittleEndian as Le, ReadCache, SymbolIndex, U16, U32, U64};
+use object::{LittleEndian as Le, ReadCache, SymbolIndex, U16, U64};
 
 use crate::Error;
-use crate::object::grow::place;
+use crate::object::grow::{PAGE, add_load, place};
 
-const PAGE: u64 = 4096;
 const LARGEST_HOLE: u64 = 256 << 20;
 /// Each has a magic number, a version, and then the pointer.
 const WRAPPER_BYTES: usize = 24;
@@ -179,12 +178,7 @@ impl Host {
                 out.write_all_at(relative.map(u64::to_le_bytes).as_flattened(), relocation)?;
             }
         }
-        let last =
-            self.segments.iter().rposition(|own| own.p_type(Le) == elf::PT_LOAD).unwrap_or(0);
-        let mut segment = self.segments[last];
-        (segment.p_flags, segment.p_align) = (U32::new(Le, elf::PF_R), U64::new(Le, PAGE));
-        place(&mut segment, offset, address, end - offset, 0);
-        self.segments.insert(last + 1, segment);
+        place(add_load(&mut self.segments, elf::PF_R), offset, address, end - offset, 0);
         let tables = self.segments.iter_mut().filter(|own| own.p_type(Le) == elf::PT_PHDR);
         tables.for_each(|table| place(table, offset, address, table_bytes, 0));
         out.write_all_at(bytes_of_slice(&self.segments), offset)?;

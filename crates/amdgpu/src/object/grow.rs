@@ -110,21 +110,10 @@ impl<'a, 'b> Grown<'a, 'b> {
         }
     }
 
-    /// From `offset` to the end so far. The loader takes the image's size from the last one.
+    /// From `offset` to the end so far.
     fn add_segment(&mut self, offset: u64, flags: elf::ProgramFlags, zeros: u64) {
-        let last =
-            self.segments.iter().rposition(|own| own.p_type(Le) == elf::PT_LOAD).unwrap_or(0);
-        let mut segment = self.segments[last];
-        (segment.p_type, segment.p_flags, segment.p_align) =
-            (U32::new(Le, elf::PT_LOAD), U32::new(Le, flags), U64::new(Le, PAGE));
-        place(
-            &mut segment,
-            offset,
-            self.shift.wrapping_add(offset),
-            self.bytes.len() as u64 - offset,
-            zeros,
-        );
-        self.segments.insert(last + 1, segment);
+        let (address, size) = (self.shift.wrapping_add(offset), self.bytes.len() as u64 - offset);
+        place(add_load(&mut self.segments, flags), offset, address, size, zeros);
     }
 
     fn add_section(
@@ -267,6 +256,19 @@ impl<'a, 'b> Grown<'a, 'b> {
             (U64::new(Le, sections_offset), U16::new(Le, self.sections.len() as u16));
         Ok(self.bytes)
     }
+}
+
+/// Adds a loaded segment, which has yet to be [`place`]d. It goes after the others, since a loader
+/// takes the image's size from the last one.
+pub fn add_load(
+    segments: &mut Vec<ProgramHeader64<Le>>,
+    flags: elf::ProgramFlags,
+) -> &mut ProgramHeader64<Le> {
+    let last = segments.iter().rposition(|segment| segment.p_type(Le) == elf::PT_LOAD).unwrap_or(0);
+    let segment = segments.insert_mut(last + 1, segments[last]);
+    (segment.p_type, segment.p_flags, segment.p_align) =
+        (U32::new(Le, elf::PT_LOAD), U32::new(Le, flags), U64::new(Le, PAGE));
+    segment
 }
 
 pub fn place(segment: &mut ProgramHeader64<Le>, offset: u64, address: u64, size: u64, zeros: u64) {
