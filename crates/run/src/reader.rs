@@ -68,6 +68,11 @@ impl Run {
         self.parts.iter().map(Self::open_part)
     }
 
+    /// The description of each part, in the order of [`Self::parts`].
+    pub fn infos(&self) -> Result<Vec<PartInfo>, Error> {
+        self.parts().map(|part| Ok(part?.info)).collect()
+    }
+
     /// Opens the part that [`Self::parts`] gives at `place`.
     pub fn part(&self, place: usize) -> Option<Result<Part, Error>> {
         self.parts.get(place).map(Self::open_part)
@@ -175,12 +180,15 @@ impl Part {
         chunks
     }
 
+    /// Whether `table` has any rows.
+    pub fn has(&self, table: Table) -> bool {
+        !self.chunks(table).is_empty()
+    }
+
     /// The part's hardware counters, with a row for each dispatch, if it has any.
     pub fn counter_matrix(&self) -> Result<Option<Arc<CounterMatrix>>, Error> {
         match &self.matrix {
-            None if !self.chunks(Table::Counters).is_empty() => {
-                Ok(Some(CounterMatrix::of(self)?.into()))
-            }
+            None if self.has(Table::Counters) => Ok(Some(CounterMatrix::of(self)?.into())),
             matrix => Ok(matrix.clone()),
         }
     }

@@ -11,6 +11,7 @@ use hashbrown::HashTable;
 /// Texts go to the file this much at a time.
 const BUFFER_BYTES: usize = 1 << 20;
 
+#[derive(Default)]
 pub(crate) struct SpilledNames {
     directory: PathBuf,
     file: Option<File>,
@@ -28,16 +29,7 @@ pub(crate) struct SpilledNames {
 
 impl SpilledNames {
     pub fn new(directory: PathBuf) -> Self {
-        Self {
-            directory,
-            file: None,
-            written: 0,
-            buffer: Vec::new(),
-            ends: Vec::new(),
-            hasher: RandomState::new(),
-            hashes: Vec::new(),
-            by_hash: HashTable::new(),
-        }
+        Self { directory, ..Self::default() }
     }
 
     /// The number of `text`, counted from 0.

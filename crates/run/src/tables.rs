@@ -75,6 +75,16 @@ tables! {
 }
 
 row! {
+    /// The two columns that every table of events or regions has.
+    pub struct NamedDuration {
+        /// The event's or region's name.
+        name: Name,
+        /// How long it lasted.
+        duration_ns: i64,
+    }
+}
+
+row! {
     /// One execution of a kernel.
     pub struct Kernel {
         /// The kernel's symbol as the runtime gave it, so usually mangled.

@@ -55,10 +55,7 @@ impl Tally {
 
 /// `name`, cut to a length that suits a warning.
 pub fn shortened(name: &str) -> String {
-    match name.floor_char_boundary(NAME_BYTES) {
-        end if end == name.len() => name.into(),
-        end => format!("{}…", &name[..end]),
-    }
+    latchprof_text::abridged(name, NAME_BYTES)
 }
 
 #[derive(Default)]

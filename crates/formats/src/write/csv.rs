@@ -16,7 +16,7 @@ use latchprof_text::CsvText;
 use rustc_hash::FxHashMap;
 
 use super::event::Event;
-use super::{Naming, Notes, Result, has, statistics};
+use super::{Naming, Notes, Result, statistics};
 use crate::vocabulary::{
     AGENT_KEYS, Api, copy_ends, cpu_agent, rocprof_allocation, rocprof_direction, rocprof_domain,
     rocprof_file_and_name, statistics_domain,
@@ -117,7 +117,7 @@ impl Files {
 }
 
 pub fn write(run: &Run, directory: &Path, notes: &mut Notes) -> Result<()> {
-    let infos = run.parts().map(|part| Ok(part?.info)).collect::<Result<Vec<_>>>()?;
+    let infos = run.infos()?;
     let several_hosts = infos.iter().any(|info| info.host != infos[0].host);
     let several_repeats = infos.iter().any(|info| info.repeat > 0);
     let mut taken = BTreeSet::new();
@@ -176,7 +176,7 @@ fn resources(kernel: &Kernel) -> Numbers<4> {
 
 fn write_kernels(part: &Part, naming: Naming, files: &mut Files) -> Result<()> {
     let (mut names, mut shown) = (Names::default(), FxHashMap::<Name, String>::default());
-    let has_counters = has(part, Table::Counters);
+    let has_counters = part.has(Table::Counters);
     let mut by_dispatch = FxHashMap::default();
     let kernel_id = |name: Name| Some(name.index() as i64 + 1);
     part.scan(Table::Kernels, &mut names, |row: Kernel, names| {

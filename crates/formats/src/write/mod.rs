@@ -18,7 +18,7 @@ mod statistics;
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
-use latchprof_run::{Part, Run, RunDirectory, Table};
+use latchprof_run::{Run, RunDirectory, Table};
 use latchprof_symbols::demangle;
 
 use self::destination::Destination;
@@ -88,10 +88,6 @@ impl Format {
     }
 }
 
-fn has(part: &Part, table: Table) -> bool {
-    !part.chunks(table).is_empty()
-}
-
 /// Writes `run` at `path`, and returns warnings.
 pub fn export(run: &Run, format: Format, path: &Path) -> Result<Vec<String>> {
     use Table::*;
@@ -106,7 +102,7 @@ pub fn export(run: &Run, format: Format, path: &Path) -> Result<Vec<String>> {
             notes.add("This format has no repeats, so they all become one run.");
         }
         for &table in Table::ALL {
-            if has(&part, table) && !present.contains(&table) {
+            if part.has(table) && !present.contains(&table) {
                 present.push(table);
             }
         }

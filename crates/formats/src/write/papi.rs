@@ -13,14 +13,14 @@ use latchprof_run::{Names, Part, PartInfo, Run, Table};
 use rustc_hash::FxHashMap;
 use serde_json::{Map, Value, json};
 
-use super::{Result, has};
+use super::Result;
 
 pub fn write(run: &Run, directory: &Path) -> Result<()> {
     fs::create_dir(directory)?;
     let mut ranks = BTreeSet::new();
     for part in run.parts() {
         let part = part?;
-        if has(&part, Table::Regions) {
+        if part.has(Table::Regions) {
             let rank = (u64::from(part.info.rank.unwrap_or(0))..)
                 .find(|&rank| ranks.insert(rank))
                 .unwrap_or_default();

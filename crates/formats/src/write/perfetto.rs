@@ -9,6 +9,7 @@ use latchprof_run::tables::{
     Allocation, ApiCall, Counter, Kernel, MemoryCopy, Region, Sample, Thread,
 };
 use latchprof_run::{Name, Names, Part, Run, Table};
+use latchprof_text::file_name;
 use rustc_hash::FxHashMap;
 
 use super::event::Event;
@@ -16,7 +17,7 @@ use super::perfetto_messages::{
     CounterDescriptor, ProcessDescriptor, ThreadDescriptor, TrackDescriptor,
 };
 use super::perfetto_tracks::{Slice, Trace};
-use super::{Naming, Notes, Result, UNTIMED_REGIONS, WriteError, has};
+use super::{Naming, Notes, Result, UNTIMED_REGIONS, WriteError};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Track {
@@ -80,7 +81,7 @@ impl Timeline {
                 timeline.calls.insert(id, (track, timeline.slices[&track].len() - 1));
             }
         })?;
-        let has_counters = has(part, Table::Counters);
+        let has_counters = part.has(Table::Counters);
         let mut dispatches = FxHashMap::default();
         part.scan(Table::Kernels, &mut names, |row: Kernel, _| {
             let track = Track::Queue { gpu: row.gpu, queue: row.queue };
@@ -144,8 +145,7 @@ impl Timeline {
         part.scan(Table::Threads, &mut Names::default(), |row: Thread, names| {
             thread_names.insert(row.thread, names[row.name].to_owned());
         })?;
-        let path = part.info.command.first();
-        let program = path.and_then(|path| path.rsplit('/').next()).unwrap_or("process");
+        let program = part.info.command.first().map_or("process", |path| file_name(path));
         let process_name = Some(match &*part.info.host {
             "" => program.into(),
             host => format!("{program} on {host}"),
@@ -185,8 +185,7 @@ impl Timeline {
 
 pub fn write(run: &Run, path: &Path, naming: Naming, notes: &mut Notes) -> Result<()> {
     let mut offsets = BTreeMap::new();
-    for part in run.parts() {
-        let info = part?.info;
+    for info in run.infos()? {
         offsets.entry(info.host).or_insert(info.clock_offset_ns);
     }
     // `None` is less than any offset, so one host without an offset leaves this unknown.

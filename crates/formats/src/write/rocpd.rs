@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use super::event::Event;
-use super::{Naming, Notes, Result, UNTIMED_REGIONS, WriteError, has};
+use super::{Naming, Notes, Result, UNTIMED_REGIONS, WriteError};
 use crate::vocabulary::{Api, agent_figures, copy_ends, cpu_agent, rocprof_direction};
 
 /// Values for a new row, each with its column's name.
@@ -282,7 +282,7 @@ impl Process<'_> {
 
     fn write_kernels(&mut self, naming: Naming, notes: &mut Notes) -> Result<()> {
         let (mut names, mut symbols) = (Names::default(), FxHashMap::default());
-        let has_counters = has(self.part, Table::Counters);
+        let has_counters = self.part.has(Table::Counters);
         let mut events = FxHashMap::default();
         self.each(Table::Kernels, &mut names, |process, row: Kernel, names| {
             let symbol = match symbols.entry((row.name, [row.vgprs, row.agprs, row.sgprs])) {

@@ -6,7 +6,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use latchprof_analysis::{ByName, Timed};
-use latchprof_run::{Name, Names, Part, Run, Table, row};
+use latchprof_run::tables::NamedDuration;
+use latchprof_run::{Names, Part, Run, Table};
 use latchprof_symbols::demangle;
 use tempfile::TempDir;
 
@@ -39,13 +40,6 @@ pub struct Output {
 /// By domain, with the largest total first.
 pub type Statistics = BTreeMap<String, Vec<Timed>>;
 
-row! {
-    struct Span {
-        name: Name,
-        duration_ns: i64,
-    }
-}
-
 impl Output {
     fn naming(&self) -> Naming {
         if self.is_mangled { |symbol| Cow::Borrowed(symbol) } else { demangle }
@@ -55,7 +49,7 @@ impl Output {
     pub fn statistics(&self, part: &Part) -> Result<Statistics> {
         let mut by_file = BTreeMap::<&str, ByName>::new();
         for table in [Table::Kernels, Table::ApiCalls, Table::Copies, Table::Regions] {
-            part.scan(table, &mut Names::default(), |row: Span, names| {
+            part.scan(table, &mut Names::default(), |row: NamedDuration, names| {
                 if let Some((file, name)) = rocprof_file_and_name(table, &names[row.name]) {
                     by_file.entry(file).or_default().add(name, row.duration_ns);
                 }

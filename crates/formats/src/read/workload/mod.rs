@@ -6,7 +6,7 @@ mod pass;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use latchprof_analysis::metrics::{JoinedPasses, join_passes};
+use latchprof_analysis::metrics::join_passes;
 use latchprof_run::Gpu;
 use rustc_hash::FxHashSet;
 
@@ -176,11 +176,10 @@ pub fn read(directory: &Path, progress: Progress, sink: &mut Sink) -> Result<(),
     if !has_own_times {
         joined.average_durations();
     }
-    let JoinedPasses { matrix, dropped, .. } = joined;
-    dropped.warning().into_iter().for_each(|warning| sink.warn(warning));
-    let used: BTreeSet<_> = matrix.dispatches.iter().filter_map(|dispatch| dispatch.gpu).collect();
+    joined.warning.into_iter().for_each(|warning| sink.warn(warning));
+    let used: BTreeSet<_> = joined.matrix.dispatches.iter().filter_map(|row| row.gpu).collect();
     sink.gpus = used.into_iter().map(|id| Gpu { id, ..gpu.clone() }).collect();
-    sink.matrix(matrix);
+    sink.matrix(joined.matrix);
     Ok(())
 }
 
