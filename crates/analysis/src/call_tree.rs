@@ -142,6 +142,11 @@ impl CallTree {
         program.chain(fallback)
     }
 
+    /// The spinning library that a stack is in. MPI's counts over a GPU's runtime.
+    pub(crate) fn spinner(&self, stack_id: i64) -> Option<Spinner> {
+        self.stack(stack_id).filter_map(|entry| entry.spinner).max()
+    }
+
     /// The functions on a stack, innermost first.
     pub fn stack(&self, stack_id: i64) -> impl Iterator<Item = &Entry> {
         // Parents have lower ids, so not even a damaged table can make this loop.

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use crate::busy::{NO_LAUNCH, Span, length};
 use crate::innermost::Interval;
+use crate::per_name::slot;
 
 /// The launching call has not been read yet, or was not traced.
 const NOT_SEEN: i64 = i64::MAX;
@@ -235,10 +236,8 @@ pub struct TimeInCalls {
 impl TimeInCalls {
     #[inline]
     fn add(&mut self, call: Name, region: Option<Name>, ns: u64) {
-        if self.by_call.len() <= call.index() {
-            self.by_call.resize(call.index() + 1, 0);
-        }
-        self.by_call[call.index()] = self.by_call[call.index()].saturating_add(ns);
+        let in_call = slot(&mut self.by_call, call);
+        *in_call = in_call.saturating_add(ns);
         let in_region = match region {
             None => &mut self.outside_regions_ns,
             Some(_) => self.by_region.entry(region).or_default(),

@@ -15,9 +15,15 @@ impl<T: Copy> PerName<T> {
     /// Calls `find` with the name's text the first time that it is asked for.
     #[inline]
     pub fn get(&mut self, name: Name, names: &Names, find: impl FnOnce(&str) -> T) -> T {
-        if self.0.len() <= name.index() {
-            self.0.resize(name.index() + 1, None);
-        }
-        *self.0[name.index()].get_or_insert_with(|| find(&names[name]))
+        *slot(&mut self.0, name).get_or_insert_with(|| find(&names[name]))
     }
+}
+
+/// The place of `name` in a list that its index indexes, which grows to have one.
+#[inline]
+pub fn slot<T: Default>(by_name: &mut Vec<T>, name: Name) -> &mut T {
+    if name.index() >= by_name.len() {
+        by_name.resize_with(name.index() + 1, T::default);
+    }
+    &mut by_name[name.index()]
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::busy::length;
 use crate::stragglers::work::{self, Circumstances};
-use crate::stragglers::{AllWaits, Verdict};
+use crate::stragglers::{AllWaits, Verdict, mean};
 use crate::{CauseKind, Delay, Doubt, Filter, Waiting};
 
 /// What one part's tables add up to.
@@ -127,8 +127,6 @@ pub struct Ranks {
     pub waiting: Waiting,
     /// The ranks that hold up the others: those without a doubt first, and then the longest.
     pub delays: Vec<Delay>,
-    /// The spread of the first of those, unless it has a doubt.
-    pub straggler: Option<Spread>,
     /// What taints all these figures.
     pub doubt: Option<Doubt>,
 }
@@ -216,8 +214,6 @@ impl Ranks {
         if each.len() < 2 || each.iter().all(|rank| rank.wall_ns == 0) {
             return Self::default();
         }
-        let mean =
-            |values: &[u64]| values.iter().map(|&ns| ns as f64).sum::<f64>() / values.len() as f64;
         // Other tools do not say when they were watching, and a killed recorder's rank ends early.
         let knows_wall = parts
             .values()
@@ -232,7 +228,7 @@ impl Ranks {
             let (&max_ns, slowest) = values.iter().zip(&each).rev().max_by_key(|(ns, _)| **ns)?;
             (max_ns > 0).then(|| Spread {
                 measure,
-                mean_ns: mean(&values),
+                mean_ns: mean(values.iter().map(|&ns| ns as f64)),
                 max_ns,
                 slowest: slowest.rank,
             })
@@ -256,12 +252,11 @@ impl Ranks {
             sample_period_ns: ranked().filter_map(|(info, _)| info.sample_period_ns).max(),
         };
         let doubt = taint(ranked());
-        let mut ranks = Self { each, spreads, waiting, delays, straggler: None, doubt };
+        let mut ranks = Self { each, spreads, waiting, delays, doubt };
         // A filter that leaves out some of the kernels makes the ranks' work look uneven.
         let has_all_kernels = filter.keeps_gpu(None) && filter.keeps_dispatch(None);
         ranks.weigh_work(&circumstances, has_all_kernels);
         ranks.delays.iter_mut().for_each(|delay| delay.doubt = doubt.or(delay.doubt));
-        ranks.straggler = ranks.findings().first().map(|delay| delay.spread);
         ranks
     }
 

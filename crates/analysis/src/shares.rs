@@ -54,7 +54,7 @@ impl Share {
         let mut members = Vec::new();
         for (place, part) in run.parts().enumerate() {
             let part = part?;
-            let has_work = EventKind::gpu_work_tables().any(|table| !part.chunks(table).is_empty());
+            let has_work = EventKind::gpu_work_tables().any(|table| part.has(table));
             let gpus =
                 BTreeSet::from_iter(part.info.gpus.iter().filter(|_| has_work).map(|gpu| gpu.id));
             let is_known = part.info.complete && has_work != gpus.is_empty();

@@ -3,14 +3,17 @@
 /// `name` without the parameter list that ends it.
 pub fn without_parameters(name: &str) -> &str {
     let end = name.strip_suffix(" const").unwrap_or(name);
+    opening(end, ['(', ')']).filter(|&start| start > 0).map_or(name, |start| &name[..start])
+}
+
+/// Where the bracket opens with which `text` ends, if it ends with one.
+fn opening(text: &str, brackets @ [_, closing]: [char; 2]) -> Option<usize> {
     let mut depth = 0;
-    let opening = end.rmatch_indices(['(', ')']).find(|&(_, bracket)| {
-        depth += if bracket == ")" { 1 } else { -1 };
+    let (start, _) = text.rmatch_indices(brackets).find(|&(_, bracket)| {
+        depth += if bracket.starts_with(closing) { 1 } else { -1 };
         depth == 0
-    });
-    opening
-        .filter(|&(start, _)| start > 0 && end.ends_with(')'))
-        .map_or(name, |(start, _)| &name[..start])
+    })?;
+    text.ends_with(closing).then_some(start)
 }
 
 /// Without the spaces, qualifiers and literals' types in which demanglers differ.
@@ -36,12 +39,7 @@ pub(crate) fn plain(name: &str) -> String {
 /// The function's own name, as `rocprofv3 -T` and `rocprof --basenames` give it.
 pub(crate) fn base_name(name: &str) -> &str {
     let name = without_parameters(name);
-    let mut depth = 0;
-    let opening = name.rmatch_indices(['<', '>']).find(|&(_, bracket)| {
-        depth += if bracket == ">" { 1 } else { -1 };
-        depth == 0
-    });
-    let name = opening.filter(|_| name.ends_with('>')).map_or(name, |(start, _)| &name[..start]);
+    let name = opening(name, ['<', '>']).map_or(name, |start| &name[..start]);
     let name = name.rsplit("::").next().unwrap_or(name);
     name.strip_prefix("void ").unwrap_or(name)
 }

@@ -19,9 +19,7 @@ pub struct Summary {
     pub exit_signal: Option<String>,
     /// Whether GPU work would have been seen.
     pub gpu_traced: bool,
-    /// How many processes there are in all.
-    pub processes: usize,
-    /// What each did.
+    /// What each process did.
     pub each_process: Vec<ProcessUse>,
     /// How the job's ranks compare.
     pub ranks: Ranks,

@@ -7,6 +7,7 @@ use latchprof_run::{Name, Names};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use crate::per_name::slot;
 use crate::{Durations, Figures, Histogram};
 
 /// No page shows more.
@@ -81,28 +82,20 @@ impl Sums {
 pub struct Tally(Vec<Sums>);
 
 impl Tally {
-    #[inline]
-    fn sums(&mut self, name: Name) -> &mut Sums {
-        if self.0.len() <= name.index() {
-            self.0.resize_with(name.index() + 1, Sums::default);
-        }
-        &mut self.0[name.index()]
-    }
-
     /// `names` has our name for each of the other's.
     pub fn merge(&mut self, other: &Self, names: &[Name]) {
-        other.0.iter().zip(names).for_each(|(sums, &name)| self.sums(name).merge(sums));
+        other.0.iter().zip(names).for_each(|(sums, &name)| slot(&mut self.0, name).merge(sums));
     }
 
     /// Adds durations of which only the figures are known.
     pub fn add_summary(&mut self, name: Name, figures: Figures) {
-        let sums = self.sums(name);
+        let sums = slot(&mut self.0, name);
         sums.summarised = sums.summarised.with(figures);
     }
 
     /// Of a duration that was added, this much was in other calls.
     pub fn add_nested(&mut self, name: Name, nested_ns: i64) {
-        let sums = self.sums(name);
+        let sums = slot(&mut self.0, name);
         sums.nested_ns = sums.nested_ns.saturating_add(nested_ns.max(0) as u64);
     }
 
@@ -128,7 +121,7 @@ impl Tally {
 
     #[inline]
     pub fn add(&mut self, name: Name, duration_ns: i64, bytes: Option<i64>) {
-        let sums = self.sums(name);
+        let sums = slot(&mut self.0, name);
         sums.durations.add(duration_ns.max(0) as u64);
         if let Some(bytes) = bytes {
             sums.sized += 1;

@@ -64,8 +64,6 @@ pub struct Totals {
     functions: Functions,
     probes: Probes,
     gpus: BTreeMap<(String, i64), GpuTotals>,
-    samples: u64,
-    sampled_ns: u64,
 }
 
 impl Totals {
@@ -93,8 +91,6 @@ impl Totals {
         for (key, gpu) in other.gpus {
             self.gpus.entry(key).or_default().merge(gpu);
         }
-        self.samples += other.samples;
-        self.sampled_ns = self.sampled_ns.saturating_add(other.sampled_ns);
     }
 
     fn add_together(
@@ -114,22 +110,16 @@ impl Totals {
             load.is_probed = is_probed(part)?;
             self.functions.add(&sampled.native, &tree, false);
             self.functions.add(&sampled.python, &tree, true);
-            sampled
-                .unread(&tree)
-                .into_iter()
-                .for_each(|samples| self.functions.add_unread(samples));
+            if let Some(samples) = sampled.unread(&tree) {
+                self.functions.add_unread(samples);
+            }
             self.python_readings += sampled.readings;
             for (&stack_id, &count) in &sampled.native {
-                let spinner = tree.stack(stack_id).filter_map(|entry| entry.spinner).max();
+                let spinner = tree.spinner(stack_id);
                 load.samples += count;
                 load.spinning_samples += count * u64::from(spinner.is_some());
                 load.mpi_samples += count * u64::from(spinner == Some(Spinner::Mpi));
             }
-            let samples = load.samples;
-            self.samples += samples;
-            self.sampled_ns = self
-                .sampled_ns
-                .saturating_add(samples.saturating_mul(info.sample_period_ns.unwrap_or(0) as u64));
             for (&id, gpu) in &mut gpus {
                 let totals = self.gpus.entry((info.host.clone(), id)).or_default();
                 if info.origin != Origin::Launch {
@@ -165,18 +155,12 @@ impl Totals {
 
     /// Call this once every share is in.
     pub fn finish(self, filter: &Filter) -> Summary {
-        let Self {
-            infos,
-            loads,
-            waits,
-            python_readings,
-            mut tables,
-            functions,
-            probes,
-            gpus,
-            samples,
-            sampled_ns,
-        } = self;
+        let Self { infos, loads, waits, python_readings, mut tables, functions, probes, gpus } =
+            self;
+        let each_process = processes::list(&infos, &loads);
+        let samples = loads.iter().map(|load| load.samples).sum();
+        let cpu_times = each_process.iter().filter_map(|process| process.cpu_ns);
+        let sampled_ns = cpu_times.fold(0, u64::saturating_add);
         let WallTimes { by_repeat: wall_ns, has_gaps } = wall_times(&infos);
         let first =
             infos.iter().min_by_key(|info| (info.repeat, info.rank, info.start_ns, info.pid));
@@ -194,8 +178,7 @@ impl Totals {
             origin: first.map(|info| info.origin).unwrap_or_default(),
             exit_signal: infos.iter().find_map(|info| info.exit_signal.clone()),
             gpu_traced: infos.iter().any(|info| info.gpu_traced),
-            processes: infos.len(),
-            each_process: processes::list(&infos, &loads),
+            each_process,
             ranks: Ranks::of(&infos, &loads, &waits, filter),
             python_readings,
             repeats: wall_ns.len(),
@@ -227,12 +210,9 @@ impl Totals {
             ));
         }
         let is_short = |row: &Timed| {
-            let own = summary
-                .probes
-                .0
-                .get(&row.name)
-                .filter(|own| matches!(own.probe.as_deref(), Some("blocks" | "lanes")));
-            own.is_some_and(|own| own.launched_waves().unwrap_or(0) < row.figures.calls)
+            let Some(kernel) = summary.probes.0.get(&row.name) else { return false };
+            matches!(kernel.probe.as_deref(), Some("blocks" | "lanes"))
+                && kernel.launched_waves().unwrap_or(0) < row.figures.calls
         };
         if summary.kernels().iter().any(is_short) {
             summary

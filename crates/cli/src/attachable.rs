@@ -30,5 +30,5 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let error = become_attachable(program, rest, CONSENT, &Signals::take_over()?, output::warning);
     let status = status_of_failed_start(&error.cause);
     output::error(&error.into());
-    Ok(status)
+    Ok(status.into())
 }

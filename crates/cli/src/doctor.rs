@@ -1,7 +1,5 @@
 //! `latchprof doctor`.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use clap::value_parser;
 use latchprof_render::{Finding, doctor_json, doctor_text};
@@ -19,11 +17,11 @@ pub struct Arguments {
     format: Format,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+pub fn run(arguments: Arguments) -> Result<()> {
     let findings: Vec<_> = latchprof_record::examine(arguments.pid, crate::AGENT)?
         .into_iter()
         .map(|(name, outcome)| Finding { name, outcome })
         .collect();
     let write = if arguments.format == Format::Json { doctor_json } else { doctor_text };
-    output::deliver(&write(&findings), None).map(|()| ExitCode::SUCCESS)
+    output::deliver(&write(&findings), None)
 }

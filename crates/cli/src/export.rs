@@ -1,7 +1,6 @@
 //! `latchprof export`.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -38,7 +37,7 @@ enum Target {
     Papi,
 }
 
-pub fn run(Arguments { input, to, output }: Arguments) -> Result<ExitCode> {
+pub fn run(Arguments { input, to, output }: Arguments) -> Result<()> {
     output::check_destination(&output, &input)?;
     let format = match to {
         Target::Run => Format::Run,
@@ -51,5 +50,5 @@ pub fn run(Arguments { input, to, output }: Arguments) -> Result<ExitCode> {
     let warnings = export(&input::open(&input)?, format, &output)
         .with_context(|| format!("cannot export to {}", output.display()))?;
     warnings.iter().for_each(|warning| output::warning(warning));
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -1,7 +1,6 @@
 //! `latchprof inspect`.
 
 use std::collections::BTreeSet;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use latchprof_amdgpu::{CodeObject, Survey, container};
@@ -20,7 +19,7 @@ pub struct Arguments {
     format: Format,
 }
 
-pub fn run(Arguments { choice, format }: Arguments) -> Result<ExitCode> {
+pub fn run(Arguments { choice, format }: Arguments) -> Result<()> {
     let (mut kernels, mut targets, mut unknown) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
     let mut survey = |object: &CodeObject| {
         let (is_chosen, before) = (choice.test(object), kernels.len());
@@ -51,5 +50,5 @@ pub fn run(Arguments { choice, format }: Arguments) -> Result<ExitCode> {
             inspect_text(&kernels)
         }
     };
-    output::deliver(&results, None).map(|()| ExitCode::SUCCESS)
+    output::deliver(&results, None)
 }

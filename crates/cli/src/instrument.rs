@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Read, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
@@ -48,7 +47,7 @@ pub struct Arguments {
     format: Format,
 }
 
-pub fn run(Arguments { choice, probe, output: path, format }: Arguments) -> Result<ExitCode> {
+pub fn run(Arguments { choice, probe, output: path, format }: Arguments) -> Result<()> {
     let (file, cannot_write) = (choice.open()?, || format!("cannot write {}", path.display()));
     output::check_destination(&path, &choice.file)?;
     ensure!(
@@ -84,7 +83,7 @@ pub fn run(Arguments { choice, probe, output: path, format }: Arguments) -> Resu
     draft.persist(&path).with_context(cannot_write)?;
 
     let Some(rows) = rows else {
-        return output::deliver(&outcomes.text(), None).map(|()| ExitCode::SUCCESS);
+        return output::deliver(&outcomes.text(), None);
     };
     let (mut rows, [start, end]) = (rows.into_inner()?, outcomes.json_frame());
     rows.rewind()?;
@@ -92,6 +91,6 @@ pub fn run(Arguments { choice, probe, output: path, format }: Arguments) -> Resu
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(error).context("cannot write the results")
         }
-        _ => Ok(ExitCode::SUCCESS),
+        _ => Ok(()),
     }
 }

@@ -2,7 +2,6 @@
 
 use std::io::{BufRead, BufWriter, Write, stdin, stdout};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use latchprof_analysis::metrics::{Request, explain};
@@ -45,7 +44,7 @@ fn write(totals: &Totals, output: &mut impl Write) -> Result<()> {
     Ok(rmp_serde::encode::write_named(output, totals)?)
 }
 
-pub fn run(step: Step) -> Result<ExitCode> {
+pub fn run(step: Step) -> Result<()> {
     let (mut output, filter) = (BufWriter::new(stdout().lock()), Filter::default());
     match step {
         Step::RegionLibrary => output.write_all(crate::REGION_LIBRARY)?,
@@ -72,6 +71,5 @@ pub fn run(step: Step) -> Result<ExitCode> {
             output.write_all(report_json(&summary, None).as_bytes())?;
         }
     }
-    output.flush()?;
-    Ok(ExitCode::SUCCESS)
+    Ok(output.flush()?)
 }

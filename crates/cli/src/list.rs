@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::{Subcommand, ValueEnum};
@@ -65,7 +64,7 @@ fn write_input(path: &Path, arch: Arch, metrics: &[Listed]) -> Result<()> {
     let mut counters: BTreeSet<_> = metrics.iter().flat_map(Listed::counters).collect();
     ensure!(!counters.is_empty(), "those metrics need no counters on {}", arch.name());
     counters.extend(ALWAYS_COLLECTED.map(String::from));
-    let planned = passes::passes(arch, &counters);
+    let planned = passes::passes(&counters);
     let files = passes::input_files(arch, &planned);
     let (count, noun) = (planned.len(), if planned.len() == 1 { "pass" } else { "passes" });
     let mut advice = format!("{} counters in {count} {noun}. Collect them with:\n", counters.len());
@@ -94,17 +93,15 @@ fn metrics(arguments: Metrics) -> Result<()> {
     selection.check(arch, &listing)?;
     let listed = selection.list(&listing);
     match (rocprofv3_input, format) {
-        (Some(path), _) => write_input(&path, arch, &listed)?,
-        (None, Format::Text) => output::deliver(&metric_list_text(arch, &listed), None)?,
-        (None, Format::Json) => output::deliver(&metric_list_json(arch, &listed), None)?,
+        (Some(path), _) => write_input(&path, arch, &listed),
+        (None, Format::Text) => output::deliver(&metric_list_text(arch, &listed), None),
+        (None, Format::Json) => output::deliver(&metric_list_json(arch, &listed), None),
     }
-    Ok(())
 }
 
-pub fn run(subject: Subject) -> Result<ExitCode> {
+pub fn run(subject: Subject) -> Result<()> {
     match subject {
-        Subject::Events { format } => events(format)?,
-        Subject::Metrics(arguments) => metrics(arguments)?,
+        Subject::Events { format } => events(format),
+        Subject::Metrics(arguments) => metrics(arguments),
     }
-    Ok(ExitCode::SUCCESS)
 }

@@ -21,7 +21,6 @@ mod sdk;
 mod sides;
 mod sources;
 mod status_line;
-mod tracing;
 mod turns;
 mod view;
 
@@ -136,22 +135,23 @@ fn main() -> ExitCode {
         return run_injector(pid, AGENT).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     latchprof_panics::silence_caught();
+    let success = |()| ExitCode::SUCCESS;
     let result = match Arguments::parse_from(words).command {
         Command::Record(arguments) => record::run(arguments),
         Command::Compare(arguments) => compare::run(arguments),
         Command::Attachable(arguments) => attachable::run(arguments),
-        Command::Doctor(arguments) => doctor::run(arguments),
-        Command::Export(arguments) => export::run(arguments),
-        Command::Inspect(arguments) => inspect::run(arguments),
-        Command::Instrument(arguments) => instrument::run(arguments),
-        Command::List(subject) => list::run(subject),
-        Command::Report(arguments) => report::run(arguments),
-        Command::Completions { shell } => manual::completions(shell),
-        Command::Man => manual::man(),
-        Command::Internal(step) => internal::run(step),
-        Command::Sdk(arguments) => sdk::run(arguments),
+        Command::Doctor(arguments) => doctor::run(arguments).map(success),
+        Command::Export(arguments) => export::run(arguments).map(success),
+        Command::Inspect(arguments) => inspect::run(arguments).map(success),
+        Command::Instrument(arguments) => instrument::run(arguments).map(success),
+        Command::List(subject) => list::run(subject).map(success),
+        Command::Report(arguments) => report::run(arguments).map(success),
+        Command::Completions { shell } => manual::completions(shell).map(success),
+        Command::Man => manual::man().map(success),
+        Command::Internal(step) => internal::run(step).map(success),
+        Command::Sdk(arguments) => sdk::run(arguments).map(success),
         Command::Rocprofv3 { words } => rocprofv3::run(words),
-        Command::RocprofCompute { words } => rocprof_compute::run(words),
+        Command::RocprofCompute { words } => rocprof_compute::run(words).map(success),
     };
     result.unwrap_or_else(|error| {
         output::error(&error);

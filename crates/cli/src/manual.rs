@@ -1,7 +1,6 @@
 //! `latchprof completions` and `latchprof man`.
 
 use std::io::Write;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Command, CommandFactory};
@@ -15,7 +14,7 @@ fn public(command: &Command) -> impl Iterator<Item = &Command> {
     command.get_subcommands().filter(|own| !own.is_hide_set() && own.get_name() != "help")
 }
 
-pub fn completions(shell: Shell) -> Result<ExitCode> {
+pub fn completions(shell: Shell) -> Result<()> {
     // The generators would offer hidden commands too.
     let all = Arguments::command();
     let mut command = Command::new("latchprof")
@@ -23,8 +22,7 @@ pub fn completions(shell: Shell) -> Result<ExitCode> {
         .subcommands(public(&all).cloned());
     let mut script = Vec::new();
     generate(shell, &mut command, "latchprof", &mut script);
-    output::deliver(&String::from_utf8(script)?, None)?;
-    Ok(ExitCode::SUCCESS)
+    output::deliver(&String::from_utf8(script)?, None)
 }
 
 fn examples(command: &Command, page: &mut Vec<u8>) -> Result<()> {
@@ -50,7 +48,7 @@ fn describe(command: &Command, path: &str, page: &mut Vec<u8>) -> Result<()> {
     public(command).try_for_each(|own| describe(own, &format!("{path} {}", own.get_name()), page))
 }
 
-pub fn man() -> Result<ExitCode> {
+pub fn man() -> Result<()> {
     let (mut command, mut page) = (Arguments::command(), Vec::new());
     command.build();
     let man = Man::new(command.clone());
@@ -64,6 +62,5 @@ pub fn man() -> Result<ExitCode> {
     let status = "0 when done, 1 on failure, 2 for wrong usage and 3 if --fail-above was crossed. \
         A launched program's status is passed on.";
     Roff::new().control("SH", ["EXIT STATUS"]).text([roman(status)]).to_writer(&mut page)?;
-    output::deliver(&String::from_utf8(page)?, None)?;
-    Ok(ExitCode::SUCCESS)
+    output::deliver(&String::from_utf8(page)?, None)
 }

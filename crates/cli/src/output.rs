@@ -1,5 +1,6 @@
 //! Results go to stdout or a file, and all else to stderr.
 
+use std::collections::HashSet;
 use std::io::{ErrorKind, IsTerminal, Write, stderr, stdout};
 use std::path::Path;
 
@@ -33,6 +34,20 @@ pub fn wrong_usage(message: &str) -> ! {
 
 pub fn warning(text: &str) {
     message("latchprof: warning: ", text);
+}
+
+/// The warnings that have been given, so that none is given twice.
+#[derive(Default)]
+pub struct Warned(HashSet<String>);
+
+impl Warned {
+    pub fn say(&mut self, warnings: impl IntoIterator<Item = impl AsRef<str>>) {
+        for text in warnings {
+            if self.0.insert(text.as_ref().into()) {
+                warning(text.as_ref());
+            }
+        }
+    }
 }
 
 /// Refuses a destination that is `input` or inside it.

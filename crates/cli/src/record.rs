@@ -12,14 +12,15 @@ use clap::{ArgGroup, value_parser};
 use latchprof_amdgpu::manifest::Probe;
 use latchprof_analysis::{Filter, summarize, warnings_about_parts};
 use latchprof_record::{
-    CannotStart, Choice, Observer, Options, Probing, Progress, Signals, attach, launch, own_rank,
+    CannotStart, Choice, Observer, Options, Probing, Progress, Signals, Tracing, attach, launch,
+    own_rank,
 };
 use latchprof_render::{count, duration, overview, shell_word};
 use latchprof_run::{Error, Rank, Run, RunDirectory};
 use regex::Regex;
 
 use crate::kernel_choice::matcher;
-use crate::output::{self, say};
+use crate::output::{self, Warned, say, wrong_usage};
 use crate::status_line::{Place, StatusLine};
 
 /// CPU samples a second. It is not round, so that they do not keep step with a timer.
@@ -70,8 +71,9 @@ pub struct Arguments {
     /// Probe kernels even if fewer of their waves then fit the GPU. One whose workgroups wait for one another can hang
     #[arg(long, requires = "probe")]
     allow_lower_occupancy: bool,
-    #[command(flatten)]
-    tracing: crate::tracing::Arguments,
+    /// Also trace calls to the library functions whose symbol matches, like 'cblas_*'. Repeatable
+    #[arg(long, value_name = "GLOB", value_parser = parse_pattern, conflicts_with = "no_gpu")]
+    calls: Vec<String>,
     /// The program to start, and its arguments
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -91,29 +93,36 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
     })
 }
 
+fn parse_pattern(text: &str) -> Result<String, &'static str> {
+    if text.is_empty()
+        || text.contains(|letter: char| letter.is_whitespace() || ",:(".contains(letter))
+    {
+        return Err("expected one pattern for a symbol, like 'cblas_*'. Repeat --calls for \
+            several. C++ symbols are mangled, so use '*solve*' for ns::solve");
+    }
+    Ok(text.into())
+}
+
+fn tracing(calls: &[String]) -> Tracing {
+    let most = Tracing::PATTERN_BYTES;
+    if calls.iter().map(|pattern| pattern.len() + 1).sum::<usize>() > most {
+        wrong_usage(&format!("the patterns of --calls exceed {most} bytes. Use * in fewer"));
+    }
+    Tracing { calls: calls.into(), ..Default::default() }
+}
+
 struct Console {
     status: StatusLine,
     pid: Option<u32>,
-    warned: Vec<String>,
+    warned: Warned,
     progress: Progress,
     earlier_events: u64,
     has_started: bool,
 }
 
-impl Console {
-    fn warn(&mut self, warnings: &[String]) {
-        for warning in warnings {
-            if !self.warned.contains(warning) {
-                output::warning(warning);
-                self.warned.push(warning.clone());
-            }
-        }
-    }
-}
-
 impl Observer for Console {
     fn started(&mut self, warnings: &[String], pause: Option<Duration>) {
-        self.warn(warnings);
+        self.warned.say(warnings);
         self.has_started = true;
         self.earlier_events += std::mem::take(&mut self.progress).events;
         if let Some(pid) = self.pid {
@@ -137,11 +146,7 @@ impl Observer for Console {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     if arguments.no_gpu && arguments.frequency == 0 {
-        clap::Error::raw(
-            clap::error::ErrorKind::ArgumentConflict,
-            "--no-gpu with --frequency 0 leaves nothing to record\n",
-        )
-        .exit();
+        wrong_usage("--no-gpu with --frequency 0 leaves nothing to record");
     }
     let signals = Signals::take_over()?;
     // A batch script or a shell in a job has a rank too, but only one process is attached to.
@@ -159,7 +164,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let mut console = Console {
         status,
         pid: arguments.pid,
-        warned: Vec::new(),
+        warned: Warned::default(),
         progress: Progress::default(),
         earlier_events: 0,
         has_started: false,
@@ -199,7 +204,7 @@ fn record(
     for repeat in 0..arguments.repeat {
         let options = Options {
             agent: (!arguments.no_gpu).then_some(crate::AGENT),
-            tracing: arguments.tracing.wanted(),
+            tracing: tracing(&arguments.calls),
             probing: Probing {
                 probe: arguments.probe,
                 choice: choice.clone(),
@@ -232,7 +237,7 @@ fn record(
                 if let Ok(pid) = arguments.command[0].to_string_lossy().parse::<u32>() {
                     say(&format!("To attach to a process, use: latchprof record -p {pid}\n"));
                 }
-                return Ok(status_of_failed_start(cause));
+                return Ok(status_of_failed_start(cause).into());
             }
         };
         match launched.status {
@@ -246,8 +251,8 @@ fn record(
 }
 
 /// As a shell gives it.
-pub fn status_of_failed_start(cause: &std::io::Error) -> ExitCode {
-    ExitCode::from(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 })
+pub fn status_of_failed_start(cause: &std::io::Error) -> u8 {
+    if cause.kind() == ErrorKind::NotFound { 127 } else { 126 }
 }
 
 fn create_named_after_program(
@@ -284,7 +289,7 @@ fn create_named_after_program(
 
 fn print_summary(path: &Path, events: u64, console: &mut Console) -> Result<()> {
     let run = Run::open(path)?;
-    let infos: Vec<_> = run.parts().map(|part| Ok(part?.info)).collect::<Result<_>>()?;
+    let infos = run.infos()?;
     let lost = infos.iter().map(|info| info.lost_events).fold(0, u64::saturating_add);
     let names = infos.iter().map(|info| info.names).fold(0, u64::saturating_add);
     if events <= MAX_SUMMARISED_EVENTS
@@ -293,9 +298,9 @@ fn print_summary(path: &Path, events: u64, console: &mut Console) -> Result<()> 
     {
         let summary = summarize(&run, &Filter::default())?;
         say(&format!("\n{}", overview(&summary).to_text()));
-        console.warn(&summary.warnings);
+        console.warned.say(&summary.warnings);
     } else {
-        console.warn(&warnings_about_parts(&infos));
+        console.warned.say(&warnings_about_parts(&infos));
         for signal in infos.iter().filter_map(|info| info.exit_signal.as_ref()) {
             say(&format!("The program died of {signal}.\n"));
         }

@@ -1,7 +1,6 @@
 //! `latchprof report`.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use latchprof_analysis::metrics::{Request, explain};
@@ -28,7 +27,7 @@ pub struct Arguments {
     metrics: MetricOptions,
 }
 
-pub fn run(Arguments { input, view, pool, mut metrics }: Arguments) -> Result<ExitCode> {
+pub fn run(Arguments { input, view, pool, mut metrics }: Arguments) -> Result<()> {
     let Some(input) = input.or_else(|| metrics.take_inputs().pop()) else {
         output::wrong_usage("give the INPUT to report on")
     };
@@ -39,7 +38,7 @@ pub fn run(Arguments { input, view, pool, mut metrics }: Arguments) -> Result<Ex
     summary.metrics = explain(&run, &filter, &request, &mut summary.warnings)?;
     let mut pictures = Pictures::new(1, sources::read);
     if view.has_pictures() {
-        let straggler = summary.ranks.straggler.map(|spread| spread.slowest);
+        let straggler = summary.ranks.findings().first().map(|delay| delay.spread.slowest);
         pictures.timelines.push(Tracks::of(
             &run,
             &filter,
@@ -56,6 +55,5 @@ pub fn run(Arguments { input, view, pool, mut metrics }: Arguments) -> Result<Ex
         }
     };
     let document = |length| report(&input.to_string_lossy(), &summary, &pictures, length);
-    view.show(&summary.warnings, document, |top| report_json(&summary, top), csv)?;
-    Ok(ExitCode::SUCCESS)
+    view.show(&summary.warnings, document, |top| report_json(&summary, top), csv)
 }

@@ -6,7 +6,6 @@ mod headers;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use latchprof_render::{sdk_json, sdk_text};
@@ -52,7 +51,7 @@ fn replace(path: &Path, content: &Content) -> std::io::Result<()> {
     fresh.persist(path).map_err(|failure| failure.error)
 }
 
-pub fn run(Arguments { directory, format }: Arguments) -> Result<ExitCode> {
+pub fn run(Arguments { directory, format }: Arguments) -> Result<()> {
     let directory = std::path::absolute(directory)?.components().collect::<PathBuf>();
     let files = files::all(&directory);
     let paths: Vec<_> = files.iter().map(|(name, _)| directory.join(name)).collect();
@@ -69,6 +68,5 @@ pub fn run(Arguments { directory, format }: Arguments) -> Result<ExitCode> {
         Format::Text => sdk_text(&directory),
         Format::Json => sdk_json(&directory, &paths),
     };
-    output::deliver(&results, None)?;
-    Ok(ExitCode::SUCCESS)
+    output::deliver(&results, None)
 }

@@ -36,27 +36,18 @@ pub const MODELS: &[Model] = &[
 ];
 
 /// The figures that hold for every GPU of an architecture, as rocprof-compute records them.
-pub fn usual(arch: Arch) -> &'static [(&'static str, f64)] {
-    const fn figures(arch: Arch, waves_per_cu: f64) -> [(&'static str, f64); 6] {
-        [
-            ("simds_per_cu", 4.0),
-            ("pipes", 4.0),
-            ("lds_banks", 32.0),
-            ("waves_per_cu", waves_per_cu),
-            ("wave_size", 64.0),
-            ("l2_channels_per_chiplet", l2_channels_per_chiplet(arch) as f64),
-        ]
-    }
-    match arch {
-        Arch::Gfx908 => &const { figures(Arch::Gfx908, 40.0) },
-        Arch::Gfx90a => &const { figures(Arch::Gfx90a, 32.0) },
-        Arch::Gfx940 | Arch::Gfx941 | Arch::Gfx942 | Arch::Gfx950 => {
-            &const { figures(Arch::Gfx942, 32.0) }
-        }
-    }
+pub fn usual(arch: Arch) -> [(&'static str, f64); 5] {
+    [
+        ("simds_per_cu", 4.0),
+        ("pipes", 4.0),
+        ("lds_banks", 32.0),
+        ("waves_per_cu", if arch == Arch::Gfx908 { 40.0 } else { 32.0 }),
+        ("wave_size", 64.0),
+    ]
 }
 
-pub(crate) const fn l2_channels_per_chiplet(arch: Arch) -> u32 {
+/// How many channels the L2 cache of one chiplet has.
+pub fn l2_channels_per_chiplet(arch: Arch) -> u32 {
     match arch {
         Arch::Gfx908 | Arch::Gfx90a => 32,
         Arch::Gfx940 | Arch::Gfx941 | Arch::Gfx942 | Arch::Gfx950 => 16,

@@ -19,7 +19,7 @@ const LARGEST_FILE: usize = 128 * 1024 - "ROCPROF_EXTRA_COUNTERS_CONTENTS=\0".le
 /// The names keep the catalogue's spelling, except that `X[*]` becomes `X[i]`, and `X@LEVEL`
 /// becomes `X`, in the pass of `LEVEL_ACCUM`. No pass accumulates more than one level. A name of
 /// no known block has a pass to itself, since there is no telling which slots it takes.
-pub fn passes(_arch: Arch, counters: &BTreeSet<String>) -> Vec<Vec<String>> {
+pub fn passes(counters: &BTreeSet<String>) -> Vec<Vec<String>> {
     let mut passes: Vec<Pass> = counters
         .iter()
         .filter_map(|name| name.strip_suffix("_ACCUM"))
@@ -211,7 +211,7 @@ mod tests {
     use super::*;
 
     fn packed(names: &str) -> Vec<Vec<String>> {
-        passes(Arch::Gfx90a, &names.split_whitespace().map(String::from).collect())
+        passes(&names.split_whitespace().map(String::from).collect())
     }
 
     fn numbered(block: &str, count: usize) -> String {

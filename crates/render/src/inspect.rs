@@ -3,13 +3,14 @@
 use latchprof_amdgpu::isa::Class;
 use latchprof_amdgpu::{Limit, Survey};
 use latchprof_symbols::demangle;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::WIDTH;
 use crate::back_end::text::{paragraph, table};
 use crate::document::{Cell, Row, Table};
 use crate::names::{printable, shorten};
+use crate::streamed::Streamed;
 use crate::units::{bytes, count};
 
 /// With more kernels than these, each has just its row.
@@ -54,20 +55,15 @@ fn kernel_json(kernel: &Survey) -> Value {
     })
 }
 
-/// There can be a hundred thousand, so each is written as it is made.
-fn each_kernel<S: Serializer>(kernels: &&[Survey], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(kernels.iter().map(kernel_json))
-}
-
 /// For programs.
 pub fn inspect_json(kernels: &[Survey], warnings: &[String]) -> String {
     #[derive(Serialize)]
-    struct Document<'a> {
+    struct Document<'a, K> {
         schema: u32,
         warnings: &'a [String],
-        #[serde(serialize_with = "each_kernel")]
-        kernels: &'a [Survey],
+        kernels: K,
     }
+    let kernels = Streamed(|| kernels.iter().map(kernel_json));
     serde_json::to_string(&Document { schema: 1, warnings, kernels }).expect("it is plain data")
         + "\n"
 }
@@ -144,13 +140,7 @@ fn detail(kernel: &Survey) -> String {
 
 /// For people.
 pub fn inspect_text(kernels: &[Survey]) -> String {
-    let gpu = |kernel: &Survey| {
-        [&*kernel.target]
-            .into_iter()
-            .chain(kernel.features.iter().copied())
-            .collect::<Vec<_>>()
-            .join(":")
-    };
+    let gpu = |kernel: &Survey| [&[&*kernel.target][..], &kernel.features].concat().join(":");
     let mut by_gpu: Vec<_> = kernels.iter().map(|kernel| (gpu(kernel), kernel)).collect();
     by_gpu.sort_by(|a, b| (a.1.target.len(), &a.0).cmp(&(b.1.target.len(), &b.0)));
     let mut text = String::new();
@@ -168,13 +158,14 @@ pub fn inspect_text(kernels: &[Survey]) -> String {
         );
         text += "\n";
     }
-    let mut notes =
-        "Waves are the most in a SIMD; v, s or lds says that VGPRs, SGPRs or LDS limit them. VGPRs include AGPRs where the two share a file."
+    if !kernels.is_empty() {
+        let mut notes = "Waves are the most in a SIMD; v, s or lds says that VGPRs, SGPRs or LDS \
+                         limit them. VGPRs include AGPRs where the two share a file."
             .to_owned();
-    notes += if kernels.len() > MOST_IN_DETAIL {
-        " For instructions and blocks, choose a kernel with -k and --arch."
-    } else {
-        ""
-    };
-    text + &if kernels.is_empty() { String::new() } else { paragraph("", &notes) }
+        if kernels.len() > MOST_IN_DETAIL {
+            notes += " For instructions and blocks, choose a kernel with -k and --arch.";
+        }
+        text += &paragraph("", &notes);
+    }
+    text
 }

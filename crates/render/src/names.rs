@@ -27,11 +27,6 @@ pub fn command_line<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
     Vec::from_iter(words.into_iter().map(shell_word)).join(" ")
 }
 
-/// A path without its directories.
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
 /// The longest form of `name` that fits `width` columns. Parameters go first, then template
 /// arguments from the inside out, then outer scopes, and only then the middle.
 pub fn shorten(name: &str, width: usize) -> String {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::names::{printable, shell_word};
+use crate::names::shell_word;
 
 /// For programs.
 pub fn sdk_json(directory: &Path, files: &[PathBuf]) -> String {
@@ -18,7 +18,7 @@ pub fn sdk_json(directory: &Path, files: &[PathBuf]) -> String {
 
 /// For people.
 pub fn sdk_text(directory: &Path) -> String {
-    let directory = printable(&shell_word(&directory.to_string_lossy()));
+    let directory = shell_word(&directory.to_string_lossy());
     format!(
         r#"Wrote the headers and the library. With
   SDK={directory}

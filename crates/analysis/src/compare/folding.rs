@@ -4,8 +4,8 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use latchprof_run::tables::SummaryRow;
-use latchprof_run::{Error, Name, Names, Run, Table, row};
+use latchprof_run::tables::{NamedDuration, SummaryRow};
+use latchprof_run::{Error, Name, Names, Run, Table};
 use latchprof_symbols::{demangle, is_collective};
 use rustc_hash::FxHashMap;
 
@@ -24,13 +24,6 @@ const MANY_NAMES: usize = 50_000;
 /// How many names keep their rows in a run that has too many.
 const KEPT_NAMES: usize = 20_000;
 const KINDS: [Kind; 2] = [Kind::Kernel, Kind::Region];
-
-row! {
-    struct Timed {
-        name: Name,
-        duration_ns: i64,
-    }
-}
 
 /// Which names keep their rows. The default folds nothing.
 #[derive(Clone, Default)]
@@ -60,10 +53,8 @@ impl Folding {
 
     /// Whether `run` may have to be folded, which is quick to find out.
     pub fn may_be_needed(run: &Run) -> Result<bool, Error> {
-        let add = |sum: u64, part: Result<latchprof_run::Part, _>| {
-            Ok(sum.saturating_add(part?.info.names))
-        };
-        Ok(run.parts().try_fold(0, add)? > MANY_NAMES as u64)
+        let names = run.infos()?.iter().map(|info| info.names).fold(0, u64::saturating_add);
+        Ok(names > MANY_NAMES as u64)
     }
 
     /// Call this for every run of every side, before any is added to its side.
@@ -98,7 +89,7 @@ impl Folding {
             let part = part?;
             for chunk in kind.table().map_or(Vec::new(), |table| part.chunks(table)) {
                 let (mut names, mut sums) = (Names::default(), FxHashMap::<Name, f64>::default());
-                chunk.scan(&mut names, |row: Timed, _| {
+                chunk.scan(&mut names, |row: NamedDuration, _| {
                     *sums.entry(row.name).or_default() += row.duration_ns.max(0) as f64;
                 })?;
                 sums.into_iter().for_each(|(name, ns)| add(&names[name], ns));

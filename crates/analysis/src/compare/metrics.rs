@@ -70,7 +70,7 @@ pub struct MetricsOfRow {
 
 /// A metric in each of a side's runs.
 #[derive(Clone, Default)]
-pub struct Sample {
+struct Sample {
     runs: Vec<Value>,
     /// The least move that matters.
     slight: f64,
@@ -162,51 +162,60 @@ pub struct Subject<'a> {
     pub better: Option<Better>,
 }
 
-/// Each metric, with a sample for each side.
-type ById<'a> = BTreeMap<&'a str, (Subject<'a>, Vec<Sample>)>;
+/// The metrics of one row, as they are gathered from the runs of all sides.
+pub struct Gathered<'a> {
+    sides: usize,
+    /// Each metric, with a sample for each side.
+    by_id: BTreeMap<&'a str, (Subject<'a>, Vec<Sample>)>,
+}
 
-impl<'a> Subject<'a> {
-    /// Adds its value in one run of one of the sides. A smaller move than `slight` does not matter.
-    pub fn add_to(
-        self,
-        all: &mut ById<'a>,
-        (side, sides): (usize, usize),
-        value: Value,
-        slight: f64,
-    ) {
-        let (_, samples) =
-            all.entry(self.id).or_insert_with(|| (self, vec![Sample::default(); sides]));
+impl<'a> Gathered<'a> {
+    pub fn new(sides: usize) -> Self {
+        Self { sides, by_id: BTreeMap::new() }
+    }
+
+    /// Adds a metric's value in one run of `side`. A smaller move than `slight` does not matter.
+    pub fn add(&mut self, side: usize, metric: Subject<'a>, value: Value, slight: f64) {
+        let unseen = || (metric, vec![Sample::default(); self.sides]);
+        let (_, samples) = self.by_id.entry(metric.id).or_insert_with(unseen);
         samples[side].runs.push(value);
         samples[side].slight = slight;
     }
-}
 
-/// The notable ones first, and those that moved most before the rest.
-pub fn rows(by_id: ById, noise_floor: f64) -> Vec<MetricRow> {
-    let tested = by_id.len();
-    let row = |(id, (metric, samples)): (&str, (Subject, Vec<Sample>))| MetricRow {
-        id: id.into(),
-        name: metric.name.into(),
-        unit: metric.unit.into(),
-        baseline: samples[0].estimate().map(|estimate| estimate.value),
-        against: samples[1..]
-            .iter()
-            .map(|other| judge(metric.better, [&samples[0], other], tested, noise_floor))
-            .collect(),
-    };
-    let mut rows: Vec<_> = by_id.into_iter().map(row).collect();
-    // Halving is as large a move as doubling, and a move from zero is no larger than one to it.
-    let moved = |row: &MetricRow| {
-        let each = row.against.iter().filter_map(|own| {
-            let (old, new) = row.baseline.zip(own.value)?;
-            Some((
-                own.is_notable,
-                (new - old).abs() / old.abs().max(new.abs()).max(f64::MIN_POSITIVE),
-            ))
-        });
-        each.map(|(is_notable, share)| share + if is_notable { 4.0 } else { 1.0 })
-            .fold(0.0, f64::max)
-    };
-    rows.sort_by(|a, b| moved(b).total_cmp(&moved(a)));
-    rows
+    /// The metrics of a row that has no diagnosis, if the baseline and another side have any.
+    pub fn without_bounds(self, noise_floor: f64) -> Option<MetricsOfRow> {
+        let has_any = |side: usize| self.by_id.values().any(|(_, all)| !all[side].runs.is_empty());
+        (has_any(0) && (1..self.sides).any(has_any)).then(|| MetricsOfRow {
+            bounds: vec![None; self.sides],
+            rows: self.rows(noise_floor),
+            are_selected: false,
+        })
+    }
+
+    /// The notable ones first, and those that moved most before the rest.
+    pub fn rows(self, noise_floor: f64) -> Vec<MetricRow> {
+        let tested = self.by_id.len();
+        let row = |(id, (metric, samples)): (&str, (Subject, Vec<Sample>))| MetricRow {
+            id: id.into(),
+            name: metric.name.into(),
+            unit: metric.unit.into(),
+            baseline: samples[0].estimate().map(|estimate| estimate.value),
+            against: samples[1..]
+                .iter()
+                .map(|other| judge(metric.better, [&samples[0], other], tested, noise_floor))
+                .collect(),
+        };
+        let mut rows: Vec<_> = self.by_id.into_iter().map(row).collect();
+        // Halving is as large a move as doubling, and a move from zero is no larger than one to it.
+        let moved = |row: &MetricRow| {
+            let each = row.against.iter().filter_map(|other| {
+                let (old, new) = row.baseline.zip(other.value)?;
+                let share = (new - old).abs() / old.abs().max(new.abs()).max(f64::MIN_POSITIVE);
+                Some(share + if other.is_notable { 4.0 } else { 1.0 })
+            });
+            each.fold(0.0, f64::max)
+        };
+        rows.sort_by(|a, b| moved(b).total_cmp(&moved(a)));
+        rows
+    }
 }

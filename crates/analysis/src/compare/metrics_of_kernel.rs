@@ -1,10 +1,8 @@
 //! A kernel's metrics, to compare. They are paired by id, so across GPUs too.
 
-use std::collections::BTreeMap;
-
 use latchprof_metrics::Metric;
 
-use super::metrics::{MetricsOfRow, Subject, rows};
+use super::metrics::{Gathered, MetricsOfRow, Subject};
 use super::side::Side;
 use crate::metrics::{KernelMetrics, Metrics, Value};
 
@@ -33,7 +31,7 @@ pub fn of(sides: &[Side], names: &[Option<&str>], noise_floor: f64) -> Option<Me
     let are_selected = found[0].first()?.0.selection.is_given();
     found[1..].iter().flatten().next()?;
 
-    let mut by_id = BTreeMap::new();
+    let mut gathered = Gathered::new(sides.len());
     for (side, &(metrics, kernel)) in
         found.iter().enumerate().flat_map(|(side, runs)| runs.iter().map(move |run| (side, run)))
     {
@@ -43,11 +41,10 @@ pub fn of(sides: &[Side], names: &[Option<&str>], noise_floor: f64) -> Option<Me
             {
                 let (name, unit, better) = (&*metric.name, &*metric.unit, metric.better);
                 let slight = slight(metrics, kernel, metric, value);
-                let subject = Subject { id: &line.id, name, unit, better };
-                subject.add_to(&mut by_id, (side, sides.len()), value, slight);
+                gathered.add(side, Subject { id: &line.id, name, unit, better }, value, slight);
             }
         }
     }
     let bounds = found.iter().map(|runs| Some(runs.first()?.1.diagnosis.bound)).collect();
-    Some(MetricsOfRow { bounds, rows: rows(by_id, noise_floor), are_selected })
+    Some(MetricsOfRow { bounds, rows: gathered.rows(noise_floor), are_selected })
 }

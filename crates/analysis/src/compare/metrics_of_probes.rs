@@ -1,8 +1,6 @@
 //! What probes found in a kernel, as metrics to compare.
 
-use std::collections::BTreeMap;
-
-use super::metrics::{MetricsOfRow, Subject, rows};
+use super::metrics::{Gathered, MetricsOfRow, Subject};
 use super::side::Side;
 use crate::ProbeFigure;
 use crate::metrics::Value;
@@ -12,11 +10,11 @@ const SLIGHT_IN_WAVE: f64 = 1.0;
 
 /// `names` are the kernel's on each side.
 pub fn of(sides: &[Side], names: &[Option<&str>], noise_floor: f64) -> Option<MetricsOfRow> {
-    let (mut by_id, mut is_probed) = (BTreeMap::new(), vec![false; sides.len()]);
+    let mut gathered = Gathered::new(sides.len());
     for (place, (side, name)) in sides.iter().zip(names).enumerate() {
         let kernels = side.profiles.iter().filter_map(|profile| profile.probes.0.get((*name)?));
         for ProbeFigure { id, name, unit, better, value, is_exact } in
-            kernels.flat_map(|own| own.figures())
+            kernels.flat_map(|kernel| kernel.figures())
         {
             // A count has no error of its own, which leaves the noise between runs.
             let value = Value {
@@ -26,18 +24,8 @@ pub fn of(sides: &[Side], names: &[Option<&str>], noise_floor: f64) -> Option<Me
                 ..Default::default()
             };
             let slight = if unit == "per wave" { SLIGHT_IN_WAVE } else { 0.0 };
-            Subject { id, name, unit, better: Some(better) }.add_to(
-                &mut by_id,
-                (place, sides.len()),
-                value,
-                slight,
-            );
-            is_probed[place] = true;
+            gathered.add(place, Subject { id, name, unit, better: Some(better) }, value, slight);
         }
     }
-    (is_probed[0] && is_probed[1..].contains(&true)).then(|| MetricsOfRow {
-        bounds: vec![None; sides.len()],
-        rows: rows(by_id, noise_floor),
-        are_selected: false,
-    })
+    gathered.without_bounds(noise_floor)
 }

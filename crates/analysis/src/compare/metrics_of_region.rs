@@ -1,11 +1,9 @@
 //! A region's events and rates, as metrics to compare.
 
-use std::collections::BTreeMap;
-
 use latchprof_metrics::Better;
 
 use super::kind::Kind;
-use super::metrics::{MetricsOfRow, Subject, rows};
+use super::metrics::{Gathered, MetricsOfRow, Subject};
 use super::side::Side;
 use crate::metrics::Value;
 
@@ -34,15 +32,15 @@ fn better(event: &str) -> Option<Better> {
 
 /// `names` are the region's on each side.
 pub fn of(sides: &[Side], names: &[Option<&str>], noise_floor: f64) -> Option<MetricsOfRow> {
-    let (mut by_id, mut is_counted) = (BTreeMap::new(), vec![false; sides.len()]);
+    let mut gathered = Gathered::new(sides.len());
     for (place, (side, name)) in sides.iter().zip(names).enumerate() {
         let mut add = |subject, avg, dispatches, deviation, slight| {
             let value = Value { avg: Some(avg), dispatches, deviation, ..Default::default() };
-            is_counted[place] = true;
-            Subject::add_to(subject, &mut by_id, (place, sides.len()), value, slight);
+            gathered.add(place, subject, value, slight);
         };
         for entry in name.iter().flat_map(|name| side.entries(Kind::Region, name)) {
-            for (event, counts) in entry.counted.events().filter(|(own, _)| !own.is_timestamp()) {
+            for (event, counts) in entry.counted.events().filter(|(event, _)| !event.is_timestamp())
+            {
                 let (id, name) = (&*event.name, &*event.name);
                 let (unit, better, slight) = match counts.instant {
                     true => ("", None, 0.0),
@@ -51,21 +49,12 @@ pub fn of(sides: &[Side], names: &[Option<&str>], noise_floor: f64) -> Option<Me
                 let subject = Subject { id, name, unit, better };
                 add(subject, counts.mean(), counts.passes, counts.deviation(), slight);
             }
-            for own in &entry.counted.rates {
-                let crate::Rate { id, name, unit, better, .. } = *own.rate;
-                add(
-                    Subject { id, name, unit, better },
-                    own.value,
-                    entry.calls(),
-                    own.deviation,
-                    0.0,
-                );
+            for rate in &entry.counted.rates {
+                let crate::Rate { id, name, unit, better, .. } = *rate.rate;
+                let subject = Subject { id, name, unit, better };
+                add(subject, rate.value, entry.calls(), rate.deviation, 0.0);
             }
         }
     }
-    (is_counted[0] && is_counted[1..].contains(&true)).then(|| MetricsOfRow {
-        bounds: vec![None; sides.len()],
-        rows: rows(by_id, noise_floor),
-        are_selected: false,
-    })
+    gathered.without_bounds(noise_floor)
 }

@@ -107,7 +107,7 @@ impl Profile {
         self.lost_events = self.lost_events.saturating_add(lost_events);
         let lost_samples = info.lost_samples.unwrap_or(info.lost_events);
         self.lost_samples = self.lost_samples.saturating_add(lost_samples);
-        self.has_counters |= !part.chunks(Table::Counters).is_empty();
+        self.has_counters |= part.has(Table::Counters);
         self.probes.add(part, filter)?;
         self.add_summaries(part, filter)?;
         let wall_ns = length(info.start_ns, info.end_ns) as f64;

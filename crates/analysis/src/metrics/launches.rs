@@ -24,8 +24,7 @@ pub struct Launch {
 
 /// In the order that they are stored. `warnings` gains those of reading the input.
 pub fn launches(run: &Run, warnings: &mut Vec<String>) -> Result<Vec<Launch>, MetricsError> {
-    let infos: Result<Vec<_>, _> = run.parts().map(|part| part.map(|part| part.info)).collect();
-    warnings.extend(crate::warnings::about_parts(&infos?));
+    warnings.extend(crate::warnings::about_parts(&run.infos()?));
     let mut launches = Vec::new();
     for counted in matrices::of(run, &mut Vec::new())? {
         let names: Vec<Arc<str>> =

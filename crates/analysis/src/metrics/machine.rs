@@ -168,7 +168,7 @@ impl Check<'_> {
             }
         };
         self.correct("chiplets", inferred);
-        let channels = inferred * self.usual("l2_channels_per_chiplet");
+        let channels = inferred * f64::from(models::l2_channels_per_chiplet(self.arch));
         let also = self
             .correct("l2_channels", channels)
             .map_or(String::new(), |was| format!(", and so {channels} L2 channels, not {was}"));
@@ -179,23 +179,14 @@ impl Check<'_> {
         ));
     }
 
-    fn usual(&self, key: &str) -> f64 {
-        models::usual(self.arch)
-            .iter()
-            .find(|(name, _)| *name == key)
-            .map_or(f64::NAN, |(_, value)| *value)
-    }
-
     /// What follows from the architecture and the other figures.
     fn complete(&mut self) {
-        for key in ["simds_per_cu", "pipes", "lds_banks", "waves_per_cu", "wave_size"] {
-            self.fill(key, Some(self.usual(key)));
-        }
         let (arch, chiplets) = (self.arch, self.get("chiplets"));
-        self.fill(
-            "l2_channels",
-            chiplets.map(|count| count * self.usual("l2_channels_per_chiplet")),
-        );
+        for (key, value) in models::usual(arch) {
+            self.fill(key, Some(value));
+        }
+        let channels = f64::from(models::l2_channels_per_chiplet(arch));
+        self.fill("l2_channels", chiplets.map(|count| count * channels));
         self.fill(
             "shader_engines",
             chiplets.map(|count| models::shader_engines(arch, count as u32).into()),

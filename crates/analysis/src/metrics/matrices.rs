@@ -6,7 +6,7 @@ use std::sync::Arc;
 use latchprof_run::counter_matrix::CounterMatrix;
 use latchprof_run::{Error, Gpu, Run};
 
-use super::{JoinedPasses, join_passes};
+use super::join_passes;
 
 pub struct Counted {
     pub matrix: Arc<CounterMatrix>,
@@ -54,9 +54,8 @@ pub fn of(run: &Run, warnings: &mut Vec<String>) -> Result<Vec<Counted>, Error> 
         let passes = passes.into_iter().map(|pass| Arc::unwrap_or_clone(pass.matrix));
         let mut joined = join_passes(passes.collect());
         joined.average_durations();
-        let JoinedPasses { matrix, dropped, .. } = joined;
-        warnings.extend(dropped.warning().filter(|warning| !warnings.contains(warning)));
-        matrices.push(Counted { matrix: matrix.into(), gpus });
+        warnings.extend(joined.warning.filter(|warning| !warnings.contains(warning)));
+        matrices.push(Counted { matrix: joined.matrix.into(), gpus });
     }
     Ok(matrices)
 }

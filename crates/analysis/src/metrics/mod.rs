@@ -24,7 +24,7 @@ pub use self::launches::{Launch, Ranked, launches, rank};
 pub use self::lines::Line;
 use self::lines::Plan;
 pub use self::machine::{Machine, Overrides};
-pub use self::passes::{Dropped, JoinedPasses, join_passes};
+pub use self::passes::join_passes;
 pub use self::roofline::{Level, LevelUse, Point, Roof};
 use self::tally::Tally;
 use crate::Filter;
@@ -216,10 +216,10 @@ pub fn explain(
     let mut means = tally.means();
     let machine = Machine::settle(&gpu, &matrices, &request.overrides, warnings);
     let plan = Plan::new(request, &machine, &means, warnings)?;
-    let mut values = tally.values(&plan, &machine, &mut means);
+    let values = tally.values(&plan, &machine, &mut means);
 
     let mut kernels = Vec::new();
-    for (row, (group, values)) in tally.groups.drain(..).zip(values.drain(..)).enumerate() {
+    for (row, (group, values)) in tally.groups.drain(..).zip(values).enumerate() {
         let named = |id: &str| plan.find(id).map(|instance| values[instance]).unwrap_or_default();
         let lacks = |id: &str| plan.find(id).map(|own| plan.lacks(own, &means, row, &machine));
         let point = Point::of(&named, &machine);

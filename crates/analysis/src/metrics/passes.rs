@@ -7,24 +7,19 @@ use latchprof_run::counter_matrix::CounterMatrix;
 use latchprof_symbols::demangle;
 use rustc_hash::FxHashMap;
 
-/// For each kernel's name, how many of its dispatches some pass lacked.
-#[derive(Debug, Default)]
-pub struct Dropped(BTreeMap<String, usize>);
-
-impl Dropped {
-    /// What to tell the user, if anything was dropped.
-    pub fn warning(&self) -> Option<String> {
-        let (name, most) = self.0.iter().max_by_key(|(_, count)| **count)?;
-        let (all, short) = (self.0.values().sum::<usize>(), &name[..name.floor_char_boundary(60)]);
-        Some(format!(
-            "{all} {} not in every pass, and {} dropped in joining the counters: {most} of {short}{}{}. \
-            The program has to launch the same kernels at the same sizes each time it runs.",
-            if all == 1 { "dispatch is" } else { "dispatches are" },
-            if all == 1 { "was" } else { "were" },
-            if short == name { "" } else { "…" },
-            if all == *most { "" } else { ", and others" },
-        ))
-    }
+/// What to tell the user, if anything was dropped. `dropped` has, for each kernel's name, how many
+/// of its dispatches some pass lacked.
+fn about_dropped(dropped: &BTreeMap<&str, usize>) -> Option<String> {
+    let (name, &most) = dropped.iter().max_by_key(|(_, count)| **count)?;
+    let all: usize = dropped.values().sum();
+    Some(format!(
+        "{all} {} not in every pass, and {} dropped in joining the counters: {most} of {}{}. \
+         The program has to launch the same kernels at the same sizes each time it runs.",
+        if all == 1 { "dispatch is" } else { "dispatches are" },
+        if all == 1 { "was" } else { "were" },
+        latchprof_text::abridged(name, 60),
+        if all == most { "" } else { ", and others" },
+    ))
 }
 
 /// The counters of several passes, as if one pass had counted them all.
@@ -34,8 +29,8 @@ pub struct JoinedPasses {
     pub matrix: CounterMatrix,
     /// For each pass, how long it took over each of the matrix's dispatches.
     durations_ns: Vec<Vec<f64>>,
-    /// The dispatches that some pass lacks, which are not in the matrix.
-    pub dropped: Dropped,
+    /// Tells of the dispatches that some pass lacks, which are not in the matrix.
+    pub warning: Option<String>,
 }
 
 impl JoinedPasses {
@@ -82,9 +77,9 @@ pub fn join_passes(passes: Vec<CounterMatrix>) -> JoinedPasses {
     for (row, key) in keys.iter().flat_map(|keys| keys.iter().enumerate()) {
         found.entry(*key).or_default().push(row);
     }
-    let (mut dropped, kernels) = (Dropped::default(), kernels.texts().collect::<Vec<_>>());
+    let (mut dropped, kernels) = (BTreeMap::new(), kernels.texts().collect::<Vec<_>>());
     for (kernel, ..) in found.extract_if(|_, rows| rows.len() < passes.len()).map(|(key, _)| key) {
-        *dropped.0.entry(kernels[kernel].into()).or_default() += 1;
+        *dropped.entry(kernels[kernel]).or_default() += 1;
     }
     let kept: Vec<_> = keys.iter().take(1).flatten().filter_map(|key| found.get(key)).collect();
 
@@ -107,5 +102,5 @@ pub fn join_passes(passes: Vec<CounterMatrix>) -> JoinedPasses {
             matrix.names = pass.names;
         }
     }
-    JoinedPasses { matrix, durations_ns, dropped }
+    JoinedPasses { matrix, durations_ns, warning: about_dropped(&dropped) }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use latchprof_run::counter_matrix::{Counts, Dispatch, Launch};
+use latchprof_text::{abridged, some_of};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::columns::Columns;
@@ -125,9 +126,7 @@ impl<'a> Screen<'a> {
     fn leave_out(&mut self, place: Place, kernel: &str, why: &str) {
         let number =
             self.dispatch(place).id.map_or("a dispatch".into(), |id| format!("dispatch {id}"));
-        let short = &kernel[..kernel.floor_char_boundary(NAME_BYTES)];
-        let cut = if short == kernel { "" } else { "…" };
-        self.left_out.push(format!("{number} of {short}{cut} ({why})"));
+        self.left_out.push(format!("{number} of {} ({why})", abridged(kernel, NAME_BYTES)));
     }
 
     /// Whether a dispatch has a negative number, in which case it is noted as left out.
@@ -226,13 +225,9 @@ impl<'a> Screen<'a> {
     }
 
     pub fn warning(&self) -> Option<String> {
-        let mut named = match self.left_out.len() {
-            0 => return None,
-            all => self.left_out[..all.min(NAMED)].join(", "),
-        };
-        if self.left_out.len() > NAMED {
-            named += &format!(" and {} more", self.left_out.len() - NAMED);
-        }
-        Some(format!("Left out of the metrics, as impossible or far from their like: {named}."))
+        let named = some_of(&self.left_out, NAMED);
+        (!self.left_out.is_empty()).then(|| {
+            format!("Left out of the metrics, as impossible or far from their like: {named}.")
+        })
     }
 }

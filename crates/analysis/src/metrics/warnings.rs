@@ -21,13 +21,11 @@ pub fn about(metrics: &Metrics, has_gaps: bool) -> Vec<String> {
     above.retain(|(_, id)| seen.insert(*id));
     if !above.is_empty() {
         let named: Vec<_> =
-            above.iter().take(NAMED).map(|(share, id)| format!("{id} at {share:.1}%")).collect();
-        let more = above.len().checked_sub(NAMED).filter(|&more| more > 0);
+            above.iter().map(|(share, id)| format!("{id} at {share:.1}%")).collect();
         warnings.push(format!(
-            "Above its peak, in some kernel: {}{}. Counts from different passes can disagree, above \
+            "Above its peak, in some kernel: {}. Counts from different passes can disagree, above \
             all in short kernels; a large excess means that the GPU's description is wrong.",
-            named.join(", "),
-            more.map_or(String::new(), |more| format!(" and {more} more"))
+            latchprof_text::some_of(&named, NAMED)
         ));
     }
     if has_gaps {

@@ -68,7 +68,7 @@ pub struct Access {
 }
 
 /// All that is known of one kernel's probes.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ProbedKernel {
     /// Which it ran with. `None` if it was skipped.
     pub probe: Option<String>,
@@ -84,12 +84,6 @@ pub struct ProbedKernel {
     accesses: BTreeMap<i64, Access>,
     lives: Durations,
     places: BTreeSet<i64>,
-}
-
-impl std::fmt::Debug for ProbedKernel {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.probe.fmt(out)
-    }
 }
 
 impl ProbedKernel {
@@ -185,18 +179,11 @@ fn count(value: i64) -> u64 {
 /// Under `blocks` a wave counts in 32 bits. No pass through a loop and its probe takes under 1 ns.
 const SHORTEST_WRAP_NS: i64 = 1 << 32;
 
-latchprof_run::row! {
-    struct Dispatch {
-        name: Name,
-        duration_ns: i64,
-    }
-}
-
 /// The kernels of which a launch lasted so long that a wave's count may have wrapped.
 fn long_kernels(part: &Part) -> Result<BTreeSet<String>, Error> {
     let mut found = BTreeSet::new();
-    if !part.chunks(Table::Blocks).is_empty() {
-        part.scan(Table::Kernels, &mut Names::default(), |row: Dispatch, names| {
+    if part.has(Table::Blocks) {
+        part.scan(Table::Kernels, &mut Names::default(), |row: tables::NamedDuration, names| {
             if row.duration_ns >= SHORTEST_WRAP_NS {
                 found.insert(demangle(&names[row.name]).into_owned());
             }

@@ -21,6 +21,7 @@ pub use self::imbalance::{Imbalance, Member};
 use self::nesting::{Nested, Pass};
 pub use self::tree::{Branch, RegionPath, RegionTree};
 use self::tree::{PathId, Paths};
+use crate::per_name::slot;
 use crate::steps::{self, Found, StepTotals};
 use crate::timed::Tally;
 use crate::{Figures, Filter, Timed};
@@ -74,7 +75,7 @@ impl Regions {
         if let Some(series) = series {
             self.steps.add(&series, part.info.repeat);
         }
-        if part.chunks(Table::Regions).is_empty() {
+        if !part.has(Table::Regions) {
             return Ok(());
         }
         let each = |pass: &Pass| match pass.instances {
@@ -91,8 +92,7 @@ impl Regions {
         }
         counts::scan(part, &unusual, |name, path, event, counts| {
             let name = self.names.intern(unnumbered.get(name).map_or(name, String::as_str));
-            self.counted.resize_with(self.counted.len().max(name.index() + 1), Counted::default);
-            self.counted[name.index()].add(event, counts);
+            slot(&mut self.counted, name).add(event, counts);
             self.paths.add_counts(name, path, event, counts);
         })
     }
@@ -106,8 +106,7 @@ impl Regions {
         let names: Vec<_> = other.names.texts().map(|text| self.names.intern(text)).collect();
         self.times.merge(&other.times, &names);
         for (counted, name) in other.counted.iter().zip(&names) {
-            self.counted.resize_with(self.counted.len().max(name.index() + 1), Counted::default);
-            self.counted[name.index()].merge(counted);
+            slot(&mut self.counted, *name).merge(counted);
         }
         self.paths.merge(other.paths, &names);
         self.balances.merge(other.balances, &names);

@@ -224,7 +224,7 @@ pub fn nest(
     paths: &mut Paths,
     mut each: impl FnMut(&Pass),
 ) -> Result<Nested, Error> {
-    let has_work = EventKind::gpu_work_tables().any(|table| !part.chunks(table).is_empty());
+    let has_work = EventKind::gpu_work_tables().any(|table| part.has(table));
     let tables = [Table::Regions].into_iter().chain(has_work.then_some(Table::ApiCalls));
     let chunks =
         tables.flat_map(|table| part.chunks(table).into_iter().map(move |own| (table, own)));

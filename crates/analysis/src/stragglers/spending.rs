@@ -321,7 +321,7 @@ fn add_samples(
     let mut functions = FxHashMap::<i64, Option<Name>>::default();
     let mut add = |kind, thread, stack_id, time_ns, ns| {
         let function = *functions.entry(stack_id).or_insert_with(|| {
-            let is_in_mpi = tree.stack(stack_id).any(|entry| entry.spinner == Some(Spinner::Mpi));
+            let is_in_mpi = tree.spinner(stack_id) == Some(Spinner::Mpi);
             let entry = tree.program_stack(stack_id).next().filter(|_| !is_in_mpi)?;
             Some(names.intern(&tree.names[entry.function]))
         });

@@ -62,8 +62,7 @@ pub fn scan(
     let (tree, mut functions) = (CallTree::load(part)?, FxHashMap::default());
     part.scan(Table::Samples, &mut Names::default(), |sample: Sample, _| {
         let name = *functions.entry(sample.stack_id).or_insert_with(|| {
-            let stack = || tree.stack(sample.stack_id);
-            let entry = stack().find(|entry| !entry.is_system).or(stack().next());
+            let entry = tree.program_stack(sample.stack_id).next();
             names.intern(entry.map_or("[unknown]", |entry| &tree.names[entry.function]))
         });
         each(Event {

@@ -5,7 +5,6 @@ mod choice;
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use latchprof_analysis::Filter;
@@ -49,12 +48,11 @@ fn save(frames: &[Frame], directory: &Path) -> Result<()> {
     frames.iter().try_for_each(save)
 }
 
-pub fn run(words: Vec<OsString>) -> Result<ExitCode> {
+pub fn run(words: Vec<OsString>) -> Result<()> {
     let (arguments, sources) = arguments::parse(words);
     if let Some(arch) = arguments.list_metrics {
         let text = rocprof_compute::catalogue(&Catalogue::built_in().on(arch));
-        output::deliver(&text, arguments.output.as_deref())?;
-        return Ok(ExitCode::SUCCESS);
+        return output::deliver(&text, arguments.output.as_deref());
     }
     let (mut workloads, mut warnings) = (Vec::new(), Vec::new());
     for (source, number) in sources.iter().zip(1..) {
@@ -80,6 +78,5 @@ pub fn run(words: Vec<OsString>) -> Result<ExitCode> {
             rocprof_compute::text(&workloads, &frames)
         }
     };
-    output::deliver(&results, arguments.output.as_deref())?;
-    Ok(ExitCode::SUCCESS)
+    output::deliver(&results, arguments.output.as_deref())
 }

@@ -9,7 +9,7 @@ use latchprof_run::{PartInfo, Run};
 
 use super::job::Job;
 use super::placeholders::Placeholders;
-use crate::output::{self, say};
+use crate::output::{self, Warned, say};
 
 /// What the files cannot say for themselves.
 fn warnings(info: &PartInfo) -> impl Iterator<Item = String> {
@@ -43,11 +43,11 @@ pub fn write(
     job: &Job,
     recording: &Path,
     placeholders: &Placeholders,
-    warn: &mut dyn FnMut(&str),
+    warned: &mut Warned,
 ) -> Result<()> {
     let (run, mut taken) = (Run::open(recording)?, HashSet::<PathBuf>::new());
-    let starts = run.parts().map(|part| Ok(part?.info.start_ns)).collect::<Result<Vec<_>>>()?;
-    let (start_ns, mut is_any_chosen) = (starts.into_iter().min().unwrap_or(0), false);
+    let start_ns = run.infos()?.iter().map(|info| info.start_ns).min().unwrap_or(0);
+    let mut is_any_chosen = false;
     for part in run.parts() {
         let part = part?;
         let (info, rank) = (&part.info, placeholders.rank(&part.info));
@@ -57,7 +57,7 @@ pub fn write(
             continue;
         }
         is_any_chosen = true;
-        warnings(info).for_each(|warning| warn(&warning));
+        warned.say(warnings(info));
         let is_due = |ns: i64| job.periods.include(ns.saturating_sub(start_ns).max(0) as u64);
         let kept = job.selection.apply(&part, is_due)?;
         if kept.is_empty() {
@@ -66,9 +66,7 @@ pub fn write(
         let mut prefix = Path::new(&placeholders.fill(&job.directory, info))
             .join(placeholders.fill(&job.file, info));
         while !taken.insert(prefix.clone()) {
-            warn(
-                "Several processes would have had the same files, so later ones have their id added. Put %pid% in -o.",
-            );
+            warned.say(["Several processes would have had the same files, so later ones have their id added. Put %pid% in -o."]);
             prefix.as_mut_os_string().push(format!("_{}", info.pid.unwrap_or(0)));
         }
         let (prefix, kept) = (prefix.to_string_lossy(), Run::in_memory([kept]));
@@ -81,9 +79,9 @@ pub fn write(
         summarise(job, &kept, &prefix)?;
     }
     if taken.is_empty() && is_any_chosen {
-        warn(
+        warned.say([
             "No files were written, since nothing of the kinds asked for happened while recording.",
-        );
+        ]);
     }
     Ok(())
 }

@@ -9,7 +9,6 @@ mod periods;
 mod placeholders;
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -22,25 +21,17 @@ use latchprof_run::RunDirectory;
 use self::given::Given;
 use self::job::Job;
 use self::placeholders::Placeholders;
-use crate::output::{self, say};
+use crate::output::{self, Warned, say};
+use crate::record::status_of_failed_start;
 
 struct Console {
     pid: Option<u32>,
-    warned: Vec<String>,
-}
-
-impl Console {
-    fn warn(&mut self, warning: &str) {
-        if !self.warned.iter().any(|known| known == warning) {
-            output::warning(warning);
-            self.warned.push(warning.into());
-        }
-    }
+    warned: Warned,
 }
 
 impl Observer for Console {
     fn started(&mut self, warnings: &[String], _: Option<Duration>) {
-        warnings.iter().for_each(|warning| self.warn(warning));
+        self.warned.say(warnings);
         self.pid.inspect(|pid| say(&format!("Attached to {pid}. Enter or Ctrl-C detaches.\n")));
     }
 
@@ -90,7 +81,7 @@ fn record(
         Err(error) => {
             let Some(CannotStart { cause, .. }) = error.downcast_ref() else { return Err(error) };
             output::error(&error);
-            Ok((if cause.kind() == ErrorKind::NotFound { 127 } else { 126 }, true))
+            Ok((status_of_failed_start(cause), true))
         }
     }
 }
@@ -102,20 +93,19 @@ fn perform(
     console: &mut Console,
 ) -> Result<(u8, bool)> {
     console.pid = job.pid;
-    job.warnings.iter().for_each(|warning| console.warn(warning));
+    console.warned.say(&job.warnings);
     let placeholders = Placeholders::of(job.pid);
     let scratch = tempfile::TempDir::with_prefix("latchprof-")
         .context("cannot make a temporary directory. Set TMPDIR to a place with room")?;
     let run = RunDirectory::create(&scratch.path().join("run"))?;
     let end = record(job, command, &run, signals, console);
     if !run.remove_if_unused() {
-        files::write(job, run.path(), &placeholders, &mut |warning| console.warn(warning))
-            .inspect_err(|_| {
-                say(&format!(
-                    "The recording is kept in {}/run, for `latchprof export`.\n",
-                    scratch.keep().display()
-                ))
-            })?;
+        files::write(job, run.path(), &placeholders, &mut console.warned).inspect_err(|_| {
+            say(&format!(
+                "The recording is kept in {}/run, for `latchprof export`.\n",
+                scratch.keep().display()
+            ))
+        })?;
     }
     end
 }
@@ -135,7 +125,7 @@ pub fn run(words: Vec<OsString>) -> Result<ExitCode> {
     let jobs = jobs(&own, !command.is_empty())
         .unwrap_or_else(|error| output::wrong_usage(&format!("{error:#}")));
     let (signals, mut worst) = (Signals::take_over()?, 0);
-    let mut console = Console { pid: None, warned: Vec::new() };
+    let mut console = Console { pid: None, warned: Warned::default() };
     for job in &jobs {
         let (status, is_stopped) = perform(job, command, &signals, &mut console)?;
         worst = worst.max(status);

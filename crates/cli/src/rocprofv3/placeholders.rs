@@ -92,8 +92,8 @@ impl Placeholders {
     }
 
     fn value(&self, key: &str, info: &PartInfo, words: &[String]) -> String {
-        let tag = info.command.first().and_then(|program| program.rsplit('/').next());
-        let (tag, pid) = (plain(tag.unwrap_or("")), info.pid.unwrap_or(0));
+        let tag = plain(info.command.first().map_or("", |path| latchprof_text::file_name(path)));
+        let pid = info.pid.unwrap_or(0);
         let stat = |place: usize| self.stat.get(place).cloned().unwrap_or("0".into());
         let arguments = words.get(1..).unwrap_or_default().join("_");
         match key {

@@ -2,12 +2,13 @@
 
 use latchprof_analysis::metrics::{KernelMetrics, LevelUse, Line, Metrics, Roof};
 use latchprof_metrics::MACHINE_VALUES;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::words;
 use crate::back_end::csv;
 use crate::document::Cell;
+use crate::streamed::Streamed;
 
 #[derive(Serialize)]
 struct Row<'a> {
@@ -53,22 +54,12 @@ fn rows(metrics: &Metrics, top: usize) -> impl Iterator<Item = Row<'_>> {
     })
 }
 
-/// There can be a million rows, so each is written as it is made.
-struct Rows<'a>(Option<&'a Metrics>, usize);
-
-impl Serialize for Rows<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().flat_map(|metrics| rows(metrics, self.1)))
-    }
-}
-
-/// The keys of a report that come from counters.
 #[derive(Serialize)]
-pub struct Counted<'a> {
+struct Counted<R> {
     machine: Option<Value>,
     diagnoses: Vec<Value>,
     roofline: Vec<Value>,
-    metrics: Rows<'a>,
+    metrics: R,
 }
 
 fn machine(metrics: &Metrics) -> Value {
@@ -101,31 +92,25 @@ fn point(kernel: &KernelMetrics) -> Value {
     })
 }
 
-impl<'a> Counted<'a> {
-    /// For `top` kernels.
-    pub fn of(metrics: Option<&'a Metrics>, top: usize) -> Self {
-        let kernels = || {
-            metrics
-                .iter()
-                .flat_map(|&all| all.kernels.iter().take(top).map(move |kernel| (all, kernel)))
-        };
-        let diagnosis = |(metrics, kernel): (&Metrics, &KernelMetrics)| {
-            let text = words::diagnosis(metrics, kernel).join(" ");
-            json!({
-                "kernel": kernel.name,
-                "dispatches": kernel.dispatches,
-                "mean_ns": kernel.mean_ns(),
-                "bound": words::bound_key(kernel.diagnosis.bound),
-                "doubt": kernel.diagnosis.doubt.map(words::doubt_key),
-                "text": text,
-            })
-        };
-        Self {
-            machine: metrics.map(machine),
-            diagnoses: kernels().map(diagnosis).collect(),
-            roofline: kernels().map(|(_, kernel)| point(kernel)).collect(),
-            metrics: Rows(metrics, top),
-        }
+/// The keys of a report that come from counters, for `top` kernels.
+pub fn counted(metrics: Option<&Metrics>, top: usize) -> impl Serialize {
+    let kernels = metrics.map_or(&[][..], |metrics| &metrics.kernels).iter().take(top);
+    let diagnosis = |kernel: &KernelMetrics| {
+        let text = metrics.map(|metrics| words::diagnosis(metrics, kernel).join(" "));
+        json!({
+            "kernel": kernel.name,
+            "dispatches": kernel.dispatches,
+            "mean_ns": kernel.mean_ns(),
+            "bound": words::bound_key(kernel.diagnosis.bound),
+            "doubt": kernel.diagnosis.doubt.map(words::doubt_key),
+            "text": text,
+        })
+    };
+    Counted {
+        machine: metrics.map(machine),
+        diagnoses: kernels.clone().map(diagnosis).collect(),
+        roofline: kernels.map(point).collect(),
+        metrics: Streamed(move || metrics.into_iter().flat_map(move |metrics| rows(metrics, top))),
     }
 }
 

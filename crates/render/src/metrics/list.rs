@@ -39,15 +39,8 @@ pub fn metric_list_text(arch: Arch, metrics: &[Listed]) -> String {
         facts.extend((!metric.unit.is_empty()).then(|| metric.unit.clone()));
         facts.extend(metric.is_count.then(|| "normalised".into()));
         facts.extend(metric.better.map(|own| format!("{} is better", better(own))));
-        let mut text = paragraph(
-            "",
-            &[&metric.id]
-                .into_iter()
-                .chain(numbers)
-                .map(String::as_str)
-                .collect::<Vec<_>>()
-                .join("  "),
-        );
+        let ids = [std::slice::from_ref(&metric.id), numbers].concat();
+        let mut text = paragraph("", &ids.join("  "));
         text += &paragraph("  ", format!("{}. {}", facts.join(", "), metric.about).trim());
         let Some(formula) = &metric.value else {
             return format!("{text}  {} cannot measure it.\n", arch.name());

@@ -3,6 +3,7 @@
 use latchprof_analysis::metrics::{
     Bound, Diagnosis, Doubt, KernelMetrics, Level, Load, Machine, Metrics, Resource,
 };
+use latchprof_text::some_of;
 
 use crate::document::Cell;
 use crate::units::{count, duration, figure};
@@ -93,16 +94,6 @@ pub fn share(percent: Option<f64>) -> String {
 pub fn with_unit(name: &str, unit: &str) -> String {
     let unit = unit.trim_end_matches("per kernel").trim().replace(" per ", "/");
     if name.to_lowercase().contains(&unit) { name.into() } else { format!("{name}, {unit}") }
-}
-
-/// Like `A, B and 3 more`.
-pub fn some_of(names: &[String], most: usize) -> String {
-    match names.split_at_checked(most) {
-        Some((first, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", first.join(", "), rest.len())
-        }
-        _ => names.join(", "),
-    }
 }
 
 /// Like `12 dispatches of 3.00 ms`.

@@ -1,10 +1,10 @@
 //! CPU time by function.
 
 use latchprof_analysis::{Function, MIN_RANKED_SAMPLES, MIN_SAMPLES, Summary};
+use latchprof_text::file_name;
 
 use super::doubts;
 use crate::document::{Block, Cell, Length, Row, Section, Table};
-use crate::names::file_name;
 use crate::units::count;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

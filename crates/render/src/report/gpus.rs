@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 
 use latchprof_analysis::{Activity, BusySplit, GpuUse, IdleCause, Summary};
+use latchprof_text::file_name;
 
 use super::doubts;
 use crate::WIDTH;
 use crate::document::{Block, Card, Cell, Layout, Length, Row, Section, Table};
-use crate::names::{file_name, shorten, without_middle};
+use crate::names::{shorten, without_middle};
 use crate::units::{duration, percent};
 
 const MAX_IDLE_CAUSES: usize = 5;

@@ -110,7 +110,7 @@ fn row(metrics: &Metrics, kernel: &KernelMetrics, line: &Line) -> Row {
         vec![Cell::Words(match &metrics.lacks(kernel, line)[..] {
             _ if metric.value.is_none() => "not on this GPU".into(),
             [] => "nothing to divide by".into(),
-            lacks => format!("needs {}", words::some_of(lacks, 1)),
+            lacks => format!("needs {}", latchprof_text::some_of(lacks, 1)),
         })]
     };
     let channel = line.channel.map_or(String::new(), |channel| format!(" [{channel}]"));

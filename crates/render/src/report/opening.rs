@@ -33,8 +33,8 @@ fn facts(summary: &Summary) -> String {
     if summary.repeats > 1 {
         text += &format!(", summed over {} repeats", summary.repeats);
     }
-    if summary.processes > summary.repeats {
-        text += &format!(", {} processes", summary.processes);
+    if summary.each_process.len() > summary.repeats {
+        text += &format!(", {} processes", summary.each_process.len());
     }
     if summary.samples > 0 {
         text += &format!(", CPU time {}", duration(summary.sampled_ns as f64));

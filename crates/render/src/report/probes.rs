@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 
 use latchprof_analysis::{CLASSES, ProbedKernel, Summary};
+use latchprof_text::file_name;
 
 use crate::document::{
     Block, Cell, Length, Panel, Picture, Pictures, Row, Section, Table, left_out,
 };
-use crate::names::{file_name, shorten};
+use crate::names::shorten;
 use crate::units::{count, duration, percent};
 
 /// The kernels with results, those that matter most first.

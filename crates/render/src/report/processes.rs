@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 
 use latchprof_analysis::{ProcessUse, Summary};
+use latchprof_text::file_name;
 
 use crate::document::{Block, Cell, Length, Row, Section, Table};
-use crate::names::{command_line, file_name};
+use crate::names::command_line;
 use crate::units::count;
 
 /// Enough for a launcher and two nodes' worth of workers.

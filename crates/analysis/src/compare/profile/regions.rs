@@ -58,7 +58,7 @@ pub fn add(
     unnumbered: FxHashMap<String, String>,
     profile: &mut Profile,
 ) -> Result<u64, Error> {
-    if part.chunks(Table::Regions).is_empty() {
+    if !part.has(Table::Regions) {
         return Ok(0);
     }
     let (unnumbered, folding) = (Arc::new(unnumbered), profile.folding.clone());

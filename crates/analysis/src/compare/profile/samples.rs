@@ -1,6 +1,7 @@
 //! A process's CPU time by function: Python's where that is known, and else the native ones.
 
 use latchprof_run::{Error, Name, Names, Part, Table, row};
+use latchprof_text::file_name;
 use rustc_hash::FxHashMap;
 
 use super::Profile;
@@ -43,10 +44,8 @@ pub fn add(part: &Part, profile: &mut Profile) -> Result<CpuUse, Error> {
     let (tree, sampled) = (CallTree::load(part)?, Sampled::of(part)?);
     for (&stack_id, &count) in &sampled.native {
         profile.samples += count;
-        let (spinner, ns) = (
-            tree.stack(stack_id).filter_map(|entry| entry.spinner).max(),
-            count as f64 * period_ns,
-        );
+        let spinner = tree.spinner(stack_id);
+        let ns = count as f64 * period_ns;
         match spinner {
             None => cpu.work_ns += ns,
             Some(_) => profile.spinning_ns += ns,
@@ -77,8 +76,7 @@ pub fn add(part: &Part, profile: &mut Profile) -> Result<CpuUse, Error> {
     let reading_ns = period_ns * (python_samples as f64 / sampled.readings as f64).max(1.0);
     for (&stack_id, &count) in &sampled.python {
         let name = tree.stack(stack_id).next().map_or("[unknown]".into(), |entry| {
-            let path = entry.source.map_or("Python", |(file, _)| &tree.names[file]);
-            let file = path.rsplit('/').next().unwrap_or(path);
+            let file = entry.source.map_or("Python", |(path, _)| file_name(&tree.names[path]));
             format!("{}{}{file})", &tree.names[entry.function], crate::compare::PYTHON_FILE)
         });
         let (samples, ns) =

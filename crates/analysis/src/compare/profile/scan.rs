@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::busy::length;
 use crate::compare::entry::{Entry, Size};
 use crate::compare::kind::Kind;
+use crate::per_name::slot;
 use crate::{Durations, Filter};
 
 row! {
@@ -109,14 +110,6 @@ impl BySize {
     }
 }
 
-#[inline]
-fn slot<T: Default>(by_name: &mut Vec<T>, name: Name) -> &mut T {
-    if name.index() >= by_name.len() {
-        by_name.resize_with(name.index() + 1, T::default);
-    }
-    &mut by_name[name.index()]
-}
-
 /// What some chunks have of one name.
 #[derive(Default)]
 pub struct Scanned {
@@ -195,7 +188,7 @@ fn scan_in_turn(
         }?;
     }
     sized.settle();
-    all.resize_with(names.texts().count(), Scanned::default);
+    all.resize_with(names.count(), Scanned::default);
     sized.groups.sort_unstable_by_key(|&(name, size, _)| (name, size));
     for (name, size, durations) in sized.groups {
         all[name.index()].entry.add_size(size, durations);

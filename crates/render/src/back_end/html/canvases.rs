@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use latchprof_analysis::{Flame, Lane, OnThread, Track, Tracks};
 use latchprof_run::PartInfo;
 use latchprof_symbols::demangle;
+use latchprof_text::file_name;
 use maud::{Markup, PreEscaped, html};
 use serde_json::{Value, json};
 
-use crate::names::{file_name, printable, shorten};
+use crate::names::{printable, shorten};
 use crate::units::count;
 
 const MAX_FLAME_NODES: usize = 10_000;

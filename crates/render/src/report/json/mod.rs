@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::doubts;
-use crate::metrics::data::Counted;
+use crate::metrics::data::counted;
 
 /// The report, with each list cut to `top` rows if that is given.
 pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
@@ -42,13 +42,13 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
         times: report,
         code,
         regions: regions::lists(summary, top),
-        counted: Counted::of(summary.metrics.as_ref(), top),
+        counted: counted(summary.metrics.as_ref(), top),
     };
     serde_json::to_string_pretty(&report).expect("plain data serialises") + "\n"
 }
 
 #[derive(Serialize)]
-struct Report<'a, R> {
+struct Report<R, C> {
     #[serde(flatten)]
     times: Value,
     #[serde(flatten)]
@@ -56,7 +56,7 @@ struct Report<'a, R> {
     #[serde(flatten)]
     regions: R,
     #[serde(flatten)]
-    counted: Counted<'a>,
+    counted: C,
 }
 
 fn list<T>(rows: &[T], top: usize, each: impl Fn(&T) -> Value) -> Value {
