@@ -60,21 +60,21 @@ pub struct Function<'a> {
 
 fn formed(target: &Target, code: Code, getpc: &Instruction) -> Option<Formed> {
     let pair = getpc.field("dst")?;
-    let names_pair = |own: &Instruction| {
-        let scalars = own.named().scalars();
-        scalars.has(pair) || scalars.has(pair + 1) || own.role() != Role::Plain
+    let names_pair = |other: &Instruction| {
+        let scalars = other.named().scalars();
+        scalars.has(pair) || scalars.has(pair + 1) || other.role() != Role::Plain
     };
     let later = code.from(getpc.end())?.sweep(target).map_while(Result::ok).take(LONGEST_ADDRESS);
     // RDNA4 extends the counter's sign first.
-    let mut steps = later.filter(names_pair).skip_while(|own| own.mnemonic() == "s_sext_i32_i16");
+    let mut steps = later.filter(names_pair).skip_while(|step| step.mnemonic() == "s_sext_i32_i16");
     let mut constant = |register: u32, mnemonics: [&str; 2]| {
-        let add = steps.next().filter(|own| mnemonics.contains(&own.mnemonic()))?;
+        let add = steps.next().filter(|step| mnemonics.contains(&step.mnemonic()))?;
         if add.field("dst")? != register || add.field("src0")? != register {
             return None;
         }
         let value = match add.field("src1")? {
             LITERAL => (add.bits() >> 32) as u32,
-            sign => (SIGNS.iter().position(|&own| own == sign && register != pair)? as u32)
+            sign => (SIGNS.iter().position(|&known| known == sign && register != pair)? as u32)
                 .wrapping_neg(),
         };
         Some((add.address, u64::from(value)))
@@ -82,7 +82,7 @@ fn formed(target: &Target, code: Code, getpc: &Instruction) -> Option<Formed> {
     let low = constant(pair, ["s_add_u32", "s_add_co_u32"])?;
     let high = constant(pair + 1, ["s_addc_u32", "s_add_co_ci_u32"])?;
     let jump =
-        steps.next().filter(|own| own.role() == Role::SetPc && own.field("src0") == Some(pair));
+        steps.next().filter(|step| step.role() == Role::SetPc && step.field("src0") == Some(pair));
     Some(Formed {
         steps: [getpc.address, low.0, high.0],
         pair,
@@ -114,11 +114,11 @@ impl<'a> Function<'a> {
                         return Err(Refusal::Unmovable(address, instruction.mnemonic()));
                     }
                     Role::GetPc => {
-                        let own = formed(target, code, &instruction)
+                        let made = formed(target, code, &instruction)
                             .ok_or(Refusal::ProgramCounter(address))?;
-                        let is_jump = own.jump.is_some() && code.from(own.target).is_some();
-                        waiting.extend(is_jump.then_some(own.target));
-                        function.addresses.push(own);
+                        let is_jump = made.jump.is_some() && code.from(made.target).is_some();
+                        waiting.extend(is_jump.then_some(made.target));
+                        function.addresses.push(made);
                     }
                     Role::Jump | Role::Branch => {
                         let target =
@@ -133,18 +133,18 @@ impl<'a> Function<'a> {
                 }
             }
         }
-        function.instructions.sort_by_key(|own| own.address);
-        function.addresses.sort_by_key(|own| own.steps);
+        function.instructions.sort_by_key(|decoded| decoded.address);
+        function.addresses.sort_by_key(|made| made.steps);
         if let Some(pair) =
             function.instructions.windows(2).find(|pair| pair[0].end() > pair[1].address)
         {
             return Err(Refusal::WildBranch(pair[1].address));
         }
-        for own in &function.addresses {
-            if is_leader[word(own.steps[0]) + 1..=word(own.jump.unwrap_or(own.steps[2]))]
+        for made in &function.addresses {
+            if is_leader[word(made.steps[0]) + 1..=word(made.jump.unwrap_or(made.steps[2]))]
                 .contains(&true)
             {
-                return Err(Refusal::ProgramCounter(own.steps[0]));
+                return Err(Refusal::ProgramCounter(made.steps[0]));
             }
         }
         function.instructions.first().ok_or(Refusal::Entry)?;
@@ -154,7 +154,7 @@ impl<'a> Function<'a> {
 
     /// The place of the instruction at `address`.
     pub fn place_of(&self, address: CodeAddress) -> Option<usize> {
-        self.instructions.binary_search_by_key(&address, |own| own.address).ok()
+        self.instructions.binary_search_by_key(&address, |decoded| decoded.address).ok()
     }
 
     /// For each block, those that can come before it.
@@ -172,13 +172,13 @@ impl<'a> Function<'a> {
             return instruction.target().filter(|_| instruction.role() != Role::Call);
         }
         let before = &self.addresses
-            [..self.addresses.partition_point(|own| own.steps[0] < instruction.address)];
-        let own = before
+            [..self.addresses.partition_point(|formed| formed.steps[0] < instruction.address)];
+        let formed = before
             .iter()
             .rev()
             .take(LONGEST_ADDRESS)
-            .find(|own| own.jump == Some(instruction.address))?;
-        self.code.from(own.target).map(|_| own.target)
+            .find(|formed| formed.jump == Some(instruction.address))?;
+        self.code.from(formed.target).map(|_| formed.target)
     }
 
     fn divide(&mut self, is_leader: impl Fn(CodeAddress) -> bool) {

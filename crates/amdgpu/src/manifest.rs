@@ -118,14 +118,14 @@ impl KernelProbes {
                 Count::WithLanes(first) => {
                     counts[place] = (counter(first)?, Some(counter(first.checked_add(1)?)?))
                 }
-                Count::Between(from, to, own) => {
-                    counts[place].0 = own.map_or(Some(0), counter)?;
+                Count::Between(from, to, counted_by) => {
+                    counts[place].0 = counted_by.map_or(Some(0), counter)?;
                     for (end, sign) in [(from, -1), (to, 1)] {
                         let (surplus, unknown, places) = junctions.get_mut(end as usize)?;
                         *surplus += sign * i128::from(counts[place].0);
-                        *unknown += usize::from(own.is_none());
+                        *unknown += usize::from(counted_by.is_none());
                         // With one unknown block left, this is its place.
-                        *places ^= if own.is_none() { place } else { 0 };
+                        *places ^= if counted_by.is_none() { place } else { 0 };
                     }
                 }
             }

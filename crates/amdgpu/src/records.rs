@@ -78,7 +78,7 @@ impl Record<'_> {
     fn address(self, access: &Access, lane: u32, offset: i32) -> Option<u64> {
         let [first, second] =
             [0, 1].map(|word| (RECORD_HEAD_BYTES + word * LANES_BYTES) / 4 + lane);
-        let own = |word: u32| {
+        let of_lane = |word: u32| {
             if access.vectors.len() as u32 > word {
                 self.word([first, second][word as usize])
             } else {
@@ -89,7 +89,7 @@ impl Record<'_> {
             Space::Buffer => {
                 let stride = self.word(5) >> 16 & 0x3fff;
                 let is_interleaved = self.word(5) >> 31 == 1;
-                let within = own(access.is_indexed.into());
+                let within = of_lane(access.is_indexed.into());
                 let is_inside =
                     stride > 0 || within.wrapping_add_signed(offset.into()) < self.word(6);
                 if !is_inside || is_interleaved {
@@ -98,9 +98,9 @@ impl Record<'_> {
                 (self.pair(4, 5) & ((1 << 48) - 1))
                     + self.word(8)
                     + within
-                    + u64::from(access.is_indexed) * own(0) * stride
+                    + u64::from(access.is_indexed) * of_lane(0) * stride
             }
-            _ => self.pair(4, 5).wrapping_add(own(1) << 32 | own(0)),
+            _ => self.pair(4, 5).wrapping_add(of_lane(1) << 32 | of_lane(0)),
         };
         let address = base.wrapping_add_signed(offset.into());
         Some(if access.space == Space::Lds { address as u32 as u64 } else { address })

@@ -54,10 +54,10 @@ fn blocks(object: &CodeObject, kernel: &Kernel) -> Result<Vec<SurveyedBlock>, Re
         object.target.ok_or(Refusal::Target)?,
         kernel.code.ok_or(Refusal::Entry)?,
     )?;
-    let block = |own: crate::Block| SurveyedBlock {
-        offset: function.instructions[own.instructions.start].address.since(kernel.entry),
-        instructions: own.instructions.len() as u32,
-        successors: own.successors,
+    let block = |found: crate::Block| SurveyedBlock {
+        offset: function.instructions[found.instructions.start].address.since(kernel.entry),
+        instructions: found.instructions.len() as u32,
+        successors: found.successors,
     };
     Ok(function.blocks.into_iter().map(block).collect())
 }
@@ -72,11 +72,8 @@ impl Survey {
             features: object.features(),
             descriptor,
             vgprs: kernel.vgprs.or(target.map(|target| descriptor.allocated_vgprs(target))),
-            agprs:
-                kernel
-                    .agprs
-                    .or(target
-                        .map(|own| descriptor.allocated_vgprs(own) - descriptor.plain_vgprs(own))),
+            agprs: kernel.agprs.or(target
+                .map(|known| descriptor.allocated_vgprs(known) - descriptor.plain_vgprs(known))),
             sgprs: kernel.sgprs.or(target.map(|target| descriptor.allocated_sgprs(target))),
             workgroup_size: kernel.workgroup_size,
             occupancy: target.map(|target| kernel.occupancy(target)),

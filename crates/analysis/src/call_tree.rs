@@ -86,10 +86,11 @@ impl CallTree {
         part.scan(Table::Locations, &mut names, |location, _| locations.push(location))?;
         part.scan(Table::Frames, &mut names, |frame, _| frames.push(frame))?;
 
-        let is_python =
-            |location: &&Location| location.module.is_some_and(|own| &names[own] == PYTHON_MODULE);
+        let is_python = |location: &&Location| {
+            location.module.is_some_and(|module| &names[module] == PYTHON_MODULE)
+        };
         let in_python: FxHashSet<_> =
-            locations.iter().filter(is_python).map(|own| own.location_id).collect();
+            locations.iter().filter(is_python).map(|frame| frame.location_id).collect();
         frames.sort_by_key(|frame| (frame.location_id, frame.depth));
         for Frame { location_id, function, file, line, .. } in frames {
             let is_in = |places: &[&str]| {

@@ -73,12 +73,12 @@ impl Figures {
         if self.calls == 0 || other.calls == 0 {
             return if self.calls == 0 { other } else { self };
         }
-        let (own, others) = (self.calls as f64, other.calls as f64);
+        let (ours, others) = (self.calls as f64, other.calls as f64);
         let deviation = || {
             let within =
-                self.deviation?.powi(2) * (own - 1.0) + other.deviation?.powi(2) * (others - 1.0);
-            let between = (self.mean()? - other.mean()?).powi(2) * own * others / (own + others);
-            Some(((within + between) / (own + others - 1.0)).sqrt())
+                self.deviation?.powi(2) * (ours - 1.0) + other.deviation?.powi(2) * (others - 1.0);
+            let between = (self.mean()? - other.mean()?).powi(2) * ours * others / (ours + others);
+            Some(((within + between) / (ours + others - 1.0)).sqrt())
         };
         Self {
             calls: self.calls.saturating_add(other.calls),

@@ -61,13 +61,13 @@ impl Share {
             members.push(Member { place, gpus: is_known.then_some(gpus), info: part.info });
         }
         members.sort_by(|a, b| {
-            let [a, b] = [a, b].map(|own| (&own.info.host, own.info.repeat, own.info.start_ns));
+            let [a, b] = [a, b].map(|one| (&one.info.host, one.info.repeat, one.info.start_ns));
             a.cmp(&b)
         });
         let (mut shares, mut later) = (Vec::new(), &members[..]);
         while !later.is_empty() {
-            let (count, _) = together(later.iter().map(|own| &own.info));
-            let watch = Watch::of(later[..count].iter().map(|own| &own.info));
+            let (count, _) = together(later.iter().map(|member| &member.info));
+            let watch = Watch::of(later[..count].iter().map(|member| &member.info));
             shares.extend(by_gpu(&later[..count]).into_iter().map(|parts| Self { parts, watch }));
             later = &later[count..];
         }
@@ -80,11 +80,11 @@ fn by_gpu(members: &[Member]) -> Vec<Vec<usize>> {
     let mut groups = Vec::<(BTreeSet<i64>, Vec<usize>)>::new();
     for (index, member) in members.iter().enumerate() {
         let Some(mut gpus) = member.gpus.clone() else {
-            return vec![members.iter().map(|own| own.place).collect()];
+            return vec![members.iter().map(|member| member.place).collect()];
         };
         let mut indices = vec![index];
         for (others, more) in
-            Vec::from_iter(groups.extract_if(.., |(own, _)| !own.is_disjoint(&gpus)))
+            Vec::from_iter(groups.extract_if(.., |(used, _)| !used.is_disjoint(&gpus)))
         {
             gpus.extend(others);
             indices.extend(more);

@@ -145,7 +145,7 @@ impl ByName {
 
     pub(crate) fn merge(&mut self, other: Self) {
         for (name, sums) in other.0 {
-            self.0.entry(name).and_modify(|own| own.merge(&sums)).or_insert(sums);
+            self.0.entry(name).and_modify(|known| known.merge(&sums)).or_insert(sums);
         }
     }
 

@@ -24,7 +24,11 @@ pub fn run(Arguments { choice, format }: Arguments) -> Result<()> {
     let mut survey = |object: &CodeObject| {
         let (is_chosen, before) = (choice.test(object), kernels.len());
         kernels.extend(
-            object.kernels.iter().filter(|own| is_chosen(own)).map(|own| Survey::of(object, own)),
+            object
+                .kernels
+                .iter()
+                .filter(|kernel| is_chosen(kernel))
+                .map(|kernel| Survey::of(object, kernel)),
         );
         targets.insert(object.target_name.clone());
         unknown.extend(

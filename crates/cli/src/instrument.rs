@@ -28,8 +28,9 @@ pub fn probe_parser() -> impl TypedValueParser<Value = Probe> {
         .into_iter()
         .zip(ABOUT_PROBES)
         .map(|(probe, about)| PossibleValue::new(probe.name()).help(about));
-    PossibleValuesParser::new(values)
-        .map(|name| Probe::ALL.into_iter().find(|own| own.name() == name).unwrap_or(Probe::None))
+    PossibleValuesParser::new(values).map(|name| {
+        Probe::ALL.into_iter().find(|probe| probe.name() == name).unwrap_or(Probe::None)
+    })
 }
 
 #[derive(clap::Args)]
@@ -52,7 +53,7 @@ pub fn run(Arguments { choice, probe, output: path, format }: Arguments) -> Resu
     output::check_destination(&path, &choice.file)?;
     ensure!(
         path.metadata()
-            .map_or(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), |own| own.is_file()),
+            .map_or(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), |found| found.is_file()),
         "{} is not a plain file; choose another with -o",
         path.display()
     );
@@ -71,7 +72,7 @@ pub fn run(Arguments { choice, probe, output: path, format }: Arguments) -> Resu
         targets.insert(object.target_name.clone());
         done.outcomes
             .iter()
-            .try_for_each(|own| outcomes.add(&object.target_name, own, rows.as_mut()))?;
+            .try_for_each(|outcome| outcomes.add(&object.target_name, outcome, rows.as_mut()))?;
         Ok(done.bytes)
     };
     let name = choice.file.display();

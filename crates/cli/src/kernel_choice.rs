@@ -44,7 +44,8 @@ impl KernelChoice {
         let is_wanted = self.arch.as_ref().is_none_or(|arch| {
             let (arch, features) = (arch.to_ascii_lowercase(), object.features());
             let mut parts = arch.split(':');
-            parts.next() == Some(&object.target_name) && parts.all(|own| features.contains(&own))
+            parts.next() == Some(&object.target_name)
+                && parts.all(|feature| features.contains(&feature))
         });
         let matches = matcher(self.kernel.clone());
         move |kernel| is_wanted && matches(&kernel.symbol)

@@ -11,7 +11,7 @@ use clap_mangen::roff::{Roff, roman};
 use crate::{Arguments, output};
 
 fn public(command: &Command) -> impl Iterator<Item = &Command> {
-    command.get_subcommands().filter(|own| !own.is_hide_set() && own.get_name() != "help")
+    command.get_subcommands().filter(|sub| !sub.is_hide_set() && sub.get_name() != "help")
 }
 
 pub fn completions(shell: Shell) -> Result<()> {
@@ -45,7 +45,7 @@ fn describe(command: &Command, path: &str, page: &mut Vec<u8>) -> Result<()> {
     for line in String::from_utf8(options)?.lines().filter(|line| *line != ".SH OPTIONS") {
         writeln!(page, "{}", line.replacen(".SH ", ".SS ", 1))?;
     }
-    public(command).try_for_each(|own| describe(own, &format!("{path} {}", own.get_name()), page))
+    public(command).try_for_each(|sub| describe(sub, &format!("{path} {}", sub.get_name()), page))
 }
 
 pub fn man() -> Result<()> {
@@ -56,8 +56,8 @@ pub fn man() -> Result<()> {
     man.render_name_section(&mut page)?;
     man.render_synopsis_section(&mut page)?;
     examples(&command, &mut page)?;
-    for own in public(&command) {
-        describe(own, &format!("latchprof {}", own.get_name()), &mut page)?;
+    for sub in public(&command) {
+        describe(sub, &format!("latchprof {}", sub.get_name()), &mut page)?;
     }
     let status = "0 when done, 1 on failure, 2 for wrong usage and 3 if --fail-above was crossed. \
         A launched program's status is passed on.";

@@ -70,7 +70,7 @@ pub fn read(
             let side = sides.push_mut(Side::new(label, &filter));
             folding.iter().for_each(|folding| side.fold(folding));
             for path in *group {
-                let (run, mut own) = (input::open(path)?, Vec::new());
+                let (run, mut of_metrics) = (input::open(path)?, Vec::new());
                 if folding.is_none() && Folding::may_be_needed(&run)? {
                     drop(run);
                     folding = Some(survey(groups, Folding::new(settings, &filter))?);
@@ -95,10 +95,10 @@ pub fn read(
                         pictures.timelines.push(Tracks::of(&run, &filter, None, most)?);
                     }
                 }
-                let metrics = explain(&run, &filter, &request, &mut own);
+                let metrics = explain(&run, &filter, &request, &mut of_metrics);
                 if let Some(metrics) = metrics.with_context(|| path.display().to_string())? {
                     request.follow(&metrics);
-                    side.add_metrics(metrics, own);
+                    side.add_metrics(metrics, of_metrics);
                 }
             }
         }

@@ -70,7 +70,7 @@ fn events_of(device: &Path, index: usize) -> impl Iterator<Item = Event> {
     let monitor = sysfs::numbered(&device.join("hwmon"), "hwmon").into_iter().next();
     let existing = |path: PathBuf| path.exists().then_some(path);
     let gauge = |path| files::Source::gauge(path, Field::Whole);
-    let own = |name| existing(device.join(name)).map(gauge);
+    let of_device = |name| existing(device.join(name)).map(gauge);
     let monitored = |name| existing(monitor.as_ref()?.1.join(name));
     // MI300 has only the second. Some kernels have both, and fail reads of the one that is unused.
     let power = ["power1_average", "power1_input"]
@@ -84,10 +84,16 @@ fn events_of(device: &Path, index: usize) -> impl Iterator<Item = Event> {
     let candidates = [
         ("power_average", ":sensor=0", "uW", "Power", power.map(gauge)),
         ("energy_count", "", "uJ", "Energy", energy),
-        ("busy_percent", "", "%", "Time that the GPU is busy", own("gpu_busy_percent")),
-        ("memory_busy_percent", "", "%", "Time that its memory is busy", own("mem_busy_percent")),
-        ("mem_usage_VRAM", "", "bytes", "Memory in use", own("mem_info_vram_used")),
-        ("mem_total_VRAM", "", "bytes", "Memory in all", own("mem_info_vram_total")),
+        ("busy_percent", "", "%", "Time that the GPU is busy", of_device("gpu_busy_percent")),
+        (
+            "memory_busy_percent",
+            "",
+            "%",
+            "Time that its memory is busy",
+            of_device("mem_busy_percent"),
+        ),
+        ("mem_usage_VRAM", "", "bytes", "Memory in use", of_device("mem_info_vram_used")),
+        ("mem_total_VRAM", "", "bytes", "Memory in all", of_device("mem_info_vram_total")),
         ("temp_current", ":sensor=0", "mdegC", "Edge temperature", temperature("temp1_input")),
         ("temp_current", ":sensor=1", "mdegC", "Junction temperature", temperature("temp2_input")),
         ("temp_current", ":sensor=2", "mdegC", "Memory temperature", temperature("temp3_input")),

@@ -33,10 +33,10 @@ impl Component {
             return perf::lookup(name, modes);
         }
         let is_named = |event: &Event| {
-            let own = event.name.split_once(":::").map_or("", |(_, own)| own);
+            let bare_name = event.name.split_once(":::").map_or("", |(_, bare_name)| bare_name);
             // NVML's names begin with the GPU's model, which a script for several machines omits.
-            let without_model = own.split_once(':').filter(|_| self.name == nvml::NAME);
-            own.eq_ignore_ascii_case(name)
+            let without_model = bare_name.split_once(':').filter(|_| self.name == nvml::NAME);
+            bare_name.eq_ignore_ascii_case(name)
                 || without_model.is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(name))
         };
         self.events()?.into_iter().find(is_named).ok_or_else(unknown)
@@ -49,9 +49,9 @@ pub(crate) fn unknown() -> Unavailable {
 
 /// The event that `name` means, which may yet fail to open. `modes` apply unless it states its own.
 pub fn lookup(name: &str, modes: Modes) -> Result<Event, Unavailable> {
-    if let Some((prefix, own)) = name.split_once(":::") {
+    if let Some((prefix, bare_name)) = name.split_once(":::") {
         let component = COMPONENTS.iter().find(|one| one.name.eq_ignore_ascii_case(prefix));
-        return component.ok_or_else(unknown)?.lookup(own, modes);
+        return component.ok_or_else(unknown)?.lookup(bare_name, modes);
     }
     perf::lookup(name, modes).or_else(|error| {
         // Starting NVML takes too long to do it for every misspelt name.

@@ -78,11 +78,11 @@ impl Source {
         Self { total: Some(Total::new()), range, ..Self::gauge(path, field) }
     }
 
-    fn value(&mut self, reading: i64, own: Tally) -> Option<i64> {
+    fn value(&mut self, reading: i64, own_tally: Tally) -> Option<i64> {
         let reading = reading.saturating_sub(match self.own_share {
             OwnShare::None => 0,
-            OwnShare::Calls => own.calls,
-            OwnShare::Bytes => own.bytes,
+            OwnShare::Calls => own_tally.calls,
+            OwnShare::Bytes => own_tally.bytes,
         });
         let value = self.total.as_mut().map_or(Some(reading), |total| total.advance(reading))?;
         (i128::from(value) * self.scale.0).checked_div(self.scale.1)?.try_into().ok()
@@ -105,12 +105,12 @@ impl Reader {
         Self { place, source: source.clone(), wrapping, earlier: 0 }
     }
 
-    fn value(&mut self, content: &[u8], own: Tally) -> Option<i64> {
+    fn value(&mut self, content: &[u8], own_tally: Tally) -> Option<i64> {
         let mut reading = self.source.field.parse(content)?;
         if let Some(counter) = &self.wrapping {
             reading = counter.unwrapped(self.earlier, reading);
         }
-        self.source.value(reading, own)
+        self.source.value(reading, own_tally)
     }
 }
 
@@ -157,12 +157,12 @@ impl Set {
                 event.earlier = event.wrapping.as_deref().map_or(0, Counter::latest);
             }
             // SAFETY: the buffer is writable for its length.
-            let (length, own) = own_reads::tallied(|| unsafe {
+            let (length, own_tally) = own_reads::tallied(|| unsafe {
                 libc::pread(file.as_raw_fd(), buffer.as_mut_ptr().cast(), buffer.len(), 0)
             });
             let content = length.and_then(|length| buffer.get(..length));
             for event in events {
-                let value = content.and_then(|content| event.value(content, own));
+                let value = content.and_then(|content| event.value(content, own_tally));
                 if let Some(slot) = values.get_mut(event.place) {
                     *slot = value.unwrap_or(MISSING);
                 }

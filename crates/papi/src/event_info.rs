@@ -58,7 +58,11 @@ fn classes(name: &str) -> c_int {
         c_int::from(marks.iter().any(|mark| name.contains(mark))) << place
     };
     let miscellaneous_place =
-        if library::stated_version().is_some_and(|own| own < library::VERSION_7_2) { 3 } else { 4 };
+        if library::stated_version().is_some_and(|version| version < library::VERSION_7_2) {
+            3
+        } else {
+            4
+        };
     MARKS.into_iter().zip(0..).map(bit).sum::<c_int>().max(1) << miscellaneous_place
 }
 

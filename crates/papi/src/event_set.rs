@@ -100,8 +100,8 @@ impl EventSet {
         require(events::is_code(code), EINVAL)?;
         self.require_stopped()?;
         let component = events::component_of(code).map_err(|_| ENOCMP)?;
-        let (own, modes) = *self.component.get_or_insert((component, options::default_modes()));
-        require(own == component, EINVAL)?;
+        let (bound, modes) = *self.component.get_or_insert((component, options::default_modes()));
+        require(bound == component, EINVAL)?;
         require(self.codes().all(|other| other != code), ECNFLCT)?;
         let event = events::resolve(code, modes).map_err(|_| ENOEVNT)?;
         self.members.push(Member { code, event, base: 0, kept: 0 });
@@ -112,7 +112,7 @@ impl EventSet {
     pub fn remove(&mut self, code: c_int) -> Outcome {
         require(events::is_code(code), EINVAL)?;
         self.require_stopped()?;
-        let index = self.codes().position(|own| own == code).ok_or(EINVAL)?;
+        let index = self.codes().position(|added| added == code).ok_or(EINVAL)?;
         self.members.remove(index);
         self.counters = None;
         Ok(())

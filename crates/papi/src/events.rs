@@ -153,10 +153,10 @@ pub unsafe extern "C" fn PAPI_event_name_to_code(
 pub unsafe extern "C" fn PAPI_event_code_to_name(code: c_int, name: *mut c_char) -> c_int {
     status(|| {
         require(!name.is_null(), EINVAL)?;
-        let own = name_of(code)?;
-        let field = text::field::<{ text::MAX_LENGTH }>(&own);
+        let found = name_of(code)?;
+        let field = text::field::<{ text::MAX_LENGTH }>(&found);
         // SAFETY: the buffer has PAPI_MAX_STR_LEN bytes.
-        unsafe { name.copy_from(field.as_ptr().cast(), field.len().min(own.len() + 1)) };
+        unsafe { name.copy_from(field.as_ptr().cast(), field.len().min(found.len() + 1)) };
         Ok(())
     })
 }

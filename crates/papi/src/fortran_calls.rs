@@ -53,7 +53,7 @@ fortran! {
     papif_event_code_to_name PAPIF_EVENT_CODE_TO_NAME(
         code: Int, name: Text, check: Int, length: c_int
     ) {
-        *check = status(|| events::name_of(*code).map(|own| assign(name, length, own.as_bytes())))
+        *check = status(|| events::name_of(*code).map(|found| assign(name, length, found.as_bytes())))
     }
     papif_query_event PAPIF_QUERY_EVENT(code: Int, check: Int) { *check = PAPI_query_event(*code) }
     papif_query_named_event PAPIF_QUERY_NAMED_EVENT(name: Text, check: Int, length: c_int) {

@@ -96,10 +96,10 @@ fn cache(index: usize) -> Option<(usize, Cache)> {
 fn levels() -> [Level; 4] {
     let caches: Vec<_> = (0..).map_while(cache).collect();
     std::array::from_fn(|index| {
-        let mut own =
+        let mut of_level =
             caches.iter().filter(|(level, _)| *level == index + 1).map(|&(_, cache)| cache);
         Level {
-            caches: std::array::from_fn(|_| own.next().unwrap_or_default()),
+            caches: std::array::from_fn(|_| of_level.next().unwrap_or_default()),
             ..Level::default()
         }
     })
@@ -120,7 +120,7 @@ fn describe() -> Info {
     let lines: Vec<_> = lines.map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let stated = |key| {
         let mut pairs = lines.iter().filter_map(|line| line.split_once(':'));
-        pairs.find(|(own, _)| own.trim() == key).map_or("", |(_, value)| value.trim())
+        pairs.find(|(name, _)| name.trim() == key).map_or("", |(_, value)| value.trim())
     };
     let number = |key| stated(key).parse::<f32>().unwrap_or(0.0) as c_int;
     let mhz = |name| numeric_attribute(name).map_or(number("cpu MHz"), |khz| khz / 1000);

@@ -32,7 +32,7 @@ struct Interval {
 }
 
 fn preset(name: &str) -> c_int {
-    let index = latchprof_host_counters::PRESETS.iter().position(|&own| own == name);
+    let index = latchprof_host_counters::PRESETS.iter().position(|&preset| preset == name);
     index.map_or(0, events::preset_code)
 }
 

@@ -165,7 +165,7 @@ pub unsafe extern "C" fn PAPI_list_events(
 pub extern "C" fn PAPI_state(id: c_int, state: Option<&mut c_int>) -> c_int {
     status(|| {
         let state = state.ok_or(EINVAL)?;
-        with(id, |set| Ok(set.state())).map(|own| *state = own)
+        with(id, |set| Ok(set.state())).map(|found| *state = found)
     })
 }
 

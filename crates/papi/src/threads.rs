@@ -35,8 +35,9 @@ thread_local! {
 }
 
 fn with<T: Default>(action: impl FnOnce(&mut Thread) -> T) -> T {
-    THREAD
-        .with(|thread| thread.try_borrow_mut().map(|mut own| action(&mut own)).unwrap_or_default())
+    THREAD.with(|thread| {
+        thread.try_borrow_mut().map(|mut state| action(&mut state)).unwrap_or_default()
+    })
 }
 
 extern "C" fn at_thread_exit(_: *mut c_void) {
@@ -81,13 +82,13 @@ pub fn note_use_of(id: c_int) {
 }
 
 pub fn last_started(component: usize) -> Option<c_int> {
-    with(|thread| Some(thread.started.iter().find(|(own, _)| *own == component)?.1))
+    with(|thread| Some(thread.started.iter().find(|(known, _)| *known == component)?.1))
 }
 
 pub fn note_start(component: usize, id: c_int) {
     note_use_of(id);
     with(|thread| {
-        thread.started.retain(|(own, _)| *own != component);
+        thread.started.retain(|(known, _)| *known != component);
         thread.started.push((component, id));
     });
 }

@@ -21,12 +21,12 @@ fn is_journal(path: &Path) -> bool {
 }
 
 /// A journal is locked for as long as its process runs. After an exec, it is still this run's.
-fn is_in_use(path: &Path, own: &Description) -> bool {
+fn is_in_use(path: &Path, process: &Description) -> bool {
     let Some(file) = is_journal(path).then(|| File::open(path).ok()).flatten() else {
         return false;
     };
     matches!(file.try_lock_shared(), Err(fs::TryLockError::WouldBlock))
-        || Reader::open(file).map_or(true, |other| other.description.identity == own.identity)
+        || Reader::open(file).map_or(true, |other| other.description.identity == process.identity)
 }
 
 fn modified(path: &Path) -> Option<SystemTime> {
@@ -34,23 +34,24 @@ fn modified(path: &Path) -> Option<SystemTime> {
 }
 
 /// The files that an earlier run left.
-fn earlier_run(directory: &Path, own: &Description) -> Vec<PathBuf> {
+fn earlier_run(directory: &Path, process: &Description) -> Vec<PathBuf> {
     let entries = directory.read_dir().into_iter().flatten().flatten();
     let mut files: Vec<_> = entries.map(|entry| entry.path()).collect();
-    let Some(rank) = own.rank else {
+    let Some(rank) = process.rank else {
         // A process that still runs may have started this one, and others that have ended.
         files.retain(|path| path.is_file());
-        return if files.iter().any(|path| is_in_use(path, own)) { Vec::new() } else { files };
+        return if files.iter().any(|path| is_in_use(path, process)) { Vec::new() } else { files };
     };
     let stem = format!("rank_{rank:06}");
-    let is_rerun =
-        files.iter().any(|path| path.file_stem() == Some(stem.as_ref()) && !is_in_use(path, own));
+    let is_rerun = files
+        .iter()
+        .any(|path| path.file_stem() == Some(stem.as_ref()) && !is_in_use(path, process));
     let launched = machine::launcher_start();
     let is_old = |path: &PathBuf| modified(path).is_some_and(|time| Some(time) < launched);
     if !is_rerun && !files.iter().take(SAMPLED_FILES).any(is_old) {
         return Vec::new();
     }
-    files.retain(|path| (is_rerun || is_old(path)) && path.is_file() && !is_in_use(path, own));
+    files.retain(|path| (is_rerun || is_old(path)) && path.is_file() && !is_in_use(path, process));
     files
 }
 
@@ -94,15 +95,15 @@ fn set_aside(directory: &Path, files: Vec<PathBuf>) {
 }
 
 /// A new, locked file for a journal in `parent`. Only the first process of a family sets a run aside.
-pub fn claim(parent: &Path, own: &Description, is_forked: bool) -> io::Result<(PathBuf, File)> {
+pub fn claim(parent: &Path, process: &Description, is_forked: bool) -> io::Result<(PathBuf, File)> {
     let directory = std::path::absolute(parent)?.join(NAME);
     fs::create_dir_all(parent)?;
     DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
     if !is_forked {
-        set_aside(&directory, earlier_run(&directory, own));
+        set_aside(&directory, earlier_run(&directory, process));
     }
-    let spares = (own.pid % FIRST_SPARE + FIRST_SPARE)..;
-    for number in own.rank.filter(|_| !is_forked).into_iter().chain(spares) {
+    let spares = (process.pid % FIRST_SPARE + FIRST_SPARE)..;
+    for number in process.rank.filter(|_| !is_forked).into_iter().chain(spares) {
         let path = directory.join(format!("rank_{number:06}.{EXTENSION}"));
         if path.with_extension("json").exists() {
             continue;

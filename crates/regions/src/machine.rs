@@ -14,7 +14,7 @@ pub fn cpu() -> Cpu {
         first
             .iter()
             .filter_map(|line| line.split_once(':'))
-            .find(|(own, _)| own.trim() == key)
+            .find(|(name, _)| name.trim() == key)
             .map(|(_, value)| value.trim())
     };
     let now_mhz = field("cpu MHz").and_then(|mhz| mhz.parse::<f64>().ok()).unwrap_or(0.0) as u64;
@@ -60,12 +60,13 @@ pub fn touch_own_code() {
                 std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into()),
             )
         };
-        let is_readable =
-            |own: &&libc::Elf64_Phdr| own.p_type == libc::PT_LOAD && own.p_flags & libc::PF_R != 0;
+        let is_readable = |header: &&libc::Elf64_Phdr| {
+            header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_R != 0
+        };
         let segments = headers
             .iter()
             .filter(is_readable)
-            .map(|own| base + own.p_vaddr..base + own.p_vaddr + own.p_filesz);
+            .map(|header| base + header.p_vaddr..base + header.p_vaddr + header.p_filesz);
         let here = touch_own_code as fn() as usize as u64;
         let is_own = segments.clone().any(|segment| segment.contains(&here));
         let pages = segments.filter(|_| is_own).flat_map(|segment| segment.step_by(4096));

@@ -97,7 +97,7 @@ impl Watch {
     pub fn warning(&self) -> Option<String> {
         let serial = Some(self.innermost.load(Relaxed)).filter(|&serial| serial > 0)?;
         let names = self.quoted.lock().ok()?;
-        let name = names.iter().find(|(own, _)| *own == serial);
+        let name = names.iter().find(|(known, _)| *known == serial);
         Some(never_ended(name.map_or("that was begun last", |(_, name)| name)))
     }
 }

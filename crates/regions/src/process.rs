@@ -68,9 +68,9 @@ pub fn in_forked_child() {
         // SAFETY: the descriptor is the journal's, which this process never uses or drops again.
         unsafe { libc::close(file.as_raw_fd()) };
     }
-    let own =
+    let claimed =
         parent.on_disk.get().into_iter().flatten().find_map(|(path, _)| path.ancestors().nth(2));
-    let family_parent = own.map(PathBuf::from).or(parent.family_parent.clone());
+    let family_parent = claimed.map(PathBuf::from).or(parent.family_parent.clone());
     let child = Process { generation: parent.generation + 1, family_parent, ..Process::default() };
     CURRENT.store(Box::into_raw(child.into()), Release);
 }
@@ -105,18 +105,22 @@ impl Process {
         })
     }
 
-    fn create_in(&self, parent: &Path, own: &Description) -> io::Result<(PathBuf, JournalWriter)> {
-        let (path, file) = directory::claim(parent, own, self.family_parent.is_some())?;
-        let journal = JournalWriter::create(file, own.clone(), u64::MAX, on_failure);
+    fn create_in(
+        &self,
+        parent: &Path,
+        description: &Description,
+    ) -> io::Result<(PathBuf, JournalWriter)> {
+        let (path, file) = directory::claim(parent, description, self.family_parent.is_some())?;
+        let journal = JournalWriter::create(file, description.clone(), u64::MAX, on_failure);
         Ok((path.clone(), journal.inspect_err(|_| _ = fs::remove_file(path))?))
     }
 
-    fn create_on_disk(&self, own: &Description) -> Option<(PathBuf, JournalWriter)> {
+    fn create_on_disk(&self, description: &Description) -> Option<(PathBuf, JournalWriter)> {
         let wanted = std::env::var_os(OUTPUT_VARIABLE).filter(|path| !path.is_empty());
         let parent = self.family_parent.clone().or(wanted.map(PathBuf::from)).unwrap_or(".".into());
-        let created = self.create_in(&parent, own).or_else(|error| {
-            let other = std::env::temp_dir().join(format!("latchprof-{}", own.identity));
-            let created = fs::create_dir(&other).and_then(|()| self.create_in(&other, own));
+        let created = self.create_in(&parent, description).or_else(|error| {
+            let other = std::env::temp_dir().join(format!("latchprof-{}", description.identity));
+            let created = fs::create_dir(&other).and_then(|()| self.create_in(&other, description));
             let instead = match created {
                 Ok(_) => format!("They go to {} instead", other.join(directory::NAME).display()),
                 Err(_) => "They are not kept".into(),
@@ -133,27 +137,27 @@ impl Process {
         Some((path, journal))
     }
 
-    fn create_in_memory(own: &Description) -> Option<JournalWriter> {
+    fn create_in_memory(description: &Description) -> Option<JournalWriter> {
         let file = File::from(memfd_create(MEMORY_NAME, MFdFlags::MFD_CLOEXEC).ok()?);
         let is_awaited = settings::is_on(latchprof_region_journal::RECORDER_VARIABLE);
         let room = if is_awaited { ROOM_RECORDED } else { ROOM_UNRECORDED };
-        let journal = JournalWriter::create(file, own.clone(), room, on_failure).ok()?;
+        let journal = JournalWriter::create(file, description.clone(), room, on_failure).ok()?;
         recorder::offer(journal.file().ok()?);
         Some(journal)
     }
 
     /// The one on disk if that is wanted and possible, and else the one in memory.
     pub fn journal(&self, keep: Keep) -> Option<&JournalWriter> {
-        let own = &self.setup(keep).description;
+        let description = &self.setup(keep).description;
         let is_wanted = keep == Keep::Always || settings::is_on(OUTPUT_VARIABLE);
         let on_disk = if is_wanted {
-            Some(self.on_disk.get_or_init(|| self.create_on_disk(own)))
+            Some(self.on_disk.get_or_init(|| self.create_on_disk(description)))
         } else {
             self.on_disk.get()
         };
         match on_disk {
             Some(Some((_, journal))) => Some(journal),
-            _ => self.in_memory.get_or_init(|| Self::create_in_memory(own)).as_ref(),
+            _ => self.in_memory.get_or_init(|| Self::create_in_memory(description)).as_ref(),
         }
     }
 

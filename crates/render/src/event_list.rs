@@ -70,7 +70,7 @@ fn not_working(events: &[Tried]) -> String {
     let mut groups = Vec::<(&Unavailable, Vec<&str>)>::new();
     for (event, obstacle) in events {
         let Some(obstacle) = obstacle else { continue };
-        match groups.iter_mut().find(|(own, _)| *own == obstacle) {
+        match groups.iter_mut().find(|(known, _)| *known == obstacle) {
             Some((_, names)) => names.push(event.name()),
             None => groups.push((obstacle, vec![event.name()])),
         }

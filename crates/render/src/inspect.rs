@@ -31,7 +31,7 @@ fn kernel_json(kernel: &Survey) -> Value {
     let mix = |mix: [u32; 8]| Class::ALL.map(Class::name).into_iter().zip(mix).collect::<Value>();
     let blocks = kernel.blocks.as_ref().ok().map(|blocks| {
         let offsets = |places: &[usize]| places.iter().map(|&place| blocks[place].offset).collect::<Value>();
-        let rows = blocks.iter().map(|own| json!({ "offset": own.offset, "instructions": own.instructions, "successors": offsets(&own.successors) }));
+        let rows = blocks.iter().map(|block| json!({ "offset": block.offset, "instructions": block.instructions, "successors": offsets(&block.successors) }));
         rows.collect::<Value>()
     });
     json!({
@@ -44,8 +44,8 @@ fn kernel_json(kernel: &Survey) -> Value {
         "sgprs": kernel.sgprs,
         "lds_bytes": descriptor.lds_bytes(),
         "scratch_bytes": descriptor.scratch_bytes(),
-        "waves_per_simd": kernel.occupancy.map(|own| own.waves),
-        "limited_by": kernel.occupancy.map(|own| limit(own.limit)),
+        "waves_per_simd": kernel.occupancy.map(|fit| fit.waves),
+        "limited_by": kernel.occupancy.map(|fit| limit(fit.limit)),
         "wave_size": descriptor.wave_size(),
         "workgroup_size": kernel.workgroup_size,
         "descriptor": descriptor.0.iter().map(|byte| format!("{byte:02x}")).collect::<String>(),

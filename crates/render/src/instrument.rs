@@ -33,13 +33,13 @@ impl Outcomes {
     ) -> io::Result<()> {
         let (is_first, success) = (self.by_target.is_empty(), result.as_ref().ok());
         self.by_target.entry(target.into()).or_default()[usize::from(result.is_err())] += 1;
-        let waves = success.map(|own| own.occupancy.map(|own| own.waves));
+        let waves = success.map(|done| done.occupancy.map(|fit| fit.waves));
         let remarks = [
             result.as_ref().err().map(|why| format!(": {why}")),
             waves
                 .filter(|[old, new]| new < old)
                 .map(|[old, new]| format!(": from {old} waves in a SIMD to {new}")),
-            success.filter(|own| own.has_unprobed_calls).map(|_| String::new()),
+            success.filter(|done| done.has_unprobed_calls).map(|_| String::new()),
         ];
         for ((all, first), remark) in self.remarks.iter_mut().zip(remarks) {
             *all += u64::from(remark.is_some());
@@ -57,7 +57,7 @@ impl Outcomes {
             "reason": result.as_ref().err().map(ToString::to_string),
             "waves_per_simd": waves.map(|[_, new]| new),
             "original_waves_per_simd": waves.map(|[old, _]| old),
-            "has_unprobed_calls": success.map(|own| own.has_unprobed_calls),
+            "has_unprobed_calls": success.map(|done| done.has_unprobed_calls),
         });
         write!(out, "{}{row}", if is_first { "" } else { "," })
     }
@@ -71,7 +71,7 @@ impl Outcomes {
         let headings =
             ["Left as they were", "With less occupancy", "Calling functions that are not probed"];
         let used = headings.into_iter().zip(&self.remarks).filter(|(_, (all, _))| *all > 0);
-        used.map(|(text, own)| (format!("{text}: {}", count(own.0)), own))
+        used.map(|(text, remark)| (format!("{text}: {}", count(remark.0)), remark))
     }
 
     /// What comes before and after the rows of the JSON.

@@ -66,7 +66,7 @@ impl Host {
         let (offset, size) = section.file_range(Le).ok_or(Error::NoGpuCode)?;
         let end = offset
             .checked_add(size)
-            .filter(|&end| file.metadata().is_ok_and(|own| end <= own.len()));
+            .filter(|&end| file.metadata().is_ok_and(|metadata| end <= metadata.len()));
         let bundles = offset
             ..end.ok_or_else(|| Error::damaged("its GPU code ends past the end of the file"))?;
 
@@ -82,11 +82,11 @@ impl Host {
                 pointers.push(Pointer { address, target, place, relocation: None });
             }
         }
-        for table in sections.iter().filter(|own| own.sh_flags(Le).contains(elf::SHF_ALLOC)) {
+        for table in sections.iter().filter(|shdr| shdr.sh_flags(Le).contains(elf::SHF_ALLOC)) {
             let Some((relocations, symbols)) = table.rela(Le, data)? else { continue };
             for (relocation, number) in relocations.iter().zip(0..) {
-                let Ok(place) =
-                    pointers.binary_search_by_key(&relocation.r_offset(Le), |own| own.address)
+                let Ok(place) = pointers
+                    .binary_search_by_key(&relocation.r_offset(Le), |pointer| pointer.address)
                 else {
                     continue;
                 };
@@ -128,8 +128,8 @@ impl Host {
     /// Copies the file, and leaves room for a longer table of segments. Bundles are to follow.
     pub fn copy(&self, mut file: &File, out: &mut File) -> Result<Addition, Error> {
         self.check_can_grow()?;
-        let loads = || self.segments.iter().filter(|own| own.p_type(Le) == elf::PT_LOAD);
-        let end = loads().map(|own| own.p_vaddr(Le).saturating_add(own.p_memsz(Le))).max();
+        let loads = || self.segments.iter().filter(|segment| segment.p_type(Le) == elf::PT_LOAD);
+        let end = loads().map(|load| load.p_vaddr(Le).saturating_add(load.p_memsz(Le))).max();
         let end = end
             .filter(|&end| end < 1 << 47)
             .ok_or_else(|| Error::damaged("a segment is too large"))?;
@@ -179,7 +179,7 @@ impl Host {
             }
         }
         place(add_load(&mut self.segments, elf::PF_R), offset, address, end - offset, 0);
-        let tables = self.segments.iter_mut().filter(|own| own.p_type(Le) == elf::PT_PHDR);
+        let tables = self.segments.iter_mut().filter(|segment| segment.p_type(Le) == elf::PT_PHDR);
         tables.for_each(|table| place(table, offset, address, table_bytes, 0));
         out.write_all_at(bytes_of_slice(&self.segments), offset)?;
         (self.header.e_phoff, self.header.e_phnum) =

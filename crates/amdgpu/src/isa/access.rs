@@ -108,7 +108,7 @@ impl Instruction<'_> {
             (Form::Ds, _) if has(&["read2", "write2", "xchg2", "2addr"]) => {
                 let step = bytes * if has(&["st64", "stride64"]) { 64 } else { 1 };
                 return [Bits::new(7, 0), Bits::new(15, 8)]
-                    .map(|own| (own.of(bits) * step) as i32)
+                    .map(|offset| (offset.of(bits) * step) as i32)
                     .into();
             }
             (Form::Ds, _) => Bits::new(15, 0).of(bits) as i32,

@@ -73,9 +73,9 @@ impl<'a> Instruction<'a> {
         let first = u32::from_le_bytes(*words.first()?);
         let scales =
             if first >> 16 == SCALES && target.generation == Generation::Cdna4 { 2 } else { 0 };
-        let own = words.get(scales..)?;
-        let opcode = Tables::of(target).opcode(u32::from_le_bytes(*own.first()?))?;
-        let length = scales + opcode.encoding.words + more_words(opcode, bits_of(own));
+        let after_scales = words.get(scales..)?;
+        let opcode = Tables::of(target).opcode(u32::from_le_bytes(*after_scales.first()?))?;
+        let length = scales + opcode.encoding.words + more_words(opcode, bits_of(after_scales));
         Some(Self { address, words: words.get(..length)?, opcode })
     }
 

@@ -87,7 +87,7 @@ impl Encoding {
         else {
             return None;
         };
-        families.split(',').find(|own| own.parse() == Ok(9 + family as u32))?;
+        families.split(',').find(|listed| listed.parse() == Ok(9 + family as u32))?;
         let acc_bit = |field: &str| {
             specs
                 .iter()
@@ -193,7 +193,7 @@ impl Tables {
             let (encoding, opcodes) = tables
                 .encodings
                 .iter_mut()
-                .find(|(own, _)| own.name == name)
+                .find(|(layout, _)| layout.name == name)
                 .expect("the tables agree");
             let number = number.parse().expect("the table has a number there");
             let opcode =
@@ -209,7 +209,7 @@ impl Tables {
     #[inline]
     pub fn opcode(&self, word: u32) -> Option<&'static Opcode> {
         let (encoding, opcodes) =
-            self.encodings.iter().find(|(own, _)| word & own.mask == own.leading)?;
+            self.encodings.iter().find(|(known, _)| word & known.mask == known.leading)?;
         opcodes[encoding.opcode.of(word.into()) as usize]
     }
 

@@ -63,7 +63,7 @@ impl<'a> Code<'a> {
     ) -> impl Iterator<Item = Result<Instruction<'a>, CodeAddress>> {
         std::iter::from_fn(move || {
             let found = Instruction::decode(target, self.start, self.words).ok_or(self.start);
-            self = self.from(found.map_or(self.start.plus(4), |own| own.end()))?;
+            self = self.from(found.map_or(self.start.plus(4), |decoded| decoded.end()))?;
             Some(found)
         })
     }

@@ -41,7 +41,8 @@ impl<'a, 'b> Grown<'a, 'b> {
     pub fn new(object: &'b CodeObject<'a>, mut numbers: Vec<Number>) -> Result<Self, Error> {
         let (file, header) = (object.bytes, object.header);
         let segments = header.program_headers(Le, file)?.to_vec();
-        let end = segments.iter().map(|own| own.p_vaddr(Le).saturating_add(own.p_memsz(Le))).max();
+        let end =
+            segments.iter().map(|load| load.p_vaddr(Le).saturating_add(load.p_memsz(Le))).max();
         let end = end
             .filter(|&end| end < LARGEST_IMAGE)
             .ok_or_else(|| Error::damaged("it has no segments, or over 1 GB of them"))?;
@@ -105,7 +106,7 @@ impl<'a, 'b> Grown<'a, 'b> {
                 (U64::new(Le, self.bytes.len() as u64 - offset), U64::new(Le, 4));
         }
         let mut size = self.bytes.len() as u64 - start;
-        for segment in self.segments.iter_mut().filter(|own| own.p_type(Le) == elf::PT_NOTE) {
+        for segment in self.segments.iter_mut().filter(|phdr| phdr.p_type(Le) == elf::PT_NOTE) {
             place(segment, start, address, std::mem::take(&mut size), 0);
         }
     }
@@ -150,14 +151,14 @@ impl<'a, 'b> Grown<'a, 'b> {
         let tables = self
             .sections
             .iter()
-            .filter(|own| [elf::SHT_SYMTAB, elf::SHT_DYNSYM].contains(&own.sh_type(Le)));
+            .filter(|header| [elf::SHT_SYMTAB, elf::SHT_DYNSYM].contains(&header.sh_type(Le)));
         for table in tables {
             let start = table.sh_offset(Le) as usize;
             let length = table.data(Le, self.object.bytes)?.len();
             let symbols = self
                 .bytes
                 .get_mut(start..start + length)
-                .and_then(|own| slice_from_all_bytes_mut::<Sym64<Le>>(own).ok());
+                .and_then(|data| slice_from_all_bytes_mut::<Sym64<Le>>(data).ok());
             for symbol in symbols.ok_or_else(|| Error::damaged("its symbols are cut short"))? {
                 if let Some((address, size)) = moved
                     .get(&CodeAddress(symbol.st_value(Le)))
@@ -179,7 +180,7 @@ impl<'a, 'b> Grown<'a, 'b> {
         address: CodeAddress,
         size: u64,
     ) -> Result<(), Error> {
-        let Some(table) = self.sections.iter().position(|own| own.sh_type(Le) == elf::SHT_SYMTAB)
+        let Some(table) = self.sections.iter().position(|shdr| shdr.sh_type(Le) == elf::SHT_SYMTAB)
         else {
             return Ok(());
         };
@@ -242,7 +243,7 @@ impl<'a, 'b> Grown<'a, 'b> {
         self.replace_section(self.object.header.e_shstrndx(Le).0.into(), &[&names]);
 
         let (first, table_bytes) = (self.first_offset, size_of_val(&*self.segments));
-        for segment in self.segments.iter_mut().filter(|own| own.p_type(Le) == elf::PT_PHDR) {
+        for segment in self.segments.iter_mut().filter(|phdr| phdr.p_type(Le) == elf::PT_PHDR) {
             place(segment, first, self.shift.wrapping_add(first), table_bytes as u64, 0);
         }
         self.bytes[first as usize..][..table_bytes].copy_from_slice(bytes_of_slice(&self.segments));

@@ -95,7 +95,7 @@ pub fn loaded_bytes(start: &[u8]) -> Result<u64, Error> {
     let ends = Header::parse(start)?
         .program_headers(Le, start)?
         .iter()
-        .map(|own| own.p_vaddr(Le).saturating_add(own.p_filesz(Le)));
+        .map(|segment| segment.p_vaddr(Le).saturating_add(segment.p_filesz(Le)));
     Ok(ends.max().unwrap_or(0))
 }
 
@@ -105,8 +105,8 @@ pub fn file_of_image(image: Vec<u8>) -> Result<Vec<u8>, Error> {
     let at = |address: u64, size: u64| image.get(address as usize..)?.get(..size as usize);
     let dynamic = segments
         .iter()
-        .find(|own| own.p_type(Le) == elf::PT_DYNAMIC)
-        .and_then(|own| at(own.p_vaddr(Le), own.p_filesz(Le)));
+        .find(|segment| segment.p_type(Le) == elf::PT_DYNAMIC)
+        .and_then(|segment| at(segment.p_vaddr(Le), segment.p_filesz(Le)));
     let entries = dynamic
         .and_then(|bytes| object::pod::slice_from_all_bytes::<Dyn64<Le>>(bytes).ok())
         .unwrap_or_default();
@@ -141,16 +141,16 @@ pub fn file_of_image(image: Vec<u8>) -> Result<Vec<u8>, Error> {
             .zip(value(elf::DT_RELASZ))
             .map(|(start, size)| table(elf::SHT_RELA, start, size, 2, 24)),
     );
-    for own in segments {
-        let (kind, flags) = match own.p_type(Le) {
+    for phdr in segments {
+        let (kind, flags) = match phdr.p_type(Le) {
             elf::PT_NOTE => (elf::SHT_NOTE, Default::default()),
-            elf::PT_LOAD if own.p_flags(Le).contains(elf::PF_X) => {
+            elf::PT_LOAD if phdr.p_flags(Le).contains(elf::PF_X) => {
                 (elf::SHT_PROGBITS, elf::SHF_ALLOC | elf::SHF_EXECINSTR)
             }
             elf::PT_LOAD => (elf::SHT_PROGBITS, elf::SHF_ALLOC),
             _ => continue,
         };
-        sections.push(section(kind, flags, own.p_vaddr(Le), own.p_vaddr(Le), own.p_filesz(Le)));
+        sections.push(section(kind, flags, phdr.p_vaddr(Le), phdr.p_vaddr(Le), phdr.p_filesz(Le)));
     }
     Ok(with_sections(image, &sections))
 }

@@ -152,10 +152,10 @@ impl<'a> CodeObject<'a> {
     /// How much of the start of its file is loaded at its address 0.
     pub fn first_segment_bytes(&self) -> u64 {
         let mut segments = self.header.program_headers(Le, self.bytes).unwrap_or_default().iter();
-        let first = segments.find(|own| own.p_type(Le) == elf::PT_LOAD);
+        let first = segments.find(|segment| segment.p_type(Le) == elf::PT_LOAD);
         first
-            .filter(|own| own.p_vaddr(Le) == 0 && own.p_offset(Le) == 0)
-            .map_or(0, |own| own.p_filesz(Le))
+            .filter(|segment| segment.p_vaddr(Le) == 0 && segment.p_offset(Le) == 0)
+            .map_or(0, |segment| segment.p_filesz(Le))
     }
 
     fn offset_of(&self, part: &[u8]) -> usize {
@@ -168,7 +168,8 @@ impl<'a> CodeObject<'a> {
             self.sections_of_code.push(Code { start: CodeAddress(section.sh_addr(Le)), words });
         }
         if let Some((relocations, _)) = section.rela(Le, self.bytes)? {
-            self.relocated.extend(relocations.iter().map(|own| CodeAddress(own.r_offset.get(Le))));
+            self.relocated
+                .extend(relocations.iter().map(|rela| CodeAddress(rela.r_offset.get(Le))));
         }
         let Some(mut notes) = section.notes(Le, self.bytes)? else { return Ok(()) };
         while let Some(note) = notes.next()? {
@@ -217,11 +218,12 @@ impl<'a> CodeObject<'a> {
             let found = self
                 .sections
                 .iter()
-                .filter(|own| own.sh_flags(Le).contains(elf::SHF_ALLOC))
-                .find_map(|own| {
-                    own.data(Le, self.bytes)
+                .filter(|section| section.sh_flags(Le).contains(elf::SHF_ALLOC))
+                .find_map(|section| {
+                    section
+                        .data(Le, self.bytes)
                         .ok()?
-                        .get(address.checked_sub(own.sh_addr(Le))? as usize..)?
+                        .get(address.checked_sub(section.sh_addr(Le))? as usize..)?
                         .first_chunk()
                 });
             let bytes = found.ok_or_else(|| {
@@ -230,7 +232,7 @@ impl<'a> CodeObject<'a> {
             let descriptor = Descriptor(*bytes);
             let stated = stated.remove(&*name).unwrap_or_default();
             let [vgprs, agprs, sgprs] = [&stated.vgprs, &stated.agprs, &stated.sgprs]
-                .map(|own| own.as_ref().map(|own| own.value));
+                .map(|count| count.as_ref().map(|count| count.value));
             self.kernels.push(Kernel {
                 symbol: name[..name.len() - 3].into(),
                 descriptor,
@@ -263,14 +265,15 @@ impl<'a> CodeObject<'a> {
         let code = self
             .sections_of_code
             .iter()
-            .find_map(|own| own.from(entry).filter(|rest| !rest.words.is_empty()))?;
+            .find_map(|section| section.from(entry).filter(|rest| !rest.words.is_empty()))?;
         let next = self.functions.partition_point(|&(address, _)| address <= entry);
-        let own = self.functions[..next]
+        let stated_end = self.functions[..next]
             .last()
             .map(|&(address, size)| address.plus(size as i64))
             .filter(|&end| end > entry);
         Some(
-            own.or(self.functions.get(next).map(|&(address, _)| address))
+            stated_end
+                .or(self.functions.get(next).map(|&(address, _)| address))
                 .map_or(code, |end| code.until(end)),
         )
     }

@@ -135,7 +135,9 @@ impl Assembler {
     pub fn enable_lanes(&mut self, first: u32, count: u32) {
         match count == self.wave_size {
             true => self.mask("s_mov", EXEC, &[Value::Number(-1)]),
-            false => self.mask("s_bfm", EXEC, &[count, first].map(|own| Value::Number(own as i32))),
+            false => {
+                self.mask("s_bfm", EXEC, &[count, first].map(|number| Value::Number(number as i32)))
+            }
         }
     }
 

@@ -83,8 +83,8 @@ fn choose_sites(
     place_in: impl Fn(usize, Range<usize>) -> Option<usize>,
 ) -> Result<(Vec<Counted>, Vec<Site>), Refusal> {
     let (mut blocks, mut sites) = (Vec::new(), Vec::new());
-    for (unit, own) in job.units.iter().enumerate() {
-        let (function, first) = (&own.function, blocks.len());
+    for (unit, probed) in job.units.iter().enumerate() {
+        let (function, first) = (&probed.function, blocks.len());
         let site = |(block, number): (&Block, usize)| {
             let place = place_in(unit, block.instructions.clone())?;
             let depth = block.depth + u32::from(unit > 0);
@@ -93,7 +93,7 @@ fn choose_sites(
                 place,
                 block: number,
                 depth,
-                needs_scc: depth > 0 && own.points[place].is_scc_live,
+                needs_scc: depth > 0 && probed.points[place].is_scc_live,
             })
         };
         let possible: Vec<_> = function.blocks.iter().zip(first..).map(site).collect();
@@ -103,7 +103,7 @@ fn choose_sites(
         let passages = junctions::passages(function, cost);
         for ((block, passage), site) in function.blocks.iter().zip(passages).zip(possible) {
             if passage.is_counted {
-                sites.push(site.ok_or_else(|| own.why_no_place(block.instructions.clone()))?);
+                sites.push(site.ok_or_else(|| probed.why_no_place(block.instructions.clone()))?);
             }
             let [from, to] =
                 [passage.from, passage.to].map(|junction| (2 * first + junction) as u32);
@@ -120,8 +120,8 @@ fn choose_sites(
 }
 
 fn note_counter(job: &mut Job, site: &Site, counter: u32) {
-    if let Count::Between(.., own) = &mut job.probes.blocks[site.block].2 {
-        *own = Some(counter);
+    if let Count::Between(.., counted_by) = &mut job.probes.blocks[site.block].2 {
+        *counted_by = Some(counter);
     }
 }
 
@@ -240,7 +240,7 @@ pub fn put_in(job: &mut Job, spares: &mut Spares) -> Result<(), Refusal> {
     let attempts = schemes
         .into_iter()
         .filter_map(|scheme| allocate(scheme, &sites, spares.clone(), job.wave_size));
-    if let Some(best) = attempts.min_by_key(|own| Reverse(own.spares.waves_per_simd())) {
+    if let Some(best) = attempts.min_by_key(|attempt| Reverse(attempt.spares.waves_per_simd())) {
         (*spares, job.probes.blocks) = (best.spares, blocks);
         count_in_registers(job, &sites, best.homes, &best.temporaries);
         return Ok(());

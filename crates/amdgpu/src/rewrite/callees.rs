@@ -21,14 +21,14 @@ fn only_calls(function: &Function, formed: &Formed) -> Option<Vec<usize>> {
     while let Some((start, mut holds)) = waiting.pop() {
         let block = function
             .blocks
-            .get(function.blocks.partition_point(|own| own.instructions.end <= start))?;
+            .get(function.blocks.partition_point(|earlier| earlier.instructions.end <= start))?;
         for place in start..block.instructions.end {
-            let own = &function.instructions[place];
+            let user = &function.instructions[place];
             let named = function.instructions[place].named();
             let is_read =
                 (0..2).any(|half| holds[half] && named.read_scalars.has(formed.pair + half as u32));
-            if matches!(own.role(), Role::SwapPc | Role::SetPc)
-                && own.field("src0") == Some(formed.pair)
+            if matches!(user.role(), Role::SwapPc | Role::SetPc)
+                && user.field("src0") == Some(formed.pair)
                 && holds == [true; 2]
             {
                 calls.push(place);
@@ -57,7 +57,7 @@ fn is_only_from(
     sources: &FxHashSet<usize>,
 ) -> bool {
     let Some(pair) = function.instructions[call].field("src0") else { return false };
-    let block = function.blocks.partition_point(|own| own.instructions.end <= call);
+    let block = function.blocks.partition_point(|earlier| earlier.instructions.end <= call);
     let (mut waiting, mut seen) = (vec![(block, call)], FxHashSet::default());
     while let Some((number, end)) = waiting.pop() {
         let writes = |&place: &usize| {
@@ -114,14 +114,15 @@ impl<'a> Gathering<'a, '_> {
         let formed = function
             .addresses
             .iter()
-            .filter(|own| own.jump.is_none() || function.code.from(own.target).is_none());
-        let called = formed.filter(|own| {
-            self.object.function_at(own.target).is_some() && only_calls(function, own).is_some()
+            .filter(|made| made.jump.is_none() || function.code.from(made.target).is_none());
+        let called = formed.filter(|made| {
+            self.object.function_at(made.target).is_some() && only_calls(function, made).is_some()
         });
-        let mut wanted: Vec<_> =
-            called.map(|own| (own.steps[0], own.target, function.place_of(own.steps[2]))).collect();
-        let relative = function.instructions.iter().filter(|own| own.role() == Role::Call);
-        wanted.extend(relative.filter_map(|own| Some((own.address, own.target()?, None))));
+        let mut wanted: Vec<_> = called
+            .map(|made| (made.steps[0], made.target, function.place_of(made.steps[2])))
+            .collect();
+        let relative = function.instructions.iter().filter(|call| call.role() == Role::Call);
+        wanted.extend(relative.filter_map(|call| Some((call.address, call.target()?, None))));
 
         let mut sources = FxHashSet::default();
         for (address, entry, last_step) in wanted {
@@ -141,8 +142,8 @@ impl<'a> Gathering<'a, '_> {
         let returns = function
             .blocks
             .iter()
-            .filter(|own| own.ending == Ending::Return)
-            .map(|own| own.instructions.end - 1);
+            .filter(|block| block.ending == Ending::Return)
+            .map(|block| block.instructions.end - 1);
         let tail_calls =
             returns.filter(|&place| function.instructions[place].field("src0") != Some(30));
         let calls = (0..function.instructions.len())

@@ -38,7 +38,7 @@ impl Direct {
     pub fn place(&self, job: &Job, unit: usize, mut places: Range<usize>) -> Option<usize> {
         places.find(|&place| {
             job.units[unit].points[place].is_open
-                && !matches!(self, Self::Squeezed(own) if !own.fits(unit, place))
+                && !matches!(self, Self::Squeezed(squeezed) if !squeezed.fits(unit, place))
         })
     }
 
@@ -51,7 +51,7 @@ impl Direct {
     ) -> u32 {
         let (mut code, counter) = (job.assembler(), job.probes.counters);
         match self {
-            Self::Squeezed(own) => own.count(&mut code, at, counter, with_lanes),
+            Self::Squeezed(squeezed) => squeezed.count(&mut code, at, counter, with_lanes),
             Self::Spare { data, offset, temporaries } => {
                 temporaries.lend(&mut code, RegisterSet::default(), |code, [saved, base]| {
                     code.mask("s_mov", saved, &[Value::Scalar(EXEC)]);
@@ -74,17 +74,17 @@ impl Direct {
 /// A block is divided after each instruction that writes EXEC, so that each part has one set of lanes.
 pub fn put_in_lanes(job: &mut Job, spares: &mut Spares) -> Result<(), Refusal> {
     let (direct, mut parts) = (Direct::new(job, spares), Vec::new());
-    for (unit, own) in job.units.iter().enumerate() {
-        for block in &own.function.blocks {
+    for (unit, probed) in job.units.iter().enumerate() {
+        for block in &probed.function.blocks {
             let mut start = block.instructions.start;
             for end in start + 1..=block.instructions.end {
-                if end == block.instructions.end || own.points[end - 1].writes_exec {
+                if end == block.instructions.end || probed.points[end - 1].writes_exec {
                     let place = direct
                         .place(job, unit, start..end)
-                        .ok_or_else(|| own.why_no_place(start..end))?;
+                        .ok_or_else(|| probed.why_no_place(start..end))?;
                     parts.push((
                         (unit, place),
-                        own.function.instructions[start].address,
+                        probed.function.instructions[start].address,
                         end - start,
                     ));
                     start = end;

@@ -122,21 +122,21 @@ impl Row {
         let mut insertions = unit.insertions.iter().collect::<Vec<_>>();
         insertions.sort_by_key(|(place, _)| *place);
         let (mut insertions, mut pieces) = (insertions.into_iter().peekable(), Vec::new());
-        for (place, own) in function.instructions.iter().enumerate() {
+        for (place, instruction) in function.instructions.iter().enumerate() {
             let (first, is_open) = (self.pieces.len(), unit.points[place].is_open);
             while let Some((_, snippet)) = insertions.next_if(|(at, _)| *at == place) {
                 self.insert(snippet);
             }
-            let is_undone = unit.loses_clauses && own.role() == Role::Clause;
+            let is_undone = unit.loses_clauses && instruction.role() == Role::Clause;
             pieces.push((
                 first,
                 if is_undone {
                     self.push([nop], false, is_open)
                 } else {
-                    self.copy(own.words, is_open)
+                    self.copy(instruction.words, is_open)
                 },
             ));
-            let rest = function.code.from(own.end());
+            let rest = function.code.from(instruction.end());
             let gap = function
                 .instructions
                 .get(place + 1)
@@ -152,25 +152,26 @@ impl Row {
 
     fn connect(&mut self, unit: &Unit, pieces: &[(usize, usize)], entries: &[usize]) {
         let function = &unit.function;
-        let at =
-            |address| pieces[function.instructions.partition_point(|own| own.address < address)];
+        let at = |address| {
+            pieces[function.instructions.partition_point(|later| later.address < address)]
+        };
         let callee = |address| {
-            let place = unit.links.binary_search_by_key(&address, |&(own, _)| own).ok()?;
+            let place = unit.links.binary_search_by_key(&address, |&(from, _)| from).ok()?;
             Some(entries[unit.links[place].1])
         };
-        for (own, &(_, piece)) in function.instructions.iter().zip(pieces) {
-            if let Some(target) = own.target() {
-                let to = Label::Piece(callee(own.address).unwrap_or_else(|| at(target).0));
+        for (instruction, &(_, piece)) in function.instructions.iter().zip(pieces) {
+            if let Some(target) = instruction.target() {
+                let to = Label::Piece(callee(instruction.address).unwrap_or_else(|| at(target).0));
                 self.branches.push(Branch { piece, is_island: false, to });
             }
         }
-        for own in &function.addresses {
-            let is_branch = own.jump.is_some() && function.code.from(own.target).is_some();
-            let inner = if is_branch { Some(at(own.target).0) } else { callee(own.steps[0]) };
-            let [_, low, high] = own.steps.map(|step| step.since(own.steps[0]) as usize / 4);
-            let to = inner.map_or(Destination::Original(own.target), Destination::Piece);
+        for made in &function.addresses {
+            let is_branch = made.jump.is_some() && function.code.from(made.target).is_some();
+            let inner = if is_branch { Some(at(made.target).0) } else { callee(made.steps[0]) };
+            let [_, low, high] = made.steps.map(|step| step.since(made.steps[0]) as usize / 4);
+            let to = inner.map_or(Destination::Original(made.target), Destination::Piece);
             self.links
-                .push((at(own.steps[0]).1, Link { from: 1, low: low + 1, high: Some(high), to }));
+                .push((at(made.steps[0]).1, Link { from: 1, low: low + 1, high: Some(high), to }));
         }
     }
 

@@ -16,16 +16,16 @@ pub fn live_scalars(unit: &Unit, wave_size: u32) -> Vec<RegisterSet> {
             .for_each(|&next| now |= live[function.blocks[next].instructions.start]);
         let before = live[block.instructions.start];
         for place in block.instructions.clone().rev() {
-            let own = &function.instructions[place];
+            let instruction = &function.instructions[place];
             let named = function.instructions[place].named();
             let spared = if wave_size == 32 { named.upper_masks } else { RegisterSet::default() };
             // Where no probe may go, a vector instruction may be skipped.
-            if unit.points[place].is_open || own.class() != Class::VectorAlu {
+            if unit.points[place].is_open || instruction.class() != Class::VectorAlu {
                 now = now.without(named.written_scalars.without(spared));
             }
             now |= named.read_scalars;
-            let leaves = matches!(own.role(), Role::Call | Role::SwapPc | Role::SetPc)
-                && function.destination(own).is_none();
+            let leaves = matches!(instruction.role(), Role::Call | Role::SwapPc | Role::SetPc)
+                && function.destination(instruction).is_none();
             now = if leaves || unit.indexes_sgprs { RegisterSet::ALL } else { now };
             live[place] = now;
         }

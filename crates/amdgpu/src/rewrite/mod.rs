@@ -77,9 +77,9 @@ fn check_stub(target: &Target, kernel: &Kernel) -> Result<(), Refusal> {
     match stub
         .instructions
         .iter()
-        .find(|own| matches!(own.role(), Role::GetPc | Role::SetPc | Role::SwapPc | Role::Call))
+        .find(|found| matches!(found.role(), Role::GetPc | Role::SetPc | Role::SwapPc | Role::Call))
     {
-        Some(own) => Err(Refusal::Unmovable(own.address, own.mnemonic())),
+        Some(found) => Err(Refusal::Unmovable(found.address, found.mnemonic())),
         None => Ok(()),
     }
 }

@@ -117,9 +117,10 @@ impl<'a> Unit<'a> {
 
     fn survey(&mut self) {
         for (block, mut modes) in self.function.blocks.iter().zip(modes_at_starts(&self.function)) {
-            for own in &self.function.instructions[block.instructions.clone()] {
-                let (named, class) = (own.named(), own.class());
-                let (writes_exec, reads_scc) = (own.writes_exec(&named), own.reads_scc(&named));
+            for instruction in &self.function.instructions[block.instructions.clone()] {
+                let (named, class) = (instruction.named(), instruction.class());
+                let (writes_exec, reads_scc) =
+                    (instruction.writes_exec(&named), instruction.reads_scc(&named));
                 self.points.push(Point {
                     is_open: modes == 0,
                     is_scc_live: false,
@@ -127,16 +128,18 @@ impl<'a> Unit<'a> {
                     reads_scc,
                 });
                 self.named |= named;
-                match single_lane(own) {
+                match single_lane(instruction) {
                     Some(lane) => self.single_lanes.push(lane),
                     None => self.whole_vectors |= named.vectors,
                 }
-                if class == Class::ScalarMemory || own.mnemonic().starts_with("s_sendmsg_rtn") {
+                if class == Class::ScalarMemory
+                    || instruction.mnemonic().starts_with("s_sendmsg_rtn")
+                {
                     self.loaded |= named.written_scalars;
                 }
                 self.has_matrix |= class == Class::Matrix;
                 self.has_vector_exec_writer |= writes_exec && class == Class::VectorAlu;
-                let is_indexed = own.opcode.meaning.is_indexed;
+                let is_indexed = instruction.opcode.meaning.is_indexed;
                 self.indexes_sgprs |= is_indexed && class == Class::ScalarAlu;
                 if (is_indexed || modes & INDEXING != 0)
                     && matches!(class, Class::VectorAlu | Class::Matrix)
@@ -145,7 +148,7 @@ impl<'a> Unit<'a> {
                     self.lowest_indexed_vgpr =
                         self.lowest_indexed_vgpr.into_iter().chain(lowest).min();
                 }
-                modes = modes_after(modes, own);
+                modes = modes_after(modes, instruction);
             }
         }
     }
@@ -160,24 +163,27 @@ impl<'a> Unit<'a> {
                 .skip(places.start + 1)
                 .for_each(|point| point.is_open = false)
         };
-        for own in &function.addresses {
-            let [first, last] =
-                [own.steps[0], own.jump.unwrap_or(own.steps[2])].map(|at| function.place_of(at));
-            let (first, last) = first.zip(last).ok_or(Refusal::ProgramCounter(own.steps[0]))?;
+        for formed in &function.addresses {
+            let [first, last] = [formed.steps[0], formed.jump.unwrap_or(formed.steps[2])]
+                .map(|at| function.place_of(at));
+            let (first, last) = first.zip(last).ok_or(Refusal::ProgramCounter(formed.steps[0]))?;
             keep_with_first(first..last + 1);
         }
         for block in &function.blocks {
             let mut exit = block.instructions.end - 1;
             for place in block.instructions.clone() {
-                let own = &function.instructions[place];
-                if own.role() == Role::Clause && !self.loses_clauses {
-                    keep_with_first(place..place + (own.immediate() & 63) as usize + 2);
+                let instruction = &function.instructions[place];
+                if instruction.role() == Role::Clause && !self.loses_clauses {
+                    keep_with_first(place..place + (instruction.immediate() & 63) as usize + 2);
                 } else if family >= Family::Gfx11
-                    && own.mnemonic() == "s_sendmsg"
-                    && own.immediate() == FREE_VGPRS
+                    && instruction.mnemonic() == "s_sendmsg"
+                    && instruction.immediate() == FREE_VGPRS
                 {
                     if block.ending != Ending::Exit {
-                        return Err(Refusal::Unmovable(own.address, own.mnemonic()));
+                        return Err(Refusal::Unmovable(
+                            instruction.address,
+                            instruction.mnemonic(),
+                        ));
                     }
                     let is_padded = place > block.instructions.start
                         && function.instructions[place - 1].mnemonic() == "s_nop";

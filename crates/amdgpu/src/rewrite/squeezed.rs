@@ -71,18 +71,20 @@ impl Squeezed {
             code.wait_for_matrix_units();
         }
         code.after_vector_wrote_scalar();
-        parked.clone().for_each(|(own, &(register, lane))| {
-            code.write_lane(register, lane, Value::Scalar(own))
+        parked.clone().for_each(|(scalar, &(register, lane))| {
+            code.write_lane(register, lane, Value::Scalar(scalar))
         });
         kept.clone().for_each(|(keeper, register)| code.read_lane(keeper, register, 0));
-        halves
-            .clone()
-            .for_each(|(half, own)| code.scalar("s_mov_b32", own, &[Value::Scalar(EXEC + half)]));
+        halves.clone().for_each(|(half, scalar)| {
+            code.scalar("s_mov_b32", scalar, &[Value::Scalar(EXEC + half)])
+        });
         code.add_in_first_lane([OFFSET, DATA], base, counter, with_lanes.then_some(saved));
-        halves.for_each(|(half, own)| code.scalar("s_mov_b32", EXEC + half, &[Value::Scalar(own)]));
+        halves.for_each(|(half, scalar)| {
+            code.scalar("s_mov_b32", EXEC + half, &[Value::Scalar(scalar)])
+        });
         code.wait_for_all();
         kept.for_each(|(keeper, register)| code.write_lane(register, 0, Value::Scalar(keeper)));
-        parked.for_each(|(own, &(register, lane))| code.read_lane(own, register, lane));
+        parked.for_each(|(scalar, &(register, lane))| code.read_lane(scalar, register, lane));
         code.after_vector_wrote_scalar();
         code.forget_vector_reads();
     }

@@ -76,7 +76,7 @@ impl Pen {
         registers
             .into_iter()
             .zip(first_word..)
-            .for_each(|(own, word)| code.write_lane(self.data, word, Value::Scalar(own)));
+            .for_each(|(scalar, word)| code.write_lane(self.data, word, Value::Scalar(scalar)));
     }
 
     fn store_head(self, code: &mut Assembler) {
@@ -99,9 +99,9 @@ pub fn put_in_waves(job: &mut Job, spares: &mut Spares, number: u32) -> Result<(
     spares.forget_sgprs_below(END + 2);
     let in_lanes = |spares: &mut Spares| {
         let (mut lanes, wave_size) = (Lanes::default(), job.wave_size);
-        let own = [lanes.take_any(spares, wave_size)?, lanes.take_any(spares, wave_size)?];
+        let places = [lanes.take_any(spares, wave_size)?, lanes.take_any(spares, wave_size)?];
         Some(Start::Lanes(
-            own,
+            places,
             Temporaries::spare(1, spares).complete(1, spares, &mut lanes, wave_size)?,
         ))
     };
@@ -181,11 +181,11 @@ fn record_access(code: &mut Assembler, pen: Pen, saved: u32, access: &Access, nu
 /// A probe goes before its access, since a load may overwrite its own address.
 pub fn put_in_memory(job: &mut Job, spares: &mut Spares, number: u32) -> Result<(), Refusal> {
     let units = job.units.iter().enumerate();
-    let instructions = units.flat_map(|(unit, own)| {
-        own.function.instructions.iter().enumerate().map(move |own| (unit, own))
+    let instructions = units.flat_map(|(unit, probed)| {
+        probed.function.instructions.iter().enumerate().map(move |placed| (unit, placed))
     });
     let sites: Vec<_> = instructions
-        .filter_map(|(unit, (place, own))| Some((unit, place, own.address, own.access()?)))
+        .filter_map(|(unit, (place, found))| Some((unit, place, found.address, found.access()?)))
         .collect();
     if sites.is_empty() {
         return Ok(());

@@ -106,7 +106,7 @@ fn judge(
 ) -> MetricChange {
     let (before, after) = (old.estimate(), new.estimate());
     let value = after.map(|after| after.value);
-    let mut own = MetricChange {
+    let mut compared = MetricChange {
         value,
         change: None,
         interval: None,
@@ -115,15 +115,15 @@ fn judge(
     };
     let (before, after) = match (before, after) {
         (Some(before), Some(after)) => (before, after),
-        (None, Some(_)) => return MetricChange { verdict: MetricVerdict::New, ..own },
-        (Some(_), None) => return MetricChange { verdict: MetricVerdict::Gone, ..own },
-        (None, None) => return own,
+        (None, Some(_)) => return MetricChange { verdict: MetricVerdict::New, ..compared },
+        (Some(_), None) => return MetricChange { verdict: MetricVerdict::Gone, ..compared },
+        (None, None) => return compared,
     };
     let (difference, size) = (after.minus(before), before.value.abs());
     let relative =
         |amount: f64| if amount == 0.0 { Some(0.0) } else { (size > 0.0).then(|| amount / size) };
     let (distance, floor) = (difference.value.abs(), noise_floor.max(SMALLEST_CHANGE) * size);
-    own.change = relative(difference.value);
+    compared.change = relative(difference.value);
     let sampling =
         difference.spread.map(|Spread { variance, degrees_of_freedom }| match variance {
             0.0 => 0.0,
@@ -133,11 +133,11 @@ fn judge(
     let margin = sampling.map(|sampling| sampling.hypot(unseen));
     // A quantity that is never negative cannot fall by more than all of itself.
     let largest_fall = if old.has_negative() || new.has_negative() { f64::INFINITY } else { size };
-    own.interval = margin.and_then(|margin| {
+    compared.interval = margin.and_then(|margin| {
         relative((difference.value - margin).max(-largest_fall))
             .zip(relative(difference.value + margin))
     });
-    own.verdict = match (better, difference.value > 0.0) {
+    compared.verdict = match (better, difference.value > 0.0) {
         _ if distance == 0.0 && sampling.is_none() => MetricVerdict::Same,
         _ if margin.is_none_or(|margin| distance <= margin.max(SMALLEST_CHANGE * size)) => {
             let is_same = sampling.is_some_and(|sampling| distance + sampling <= floor);
@@ -149,8 +149,8 @@ fn judge(
     };
     // One dispatch shows no noise, so a large move is worth showing though it proves nothing.
     let stands_out = margin.map_or(distance > 2.0 * floor, |margin| distance > margin.max(floor));
-    own.is_notable = stands_out && distance > old.slight.max(new.slight);
-    own
+    compared.is_notable = stands_out && distance > old.slight.max(new.slight);
+    compared
 }
 
 /// What a metric is.

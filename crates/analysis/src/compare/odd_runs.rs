@@ -39,12 +39,12 @@ pub fn leave_out(sides: &mut [Side]) {
     for figure in FIGURES {
         let by_side: Vec<_> = sides.iter().map(|side| distances(side, figure)).collect();
         // The sides share one measure of noise, as a few runs alone can agree closely by luck.
-        let all = by_side.iter().flatten().flatten().map(|own| own.abs()).filter(|&own| own > 0.0);
+        let all = by_side.iter().flatten().flatten().map(|gap| gap.abs()).filter(|&gap| gap > 0.0);
         let all: Vec<_> = all.collect();
         let usual = if all.len() < MIN_RUNS - 1 { None } else { median(all) };
         let limit = (SLOW_DEVIATIONS * usual.unwrap_or(0.0)).max(SLOW_DISTANCE);
         for (odd_run, distances) in odd_runs.iter_mut().zip(by_side) {
-            let weighed = distances.into_iter().flatten().map(|own| own.max(-own / QUICK_FACTOR));
+            let weighed = distances.into_iter().flatten().map(|gap| gap.max(-gap / QUICK_FACTOR));
             let farthest = weighed.enumerate().max_by(|a, b| a.1.total_cmp(&b.1));
             if let Some((run, _)) = farthest.filter(|&(_, distance)| distance > limit) {
                 odd_run.get_or_insert(run);

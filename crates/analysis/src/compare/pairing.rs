@@ -72,12 +72,12 @@ fn resolve<'a>(
         let (olds, news) = (meanings(old, baseline), meanings(new, other));
         // A kernel's stub on the CPU has its name, so kernels come first.
         let kind = Kind::ALL.into_iter().find(|&kind| {
-            [&olds, &news].iter().all(|found| found.iter().any(|(own, _)| *own == kind))
+            [&olds, &news].iter().all(|found| found.iter().any(|(other, _)| *other == kind))
         });
         let of_kind = |found: &[(Kind, &'a str)]| {
             found
                 .iter()
-                .filter(|(own, _)| Some(*own) == kind)
+                .filter(|(other, _)| Some(*other) == kind)
                 .map(|&(_, name)| name)
                 .collect::<Vec<_>>()
         };
@@ -146,7 +146,7 @@ impl Pairing {
             .filter(|&kind| baseline.records(kind) && other.records(kind) && !settings.only_pairs)
         {
             let (mut olds, mut news) = (baseline.names(kind), other.names(kind));
-            for (_, old, new) in chosen.iter().filter(|(own, ..)| *own == kind) {
+            for (_, old, new) in chosen.iter().filter(|(other, ..)| *other == kind) {
                 _ = (olds.remove(old), news.remove(old), olds.contains(new) || news.remove(new));
             }
             for &(library, title) in OPTIONAL_LIBRARIES.iter().filter(|_| kind == Kind::ApiCall) {
@@ -183,8 +183,8 @@ impl Pairing {
         let mut suggestions = Vec::new();
         for kind in [Kind::Kernel, Kind::Region, Kind::Function, Kind::ApiCall] {
             let unpaired = |side: &Side, is_old: bool| {
-                let names = self.rows.iter().filter(|(own, old, new)| {
-                    *own == kind && old.is_some() == is_old && new.is_some() != is_old
+                let names = self.rows.iter().filter(|(other, old, new)| {
+                    *other == kind && old.is_some() == is_old && new.is_some() != is_old
                 });
                 let describe = |name: &String| {
                     let entries = side.entries(kind, name);

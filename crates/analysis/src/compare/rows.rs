@@ -66,7 +66,7 @@ impl Wholes {
 /// Each row's chance of a false alarm, by Bonferroni's rule with weights. Half of a family's chance
 /// goes by time, so that many small rows do not hide a change in a large one.
 fn share_out(pairs: &[Pair], shares: &[[f64; 2]], comparisons: usize) -> Vec<f64> {
-    let weight = |[own, launched]: [f64; 2]| own.max(launched).max(f64::MIN_POSITIVE);
+    let weight = |[time, launched]: [f64; 2]| time.max(launched).max(f64::MIN_POSITIVE);
     let mut families = BTreeMap::<Family, (f64, f64)>::new();
     for (pair, &shares) in pairs.iter().zip(shares) {
         if pair.names.iter().all(Option::is_some) {

@@ -28,7 +28,7 @@ fn mix(runs: &[Groups]) -> Mix {
         (*calls, *ns) = (*calls + durations.count() as f64, *ns + durations.total() as f64);
     }
     let (all_calls, all_ns) =
-        mix.values().fold((0.0, 0.0), |sum, own| (sum.0 + own.0, sum.1 + own.1));
+        mix.values().fold((0.0, 0.0), |sum, more| (sum.0 + more.0, sum.1 + more.1));
     let shares = |(size, (calls, ns)): (Size, (f64, f64))| {
         (size, (calls / all_calls, if all_ns > 0.0 { ns / all_ns } else { calls / all_calls }))
     };
@@ -51,15 +51,15 @@ fn calls_by_size(runs: &[&Entry]) -> Calls {
 fn retuned(calls: &[Calls; 2]) -> BTreeMap<Option<i64>, [Size; 2]> {
     let moved = |items: Option<i64>| {
         let sizes = |side: usize| calls[side].range([items, None]..=[items, Some(i64::MAX)]);
-        let own =
+        let only =
             |side: usize| sizes(side).filter(move |(size, _)| !calls[1 - side].contains_key(*size));
         let all_calls = [0, 1].map(|side| sizes(side).map(|(_, calls)| calls).sum::<f64>());
         let has_moved = |to: usize| {
-            let arrived: f64 = own(to).map(|(_, calls)| calls).sum();
+            let arrived: f64 = only(to).map(|(_, calls)| calls).sum();
             let left = all_calls[1 - to] - (all_calls[to] - arrived);
             arrived.min(left) > MOVED_SHARE * all_calls[1 - to]
         };
-        let example = |side| Some(*own(side).chain(sizes(side)).next()?.0);
+        let example = |side| Some(*only(side).chain(sizes(side)).next()?.0);
         (has_moved(0) || has_moved(1)).then(|| Some((items, [example(0)?, example(1)?])))?
     };
     let items: BTreeSet<_> = calls[0].keys().map(|[items, _]| *items).collect();
@@ -116,9 +116,9 @@ pub fn like_with_like(
             notes.push(Note::MixChanged(is_comparable.then_some(least)))
         }
         _ => {
-            let own =
+            let only =
                 |side: usize| sizes[side].keys().find(|size| !sizes[1 - side].contains_key(*size));
-            let example = retuned.values().next().copied().or_else(|| Some([*own(0)?, *own(1)?]));
+            let example = retuned.values().next().copied().or_else(|| Some([*only(0)?, *only(1)?]));
             notes.extend(example.map(|[old, new]| Note::SizeChanged(old, new)));
         }
     }

@@ -93,11 +93,11 @@ pub fn about(sides: &[Side]) -> Vec<String> {
             ));
         }
     }
-    let own =
+    let of_side =
         |side: &Side| [crate::warnings::about_parts(&side.infos), side.warnings.clone()].concat();
-    let each: Vec<_> = sides.iter().map(own).collect();
-    for (side, own) in sides.iter().zip(&each) {
-        warnings.extend(own.iter().map(|warning| {
+    let each: Vec<_> = sides.iter().map(of_side).collect();
+    for (side, found) in sides.iter().zip(&each) {
+        warnings.extend(found.iter().map(|warning| {
             let is_shared = each.iter().all(|other| other.contains(warning));
             format!("{}: {warning}", if is_shared { "On each side" } else { &side.label })
         }));

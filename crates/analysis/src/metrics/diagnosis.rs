@@ -142,9 +142,9 @@ impl Diagnosis {
         let overhead = avg("limit.active_over_duration").filter(|&ratio| ratio > MUCH_OVERHEAD);
         let while_running = |id: &str| Some(avg(id)? * overhead.unwrap_or(1.0));
         let busy = |id: &str| while_running(id).map(|share| share.min(100.0));
-        let levels = point.levels.iter().map(|own| match own.level {
-            Level::Lds => (Resource::Bandwidth(own.level), busy("lds.utilization")),
-            level => (Resource::Bandwidth(level), own.share()),
+        let levels = point.levels.iter().map(|roof| match roof.level {
+            Level::Lds => (Resource::Bandwidth(roof.level), busy("lds.utilization")),
+            level => (Resource::Bandwidth(level), roof.share()),
         });
         let units = [
             (Resource::Matrix, busy("mfma.utilization")),

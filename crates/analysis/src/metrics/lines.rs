@@ -44,7 +44,7 @@ fn names_counters(word: &str, recorded: &Columns) -> bool {
     let is_named = |counter: &str| {
         [counter, counter.split('[').next().unwrap_or(counter)]
             .iter()
-            .any(|own| own.eq_ignore_ascii_case(word))
+            .any(|alias| alias.eq_ignore_ascii_case(word))
     };
     word.starts_with("counter") || recorded.counters().any(is_named)
 }

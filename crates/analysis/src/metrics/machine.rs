@@ -88,13 +88,15 @@ fn typical(
 ) -> Option<f64> {
     let mut ratios = Vec::new();
     for counted in
-        matrices.iter().filter(|counted| counted.gpus.iter().all(|own| is_like(own, gpu)))
+        matrices.iter().filter(|counted| counted.gpus.iter().all(|other| is_like(other, gpu)))
     {
         let matrix = &counted.matrix;
         let column = |name: &str| {
             Some(
-                &matrix.columns
-                    [matrix.counters.texts().position(|own| own.eq_ignore_ascii_case(name))?],
+                &matrix.columns[matrix
+                    .counters
+                    .texts()
+                    .position(|counter| counter.eq_ignore_ascii_case(name))?],
             )
         };
         let (Some(above), below) = (column(numerator), denominator.map(column)) else { continue };

@@ -53,7 +53,7 @@ impl Request {
     pub fn follow(&mut self, baseline: &Metrics) {
         let ids = |word: String| {
             let is_there =
-                |line: &&Line| line.place.as_ref().is_some_and(|own| own.number() == word);
+                |line: &&Line| line.place.as_ref().is_some_and(|place| place.number() == word);
             let ids: Vec<_> =
                 baseline.lines().iter().filter(is_there).map(|line| line.id.clone()).collect();
             if ids.is_empty() { vec![word] } else { ids }
@@ -221,7 +221,8 @@ pub fn explain(
     let mut kernels = Vec::new();
     for (row, (group, values)) in tally.groups.drain(..).zip(values).enumerate() {
         let named = |id: &str| plan.find(id).map(|instance| values[instance]).unwrap_or_default();
-        let lacks = |id: &str| plan.find(id).map(|own| plan.lacks(own, &means, row, &machine));
+        let lacks =
+            |id: &str| plan.find(id).map(|metric| plan.lacks(metric, &means, row, &machine));
         let point = Point::of(&named, &machine);
         let tally::Group { name, dispatches, total_ns, is_split, is_sparse } = group;
         let diagnosis = Diagnosis::of(&named, &lacks, &point, &machine, is_sparse);

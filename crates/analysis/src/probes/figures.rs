@@ -33,8 +33,8 @@ impl ProbedKernel {
     pub fn launched_waves(&self) -> Option<u64> {
         Some(
             self.blocks()
-                .filter(|own| own.is_exit)
-                .map(|own| own.waves)
+                .filter(|block| block.is_exit)
+                .map(|block| block.waves)
                 .fold(0, u64::saturating_add),
         )
         .filter(|&waves| waves > 0)
@@ -44,7 +44,7 @@ impl ProbedKernel {
     pub fn active_lanes(&self) -> Option<f64> {
         let active = self
             .blocks()
-            .map(|own| Some(own.lanes? as f64 * own.instructions as f64))
+            .map(|block| Some(block.lanes? as f64 * block.instructions as f64))
             .sum::<Option<f64>>()?;
         Some(100.0 * active / (self.executed() as f64 * self.wave_size as f64))
             .filter(|share| share.is_finite())
@@ -52,9 +52,9 @@ impl ProbedKernel {
 
     /// Its transactions over the least that there could be, in LDS or else in memory.
     pub fn waste(&self, is_lds: bool) -> Option<f64> {
-        let own = self.accesses.values().filter(|own| own.is_lds == is_lds);
-        let [used, least] = own.fold([0.0; 2], |[used, least], own| {
-            [used + own.transactions as f64, least + own.least as f64]
+        let accesses = self.accesses.values().filter(|access| access.is_lds == is_lds);
+        let [used, least] = accesses.fold([0.0; 2], |[used, least], access| {
+            [used + access.transactions as f64, least + access.least as f64]
         });
         (least > 0.0).then(|| used / least)
     }

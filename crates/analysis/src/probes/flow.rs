@@ -44,11 +44,11 @@ impl ProbedKernel {
         let blocks: Vec<_> = self.blocks().collect();
         let totals: Vec<_> = blocks
             .iter()
-            .scan(0_u128, |all, own| {
-                Some(std::mem::replace(all, *all + u128::from(own.executed())))
+            .scan(0_u128, |all, block| {
+                Some(std::mem::replace(all, *all + u128::from(block.executed())))
             })
             .collect();
-        let place = |offset| blocks.partition_point(|own| own.offset < offset);
+        let place = |offset| blocks.partition_point(|block| block.offset < offset);
         let each = self.latches().into_iter().filter_map(|(offset, latch)| {
             let (first, last) = (place(offset), place(latch.offset));
             let executed =
@@ -63,15 +63,16 @@ impl ProbedKernel {
             (latch.waves > 0 && goes_round).then_some(Loop { offset, source, passes, executed })
         });
         let mut loops: Vec<_> = each.collect();
-        loops.sort_by_key(|own| std::cmp::Reverse(own.executed));
+        loops.sort_by_key(|found| std::cmp::Reverse(found.executed));
         loops
     }
 
     /// Those that idle most first. Each has the lanes that it switches off, until they are back.
     pub fn divergences(&self) -> Vec<Divergence<'_>> {
-        let run = self.blocks().filter(|own| own.waves > 0);
-        let run: Vec<_> =
-            run.filter_map(|own| Some((own, own.lanes? as f64 / own.waves as f64))).collect();
+        let run = self.blocks().filter(|block| block.waves > 0);
+        let run: Vec<_> = run
+            .filter_map(|block| Some((block, block.lanes? as f64 / block.waves as f64)))
+            .collect();
         let (latches, mut all, mut open) =
             (self.latches(), Vec::<Divergence>::new(), Vec::<usize>::new());
         let (mut before, mut line, mut waves_before) = (None::<f64>, None, 0);

@@ -34,7 +34,7 @@ impl PathsById {
 
     /// Makes it ready for [`Self::get`].
     pub fn sorted(mut self) -> Self {
-        self.0.values_mut().for_each(|page| page.sort_by_key(|own| (own.first, own.last)));
+        self.0.values_mut().for_each(|page| page.sort_by_key(|ids| (ids.first, ids.last)));
         self
     }
 
@@ -46,7 +46,7 @@ impl PathsById {
     pub fn get(&self, id: i64) -> Option<PathId> {
         let (high, low) = split(id);
         let page = self.0.get(&high)?;
-        let stretch = page[..page.partition_point(|own| own.first <= low)].last()?;
+        let stretch = page[..page.partition_point(|ids| ids.first <= low)].last()?;
         (low <= stretch.last).then_some(stretch.path)
     }
 }

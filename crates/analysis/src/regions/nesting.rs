@@ -113,7 +113,8 @@ impl Stack {
         if parent.is_none() {
             self.outermost_ns = self.outermost_ns.saturating_add(span.ns);
         }
-        let (path, unusual) = paths.enter(parent.map_or(OUTSIDE, |own| own.1), span.name, span.ns);
+        let (path, unusual) =
+            paths.enter(parent.map_or(OUTSIDE, |open| open.1), span.name, span.ns);
         if let Some(unusual) = unusual.filter(|_| span.id != NONE) {
             nested.unusual.insert(span.id, unusual);
         }
@@ -126,7 +127,7 @@ impl Stack {
     #[inline]
     fn call(&mut self, (start_ns, id): (i64, i64), nested: &mut Nested) {
         self.leave_until(|outer| start_ns < outer.end_ns());
-        nested.calls.insert(id, self.open.last().map_or(OUTSIDE, |own| own.1));
+        nested.calls.insert(id, self.open.last().map_or(OUTSIDE, |open| open.1));
     }
 }
 
@@ -227,7 +228,7 @@ pub fn nest(
     let has_work = EventKind::gpu_work_tables().any(|table| part.has(table));
     let tables = [Table::Regions].into_iter().chain(has_work.then_some(Table::ApiCalls));
     let chunks =
-        tables.flat_map(|table| part.chunks(table).into_iter().map(move |own| (table, own)));
+        tables.flat_map(|table| part.chunks(table).into_iter().map(move |chunk| (table, chunk)));
     let mut chunks: Vec<_> =
         chunks.map(|(table, chunk)| (chunk.lower_bound("start_ns"), table, chunk)).collect();
     chunks.sort_by_key(|&(earliest_ns, ..)| earliest_ns);
@@ -255,7 +256,11 @@ pub fn nest(
     Ok(Nested {
         unusual: nested.unusual.sorted(),
         calls: nested.calls.sorted(),
-        busiest_thread_ns: threads.values().map(|own| own.stack.outermost_ns).max().unwrap_or(0),
+        busiest_thread_ns: threads
+            .values()
+            .map(|thread| thread.stack.outermost_ns)
+            .max()
+            .unwrap_or(0),
         threads: threads.into_iter().map(|(id, thread)| (id, thread.stack.times)).collect(),
     })
 }

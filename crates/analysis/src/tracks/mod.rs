@@ -108,7 +108,7 @@ impl Placing {
         spans.sort_by_key(|(_, span)| span.start);
         let all_ns = spans
             .iter()
-            .fold(0, |sum, (_, own)| own.end.saturating_sub(own.start).saturating_add(sum));
+            .fold(0, |sum, (_, slice)| slice.end.saturating_sub(slice.start).saturating_add(sum));
         let mut zero_ns = spans.first().map_or(0, |(_, first)| first.start);
         let (mut zeros, mut reached_ns, mut has_cuts) = (BTreeMap::new(), zero_ns, false);
         for (process, span) in spans {

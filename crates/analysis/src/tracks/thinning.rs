@@ -70,9 +70,10 @@ mod tests {
         (0..1000).for_each(|at| thinner.add(at * 10, 3, name));
         thinner.add(17, 5000, name);
         let (whole, merged): (Vec<_>, Vec<_>) =
-            thinner.finish().into_iter().partition(|own| own.merged.is_none());
+            thinner.finish().into_iter().partition(|slice| slice.merged.is_none());
         assert_eq!(whole, [Stretch { start_ns: 17, duration_ns: 5000, name, merged: None }]);
-        let sums = merged.iter().flat_map(|own| own.merged).reduce(|a, b| (a.0 + b.0, a.1 + b.1));
+        let sums =
+            merged.iter().flat_map(|slice| slice.merged).reduce(|a, b| (a.0 + b.0, a.1 + b.1));
         assert_eq!((merged.len(), sums), (10, Some((1000, 3000))));
     }
 }

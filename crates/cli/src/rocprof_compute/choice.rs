@@ -47,9 +47,10 @@ pub fn choose(
         let known: Vec<_> = gpus.iter().map(i64::to_string).collect();
         bail!("there is no GPU {unknown}; the workload has: {}", known.join(", "));
     }
-    launches
-        .retain(|own| source.gpus.is_empty() || source.gpus.iter().any(|&id| own.gpu == Some(id)));
-    let ranks: Vec<_> = rank(&launches).into_iter().map(|own| own.kernel).collect();
+    launches.retain(|launch| {
+        source.gpus.is_empty() || source.gpus.iter().any(|&id| launch.gpu == Some(id))
+    });
+    let ranks: Vec<_> = rank(&launches).into_iter().map(|stats| stats.kernel).collect();
     let marked = kernels(source, &ranks, baseline, warnings)?;
 
     let mut rows = BTreeSet::new();

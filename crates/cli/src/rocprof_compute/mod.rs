@@ -58,11 +58,11 @@ pub fn run(words: Vec<OsString>) -> Result<()> {
     for (source, number) in sources.iter().zip(1..) {
         let mut destinations = arguments.output.iter().chain(&arguments.save_dfs);
         destinations.try_for_each(|place| output::check_destination(place, &source.path))?;
-        let mut own = Vec::new();
-        let workload = load(source, &arguments, workloads.first(), &mut own);
+        let mut of_source = Vec::new();
+        let workload = load(source, &arguments, workloads.first(), &mut of_source);
         workloads.push(workload.with_context(|| source.path.display().to_string())?);
         let prefix = if sources.len() > 1 { format!("In [{number}]: ") } else { String::new() };
-        warnings.extend(own.iter().map(|warning| format!("{prefix}{warning}")));
+        warnings.extend(of_source.iter().map(|warning| format!("{prefix}{warning}")));
     }
     let style = Style {
         decimals: arguments.decimal.into(),

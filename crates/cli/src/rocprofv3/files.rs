@@ -22,7 +22,7 @@ fn warnings(info: &PartInfo) -> impl Iterator<Item = String> {
     info.warnings
         .iter()
         .cloned()
-        .chain(counted.into_iter().filter(|own| own.0 > 0).map(|own| own.1))
+        .chain(counted.into_iter().filter(|kind| kind.0 > 0).map(|kind| kind.1))
 }
 
 fn summarise(job: &Job, run: &Run, prefix: &str) -> Result<()> {
@@ -52,7 +52,7 @@ pub fn write(
         let part = part?;
         let (info, rank) = (&part.info, placeholders.rank(&part.info));
         if !job.ranks.is_empty()
-            && rank.is_some_and(|rank| !job.ranks.iter().any(|own| own.contains(&rank)))
+            && rank.is_some_and(|rank| !job.ranks.iter().any(|range| range.contains(&rank)))
         {
             continue;
         }

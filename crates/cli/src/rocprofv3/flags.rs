@@ -142,8 +142,9 @@ pub const AGGREGATES: [(&str, &str); 4] = [
 
 impl Flag {
     pub fn spelled(word: &str) -> Option<&'static Self> {
-        let is_it =
-            |own: &str| own.strip_suffix('*').map_or(own == word, |start| word.starts_with(start));
+        let is_it = |pattern: &str| {
+            pattern.strip_suffix('*').map_or(pattern == word, |start| word.starts_with(start))
+        };
         FLAGS.iter().find(|flag| flag.spellings.split(' ').any(is_it))
     }
 

@@ -68,7 +68,7 @@ fn positive(given: &Given, name: &str) -> Result<Option<u32>> {
 
 fn unit(given: &Given, name: &str, default: &str) -> Result<(&'static str, f64)> {
     let text = given.text(name).unwrap_or(default);
-    let unit = UNITS_NS.into_iter().find(|&(own, _)| own == text);
+    let unit = UNITS_NS.into_iter().find(|&(known, _)| known == text);
     unit.with_context(|| format!("{name} takes nsec, usec, msec, sec, min or hour, not `{text}`"))
 }
 
@@ -136,7 +136,7 @@ impl Job {
             domains: DOMAINS
                 .iter()
                 .filter(|(name, _)| given.is_on(name))
-                .map(|own| own.1)
+                .map(|domain| domain.1)
                 .collect(),
             truncates: given.is_on("--truncate-kernels"),
             renames: given.is_on("--kernel-rename"),

@@ -112,9 +112,9 @@ fn perform(
 
 pub fn run(words: Vec<OsString>) -> Result<ExitCode> {
     let mut halves = words.splitn(2, |word| word == "--");
-    let (own, command) = (halves.next().unwrap_or_default(), halves.next().unwrap_or_default());
-    let own: Vec<String> = own.iter().map(|word| word.to_string_lossy().into()).collect();
-    let has = |spellings: [&str; 2]| own.iter().any(|word| spellings.contains(&&**word));
+    let (options, command) = (halves.next().unwrap_or_default(), halves.next().unwrap_or_default());
+    let options: Vec<String> = options.iter().map(|word| word.to_string_lossy().into()).collect();
+    let has = |spellings: [&str; 2]| options.iter().any(|word| spellings.contains(&&**word));
     if words.is_empty() || has(["-h", "--help"]) {
         return output::deliver(&flags::help(), None).map(|()| ExitCode::SUCCESS);
     }
@@ -122,7 +122,7 @@ pub fn run(words: Vec<OsString>) -> Result<ExitCode> {
         let version = format!("latchprof {}\n", env!("CARGO_PKG_VERSION"));
         return output::deliver(&version, None).map(|()| ExitCode::SUCCESS);
     }
-    let jobs = jobs(&own, !command.is_empty())
+    let jobs = jobs(&options, !command.is_empty())
         .unwrap_or_else(|error| output::wrong_usage(&format!("{error:#}")));
     let (signals, mut worst) = (Signals::take_over()?, 0);
     let mut console = Console { pid: None, warned: Warned::default() };

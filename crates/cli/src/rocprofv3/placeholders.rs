@@ -86,8 +86,8 @@ impl Placeholders {
             .arg(format!("+{format}"))
             .output();
         let output = output.ok().filter(|output| output.status.success());
-        output.map_or(self.launched_s.to_string(), |own| {
-            String::from_utf8_lossy(&own.stdout).trim().into()
+        output.map_or(self.launched_s.to_string(), |done| {
+            String::from_utf8_lossy(&done.stdout).trim().into()
         })
     }
 
@@ -120,14 +120,15 @@ impl Placeholders {
     pub fn fill(&self, text: &str, info: &PartInfo) -> String {
         let words: Vec<_> = info.command.iter().map(|word| plain(word)).collect();
         let value = |found: &Captures| {
-            let group =
-                |places: &[usize]| places.iter().find_map(|&own| Some(found.get(own)?.as_str()));
+            let group = |places: &[usize]| {
+                places.iter().find_map(|&place| Some(found.get(place)?.as_str()))
+            };
             if let Some(name) = group(&[1, 2]) {
                 plain(
                     &self
                         .variables
                         .get(name)
-                        .map_or(String::new(), |own| own.replace([' ', '\t'], "_")),
+                        .map_or(String::new(), |setting| setting.replace([' ', '\t'], "_")),
                 )
             } else if let Some(place) = group(&[3]) {
                 let word = place.parse().ok().and_then(|place: usize| words.get(place));

@@ -100,7 +100,8 @@ pub fn lookup(name: &str, modes: Modes) -> Option<(String, Counter)> {
     let (name, modes) = modes.split(name);
     let name = name.to_ascii_uppercase();
     let name = name.strip_prefix("PERF::").unwrap_or(&name);
-    let event = all().into_iter().find(|event| event.names.split(' ').any(|own| own == name))?;
+    let event =
+        all().into_iter().find(|event| event.names.split(' ').any(|alias| alias == name))?;
     Some((event.about, Counter::new(event.kind, event.config, modes)))
 }
 

@@ -38,7 +38,7 @@ pub fn metric_list_text(arch: Arch, metrics: &[Listed]) -> String {
         let mut facts = vec![metric.name.clone()];
         facts.extend((!metric.unit.is_empty()).then(|| metric.unit.clone()));
         facts.extend(metric.is_count.then(|| "normalised".into()));
-        facts.extend(metric.better.map(|own| format!("{} is better", better(own))));
+        facts.extend(metric.better.map(|way| format!("{} is better", better(way))));
         let ids = [std::slice::from_ref(&metric.id), numbers].concat();
         let mut text = paragraph("", &ids.join("  "));
         text += &paragraph("  ", format!("{}. {}", facts.join(", "), metric.about).trim());

@@ -17,9 +17,10 @@ fn columns(shown: Shown) -> [&'static [(&'static str, Figure)]; 2] {
         Shown::Range => [&[AVG, ("Min", |value| value.min), ("Max", |value| value.max)], &[]],
         Shown::Average => [&[AVG], &[]],
         Shown::Rounded => [&[("Value", |value| value.avg)], &[]],
-        Shown::Peak => {
-            [&[AVG], &[("Peak", |own| own.peak), ("Pct of Peak", |own| own.percent_of_peak())]]
-        }
+        Shown::Peak => [
+            &[AVG],
+            &[("Peak", |value| value.peak), ("Pct of Peak", |value| value.percent_of_peak())],
+        ],
     }
 }
 
@@ -58,8 +59,9 @@ fn frame(all: &[&Metrics], lines: &[(&Metrics, &Line)], style: Style) -> Option<
         let unit = &owner.metric(line).unit;
         let (unit, size) = if unit == "ns" { style.time } else { (&**unit, 1.0) };
         let figures = |line: &Line, figure: Figure| {
-            let of =
-                |own: &&Metrics| Some(figure(own.named(own.kernels.first()?, &line.id))? / size);
+            let of = |metrics: &&Metrics| {
+                Some(figure(metrics.named(metrics.kernels.first()?, &line.id))? / size)
+            };
             Cell::Figures(all.iter().map(of).collect())
         };
         // Another GPU's numbers would clash with the baseline's.
@@ -70,7 +72,7 @@ fn frame(all: &[&Metrics], lines: &[(&Metrics, &Line)], style: Style) -> Option<
             None => ("Metric".into(), Cell::Text(label(owner, line))),
         });
         if lines.len() > 1 {
-            let cell = |&(owner, line): &_| (label(owner, line), figures(line, |own| own.avg));
+            let cell = |&(owner, line): &_| (label(owner, line), figures(line, |value| value.avg));
             cells.extend(lines.iter().map(cell));
         } else {
             let cell =
@@ -81,9 +83,9 @@ fn frame(all: &[&Metrics], lines: &[(&Metrics, &Line)], style: Style) -> Option<
             cells.extend(has_unit.then(|| ("Unit".into(), Cell::Text(unit.into()))));
             cells.extend(after.iter().map(cell));
         }
-        let own;
-        (headings, own) = cells.into_iter().unzip();
-        own
+        let row;
+        (headings, row) = cells.into_iter().unzip();
+        row
     };
     let rows: Vec<Vec<_>> = lines.chunk_by(|_, (_, next)| column(next) > 0).map(&mut row).collect();
     Some(Frame {

@@ -46,7 +46,7 @@ pub struct Style {
 /// The first workload is the baseline.
 pub fn frames(workloads: &[Workload], style: Style) -> Vec<Frame> {
     let mut frames = vec![stats::kernels(workloads, style), stats::dispatches(workloads, style)];
-    let all: Option<Vec<_>> = workloads.iter().map(|own| own.metrics.as_ref()).collect();
+    let all: Option<Vec<_>> = workloads.iter().map(|workload| workload.metrics.as_ref()).collect();
     frames.extend(all.iter().flat_map(|all| metrics::frames(all, style)));
     frames
 }
@@ -57,7 +57,7 @@ pub fn text(workloads: &[Workload], frames: &[Frame]) -> String {
     for (workload, number) in workloads.iter().zip(1..) {
         text += &paragraph(&format!("[{number}] "), &workload.label);
         if let Some((metrics, [only])) = workload.metrics.as_ref().map(|all| (all, &*all.kernels))
-            && workload.launches.iter().all(|own| own.kernel == workload.launches[0].kernel)
+            && workload.launches.iter().all(|launch| launch.kernel == workload.launches[0].kernel)
         {
             text += &paragraph("    ", &shorten(&workload.launches[0].kernel, 76));
             text.extend(diagnosis(metrics, only).iter().map(|line| paragraph("    ", line)));
