@@ -1,7 +1,6 @@
 //! `latchprof inspect`.
 
 use std::collections::BTreeSet;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use latchprof_amdgpu::{CodeObject, Survey, container};
@@ -20,12 +19,16 @@ pub struct Arguments {
     format: Format,
 }
 
-pub fn run(Arguments { choice, format }: Arguments) -> Result<ExitCode> {
+pub fn run(Arguments { choice, format }: Arguments) -> Result<()> {
     let (mut kernels, mut targets, mut unknown) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
     let mut survey = |object: &CodeObject| {
         let (is_chosen, before) = (choice.test(object), kernels.len());
         kernels.extend(
-            object.kernels.iter().filter(|own| is_chosen(own)).map(|own| Survey::of(object, own)),
+            object
+                .kernels
+                .iter()
+                .filter(|kernel| is_chosen(kernel))
+                .map(|kernel| Survey::of(object, kernel)),
         );
         targets.insert(object.target_name.clone());
         unknown.extend(
@@ -51,5 +54,5 @@ pub fn run(Arguments { choice, format }: Arguments) -> Result<ExitCode> {
             inspect_text(&kernels)
         }
     };
-    output::deliver(&results, None).map(|()| ExitCode::SUCCESS)
+    output::deliver(&results, None)
 }

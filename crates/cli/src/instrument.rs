@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Read, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
@@ -29,8 +28,9 @@ pub fn probe_parser() -> impl TypedValueParser<Value = Probe> {
         .into_iter()
         .zip(ABOUT_PROBES)
         .map(|(probe, about)| PossibleValue::new(probe.name()).help(about));
-    PossibleValuesParser::new(values)
-        .map(|name| Probe::ALL.into_iter().find(|own| own.name() == name).unwrap_or(Probe::None))
+    PossibleValuesParser::new(values).map(|name| {
+        Probe::ALL.into_iter().find(|probe| probe.name() == name).unwrap_or(Probe::None)
+    })
 }
 
 #[derive(clap::Args)]
@@ -48,12 +48,12 @@ pub struct Arguments {
     format: Format,
 }
 
-pub fn run(Arguments { choice, probe, output: path, format }: Arguments) -> Result<ExitCode> {
+pub fn run(Arguments { choice, probe, output: path, format }: Arguments) -> Result<()> {
     let (file, cannot_write) = (choice.open()?, || format!("cannot write {}", path.display()));
     output::check_destination(&path, &choice.file)?;
     ensure!(
         path.metadata()
-            .map_or(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), |own| own.is_file()),
+            .map_or(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), |found| found.is_file()),
         "{} is not a plain file; choose another with -o",
         path.display()
     );
@@ -72,7 +72,7 @@ pub fn run(Arguments { choice, probe, output: path, format }: Arguments) -> Resu
         targets.insert(object.target_name.clone());
         done.outcomes
             .iter()
-            .try_for_each(|own| outcomes.add(&object.target_name, own, rows.as_mut()))?;
+            .try_for_each(|outcome| outcomes.add(&object.target_name, outcome, rows.as_mut()))?;
         Ok(done.bytes)
     };
     let name = choice.file.display();
@@ -84,7 +84,7 @@ pub fn run(Arguments { choice, probe, output: path, format }: Arguments) -> Resu
     draft.persist(&path).with_context(cannot_write)?;
 
     let Some(rows) = rows else {
-        return output::deliver(&outcomes.text(), None).map(|()| ExitCode::SUCCESS);
+        return output::deliver(&outcomes.text(), None);
     };
     let (mut rows, [start, end]) = (rows.into_inner()?, outcomes.json_frame());
     rows.rewind()?;
@@ -92,6 +92,6 @@ pub fn run(Arguments { choice, probe, output: path, format }: Arguments) -> Resu
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(error).context("cannot write the results")
         }
-        _ => Ok(ExitCode::SUCCESS),
+        _ => Ok(()),
     }
 }

@@ -9,12 +9,11 @@ use std::os::unix::fs::FileExt;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::pod::{bytes_of, bytes_of_slice};
 use object::read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, Sym};
-use object::{LittleEndian as Le, ReadCache, SymbolIndex, U16, U32, U64};
+use object::{LittleEndian as Le, ReadCache, SymbolIndex, U16, U64};
 
 use crate::Error;
-use crate::object::grow::place;
+use crate::object::grow::{PAGE, add_load, place};
 
-const PAGE: u64 = 4096;
 const LARGEST_HOLE: u64 = 256 << 20;
 /// Each has a magic number, a version, and then the pointer.
 const WRAPPER_BYTES: usize = 24;
@@ -67,7 +66,7 @@ impl Host {
         let (offset, size) = section.file_range(Le).ok_or(Error::NoGpuCode)?;
         let end = offset
             .checked_add(size)
-            .filter(|&end| file.metadata().is_ok_and(|own| end <= own.len()));
+            .filter(|&end| file.metadata().is_ok_and(|metadata| end <= metadata.len()));
         let bundles = offset
             ..end.ok_or_else(|| Error::damaged("its GPU code ends past the end of the file"))?;
 
@@ -83,11 +82,11 @@ impl Host {
                 pointers.push(Pointer { address, target, place, relocation: None });
             }
         }
-        for table in sections.iter().filter(|own| own.sh_flags(Le).contains(elf::SHF_ALLOC)) {
+        for table in sections.iter().filter(|shdr| shdr.sh_flags(Le).contains(elf::SHF_ALLOC)) {
             let Some((relocations, symbols)) = table.rela(Le, data)? else { continue };
             for (relocation, number) in relocations.iter().zip(0..) {
-                let Ok(place) =
-                    pointers.binary_search_by_key(&relocation.r_offset(Le), |own| own.address)
+                let Ok(place) = pointers
+                    .binary_search_by_key(&relocation.r_offset(Le), |pointer| pointer.address)
                 else {
                     continue;
                 };
@@ -129,8 +128,8 @@ impl Host {
     /// Copies the file, and leaves room for a longer table of segments. Bundles are to follow.
     pub fn copy(&self, mut file: &File, out: &mut File) -> Result<Addition, Error> {
         self.check_can_grow()?;
-        let loads = || self.segments.iter().filter(|own| own.p_type(Le) == elf::PT_LOAD);
-        let end = loads().map(|own| own.p_vaddr(Le).saturating_add(own.p_memsz(Le))).max();
+        let loads = || self.segments.iter().filter(|segment| segment.p_type(Le) == elf::PT_LOAD);
+        let end = loads().map(|load| load.p_vaddr(Le).saturating_add(load.p_memsz(Le))).max();
         let end = end
             .filter(|&end| end < 1 << 47)
             .ok_or_else(|| Error::damaged("a segment is too large"))?;
@@ -179,13 +178,8 @@ impl Host {
                 out.write_all_at(relative.map(u64::to_le_bytes).as_flattened(), relocation)?;
             }
         }
-        let last =
-            self.segments.iter().rposition(|own| own.p_type(Le) == elf::PT_LOAD).unwrap_or(0);
-        let mut segment = self.segments[last];
-        (segment.p_flags, segment.p_align) = (U32::new(Le, elf::PF_R), U64::new(Le, PAGE));
-        place(&mut segment, offset, address, end - offset, 0);
-        self.segments.insert(last + 1, segment);
-        let tables = self.segments.iter_mut().filter(|own| own.p_type(Le) == elf::PT_PHDR);
+        place(add_load(&mut self.segments, elf::PF_R), offset, address, end - offset, 0);
+        let tables = self.segments.iter_mut().filter(|segment| segment.p_type(Le) == elf::PT_PHDR);
         tables.for_each(|table| place(table, offset, address, table_bytes, 0));
         out.write_all_at(bytes_of_slice(&self.segments), offset)?;
         (self.header.e_phoff, self.header.e_phnum) =

@@ -41,7 +41,8 @@ impl<'a, 'b> Grown<'a, 'b> {
     pub fn new(object: &'b CodeObject<'a>, mut numbers: Vec<Number>) -> Result<Self, Error> {
         let (file, header) = (object.bytes, object.header);
         let segments = header.program_headers(Le, file)?.to_vec();
-        let end = segments.iter().map(|own| own.p_vaddr(Le).saturating_add(own.p_memsz(Le))).max();
+        let end =
+            segments.iter().map(|load| load.p_vaddr(Le).saturating_add(load.p_memsz(Le))).max();
         let end = end
             .filter(|&end| end < LARGEST_IMAGE)
             .ok_or_else(|| Error::damaged("it has no segments, or over 1 GB of them"))?;
@@ -105,26 +106,15 @@ impl<'a, 'b> Grown<'a, 'b> {
                 (U64::new(Le, self.bytes.len() as u64 - offset), U64::new(Le, 4));
         }
         let mut size = self.bytes.len() as u64 - start;
-        for segment in self.segments.iter_mut().filter(|own| own.p_type(Le) == elf::PT_NOTE) {
+        for segment in self.segments.iter_mut().filter(|phdr| phdr.p_type(Le) == elf::PT_NOTE) {
             place(segment, start, address, std::mem::take(&mut size), 0);
         }
     }
 
-    /// From `offset` to the end so far. The loader takes the image's size from the last one.
+    /// From `offset` to the end so far.
     fn add_segment(&mut self, offset: u64, flags: elf::ProgramFlags, zeros: u64) {
-        let last =
-            self.segments.iter().rposition(|own| own.p_type(Le) == elf::PT_LOAD).unwrap_or(0);
-        let mut segment = self.segments[last];
-        (segment.p_type, segment.p_flags, segment.p_align) =
-            (U32::new(Le, elf::PT_LOAD), U32::new(Le, flags), U64::new(Le, PAGE));
-        place(
-            &mut segment,
-            offset,
-            self.shift.wrapping_add(offset),
-            self.bytes.len() as u64 - offset,
-            zeros,
-        );
-        self.segments.insert(last + 1, segment);
+        let (address, size) = (self.shift.wrapping_add(offset), self.bytes.len() as u64 - offset);
+        place(add_load(&mut self.segments, flags), offset, address, size, zeros);
     }
 
     fn add_section(
@@ -161,14 +151,14 @@ impl<'a, 'b> Grown<'a, 'b> {
         let tables = self
             .sections
             .iter()
-            .filter(|own| [elf::SHT_SYMTAB, elf::SHT_DYNSYM].contains(&own.sh_type(Le)));
+            .filter(|header| [elf::SHT_SYMTAB, elf::SHT_DYNSYM].contains(&header.sh_type(Le)));
         for table in tables {
             let start = table.sh_offset(Le) as usize;
             let length = table.data(Le, self.object.bytes)?.len();
             let symbols = self
                 .bytes
                 .get_mut(start..start + length)
-                .and_then(|own| slice_from_all_bytes_mut::<Sym64<Le>>(own).ok());
+                .and_then(|data| slice_from_all_bytes_mut::<Sym64<Le>>(data).ok());
             for symbol in symbols.ok_or_else(|| Error::damaged("its symbols are cut short"))? {
                 if let Some((address, size)) = moved
                     .get(&CodeAddress(symbol.st_value(Le)))
@@ -190,7 +180,7 @@ impl<'a, 'b> Grown<'a, 'b> {
         address: CodeAddress,
         size: u64,
     ) -> Result<(), Error> {
-        let Some(table) = self.sections.iter().position(|own| own.sh_type(Le) == elf::SHT_SYMTAB)
+        let Some(table) = self.sections.iter().position(|shdr| shdr.sh_type(Le) == elf::SHT_SYMTAB)
         else {
             return Ok(());
         };
@@ -253,7 +243,7 @@ impl<'a, 'b> Grown<'a, 'b> {
         self.replace_section(self.object.header.e_shstrndx(Le).0.into(), &[&names]);
 
         let (first, table_bytes) = (self.first_offset, size_of_val(&*self.segments));
-        for segment in self.segments.iter_mut().filter(|own| own.p_type(Le) == elf::PT_PHDR) {
+        for segment in self.segments.iter_mut().filter(|phdr| phdr.p_type(Le) == elf::PT_PHDR) {
             place(segment, first, self.shift.wrapping_add(first), table_bytes as u64, 0);
         }
         self.bytes[first as usize..][..table_bytes].copy_from_slice(bytes_of_slice(&self.segments));
@@ -267,6 +257,19 @@ impl<'a, 'b> Grown<'a, 'b> {
             (U64::new(Le, sections_offset), U16::new(Le, self.sections.len() as u16));
         Ok(self.bytes)
     }
+}
+
+/// Adds a loaded segment, which has yet to be [`place`]d. It goes after the others, since a loader
+/// takes the image's size from the last one.
+pub fn add_load(
+    segments: &mut Vec<ProgramHeader64<Le>>,
+    flags: elf::ProgramFlags,
+) -> &mut ProgramHeader64<Le> {
+    let last = segments.iter().rposition(|segment| segment.p_type(Le) == elf::PT_LOAD).unwrap_or(0);
+    let segment = segments.insert_mut(last + 1, segments[last]);
+    (segment.p_type, segment.p_flags, segment.p_align) =
+        (U32::new(Le, elf::PT_LOAD), U32::new(Le, flags), U64::new(Le, PAGE));
+    segment
 }
 
 pub fn place(segment: &mut ProgramHeader64<Le>, offset: u64, address: u64, size: u64, zeros: u64) {

@@ -5,7 +5,6 @@ mod choice;
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use latchprof_analysis::Filter;
@@ -49,22 +48,21 @@ fn save(frames: &[Frame], directory: &Path) -> Result<()> {
     frames.iter().try_for_each(save)
 }
 
-pub fn run(words: Vec<OsString>) -> Result<ExitCode> {
+pub fn run(words: Vec<OsString>) -> Result<()> {
     let (arguments, sources) = arguments::parse(words);
     if let Some(arch) = arguments.list_metrics {
         let text = rocprof_compute::catalogue(&Catalogue::built_in().on(arch));
-        output::deliver(&text, arguments.output.as_deref())?;
-        return Ok(ExitCode::SUCCESS);
+        return output::deliver(&text, arguments.output.as_deref());
     }
     let (mut workloads, mut warnings) = (Vec::new(), Vec::new());
     for (source, number) in sources.iter().zip(1..) {
         let mut destinations = arguments.output.iter().chain(&arguments.save_dfs);
         destinations.try_for_each(|place| output::check_destination(place, &source.path))?;
-        let mut own = Vec::new();
-        let workload = load(source, &arguments, workloads.first(), &mut own);
+        let mut of_source = Vec::new();
+        let workload = load(source, &arguments, workloads.first(), &mut of_source);
         workloads.push(workload.with_context(|| source.path.display().to_string())?);
         let prefix = if sources.len() > 1 { format!("In [{number}]: ") } else { String::new() };
-        warnings.extend(own.iter().map(|warning| format!("{prefix}{warning}")));
+        warnings.extend(of_source.iter().map(|warning| format!("{prefix}{warning}")));
     }
     let style = Style {
         decimals: arguments.decimal.into(),
@@ -80,6 +78,5 @@ pub fn run(words: Vec<OsString>) -> Result<ExitCode> {
             rocprof_compute::text(&workloads, &frames)
         }
     };
-    output::deliver(&results, arguments.output.as_deref())?;
-    Ok(ExitCode::SUCCESS)
+    output::deliver(&results, arguments.output.as_deref())
 }
