@@ -185,6 +185,7 @@ class Launch(unittest.TestCase):
                     parts(run)[0]["unreported_kernels"], {"_Z5plainv": 100}
                 )
                 self.assertIn("no time: 100 of plain()", warnings(run))
+                self.assertIn("the program had queued 3 that", warnings(run))
 
     def test_no_call_is_held_for_work_that_the_program_has_not_seen_end(self) -> None:
         orders = ["device 1", "launch 0", "device 0", "poll 1", "device 1", "launch 0"]

@@ -103,6 +103,22 @@ class DeepStack(unittest.TestCase):
         )
         self.assertEqual(python_functions(run)["compute"]["doubt"], "few_samples")
 
+    def test_shallow_code_does_not_get_the_time_of_deep_code(self) -> None:
+        script = (
+            "import time\n"
+            "def burn(seconds):\n"
+            "    end = time.thread_time() + seconds\n"
+            "    while time.thread_time() < end: sum(range(999))\n"
+            "def deep(depth): deep(depth - 1) if depth else burn(0.2)\n"
+            "def shallow(): burn(0.2)\n"
+            "for _ in range(12): deep(150), shallow()\n"
+        )
+        functions = python_functions(record("--", PYTHONS[0], "-c", script))
+        deep, shallow = (
+            functions[name]["total_samples"] for name in ("deep", "shallow")
+        )
+        self.assertAlmostEqual(shallow / (deep + shallow), 0.5, delta=0.15)
+
 
 class NoInterpreter(unittest.TestCase):
     def test_a_program_that_only_loads_libpython_gets_no_warning(self) -> None:

@@ -72,7 +72,7 @@ static void launch_from_threads(long count) {
 // Launches 100 kernels, waits for them in one of several ways, and is killed.
 static void wait_and_die(long way) {
     int *device, host;
-    HIP(hipMalloc(&device, sizeof host));
+    HIP(hipMalloc(&device, 2 * sizeof host));
     hipEvent_t event;
     HIP(hipEventCreate(&event));
     stream = nullptr;
@@ -82,6 +82,7 @@ static void wait_and_die(long way) {
     if (way == 1 || way == 4) HIP(hipStreamSynchronize(stream));
     if (way == 2) HIP(hipMemcpyWithStream(&host, device, sizeof host, hipMemcpyDeviceToHost, stream));
     if (way == 3) while (hipStreamQuery(stream) == hipErrorNotReady) continue;
+    for (int i = 0; way >= 5 && i < 3; i++) HIP(hipMemcpyAsync(device, device + 1, sizeof host, hipMemcpyDeviceToDevice, stream));
     if (way >= 5) HIP(hipEventRecord(event, stream));
     if (way == 5) HIP(hipEventSynchronize(event));
     if (way == 6) while (hipEventQuery(event) == hipErrorNotReady) continue;

@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use latchprof_run::Name;
+use latchprof_run::tables::UNREAD_PYTHON;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::call_tree::{CallTree, Entry};
-use crate::python::{Precision, UNREAD};
+use crate::python::Precision;
 
 /// One function's share of the samples. An inlined function counts as a function of its own.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,7 +42,7 @@ struct Counts {
 type Key = (String, Option<String>);
 
 fn unread_key() -> Key {
-    (UNREAD.into(), Some(String::new()))
+    (UNREAD_PYTHON.into(), Some(String::new()))
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -98,13 +99,13 @@ impl Functions {
         }
     }
 
-    /// Most samples of their own first. Python's rest on `readings` of its stacks.
-    pub fn into_rows(self, readings: u64, all_samples: u64) -> Vec<Function> {
-        let was_read = |(name, file): &Key| file.is_some() && name != UNREAD;
+    /// Most samples of their own first. `squared_weights` are those of Python's readings.
+    pub fn into_rows(self, squared_weights: f64, all_samples: u64) -> Vec<Function> {
+        let was_read = |(name, file): &Key| file.is_some() && name != UNREAD_PYTHON;
         let read = self.0.iter().filter(|(key, _)| was_read(key));
         let read_samples = read.map(|(_, counts)| counts.own).sum();
         let unread_samples = self.0.get(&unread_key()).map_or(0, |counts| counts.own);
-        let precision = Precision { readings, read_samples, unread_samples, all_samples };
+        let precision = Precision { squared_weights, read_samples, unread_samples, all_samples };
         let row = |(key, counts): (Key, Counts)| {
             let range = |samples| precision.wide_range(samples).filter(|_| was_read(&key));
             let (self_range, total_range) = (range(counts.own), range(counts.total));

@@ -12,9 +12,6 @@ use rustc_hash::FxHashMap;
 
 use crate::CallTree;
 
-/// Stands among Python's functions for the samples in the interpreter that no reading covers.
-pub const UNREAD: &str = "[Python that was not read]";
-
 /// A thread's share of a processor changes as the machine's load does, so its time is shared out a
 /// stretch at a time. Each has this many readings, lest brief bursts go to their neighbours.
 const READINGS_PER_STRETCH: usize = 16;
@@ -41,9 +38,8 @@ impl Thread {
         }
         if let Some(last) = self.stretches.last_mut() {
             last.end_ns = row.time_ns;
-            // Readings that are known to be on a processor are equal draws from its CPU time.
-            let weight = if row.is_on_cpu.is_some() { 1.0 } else { row.duration_ns as f64 };
-            last.running.push((row.stack_id, weight));
+            // Costly stacks are read less often, so each reading stands for the time since the last.
+            last.running.push((row.stack_id, row.duration_ns as f64));
         }
     }
 
@@ -66,6 +62,9 @@ pub struct Sampled {
     pub without_python: FxHashMap<i64, u64>,
     /// How many readings `python` rests on.
     pub readings: u64,
+    /// The sum of the squares of the samples that each reading stands for. The variance of a
+    /// function's samples is in proportion to it.
+    pub squared_weights: f64,
     /// Whether any stack was read at all, even of a thread that was not on a processor.
     was_read: bool,
 }
@@ -114,7 +113,9 @@ impl Sampled {
         for stretch in threads.into_values().flat_map(|thread| thread.stretches) {
             let whole_ns: f64 = stretch.running.iter().map(|(_, ns)| ns).sum();
             for (stack_id, ns) in stretch.running {
-                *shares.entry(stack_id).or_default() += stretch.samples as f64 * ns / whole_ns;
+                let weight = stretch.samples as f64 * ns / whole_ns;
+                *shares.entry(stack_id).or_default() += weight;
+                sampled.squared_weights += weight * weight;
             }
         }
         // Rounding the running sum keeps the total exact.
@@ -134,7 +135,8 @@ impl Sampled {
 /// How well a run's Python functions are known. A deep stack takes long to read, and a loaded host
 /// gives few fair readings, so there can be far fewer of those than of samples.
 pub struct Precision {
-    pub readings: u64,
+    /// As [`Sampled::squared_weights`], over the whole run.
+    pub squared_weights: f64,
     /// The samples that were shared out between the readings.
     pub read_samples: u64,
     /// The samples in Python that no reading covers, which may belong to any function.
@@ -148,12 +150,13 @@ impl Precision {
     pub fn wide_range(&self, samples: u64) -> Option<(f64, f64)> {
         const DEVIATIONS: f64 = 1.96;
         const MAX_ERROR: f64 = 0.05;
-        if self.readings == 0 || self.read_samples == 0 {
+        if self.read_samples == 0 {
             return None;
         }
         // This is Wilson's interval, which also holds for a function that had none or all of them.
         let seen = (samples as f64 / self.read_samples as f64).min(1.0);
-        let prior = DEVIATIONS.powi(2) / self.readings as f64;
+        let equal_readings = (self.read_samples as f64).powi(2) / self.squared_weights;
+        let prior = DEVIATIONS.powi(2) / equal_readings;
         let middle = (seen + prior / 2.0) / (1.0 + prior);
         let reach = (prior * seen * (1.0 - seen) + prior.powi(2) / 4.0).sqrt() / (1.0 + prior);
         let weight = self.read_samples as f64 / self.all_samples as f64;
@@ -171,11 +174,18 @@ mod tests {
     #[test]
     fn a_share_from_few_readings_has_wilson_s_interval() {
         // SciPy's `binomtest(81, 263).proportion_ci(method="wilson")` gives these ends.
-        let precision =
-            Precision { readings: 263, read_samples: 2630, unread_samples: 0, all_samples: 2630 };
+        let precision = Precision {
+            squared_weights: 263.0 * 100.0,
+            read_samples: 2630,
+            unread_samples: 0,
+            all_samples: 2630,
+        };
         let (low, high) = precision.wide_range(810).unwrap();
         assert!((low - 0.2553).abs() < 1e-4 && (high - 0.3662).abs() < 1e-4, "{low} {high}");
-        assert_eq!(Precision { readings: 400, ..precision }.wide_range(1315), None);
+        assert_eq!(
+            Precision { squared_weights: 2630.0 * 2630.0 / 400.0, ..precision }.wide_range(1315),
+            None
+        );
         assert_eq!(Precision { all_samples: 5260, ..precision }.wide_range(810), None);
     }
 }

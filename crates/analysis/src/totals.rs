@@ -60,6 +60,7 @@ pub struct Totals {
     loads: Vec<Load>,
     waits: AllWaits,
     python_readings: u64,
+    squared_python_weights: f64,
     tables: Tables,
     functions: Functions,
     probes: Probes,
@@ -85,6 +86,7 @@ impl Totals {
         self.loads.extend(other.loads);
         self.waits.merge(other.waits);
         self.python_readings += other.python_readings;
+        self.squared_python_weights += other.squared_python_weights;
         self.tables.merge(other.tables);
         self.functions.merge(other.functions);
         self.probes.merge(other.probes);
@@ -114,6 +116,7 @@ impl Totals {
                 self.functions.add_unread(samples);
             }
             self.python_readings += sampled.readings;
+            self.squared_python_weights += sampled.squared_weights;
             for (&stack_id, &count) in &sampled.native {
                 let spinner = tree.spinner(stack_id);
                 load.samples += count;
@@ -155,8 +158,9 @@ impl Totals {
 
     /// Call this once every share is in.
     pub fn finish(self, filter: &Filter) -> Summary {
-        let Self { infos, loads, waits, python_readings, mut tables, functions, probes, gpus } =
-            self;
+        let Self {
+            infos, loads, waits, python_readings, mut tables, functions, probes, gpus, ..
+        } = self;
         let each_process = processes::list(&infos, &loads);
         let samples = loads.iter().map(|load| load.samples).sum();
         let cpu_times = each_process.iter().filter_map(|process| process.cpu_ns);
@@ -190,7 +194,7 @@ impl Totals {
             region_tree,
             metrics: None,
             probes,
-            functions: functions.into_rows(python_readings, samples),
+            functions: functions.into_rows(self.squared_python_weights, samples),
             samples,
             sampled_ns,
             lost_events: infos.iter().fold(0, |sum, info| info.lost_events.saturating_add(sum)),

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use latchprof_run::tables::{CUT_CALLERS, UNSURE_CALLERS};
+use latchprof_run::tables::{CUT_CALLERS, UNREAD_PYTHON, UNSURE_CALLERS};
 use latchprof_run::{Origin, PartInfo};
 use latchprof_symbols::demangle;
 
@@ -126,7 +126,7 @@ pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filt
     }
     let python = || summary.functions.iter().filter(|function| function.is_python);
     let python_samples: u64 = python().map(|function| function.self_samples).sum();
-    if let Some(unread) = python().find(|function| function.name == crate::python::UNREAD)
+    if let Some(unread) = python().find(|function| function.name == UNREAD_PYTHON)
         && unread.self_samples >= python_samples / 2
     {
         warnings.push(format!(

@@ -1,6 +1,6 @@
 //! Results in words and tables for people, and as JSON and CSV for programs.
 //!
-//! [`report`] and [`comparison`] turn figures into a [`Document`], which becomes text, Markdown or HTML.
+//! [`report()`] and [`comparison`] turn figures into a [`Document`], which becomes text, Markdown or HTML.
 
 mod back_end;
 mod compare;

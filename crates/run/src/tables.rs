@@ -314,6 +314,8 @@ row! {
 
 /// The function of a [`Frame`] that stands for Python callers which changed while they were read.
 pub const UNSURE_CALLERS: &str = "[unsure callers]";
+/// The function of a [`Frame`] that stands for a Python stack which could not be read.
+pub const UNREAD_PYTHON: &str = "[Python that was not read]";
 
 /// The function of a [`Frame`] that stands for native callers which could not be found.
 pub const CUT_CALLERS: &str = "[callers cut off]";

@@ -192,6 +192,7 @@ unsafe fn after_queuing(
             Action::LaunchesStub(offset) => runtime::name_of_stub(word(arguments, offset)),
             Action::LaunchesHandle(offset) => runtime::name_of_handle(word(arguments, offset)),
             Action::LaunchesGraph => GRAPH_LAUNCH_NAME.as_bytes(),
+            Action::QueuesCopy => b"(copy)",
             Action::Copies if word(arguments, COPY_KIND) as u32 == DEVICE_TO_HOST => {
                 return streams::await_reports(Done::Call(call), ticks());
             }

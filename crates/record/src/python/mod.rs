@@ -36,6 +36,9 @@ const EARLY_TIME: Duration = Duration::from_secs(10);
 /// Reading threads that run takes no more than this part of a processor, and visiting the rest this.
 const READING_SHARE: u32 = 10;
 const VISITING_SHARE: u32 = 40;
+/// The period follows the mean cost of about this many readings. If it followed the last one alone,
+/// a program that alternates between deep and shallow stacks would be read mostly in the shallow.
+const COST_MEMORY: u32 = 16;
 /// An interpreter that is still starting cannot be read. Each wait is twice the last.
 const FIRST_RETRY: Duration = Duration::from_millis(40);
 const ATTEMPTS: u32 = 6;
@@ -75,6 +78,8 @@ struct Reader {
     /// When the next step is meant to begin, and the reader's CPU time at the end of the last.
     due_ns: i64,
     cpu_time: Duration,
+    /// The CPU time that reading the watched threads has lately taken in a step.
+    mean_cost: Duration,
     reviewed: Instant,
 }
 
@@ -180,9 +185,12 @@ impl Reader {
         self.interpreters().for_each(|interpreter| interpreter.read_watched(wakeup));
         // Asking for our CPU time lets the kernel end our turn, so that is done only afterwards.
         let cost = own_cpu_time().saturating_sub(self.cpu_time);
+        self.mean_cost = (self.mean_cost * (COST_MEMORY - 1) + cost) / COST_MEMORY;
         let wanted = self.followed.values().filter_map(Followed::period).min();
-        let period =
-            wanted.unwrap_or(REVIEW_EVERY).max(self.shortest_period).max(READING_SHARE * cost);
+        let period = wanted
+            .unwrap_or(REVIEW_EVERY)
+            .max(self.shortest_period)
+            .max(READING_SHARE * self.mean_cost);
 
         let each = period / VISITING_SHARE / self.followed.len().max(1) as u32;
         self.interpreters().for_each(|interpreter| interpreter.visit_others(Instant::now() + each));
@@ -222,6 +230,7 @@ impl PythonSampler {
             last_id: stacks::FIRST_ID,
             due_ns: 0,
             cpu_time: Duration::ZERO,
+            mean_cost: Duration::ZERO,
             reviewed: Instant::now(),
         };
         Ok((Self(Periodic::start("python", reader, Reader::step)?), sender))

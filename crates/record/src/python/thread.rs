@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use latchprof_inject::Process;
 use latchprof_loaded_elf::{Memory, ProcessAddress};
-use latchprof_run::tables::PythonSample;
+use latchprof_run::tables::{PythonSample, UNREAD_PYTHON};
 use nix::sys::resource::{UsageWho, getrusage};
 
 use super::by_chance;
@@ -22,8 +22,9 @@ use crate::trace::our_thread_id;
 const THREAD_ID_OFFSET: u64 = 0x2d0;
 /// A stack that changes under the reader can fail to be read at all.
 const TRIES: usize = 3;
-/// A stack this deep takes a millisecond to read, so on a loaded host most readings are interrupted.
-const DEEP_FRAMES: usize = 100;
+/// The deeper a stack, the likelier that its reading is interrupted. From this depth such readings
+/// are kept, or a loaded host would leave mostly those of shallow stacks.
+const DEEP_FRAMES: usize = 12;
 /// A slower loop seldom changes its call within the reading of one stack.
 const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 /// A thread that has slept for this long is not waited for in case it wakes during a reading.
@@ -187,9 +188,24 @@ impl Thread {
             return;
         }
         let mut read = || read_stack(self.state, switches, spy, callers, wakeup);
-        let Some((trace, reading, read_while)) = (0..TRIES).find_map(|_| read()) else { return };
-        self.read_while = read_while;
+        let time_ns = now_ns();
+        let result = (0..TRIES).find_map(|_| read());
+        self.read_while = result.as_ref().and_then(|(.., read_while)| *read_while);
         self.read_at_schedstat = None;
+        let Some((trace, reading, _)) = result else {
+            // Without a row, this time would go to the functions whose stacks can be read.
+            let is_on_cpu = matches!(scheduled, Scheduled::Running { .. })
+                || wakeup.has_displaced(scheduled, switches.switch_cost_ns());
+            if is_on_cpu && spy.is_linked(self.state) {
+                let unread =
+                    Line { function: UNREAD_PYTHON.into(), file: String::new(), number: 0 };
+                self.stack = Stack::Read(vec![unread]);
+                self.reading = Some(Reading { time_ns, is_running: true, is_on_cpu });
+            }
+            return;
+        };
+        // A reading stands for the time since the last, which must not grow with its own length.
+        let reading = Reading { time_ns, ..reading };
         self.ran_ns = if reading.is_running { reading.time_ns } else { self.ran_ns };
         self.reading = self.take(process, trace).then_some(reading);
     }
@@ -246,9 +262,20 @@ impl Thread {
     }
 }
 
+/// Whether a thread that the scheduler has just said this of is using a processor.
+fn is_on_cpu(scheduled: Scheduled, switches: &Switches) -> bool {
+    match scheduled {
+        Scheduled::Running { .. } => true,
+        // The cost of a switch belongs to the line that made it.
+        Scheduled::Preempted(turn) | Scheduled::Asleep(turn) => {
+            now_ns() - turn.end_ns < switches.switch_cost_ns()
+        }
+    }
+}
+
 /// Reads a stack once if its thread stands still meanwhile, and then also returns how it stands.
-/// Otherwise it reads twice, and a third time if those differ. That fails if we are interrupted,
-/// since in a long gap a call can end and be made again.
+/// Otherwise it reads twice, and a third time if those differ. For a shallow stack that fails if we
+/// are interrupted, since in a long gap a call can end and be made again.
 fn read_stack(
     state: ThreadState,
     switches: &Switches,
@@ -257,32 +284,21 @@ fn read_stack(
     wakeup: Wakeup,
 ) -> Option<(Trace, Reading, Option<Scheduled>)> {
     let (interruptions, at_first, began) = (own_interruptions(), switches.latest(), Instant::now());
-    let mut first = spy.trace(state)?;
-    let one_reading = began.elapsed();
     let was_displaced = wakeup.has_displaced(at_first, switches.switch_cost_ns());
     let was_running = matches!(at_first, Scheduled::Running { .. });
-    let stood_still = !was_running && switches.latest() == at_first;
-    if was_displaced && stood_still {
-        return Some((first, Reading::now(at_first, true), Some(at_first)));
-    }
-    // The innermost frame is read in the first moment, so it holds whatever happens during the rest.
-    if first.frames.len() >= DEEP_FRAMES && !stood_still {
-        let reading = Reading::now(at_first, was_displaced || was_running);
-        first.frames = callers.confirmed(first.frames, &spy.trace(state)?.frames);
-        return Some((first, reading, None));
+    let first_reading = Reading::now(at_first, was_displaced || was_running);
+    let mut first = spy.trace(state)?;
+    let one_reading = began.elapsed();
+    let is_deep = first.frames.len() >= DEEP_FRAMES;
+    let stands_still = |now| !was_running && now == at_first;
+    if (was_displaced || is_deep) && stands_still(switches.latest()) {
+        return Some((first, first_reading, Some(at_first)));
     }
     // Whether the reading counts is decided at one instant, or brief bursts would count too little.
     pause(one_reading);
     let scheduled = switches.latest();
-    let is_on_cpu = match scheduled {
-        Scheduled::Running { .. } => true,
-        // The cost of a switch belongs to the line that made it.
-        Scheduled::Preempted(turn) | Scheduled::Asleep(turn) => {
-            now_ns() - turn.end_ns < switches.switch_cost_ns()
-        }
-    };
-    let reading = Reading::now(scheduled, is_on_cpu);
-    if scheduled == at_first && !matches!(scheduled, Scheduled::Running { .. }) {
+    let reading = Reading::now(scheduled, is_on_cpu(scheduled, switches));
+    if stands_still(scheduled) {
         return Some((first, reading, Some(scheduled)));
     }
     let mut second = spy.trace(state)?;
@@ -291,11 +307,16 @@ fn read_stack(
         pause(one_reading);
         third = Some(spy.trace(state)?);
     }
-    if own_interruptions() != interruptions {
+    if own_interruptions() != interruptions && !is_deep {
         return None;
     }
     if let Some(third) = third {
         callers.doubt_recurring([&first.frames, &second.frames, &third.frames]);
+    }
+    if is_deep {
+        // The innermost frame was read in the first moment, so it holds whatever happened after.
+        first.frames = callers.confirmed(first.frames, &second.frames);
+        return Some((first, first_reading, None));
     }
     second.frames = callers.confirmed(second.frames, &first.frames);
     Some((second, reading, None))

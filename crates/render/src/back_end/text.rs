@@ -106,7 +106,8 @@ fn labels(rows: &[Row], room: usize) -> Vec<String> {
         subjects.entry(label).or_default().insert(row.subject.as_str());
     }
     let with_aside = |(place, (row, short)): (usize, (&Row, &String))| {
-        let aside = if subjects[short.as_str()].len() > 1 {
+        let is_name = matches!(row.subject, Subject::Name(_));
+        let aside = if is_name && subjects[short.as_str()].len() > 1 {
             Some(format!(" #{}", place + 1))
         } else {
             let aside = row.aside.as_ref().map(|aside| format!("  {}", printable(aside)));

@@ -66,7 +66,13 @@ fn headline(&Pair { comparison, side, ref rows, .. }: &Pair) -> String {
     };
     let moved = Vec::from_iter([Verdict::Slower, Verdict::Faster].into_iter().filter_map(counted));
     let has_rows = rows.iter().any(|(_, row)| row.judgement.interval.is_some());
+    // Some totals only explain, and so do not lead even when they change.
+    let minor = comparison.totals_of(side).filter(|(_, total)| total.judgement.is_shown());
+    let minor = Vec::from_iter(minor.map(|(total, _)| total_name(total.measure))).join(" and ");
     let finding = match (has_totals, moved.join(" and ")) {
+        _ if !minor.is_empty() => {
+            format!("of the totals, only {minor} can be shown to have changed")
+        }
         (true, moved) if moved.is_empty() => "no change is shown".into(),
         (true, moved) => format!("{moved}, but no total is shown to have changed"),
         (false, moved) if !moved.is_empty() => moved,

@@ -166,7 +166,11 @@ fn describe(cause: &IdleCause) -> (String, Option<String>) {
         Activity::Unsampled => "outside traced calls".into(),
         Activity::Unknown => "not known".into(),
     };
-    let name = match (&cause.region, &cause.activity) {
+    let region = cause
+        .region
+        .as_deref()
+        .map(|name| if name.is_empty() { "an unnamed region" } else { name });
+    let name = match (region, &cause.activity) {
         (None, _) => activity,
         (Some(region), Activity::Unsampled) => format!("in {}", without_middle(region, 55)),
         (Some(region), Activity::Waiting) => {

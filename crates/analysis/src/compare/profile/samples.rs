@@ -73,7 +73,7 @@ pub fn add(part: &Part, profile: &mut Profile) -> Result<CpuUse, Error> {
 
     // Python's stacks are read less often than samples are taken, and each reading is a chance draw.
     let python_samples: u64 = sampled.python.values().sum();
-    let reading_ns = period_ns * (python_samples as f64 / sampled.readings as f64).max(1.0);
+    let reading_ns = period_ns * (sampled.squared_weights / python_samples as f64).max(1.0);
     for (&stack_id, &count) in &sampled.python {
         let name = tree.stack(stack_id).next().map_or("[unknown]".into(), |entry| {
             let file = entry.source.map_or("Python", |(path, _)| file_name(&tree.names[path]));

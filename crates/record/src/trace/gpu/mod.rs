@@ -241,6 +241,13 @@ impl Correlator {
         for kernel in self.rings.iter().flat_map(|ring| ring.requests.unreported(has_lost_events)) {
             count_unreported(kernel, writer);
         }
+        let copies: usize = self.rings.iter().map(|ring| ring.requests.unreported_copies()).sum();
+        if copies > 0 {
+            writer.warn(format!(
+                "Copies are missing: the program had queued {copies} that the runtime had not \
+                reported when the recording ended."
+            ));
+        }
         if self.is_runtime_recording {
             writer.warn(CUT_SHORT);
             writer.info.gpu_end_ns = Some((self.latest_ns as i64).min(now.ns).max(rows.start_ns));

@@ -17,9 +17,15 @@ struct Request {
     sequence: u64,
     /// A graph's launch has none.
     arguments: Option<Arguments>,
-    /// The kernel, once the runtime has accepted the launch.
+    /// The name of its work, once the runtime has accepted the call.
     queued: Option<Name>,
     is_reported: bool,
+}
+
+impl Request {
+    fn is_copy(&self) -> bool {
+        matches!(self.arguments, Some(Arguments::Copy(..)))
+    }
 }
 
 /// The requests that were made on one ring.
@@ -99,7 +105,14 @@ impl Requests {
         let is_certain = move |request: &&Request| {
             request.sequence > self.last_reported || !has_lost_events && request.arguments.is_some()
         };
-        let unreported = self.requests.iter().filter(|request| !request.is_reported);
+        let unreported =
+            self.requests.iter().filter(|request| !request.is_reported && !request.is_copy());
         unreported.filter(is_certain).filter_map(|request| request.queued)
+    }
+
+    /// How many copies were queued after the last work that was reported.
+    pub fn unreported_copies(&self) -> usize {
+        let last = self.requests.iter().filter(|request| request.sequence > self.last_reported);
+        last.filter(|request| request.is_copy() && request.queued.is_some()).count()
     }
 }
