@@ -146,10 +146,11 @@ pub struct Precision {
 
 impl Precision {
     /// The 95% interval of the share of all samples that `samples` of a Python function are, if it
-    /// reaches more than 5 points from that share.
+    /// reaches more than 5 points from that share, or much of the time was not read.
     pub fn wide_range(&self, samples: u64) -> Option<(f64, f64)> {
         const DEVIATIONS: f64 = 1.96;
         const MAX_ERROR: f64 = 0.05;
+        const MAX_UNREAD: f64 = 0.1;
         if self.read_samples == 0 {
             return None;
         }
@@ -163,7 +164,7 @@ impl Precision {
         let (low, high) = ((middle - reach).max(0.0), (middle + reach).min(1.0));
         let error = weight * (seen - low).max(high - seen);
         let unread = self.unread_samples as f64 / self.all_samples as f64;
-        (error > MAX_ERROR).then_some((weight * low, weight * high + unread))
+        (error > MAX_ERROR || unread > MAX_UNREAD).then_some((weight * low, weight * high + unread))
     }
 }
 

@@ -300,7 +300,7 @@ fn print_summary(path: &Path, events: u64, console: &mut Console) -> Result<()> 
         say(&format!("\n{}", overview(&summary).to_text()));
         console.warned.say(&summary.warnings);
     } else {
-        console.warned.say(&warnings_about_parts(&infos));
+        console.warned.say(warnings_about_parts(&infos));
         for signal in infos.iter().filter_map(|info| info.exit_signal.as_ref()) {
             say(&format!("The program died of {signal}.\n"));
         }

@@ -22,6 +22,9 @@ use crate::trace::our_thread_id;
 const THREAD_ID_OFFSET: u64 = 0x2d0;
 /// A stack that changes under the reader can fail to be read at all.
 const TRIES: usize = 3;
+/// A try that failed after longer than this was of a deep stack. Another would succeed only once the
+/// program is in shallow code, and so give that code the time.
+const QUICK_TRY: Duration = Duration::from_micros(200);
 /// The deeper a stack, the likelier that its reading is interrupted. From this depth such readings
 /// are kept, or a loaded host would leave mostly those of shallow stacks.
 const DEEP_FRAMES: usize = 12;
@@ -189,7 +192,13 @@ impl Thread {
         }
         let mut read = || read_stack(self.state, switches, spy, callers, wakeup);
         let time_ns = now_ns();
-        let result = (0..TRIES).find_map(|_| read());
+        let mut result = read();
+        for _ in 1..TRIES {
+            if matches!(result, Err(Failure::WorthRetrying)) {
+                result = read();
+            }
+        }
+        let result = result.ok();
         self.read_while = result.as_ref().and_then(|(.., read_while)| *read_while);
         self.read_at_schedstat = None;
         let Some((trace, reading, _)) = result else {
@@ -262,6 +271,12 @@ impl Thread {
     }
 }
 
+/// Why there is no reading of a stack.
+enum Failure {
+    WorthRetrying,
+    TooDeep,
+}
+
 /// Whether a thread that the scheduler has just said this of is using a processor.
 fn is_on_cpu(scheduled: Scheduled, switches: &Switches) -> bool {
     match scheduled {
@@ -282,42 +297,53 @@ fn read_stack(
     spy: &mut Spy,
     callers: &mut Callers,
     wakeup: Wakeup,
-) -> Option<(Trace, Reading, Option<Scheduled>)> {
+) -> Result<(Trace, Reading, Option<Scheduled>), Failure> {
     let (interruptions, at_first, began) = (own_interruptions(), switches.latest(), Instant::now());
     let was_displaced = wakeup.has_displaced(at_first, switches.switch_cost_ns());
     let was_running = matches!(at_first, Scheduled::Running { .. });
     let first_reading = Reading::now(at_first, was_displaced || was_running);
-    let mut first = spy.trace(state)?;
+    let first = spy.trace(state);
     let one_reading = began.elapsed();
+    let Some(mut first) = first else {
+        return Err(if one_reading < QUICK_TRY {
+            Failure::WorthRetrying
+        } else {
+            Failure::TooDeep
+        });
+    };
     let is_deep = first.frames.len() >= DEEP_FRAMES;
     let stands_still = |now| !was_running && now == at_first;
     if (was_displaced || is_deep) && stands_still(switches.latest()) {
-        return Some((first, first_reading, Some(at_first)));
+        return Ok((first, first_reading, Some(at_first)));
     }
     // Whether the reading counts is decided at one instant, or brief bursts would count too little.
     pause(one_reading);
     let scheduled = switches.latest();
     let reading = Reading::now(scheduled, is_on_cpu(scheduled, switches));
     if stands_still(scheduled) {
-        return Some((first, reading, Some(scheduled)));
+        return Ok((first, reading, Some(scheduled)));
     }
-    let mut second = spy.trace(state)?;
+    let second = spy.trace(state);
     let mut third = None;
-    if Callers::have_changed(&first.frames, &second.frames) {
+    if second.as_ref().is_some_and(|second| Callers::have_changed(&first.frames, &second.frames)) {
         pause(one_reading);
-        third = Some(spy.trace(state)?);
+        third = spy.trace(state);
     }
-    if own_interruptions() != interruptions && !is_deep {
-        return None;
-    }
-    if let Some(third) = third {
+    let was_interrupted = own_interruptions() != interruptions;
+    if let (Some(second), Some(third), false) = (&second, third, was_interrupted) {
         callers.doubt_recurring([&first.frames, &second.frames, &third.frames]);
     }
-    if is_deep {
+    match second {
+        Some(mut second) if !is_deep && !was_interrupted => {
+            second.frames = callers.confirmed(second.frames, &first.frames);
+            Ok((second, reading, None))
+        }
         // The innermost frame was read in the first moment, so it holds whatever happened after.
-        first.frames = callers.confirmed(first.frames, &second.frames);
-        return Some((first, first_reading, None));
+        _ if is_deep || !was_interrupted => {
+            let later = second.map(|second| second.frames).unwrap_or_default();
+            first.frames = callers.confirmed(first.frames, &later);
+            Ok((first, first_reading, None))
+        }
+        _ => Err(Failure::WorthRetrying),
     }
-    second.frames = callers.confirmed(second.frames, &first.frames);
-    Some((second, reading, None))
 }

@@ -37,8 +37,8 @@ pub fn section(summary: &Summary, language: Language, length: Length) -> Section
     let has_ranges = cells.any(|cell| matches!(cell, Cell::ShareRange(..)));
     let mut blocks = vec![Block::Table(table.out_of(functions.len()))];
     if has_ranges {
-        let note = "A share that so few readings cannot give to 5 points is a range. A longer \
-            recording narrows it.";
+        let note = "A share that the readings cannot give to 5 points is a range, which allows for \
+            the time that was not read.";
         blocks.push(Block::List(vec![note.into()]));
     }
     let section = Section::new(name, blocks).titled(format!("{title} functions: {basis}"));
