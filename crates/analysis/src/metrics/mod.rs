@@ -40,7 +40,7 @@ pub struct Request {
     pub normalisation: Normalisation,
     /// Whether to take all kernels as one.
     pub pool: bool,
-    /// If given, only these of the [`launches`], by their rows.
+    /// If given, only these of the [`launches()`], by their rows.
     pub rows: Option<BTreeSet<usize>>,
     /// What the user knows better about the GPU.
     pub overrides: Overrides,

@@ -13,7 +13,7 @@ pub use self::figures::ProbeFigure;
 pub use self::flow::{Divergence, Loop};
 use crate::{Durations, Figures, Filter};
 
-/// The kinds of instruction, in the order of [`Block::mix`].
+/// The kinds of instruction, in the order of [`ProbedKernel::mix`].
 pub const CLASSES: [&str; 8] = ["valu", "matrix", "salu", "vmem", "smem", "lds", "branch", "other"];
 
 /// Instructions that run together, and with one set of lanes if those were counted.
