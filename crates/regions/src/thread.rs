@@ -41,7 +41,7 @@ pub enum Which<T = &'static [u8]> {
     Innermost,
     /// The innermost of this name.
     Named(T),
-    /// As [`Thread::begin`] returned it.
+    /// As `Thread::begin` returned it.
     Ticket(u64),
 }
 

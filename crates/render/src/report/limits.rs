@@ -7,7 +7,7 @@ use latchprof_metrics::{Input, MACHINE_VALUES};
 use crate::document::{Block, Cell, Layout, Length, Panel, Picture, Row, Section, Table, left_out};
 use crate::metrics::words;
 
-/// So many metrics are shown unasked under a kernel whose limit is not known.
+/// The most metrics that are shown unasked under a kernel whose limit is not known.
 const MAX_UNASKED: usize = 12;
 
 pub fn section(summary: &Summary, length: Length) -> Section<'_> {

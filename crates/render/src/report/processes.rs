@@ -44,7 +44,7 @@ pub fn section(summary: &Summary, length: Length) -> Section<'_> {
     Section::new("Processes", [Block::Table(table)]).titled("Processes")
 }
 
-/// Those of `all` that did the most `work`, in their own order, and a line about the rest.
+/// The items of `all` that did the most `work`, in their own order, and a line about the rest.
 pub fn busiest<T, W: Ord>(
     all: &[T],
     length: Length,
