@@ -90,7 +90,10 @@ mod tests {
             assert_eq!((model.cus, model.clock_mhz), (cus, clock_mhz), "{name}");
             assert_eq!(shader_engines(model.arch, model.chiplets), engines, "{name}");
             assert_eq!(scalar_caches(model.arch, cus, engines), caches, "{name}");
-            assert_eq!(figure("l2_channels_per_chiplet") * f64::from(model.chiplets), l2_channels);
+            assert_eq!(
+                f64::from(l2_channels_per_chiplet(model.arch) * model.chiplets),
+                l2_channels
+            );
             assert_eq!(figure("waves_per_cu"), waves_per_cu, "{name}");
             let rest = ["simds_per_cu", "pipes", "lds_banks", "wave_size"];
             assert_eq!(rest.map(figure), [4.0, 4.0, 32.0, 64.0], "{name}");
