@@ -10,7 +10,7 @@ use crate::hook::Hook;
 
 /// One origin of events. The methods are in the order of a recording's life, and all are optional.
 ///
-/// Those that run under the agent's lock must not wait for the loader or for a thread of the
+/// A method that runs under the agent's lock must not wait for the loader or for a thread of the
 /// program's. Work that may, such as any call of a GPU runtime, belongs in `poll` and `finish`.
 pub trait Source: Sync {
     /// Whether the process has loaded something for this source to trace. A launched process is
