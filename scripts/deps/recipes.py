@@ -142,8 +142,8 @@ def tools_python(target: Path) -> Path:
     return target.parent / "python/bin/python"
 
 
-def run(*command: str | Path) -> None:
-    """Run a command, and show its output only if it fails."""
+def run(*command: str | Path) -> str:
+    """Run a command and return its output, which is shown only if it fails."""
     result = subprocess.run(
         command,
         stdin=subprocess.DEVNULL,
@@ -159,3 +159,4 @@ def run(*command: str | Path) -> None:
         raise FetchError(
             f"`{words}` ended with status {result.returncode}:\n{result.stdout}"
         )
+    return result.stdout

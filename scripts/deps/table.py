@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .amd import AMD
 from .field import FIELD
 from .nvidia import NVIDIA
 from .recipes import Conda, Debian, Recipe, Rocm, Venv, WheelFiles, WheelFolder
@@ -11,6 +12,7 @@ from .targets import TARGETS
 DEBUGINFOD = ("gnutls", "libarchive", "libcurl", "libmicrohttpd", "libsqlite")
 
 TABLE: dict[str, Recipe] = {
+    **AMD,
     **FIELD,
     **NVIDIA,
     **TARGETS,

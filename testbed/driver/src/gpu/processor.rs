@@ -57,6 +57,7 @@ impl Processor {
 
     fn step(&mut self) -> Result<(), Stopped> {
         let packet = self.next_packet()?;
+        let is_profiled = self.ring.descriptor().is_profiled();
         let (start, end) = match &packet.work {
             Work::Dispatch(dispatch) => self.dispatch(dispatch)?,
             Work::BarrierAnd(handles) => {
@@ -76,7 +77,10 @@ impl Processor {
         self.ring.pop();
         // SAFETY: the signals of a packet live until it completes.
         if let Some(signal) = unsafe { Signal::from_handle(packet.completion) } {
-            signal.complete(start, end, self.events);
+            if is_profiled {
+                signal.stamp(start, end);
+            }
+            signal.complete(self.events);
         }
         Ok(())
     }

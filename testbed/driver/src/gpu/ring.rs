@@ -22,6 +22,15 @@ pub struct Descriptor {
 const _: () = assert!(offset_of!(Descriptor, read_dispatch_id) == 128);
 const _: () = assert!(offset_of!(Descriptor, queue_inactive_signal) == 192);
 
+/// `AMD_QUEUE_PROPERTIES_ENABLE_PROFILING`, which `hsa_amd_profiling_set_profiler_enabled` sets.
+const PROPERTY_ENABLE_PROFILING: u32 = 1 << 3;
+
+impl Descriptor {
+    pub fn is_profiled(&self) -> bool {
+        self.queue_properties.load(Ordering::Acquire) & PROPERTY_ENABLE_PROFILING != 0
+    }
+}
+
 pub struct Ring {
     base: u64,
     slots: u64,

@@ -28,10 +28,14 @@ impl Signal {
         self.value.load(Ordering::Acquire)
     }
 
-    /// Announces that a packet ran from `start` to `end`.
-    pub fn complete(&self, start: u64, end: u64, events: &Events) {
+    /// Records that a packet ran from `start` to `end`.
+    pub fn stamp(&self, start: u64, end: u64) {
         self.start_ts.store(start, Ordering::Relaxed);
         self.end_ts.store(end, Ordering::Relaxed);
+    }
+
+    /// Announces that a packet has ended.
+    pub fn complete(&self, events: &Events) {
         self.change(events, |value| _ = value.fetch_sub(1, Ordering::SeqCst));
     }
 

@@ -12,6 +12,8 @@ pub const LDS_APERTURE: u64 = 1 << 48;
 pub const SCRATCH_APERTURE: u64 = 2 << 48;
 
 const COMPUTE_UNITS: u64 = 4;
+/// The last firmware of an MI300X without asynchronous reclaim of scratch, which is not simulated.
+const FIRMWARE_VERSION: u64 = 176;
 const FIRST_SIMD_ID: u64 = 0x8000_1000;
 const CAPABILITY_AQL_DOORBELL: u64 = 2 << 12;
 const CAPABILITY_SRAM_ECC: u64 = 1 << 26;
@@ -129,7 +131,7 @@ fn gpu(settings: &Settings, index: u64) -> Properties {
         ("num_sdma_queues_per_engine", 8),
         ("num_cp_queues", 24),
         ("max_engine_clk_fcompute", 1000),
-        ("fw_version", 200),
+        ("fw_version", FIRMWARE_VERSION),
         (
             "capability",
             CAPABILITY_AQL_DOORBELL
