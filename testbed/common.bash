@@ -32,7 +32,7 @@ is_fresh() {
 need() {
     local name
     for name; do
-        if ! is_fresh "$testbed_deps/$name/.complete" "$testbed/../scripts/deps/table.py"; then
+        if ! is_fresh "$testbed_deps/$name/.complete" "$testbed"/../scripts/deps/*.py; then
             aside "$testbed/../scripts/fetch" "$@" || die "could not fetch $*"
             return
         fi

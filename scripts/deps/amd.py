@@ -35,6 +35,42 @@ class DebianRocm(DebianSuites):
             check_loads(runtime / library)
 
 
+@dataclass(frozen=True)
+class OpenCl(DebianSuites):
+    """With an implementation for ROCr 6.3, for which conda-forge has none. It uses 6.3's compiler."""
+
+    needs: ClassVar[tuple[str, ...]] = ("rocm-6.3",)
+
+    def install(self, target: Path) -> None:
+        super().install(target)
+        for name in (
+            "libamd_comgr.so.2",
+            "libLLVM.so.19.1",
+            "libxml2.so.16",
+            "libiconv.so.2",
+            "libnuma.so.1",
+        ):
+            (target / LIBRARIES / name).symlink_to(
+                target.parent / "rocm-6.3/lib" / name
+            )
+
+
+@dataclass(frozen=True)
+class OpenMp(DebianSuites):
+    """LLVM's OpenMP with libomptarget, which looks for its libraries only beside itself."""
+
+    needs: ClassVar[tuple[str, ...]] = ("clang",)
+
+    def install(self, target: Path) -> None:
+        super().install(target)
+        llvm = target / "usr/lib/llvm-19"
+        for name in ("libLLVM.so.19.1", "libz3.so.4"):
+            (llvm / "lib" / name).unlink(missing_ok=True)
+            (llvm / "lib" / name).symlink_to(target / LIBRARIES / name)
+        # The linker of offloaded code asks for the compiler by this name.
+        (llvm / "bin/clang").symlink_to(target.parent / "clang/bin/clang-19")
+
+
 def check_loads(library: Path) -> None:
     """A suite's next version may need more than the table lists, which is better said here."""
     report = run("env", f"LD_LIBRARY_PATH={library.parent}", "ldd", "-r", library)
@@ -65,11 +101,14 @@ def rocm(hip: str, version: str) -> DebianRocm:
 AMD: dict[str, Recipe] = {
     "rocm-7.2": rocm("libamdhip64-7", "7.*"),
     "rocm-6.4": rocm("libamdhip64-6", "6.4.*"),
-    # The loader that OpenCL programs link with, and Khronos's headers.
-    "opencl": DebianSuites(
-        (Packages(("ocl-icd-libopencl1", "opencl-c-headers"), BOOKWORM),)
+    "opencl": OpenCl(
+        (
+            # The loader that programs link with, and Khronos's headers.
+            Packages(("ocl-icd-libopencl1", "opencl-c-headers"), BOOKWORM),
+            Packages(("rocm-opencl-icd",), ("trixie",), "5.7.*"),
+        )
     ),
-    "openmp": DebianSuites(
+    "openmp": OpenMp(
         (Packages(("libomp5-19", "libomp-19-dev", "libllvm19", "libz3-4"), BOOKWORM),)
     ),
 }

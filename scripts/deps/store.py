@@ -13,7 +13,7 @@ from pathlib import Path
 
 from .recipes import Recipe
 
-# Written last, and holds the recipe. The testbed's scripts skip fetching while it is newer than the table.
+# Written last, and holds the recipe. The testbed's scripts skip fetching while it is newer than this folder.
 STAMP = ".complete"
 
 
