@@ -14,6 +14,8 @@ mod function_table;
 mod hazard;
 mod hip;
 mod hook;
+mod hsa;
+mod hsa_table;
 mod imports;
 mod launch;
 mod libraries;
@@ -44,9 +46,16 @@ use latchprof_wire::AGENT_INITIALISED;
 unsafe extern "C" {}
 
 /// Sources start in this order, and stop in the reverse. `Calls` is last: it takes over the calls
-/// that `Hip` cannot trace, and wraps the hooks of `Probes`.
-static SOURCES: &[&dyn source::Source] =
-    &[&markers::Markers, &nvtx::Nvtx, &cuda::Cuda, &hip::Hip, &probes::Probes, &calls::Calls];
+/// that `Hip` cannot trace, and wraps the hooks of `Hsa` and `Probes`.
+static SOURCES: &[&dyn source::Source] = &[
+    &markers::Markers,
+    &nvtx::Nvtx,
+    &cuda::Cuda,
+    &hip::Hip,
+    &hsa::Hsa,
+    &probes::Probes,
+    &calls::Calls,
+];
 
 /// The routine of the thread that an attaching recorder starts. It lasts as long as the recording.
 #[unsafe(no_mangle)]

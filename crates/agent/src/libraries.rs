@@ -2,11 +2,12 @@
 
 use core::ffi::{CStr, c_int, c_void};
 use core::mem::MaybeUninit;
+use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use latchprof_loaded_elf::{Image, Import, Memory, ProcessAddress};
+use latchprof_loaded_elf::{Image, Import, Memory, ProcessAddress, Segment};
 
 use crate::lock::AGENT_LOCK;
 use crate::text::Text;
@@ -138,6 +139,35 @@ pub fn is_in_program(address: u64) -> bool {
 /// Whether the program itself imports the symbol `name`.
 pub fn program_imports(name: &CStr) -> bool {
     ask_of_program(|program| program.imports().any(|import| name_of(&import) == name))
+}
+
+/// Where the agent's own code begins and ends.
+static OWN_CODE: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+/// Takes note of where the `agent` is. It calls no import, since those may not be bound yet.
+pub fn note_agent(agent: &Image<OwnMemory>) {
+    if let Some(code) = agent.segments().find(Segment::is_code) {
+        let [start, end] = &OWN_CODE;
+        start.store(code.range.start.0, Relaxed);
+        end.store(code.range.end.0, Relaxed);
+    }
+}
+
+/// Whether `address` is in the agent's own code.
+#[inline]
+pub fn is_in_agent(address: u64) -> bool {
+    let [start, end] = &OWN_CODE;
+    (start.load(Relaxed)..end.load(Relaxed)).contains(&address)
+}
+
+/// The bytes of `image`'s code in `range`, as far as the segment that it begins in goes.
+pub fn code_in<'a>(image: &'a Image<OwnMemory>, range: Range<ProcessAddress>) -> &'a [u8] {
+    let is_it = |segment: &Segment| segment.is_code() && segment.range.contains(&range.start);
+    let Some(segment) = image.segments().find(is_it) else { return &[] };
+    let length = range.end.min(segment.range.end).0.saturating_sub(range.start.0);
+    let start = ptr::with_exposed_provenance(range.start.0 as usize);
+    // SAFETY: the bytes lie inside the mapped code of a library that is held.
+    unsafe { core::slice::from_raw_parts(start, length as usize) }
 }
 
 /// Calls `each` with every library whose file name starts with `prefix`, private ones included.

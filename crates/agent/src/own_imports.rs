@@ -93,6 +93,7 @@ pub fn bind_to_glibc() {
         let Some(agent) = libraries::image_at((&raw const __ehdr_start).addr() as u64) else {
             return;
         };
+        libraries::note_agent(&agent);
         let mut next = _r_debug.first;
         while let Some(entry) = next.as_ref() {
             let path = string_at(entry.path).to_bytes();

@@ -124,6 +124,11 @@ impl Writer {
         Correlation::new(self.ring(), sequence)
     }
 
+    /// The id of the call that this thread began last.
+    pub fn last_correlation(&self) -> Correlation {
+        Correlation::new(self.ring(), self.sequence.load(Relaxed))
+    }
+
     /// Runs `work`, unless the recording has ended or this is a signal handler inside a hook.
     #[inline(always)]
     pub fn with_output<T>(&self, work: impl FnOnce(Output) -> T) -> Option<T> {

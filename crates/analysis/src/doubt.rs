@@ -9,6 +9,11 @@ pub const MIN_RANKED_SAMPLES: u64 = 20;
 /// A difference in sampled time stands out from chance at this many standard deviations.
 pub const MIN_DEVIATIONS: f64 = 3.0;
 
+/// Whether so few kernels are `untimed`, beside those that are `timed`, that the rest tell the story.
+pub(crate) fn are_few_untimed(untimed: u64, timed: u64) -> bool {
+    untimed <= timed / 100
+}
+
 /// Why a figure cannot be relied on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Doubt {
@@ -18,6 +23,8 @@ pub enum Doubt {
     LostEvents,
     /// Probes slowed kernels that it counts, or that it waited for.
     Probes,
+    /// It leaves out kernels that have no time.
+    UntimedKernels,
     /// It compares the waits of ranks that may not have been waiting for each other.
     UnmatchedWaits,
 }

@@ -19,6 +19,7 @@ use crate::idle::Account;
 use crate::innermost::{Innermost, Interval, Pass};
 use crate::per_name::PerName;
 use crate::processes::Load;
+use crate::resources::{Launch, ResourceTally};
 use crate::shares::Watch;
 use crate::steps::without_step_number;
 use crate::tables::Tables;
@@ -41,6 +42,10 @@ row! {
         correlation_id: Option<i64>,
         dispatch_id: Option<i64>,
         bytes: Option<i64>,
+        vgprs: Option<i64>,
+        sgprs: Option<i64>,
+        lds_bytes: Option<i64>,
+        scratch_bytes: Option<i64>,
     }
 }
 
@@ -257,7 +262,7 @@ impl Reader<'_> {
         let read = |piece: &Piece| {
             let (mut names, mut tally) = (Names::default(), Tally::default());
             let mut spans = FxHashMap::<i64, [Vec<Span>; 3]>::default();
-            let mut kinds = PerName::default();
+            let (mut kinds, mut resources) = (PerName::default(), ResourceTally::default());
             let is_kernel = piece.table == Table::Kernels;
             piece.chunk.scan(&mut names, |work: Work, names| {
                 if !self.filter.keeps_gpu(work.gpu) {
@@ -265,6 +270,8 @@ impl Reader<'_> {
                 }
                 if !is_kernel || self.filter.keeps_dispatch(work.dispatch_id) {
                     tally.add(work.name, work.duration_ns, work.bytes);
+                    let Work { name, gpu, vgprs, sgprs, lds_bytes, scratch_bytes, .. } = work;
+                    resources.add(&Launch { name, gpu, vgprs, sgprs, lds_bytes, scratch_bytes });
                 }
                 let Some(gpu) = work.gpu else { return };
                 let kind = kinds.get(work.name, names, |name| WorkKind::of(piece.table, name));
@@ -286,6 +293,7 @@ impl Reader<'_> {
             let mut tables = self.tables.lock().expect("nothing panics with it");
             let kind = EventKind::of(piece.table).expect("work is a kind of event");
             tables.events[kind].absorb(&tally, &names);
+            tables.resources.absorb(&resources, &names);
             Ok(spans)
         };
         for (id, lists) in

@@ -6,6 +6,7 @@ use latchprof_run::{Origin, PartInfo};
 use serde::{Deserialize, Serialize};
 
 use crate::busy::length;
+use crate::doubt::are_few_untimed;
 use crate::stragglers::work::{self, Circumstances};
 use crate::stragglers::{AllWaits, Verdict, mean};
 use crate::{CauseKind, Delay, Doubt, Filter, Waiting};
@@ -15,6 +16,8 @@ use crate::{CauseKind, Delay, Doubt, Filter, Waiting};
 pub struct Load {
     pub kernels: u64,
     pub kernel_ns: u64,
+    /// Beside those, the kernels that have no time.
+    pub untimed_kernels: u64,
     /// Of that, in collectives, which mostly wait for other ranks.
     pub collective_ns: u64,
     /// In traced MPI calls.
@@ -135,8 +138,9 @@ fn sampled_ns(info: &PartInfo, samples: u64) -> Option<u64> {
     info.sample_period_ns.map(|period_ns| samples.saturating_mul(period_ns as u64))
 }
 
+/// Whether the time of its kernels is known.
 fn is_traced(info: &PartInfo, load: &Load) -> bool {
-    info.gpu_traced || load.kernels > 0
+    (info.gpu_traced || load.kernels > 0) && are_few_untimed(load.untimed_kernels, load.kernels)
 }
 
 /// By repeat and rank, and then in the order that they started.

@@ -4,8 +4,8 @@ use latchprof_run::{Error, EventKind, Origin, PerKind, Run};
 
 use crate::metrics::Metrics;
 use crate::{
-    BusySplit, Doubt, Filter, Function, IdleCause, Probes, ProcessUse, Ranks, RegionTree,
-    RegionUse, Share, Steps, Timed, Totals,
+    BusySplit, Doubt, Filter, Function, IdleCause, KernelResources, Probes, ProcessUse, Ranks,
+    RegionTree, RegionUse, Share, Steps, Timed, Totals,
 };
 
 /// Everything that a report shows.
@@ -33,6 +33,8 @@ pub struct Summary {
     pub gpus: Vec<GpuUse>,
     /// For each kind of event, its rows by name, with the largest total first.
     pub events: PerKind<Vec<Timed>>,
+    /// What its kernels take of a GPU.
+    pub resources: KernelResources,
     /// The regions by name, with the largest total first.
     pub regions: Vec<RegionUse>,
     /// Regions by path, without those of which only statistics are known.
@@ -82,7 +84,9 @@ pub struct GpuUse {
     /// The part of that before the first work after an attach. Work queued earlier is never seen,
     /// so may have been running.
     pub unsure_ns: u64,
-    /// They add up to the idle time. Longest first.
+    /// How many of its kernels have no time, and so count as idle time.
+    pub untimed_kernels: u64,
+    /// They add up to the idle time, unless many kernels have no time. Longest first.
     pub idle_causes: Vec<IdleCause>,
     /// What taints all these figures.
     pub doubt: Option<Doubt>,

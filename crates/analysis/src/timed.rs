@@ -7,6 +7,7 @@ use latchprof_run::{Name, Names};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use crate::doubt::are_few_untimed;
 use crate::per_name::slot;
 use crate::{Durations, Figures, Histogram};
 
@@ -18,8 +19,12 @@ const ROWS_WITH_HISTOGRAMS: usize = 1000;
 pub struct Timed {
     /// Demangled.
     pub name: String,
-    /// Of them all.
+    /// Of them all. If some have no time, there is no total, and the rest is of those that have one.
     pub figures: Figures,
+    /// How many have no time.
+    pub untimed: u64,
+    /// The sum of the times that are known.
+    pub timed_ns: Option<u64>,
     /// The bytes that they moved or took, if that is known for them all.
     pub bytes: Option<u64>,
     /// The part of their time that calls spent in other traced calls.
@@ -29,14 +34,19 @@ pub struct Timed {
 }
 
 impl Timed {
-    /// Their total, without what other rows count too.
+    /// Their known time, without what other rows count too.
     pub fn own_ns(&self) -> Option<u64> {
-        self.figures.total.map(|total| total.saturating_sub(self.nested_ns))
+        self.timed_ns.map(|total| total.saturating_sub(self.nested_ns))
+    }
+
+    /// Whether so many have no time that the known time may be far from their total.
+    pub fn lacks_times(&self) -> bool {
+        !are_few_untimed(self.untimed, self.figures.calls.saturating_sub(self.untimed))
     }
 
     /// The largest total comes first.
     pub(crate) fn rank(&self) -> (Reverse<Option<u64>>, &str) {
-        (Reverse(self.figures.total), &self.name)
+        (Reverse(self.timed_ns), &self.name)
     }
 }
 
@@ -45,6 +55,7 @@ struct Sums {
     durations: Durations,
     /// Those of which only a summary is known.
     summarised: Figures,
+    untimed: u64,
     sized: u64,
     bytes: u64,
     nested_ns: u64,
@@ -54,16 +65,21 @@ impl Sums {
     fn merge(&mut self, other: &Self) {
         self.durations.merge(&other.durations);
         self.summarised = self.summarised.with(other.summarised);
+        self.untimed += other.untimed;
         self.sized += other.sized;
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.nested_ns = self.nested_ns.saturating_add(other.nested_ns);
     }
 
     fn row(&self, name: String) -> Timed {
-        let figures = Figures::from(&self.durations).with(self.summarised);
+        let timed = Figures::from(&self.durations).with(self.summarised);
+        let calls = timed.calls.saturating_add(self.untimed);
+        let figures = Figures { calls, total: timed.total.filter(|_| self.untimed == 0), ..timed };
         Timed {
             name,
             figures,
+            untimed: self.untimed,
+            timed_ns: timed.total,
             bytes: (self.sized == figures.calls).then_some(self.bytes),
             nested_ns: self.nested_ns,
             histogram: None,
@@ -73,7 +89,7 @@ impl Sums {
     fn histogram(&self) -> Option<Box<Histogram>> {
         let mut histogram = Histogram::over(self.durations.extremes());
         histogram.add(&self.durations);
-        (self.summarised.calls == 0).then(|| histogram.into())
+        (self.summarised.calls == 0 && self.durations.count() > 0).then(|| histogram.into())
     }
 }
 
@@ -91,6 +107,11 @@ impl Tally {
     pub fn add_summary(&mut self, name: Name, figures: Figures) {
         let sums = slot(&mut self.0, name);
         sums.summarised = sums.summarised.with(figures);
+    }
+
+    /// Adds one that has no time.
+    pub fn add_untimed(&mut self, name: Name) {
+        slot(&mut self.0, name).untimed += 1;
     }
 
     /// Of a duration that was added, this much was in other calls.
@@ -136,8 +157,11 @@ pub struct ByName(FxHashMap<String, Sums>);
 
 impl ByName {
     pub(crate) fn absorb(&mut self, tally: &Tally, names: &Names) {
-        for (sums, name) in
-            tally.0.iter().zip(names.texts()).filter(|(sums, _)| sums.durations.count() > 0)
+        for (sums, name) in tally
+            .0
+            .iter()
+            .zip(names.texts())
+            .filter(|(sums, _)| sums.durations.count() + sums.untimed > 0)
         {
             self.0.entry(name.into()).or_default().merge(sums);
         }

@@ -26,6 +26,7 @@ struct GpuTotals {
     busy_ns: u64,
     idle_ns: u64,
     unsure_ns: u64,
+    untimed_kernels: u64,
     split: BusySplit,
     causes: Causes,
     doubt: Option<Doubt>,
@@ -37,6 +38,7 @@ impl GpuTotals {
         self.busy_ns = self.busy_ns.saturating_add(other.busy_ns);
         self.idle_ns = self.idle_ns.saturating_add(other.idle_ns);
         self.unsure_ns = self.unsure_ns.saturating_add(other.unsure_ns);
+        self.untimed_kernels += other.untimed_kernels;
         self.split.add(other.split);
         self.causes.merge(other.causes);
         self.doubt = self.doubt.or(other.doubt);
@@ -105,11 +107,19 @@ impl Totals {
         let HostUse { mut gpus, region_names } =
             host::read(together, watch, filter, &mut self.tables, &mut loads)?;
         for (index, part) in together.iter().enumerate() {
-            self.tables.add_untimed(part, filter)?;
+            self.tables.add_others(part, filter)?;
             self.probes.add(part, filter)?;
             let (info, tree) = (&part.info, CallTree::load(part)?);
             let (sampled, load) = (Sampled::of(part)?, &mut loads[index]);
             load.is_probed = is_probed(part)?;
+            for (id, count) in self.tables.add_untimed_kernels(part, filter)? {
+                load.untimed_kernels += count;
+                if let Some(gpu) = info.gpus.iter().find(|gpu| Some(gpu.id) == id) {
+                    let name = gpu.name.clone();
+                    let more = GpuTotals { name, untimed_kernels: count, ..GpuTotals::default() };
+                    self.gpus.entry((info.host.clone(), gpu.id)).or_default().merge(more);
+                }
+            }
             self.functions.add(&sampled.native, &tree, false);
             self.functions.add(&sampled.python, &tree, true);
             if let Some(samples) = sampled.unread(&tree) {
@@ -168,12 +178,26 @@ impl Totals {
         let WallTimes { by_repeat: wall_ns, has_gaps } = wall_times(&infos);
         let first =
             infos.iter().min_by_key(|info| (info.repeat, info.rank, info.start_ns, info.pid));
-        let gpu_use = |((host, id), totals): (_, GpuTotals)| {
-            let GpuTotals { name, busy_ns, idle_ns, unsure_ns, split, causes, doubt } = totals;
-            let idle_causes = causes.into_rows();
-            GpuUse { host, id, name, busy_ns, split, idle_ns, unsure_ns, idle_causes, doubt }
-        };
         let mut events = tables.events.map(|by_name| by_name.into_rows(demangle));
+        let lacks_times = events[EventKind::Kernel].iter().any(Timed::lacks_times);
+        let gpu_use = |((host, id), totals): (_, GpuTotals)| {
+            let GpuTotals { name, busy_ns, idle_ns, unsure_ns, untimed_kernels, split, .. } =
+                totals;
+            // What looks idle may have been spent on the kernels that have no time.
+            let is_partial = lacks_times && untimed_kernels > 0;
+            GpuUse {
+                host,
+                id,
+                name,
+                busy_ns,
+                split,
+                idle_ns,
+                unsure_ns,
+                untimed_kernels,
+                idle_causes: if is_partial { Vec::new() } else { totals.causes.into_rows() },
+                doubt: is_partial.then_some(Doubt::UntimedKernels).or(totals.doubt),
+            }
+        };
         events[EventKind::Kernel].retain(|row| filter.keeps_kernel(&row.name));
         let steps = std::mem::take(&mut tables.regions.steps).finish();
         let (regions, region_tree, about_regions) = tables.regions.finish();
@@ -190,6 +214,7 @@ impl Totals {
             steps,
             gpus: gpus.into_iter().map(gpu_use).collect(),
             events,
+            resources: tables.resources.demangled(),
             regions,
             region_tree,
             metrics: None,

@@ -113,6 +113,14 @@ pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filt
             gpu.unsure_ns as f64 / 1e9
         ));
     }
+    if let untimed @ 1.. = summary.kernels().iter().map(|row| row.untimed).sum::<u64>() {
+        let kernels = if untimed == 1 { "kernel has" } else { "kernels have" };
+        warnings.push(format!(
+            "{untimed} {kernels} no time, and so no part in totals or in the GPU's busy time. A \
+            kernel is timed through a completion signal of its own, which OpenCL gives it only on \
+            a queue with CL_QUEUE_PROFILING_ENABLE."
+        ));
+    }
     let came_late = |info: &PartInfo| info.origin == Origin::Attach && info.gpu_runtime.is_some();
     if infos.iter().any(came_late)
         && infos.iter().all(|info| info.gpus.is_empty() && info.unreported_launches == 0)

@@ -8,6 +8,7 @@ use core::ops::{Add, Range};
 
 const PT_LOAD: u32 = 1;
 const PT_DYNAMIC: u32 = 2;
+const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 const DT_HASH: u64 = 4;
 const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;
@@ -199,6 +200,41 @@ impl<'a, M: Memory> Image<'a, M> {
         [STT_FUNC, STT_GNU_IFUNC].contains(&(info & 0xf)).then_some(symbol + 8)
     }
 
+    /// The address of the name of each function that the image exports, and that of the function.
+    pub fn functions(&self) -> impl Iterator<Item = (ProcessAddress, ProcessAddress)> {
+        let tables = self.table(DT_SYMTAB).zip(self.table(DT_STRTAB));
+        (0..self.symbol_count().unwrap_or(0)).filter_map(move |index| {
+            let (symbols, strings) = tables?;
+            let symbol = symbols + u64::from(index) * SYMBOL_BYTES;
+            let [info, _, section @ ..] = self.memory.bytes::<4>(symbol + 4)?;
+            let name = strings + self.memory.u32(symbol)?.into();
+            let address = ProcessAddress(self.bias) + self.memory.u64(symbol + 8)?;
+            (info & 0xf == STT_FUNC && section != [0, 0]).then_some((name, address))
+        })
+    }
+
+    /// From the start of the function that has `address` to that of the next, as the index of the
+    /// unwind information gives them. That has functions with no symbol too.
+    pub fn function_around(&self, address: ProcessAddress) -> Option<Range<ProcessAddress>> {
+        /// Version 1, and the encodings that linkers use: 32 bits each, and entries from the index's start.
+        const USUAL_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+        let index = self.segments().find(|segment| segment.kind == PT_GNU_EH_FRAME)?.range.start;
+        self.memory.bytes(index).filter(|&header| header == USUAL_HEADER)?;
+        let start_of = |entry: u32| {
+            let offset = self.memory.u32(index + 12 + 8 * u64::from(entry))? as i32;
+            Some(index + i64::from(offset) as u64)
+        };
+        let count = self.memory.u32(index + 8)?;
+        let (mut low, mut high) = (0, count);
+        while low < high {
+            let middle = low.midpoint(high);
+            if start_of(middle)? <= address { low = middle + 1 } else { high = middle }
+        }
+        let code = self.segments().find(|it| it.is_code() && it.range.contains(&address))?.range;
+        let end = if low < count { start_of(low)? } else { code.end };
+        Some(start_of(low.checked_sub(1)?)?.max(code.start)..end.min(code.end))
+    }
+
     /// Whether `name` is an indirect function, whose own code only returns the address to call.
     pub fn is_indirect(&self, name: &CStr) -> bool {
         let info = self.definition(name).and_then(|symbol| self.memory.bytes(symbol + 4));
@@ -213,17 +249,25 @@ impl<'a, M: Memory> Image<'a, M> {
             let defined = self.memory.bytes(symbol + 6)? != [0, 0];
             (defined && self.is_text(text, name)).then_some(symbol)
         };
-        match self.table(DT_GNU_HASH) {
-            Some(table) => self.gnu_chain(table, name)?.find_map(definition),
-            // The old table's second word is the number of symbols.
-            None => (0..self.memory.u32(self.table(DT_HASH)? + 4)?).find_map(definition),
-        }
+        let Some(table) = self.table(DT_GNU_HASH) else {
+            return (0..self.symbol_count()?).find_map(definition);
+        };
+        let step = |hash: u32, &byte: &u8| hash.wrapping_mul(33).wrapping_add(byte.into());
+        self.gnu_chain(table, name.to_bytes().iter().fold(5381, step))?.find_map(definition)
     }
 
-    /// The indices of the symbols whose hash falls in the same bucket as `name`'s.
-    fn gnu_chain(&self, table: ProcessAddress, name: &CStr) -> Option<impl Iterator<Item = u32>> {
-        let step = |hash: u32, &byte: &u8| hash.wrapping_mul(33).wrapping_add(byte.into());
-        let hash = name.to_bytes().iter().fold(5381, step);
+    fn symbol_count(&self) -> Option<u32> {
+        let Some(table) = self.table(DT_GNU_HASH) else {
+            // The old table's second word is the number of symbols.
+            return self.memory.u32(self.table(DT_HASH)? + 4);
+        };
+        // Symbols are in the order of their buckets.
+        let last = |bucket| self.gnu_chain(table, bucket)?.last();
+        (0..self.memory.u32(table)?).rev().find_map(last)?.checked_add(1)
+    }
+
+    /// The indices of the symbols whose hash falls in the same bucket as `hash`.
+    fn gnu_chain(&self, table: ProcessAddress, hash: u32) -> Option<impl Iterator<Item = u32>> {
         let (bucket_count, first_hashed) = (self.memory.u32(table)?, self.memory.u32(table + 4)?);
         let buckets = table + 16 + u64::from(self.memory.u32(table + 8)?) * 8;
         let chains = buckets + u64::from(bucket_count) * 4;

@@ -55,6 +55,7 @@ macro_rules! tables {
 
 tables! {
     Kernels "kernels" Kernel,
+    UntimedKernels "untimed_kernels" UntimedKernel,
     ApiCalls "api_calls" ApiCall,
     Copies "copies" MemoryCopy,
     Allocations "allocations" Allocation,
@@ -129,6 +130,63 @@ row! {
         sgprs: Option<i64>,
         /// The runtime's stream.
         stream: Option<i64>,
+        /// For a kernel of a HIP graph, how many of that launch's kernels were queued before it.
+        graph_node: Option<i64>,
+    }
+}
+
+row! {
+    /// A kernel that was queued, and whose times are not known. The rest is as in [`Kernel`].
+    pub struct UntimedKernel {
+        /// The kernel's symbol.
+        name: Name,
+        /// When the kernel was put in its queue, if that was seen.
+        queued_ns: Option<i64>,
+        /// The id of the GPU that the kernel was given to.
+        gpu: Option<i64>,
+        /// The queue on that GPU.
+        queue: Option<i64>,
+        /// The thread that launched the kernel.
+        thread: Option<i64>,
+        /// The correlation id of the call that launched the kernel.
+        correlation_id: Option<i64>,
+        /// The grid's width, in work-items.
+        grid_x: Option<i64>,
+        /// The grid's height.
+        grid_y: Option<i64>,
+        /// The grid's depth.
+        grid_z: Option<i64>,
+        /// A workgroup's width, in work-items.
+        workgroup_x: Option<i64>,
+        /// A workgroup's height.
+        workgroup_y: Option<i64>,
+        /// A workgroup's depth.
+        workgroup_z: Option<i64>,
+        /// All the shared memory of a workgroup.
+        lds_bytes: Option<i64>,
+        /// Private memory for each work-item.
+        scratch_bytes: Option<i64>,
+        /// Vector registers.
+        vgprs: Option<i64>,
+        /// Accumulation registers.
+        agprs: Option<i64>,
+        /// Scalar registers.
+        sgprs: Option<i64>,
+        /// The runtime's stream.
+        stream: Option<i64>,
+        /// The kernel's place in its graph's launch.
+        graph_node: Option<i64>,
+    }
+}
+
+impl UntimedKernel {
+    /// All that `kernel` says but its times.
+    pub fn of(kernel: Kernel, queued_ns: Option<i64>) -> Self {
+        macro_rules! keeping {
+            ($($column:ident)*) => { Self { queued_ns, $($column: kernel.$column,)* } };
+        }
+        keeping!(name gpu queue thread correlation_id grid_x grid_y grid_z workgroup_x workgroup_y
+            workgroup_z lds_bytes scratch_bytes vgprs agprs sgprs stream graph_node)
     }
 }
 

@@ -237,10 +237,31 @@ mod tests {
             stream: 11,
         };
         let instance = core::num::NonZeroU32::new(5);
+        let dispatch = Dispatch {
+            code: 1,
+            grid: [2, 3, u32::MAX],
+            workgroup: [5, 6, u16::MAX],
+            lds_bytes: 8,
+            scratch_bytes: 9,
+            queue: 10,
+        };
+        let code = KernelCode { gpu: Some(0), target: *b"gfx1100\0", descriptor: [7; 8] };
+        let stream = StreamKey(64);
+        let by = Submitter::Graph { sequence: 3, stream, node: 0 };
         let of_gpus = [
+            GpuEvent::Code { number: 1, name_key: 11, code },
+            GpuEvent::Launched { sequence: 9, stream, dispatch },
+            GpuEvent::Submitted { ticket: 1, time_ns: 2, by, dispatch },
+            GpuEvent::Submitted { ticket: 0, time_ns: 2, by: Submitter::Thread, dispatch },
+            GpuEvent::Completed { ticket: 1, begin_ns: 2, end_ns: 3 },
             GpuEvent::Launch { sequence: 9, size },
             GpuEvent::Queued { sequence: 9, name_key: 11 },
-            GpuEvent::CopyRequest { sequence: 10, direction: Direction::DeviceToHost, bytes: 12 },
+            GpuEvent::CopyRequest {
+                sequence: 10,
+                direction: Direction::DeviceToHost,
+                bytes: 12,
+                stream,
+            },
             GpuEvent::Kernel { work, name_key: 11, is_batched: true, details: None },
             GpuEvent::Kernel {
                 work: cuda,

@@ -5,12 +5,11 @@
 
 use core::num::NonZeroU32;
 
+use crate::dispatch::{Dispatch, KernelCode, StreamKey, Submitter};
+
 const SEQUENCE_BITS: u32 = 40;
 const SEQUENCE_MASK: u64 = (1 << SEQUENCE_BITS) - 1;
 const IS_RUNTIME_ID: u64 = 1 << 62;
-
-/// The name that stands for all the kernels of one launch of a HIP graph.
-pub const GRAPH_LAUNCH_NAME: &str = "(HIP graph)";
 
 /// Ties GPU work to the call that caused it. Zero means that no traced call did.
 ///
@@ -63,7 +62,7 @@ pub enum Direction {
 }
 
 /// How a runtime says which GPU it means.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum GpuId {
     /// The GPU's node in the amdkfd driver, counting only the nodes that the process can see.
     KfdNode(u32),
@@ -108,7 +107,7 @@ pub struct GpuWork {
     pub end_ns: u64,
     /// The GPU that did the work.
     pub gpu: GpuId,
-    /// The runtime's number for the queue.
+    /// The runtime's number for the queue. HIP has one for each stream of a GPU.
     pub queue: u64,
 }
 
@@ -120,8 +119,17 @@ pub enum GpuEvent {
     Launch { sequence: u64, size: LaunchSize },
     /// A call has queued the kernel with this name, which the runtime has yet to report.
     Queued { sequence: u64, name_key: u64 },
+    /// Describes the kernel that dispatches on any ring mean by this `number`.
+    Code { number: u32, name_key: u64, code: KernelCode },
+    /// A call has put this packet in a queue, and the runtime is going to report its times.
+    Launched { sequence: u64, stream: StreamKey, dispatch: Dispatch },
+    /// A packet whose times no runtime reports is in a queue. If it has a `ticket` other than 0, a
+    /// [`GpuEvent::Completed`] follows on some ring.
+    Submitted { ticket: u64, time_ns: u64, by: Submitter, dispatch: Dispatch },
+    /// The packet with this `ticket` has run. Its times are 0 if its signal gave none that are sure.
+    Completed { ticket: u64, begin_ns: u64, end_ns: u64 },
     /// A call is about to copy, and says which way and how much.
-    CopyRequest { sequence: u64, direction: Direction, bytes: u64 },
+    CopyRequest { sequence: u64, direction: Direction, bytes: u64, stream: StreamKey },
     /// A finished kernel. If it `is_batched`, the runtime took the name and the times from two lists
     /// of a graph's, which may not match.
     Kernel { work: GpuWork, name_key: u64, is_batched: bool, details: Option<KernelDetails> },
@@ -141,11 +149,11 @@ pub enum GpuEvent {
     Ended { time_ns: u64 },
 }
 
-fn pair(low: u32, high: u32) -> u64 {
+pub(crate) fn pair(low: u32, high: u32) -> u64 {
     u64::from(low) | u64::from(high) << 32
 }
 
-fn halves(word: u64) -> (u32, u32) {
+pub(crate) fn halves(word: u64) -> (u32, u32) {
     (word as u32, (word >> 32) as u32)
 }
 
@@ -191,6 +199,9 @@ impl KernelDetails {
 }
 
 impl GpuWork {
+    /// The queue of a copy that was asked of no stream.
+    pub const NO_QUEUE: u64 = u64::MAX;
+
     /// The words of the work, and then `last`.
     fn encode(self, last: u64) -> [u64; 6] {
         let gpu = match self.gpu {
@@ -216,8 +227,8 @@ impl GpuEvent {
         match self {
             Self::Launch { sequence, size } => push(0, sequence, &size.encode(), &[]),
             Self::Queued { sequence, name_key } => push(1, sequence, &[name_key], &[]),
-            Self::CopyRequest { sequence, direction, bytes } => {
-                push(2, sequence, &[direction as u64, bytes], &[])
+            Self::CopyRequest { sequence, direction, bytes, stream } => {
+                push(2, sequence, &[direction as u64, bytes, stream.0], &[])
             }
             Self::Kernel { work, name_key, is_batched, details } => {
                 let details = details.map(KernelDetails::encode);
@@ -237,6 +248,19 @@ impl GpuEvent {
             }
             Self::Began { time_ns } => push(8, 0, &[time_ns], &[]),
             Self::Ended { time_ns } => push(9, 0, &[time_ns], &[]),
+            Self::Code { number, name_key, code } => {
+                push(10, number.into(), &[name_key], &code.encode())
+            }
+            Self::Launched { sequence, stream, dispatch } => {
+                push(11, sequence, &[stream.0], &dispatch.encode())
+            }
+            Self::Submitted { ticket, time_ns, by, dispatch } => {
+                let [a, b, c] = by.encode();
+                push(12, ticket, &[time_ns, a, b, c], &dispatch.encode())
+            }
+            Self::Completed { ticket, begin_ns, end_ns } => {
+                push(13, ticket, &[begin_ns, end_ns], &[])
+            }
         }
     }
 
@@ -247,8 +271,9 @@ impl GpuEvent {
                 Self::Launch { sequence: number, size: LaunchSize::decode(words.try_into().ok()?) }
             }
             (1, &[name_key]) => Self::Queued { sequence: number, name_key },
-            (2, &[code, bytes]) => {
-                Self::CopyRequest { sequence: number, direction: Direction::decode(code), bytes }
+            (2, &[code, bytes, stream]) => {
+                let (direction, stream) = (Direction::decode(code), StreamKey(stream));
+                Self::CopyRequest { sequence: number, direction, bytes, stream }
             }
             (3, _) => {
                 let (&first, rest) = words.split_first_chunk()?;
@@ -271,6 +296,20 @@ impl GpuEvent {
             }
             (8, &[time_ns]) => Self::Began { time_ns },
             (9, &[time_ns]) => Self::Ended { time_ns },
+            (10, &[name_key, ref code @ ..]) => {
+                let code = KernelCode::decode(code.try_into().ok()?);
+                Self::Code { number: number as u32, name_key, code }
+            }
+            (11, &[stream, ref dispatch @ ..]) => {
+                let dispatch = Dispatch::decode(dispatch.try_into().ok()?);
+                Self::Launched { sequence: number, stream: StreamKey(stream), dispatch }
+            }
+            (12, &[time_ns, a, b, c, ref dispatch @ ..]) => {
+                let dispatch = Dispatch::decode(dispatch.try_into().ok()?);
+                let by = Submitter::decode([a, b, c]);
+                Self::Submitted { ticket: number, time_ns, by, dispatch }
+            }
+            (13, &[begin_ns, end_ns]) => Self::Completed { ticket: number, begin_ns, end_ns },
             _ => return None,
         })
     }

@@ -9,6 +9,7 @@
 
 mod arena;
 mod calls;
+mod dispatch;
 mod event;
 pub mod futex;
 mod gpu;
@@ -28,10 +29,9 @@ pub use arena::{Arena, ArenaSize, Clock, Header, Lease, Limit, Phase, RING_COUNT
 pub use calls::{
     CALLS_VARIABLE, CallTable, FUNCTION_COUNT, PATTERN_BYTES, SITE_COUNT, STUB_BYTES, SkipReason,
 };
+pub use dispatch::{Dispatch, KernelCode, StreamKey, Submitter, UNNAMED_KERNEL};
 pub use event::{Event, Marker, name_key};
-pub use gpu::{
-    Correlation, Direction, GRAPH_LAUNCH_NAME, GpuEvent, GpuId, GpuWork, KernelDetails, LaunchSize,
-};
+pub use gpu::{Correlation, Direction, GpuEvent, GpuId, GpuWork, KernelDetails, LaunchSize};
 pub use headroom::Headroom;
 pub use joining::{Greeting, LaunchSettings, Obstacle, RECORDER_VARIABLE};
 pub use messages::Messages;

@@ -32,7 +32,7 @@ fn is_function(name: &CStr, address: ProcessAddress) -> bool {
 }
 
 /// Says what the calls of function `number` lead to, and returns the address of its stub.
-fn configure(
+pub fn configure(
     number: usize,
     name: &[u8],
     hook: Option<&Hook>,
@@ -151,7 +151,7 @@ fn bind_export(
 ///
 /// # Safety
 /// The word is in the loader's tables of `image`.
-unsafe fn restore(image: &Image<OwnMemory>, word: ProcessAddress, bias: u64) {
+pub unsafe fn restore(image: &Image<OwnMemory>, word: ProcessAddress, bias: u64) {
     // SAFETY: the caller vouches for it.
     unsafe {
         let address = imports::read(word).wrapping_add(bias);

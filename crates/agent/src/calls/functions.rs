@@ -25,6 +25,8 @@ pub struct Function {
     name_key: AtomicU64,
     /// Whether its calls are recorded.
     pub is_traced: AtomicBool,
+    /// Whether it is reached through ROCr's table, as calls that have passed another stub are too.
+    pub is_in_table: AtomicBool,
 }
 
 impl Function {

@@ -8,7 +8,7 @@ use latchprof_wire::{Event, Limit};
 use super::functions;
 use super::stubs::{self, Frame};
 use crate::writer::{Output, Writer};
-use crate::{markers, recording, session};
+use crate::{libraries, markers, recording, session};
 
 #[inline]
 fn ready_writer() -> Option<&'static Writer> {
@@ -50,7 +50,10 @@ pub extern "C" fn on_enter(frame: &mut Frame, number: u32) -> u64 {
         frame.third_argument = target;
         target = wrapper;
     }
+    let caller = frame.return_address;
     if function.is_traced.load(Relaxed)
+        // The agent's code includes the return stubs, so this leaves out a call that is traced already.
+        && !(function.is_in_table.load(Relaxed) && libraries::is_in_agent(caller))
         && let Some(writer) = ready_writer().or_else(new_writer)
         && !markers::is_paused_for(writer)
     {

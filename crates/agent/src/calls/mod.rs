@@ -6,6 +6,7 @@ mod binding;
 mod functions;
 mod guards;
 mod hooks;
+mod hsa_entries;
 mod selection;
 mod stub_code;
 mod stubs;
@@ -20,6 +21,7 @@ use latchprof_wire::{
 
 pub use self::functions::unwrapped;
 use self::selection::Selection;
+pub use self::stubs::caller;
 use crate::hip;
 use crate::libraries::{self, Cursor};
 use crate::source::{self, Source};
@@ -68,6 +70,7 @@ impl Source for Calls {
                 binding::bind(image, &selection, table);
             }
         });
+        hsa_entries::bind(&selection, table);
     }
 
     fn stop(&self, _: Arena) {
@@ -75,11 +78,13 @@ impl Source for Calls {
             // First, so that the loader hands out no more stubs.
             libraries::named(b"", binding::restore_exports);
             libraries::named(b"", binding::restore_imports);
+            hsa_entries::restore();
         }
     }
 
     fn reset(&self) {
         IS_SHARED.store(false, Relaxed);
+        hsa_entries::forget();
         BOUND.rewind();
     }
 }

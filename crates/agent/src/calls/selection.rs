@@ -89,7 +89,7 @@ impl Selection<'_> {
             return self.wants_hip && !glob_matches_any(&HIP_FOR_TOOLS, name);
         }
         // Markers are recorded as regions, and CUPTI is called by the agent itself.
-        if source::hooks().any(|hook| hook.name.to_bytes() == name) {
+        if !is_traced_by_default(name) && source::hooks().any(|hook| hook.name.to_bytes() == name) {
             return false;
         }
         self.wants_known && is_traced_by_default(name) && !glob_matches_any(&POLLING, name)

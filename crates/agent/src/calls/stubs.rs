@@ -60,6 +60,13 @@ pub fn is_in_return_stub(address: u64) -> bool {
     address.wrapping_sub(first_return()) < SITE_COUNT as u64 * STUB_BYTES
 }
 
+/// The caller of a function that returns to `address`, whether or not its call is traced.
+#[inline]
+pub fn caller(address: u64) -> u64 {
+    let place = address.wrapping_sub(first_return()) / STUB_BYTES;
+    RETURNS.get(place as usize).map_or(address, |caller| caller.load(Relaxed))
+}
+
 /// Tells a new recorder where the stubs return to, for the stacks that it samples.
 pub fn prepare(table: &CallTable) {
     HAS_XSAVE.store(__cpuid(1).ecx & 1 << 27 != 0, Relaxed);

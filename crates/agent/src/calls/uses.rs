@@ -1,11 +1,9 @@
 //! Whether code takes a function's address from a slot, or only calls through it. A stub's address
 //! would not compare equal to one that the program got before the attach or by another way.
 
-use core::ptr;
-
 use latchprof_loaded_elf::{Image, ProcessAddress};
 
-use crate::libraries::OwnMemory;
+use crate::libraries::{self, OwnMemory};
 
 /// Slots beyond these count as taken.
 const SLOTS: usize = 1 << 15;
@@ -35,12 +33,8 @@ impl<'a> AddressUses<'a> {
         let slots = self.image.imports().filter(|import| !import.is_for_calls);
         let first = slots.map(|import| import.slot.0).min().unwrap_or(u64::MAX);
         for segment in self.image.segments().filter(|segment| segment.is_code()) {
-            let (start, end) = (segment.range.start.0, segment.range.end.0);
-            // SAFETY: the loader has mapped the segment, and the image is held.
-            let code = unsafe {
-                let bytes = ptr::with_exposed_provenance::<u8>(start as usize);
-                core::slice::from_raw_parts(bytes, end.wrapping_sub(start) as usize)
-            };
+            let start = segment.range.start.0;
+            let code = libraries::code_in(self.image, segment.range);
             for (&[opcode, modrm, a, b, c, d], next) in code.array_windows().zip(start + 6..) {
                 let is_branch = opcode == 0xff && matches!(modrm, 0x15 | 0x25);
                 if modrm & 0xc7 == 0x05 && !is_branch {

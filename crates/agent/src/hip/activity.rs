@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use latchprof_wire::{Arena, Correlation, Direction, Event, GpuEvent, GpuId, GpuWork};
 
 use super::abi::{COPY, DISPATCH, SKIP, TRACE, UNWANTED, WorkRecord};
-use super::{roles, streams};
+use super::{exit, roles, streams};
 use crate::writer::{Output, Writer};
 
 /// `CL_COMMAND_TASK`, the command that stands for all of a graph's stored packets.
@@ -36,7 +36,8 @@ pub unsafe fn on_work(operation: u32, record: *const WorkRecord) -> c_int {
     }
     // Null asks whether we want such records, and 1 announces one.
     if record.addr() <= 1 {
-        roles::note_queued();
+        exit::note_work();
+        roles::note_queued(operation == COPY);
         return TRACE;
     }
     // SAFETY: anything else is a finished record.
@@ -47,6 +48,7 @@ pub unsafe fn on_work(operation: u32, record: *const WorkRecord) -> c_int {
         // SAFETY: the record is the runtime's, for this operation.
         writer.with_output(|out| unsafe { send(out, operation, record) });
     }
+    exit::note_report();
     streams::note_reported(record.correlation);
     TRACE
 }

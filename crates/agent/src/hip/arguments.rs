@@ -1,6 +1,6 @@
 //! What the agent takes from the arguments of launch and copy calls.
 
-use latchprof_wire::{Direction, GpuEvent, LaunchSize};
+use latchprof_wire::{Direction, GpuEvent, LaunchSize, StreamKey};
 
 /// Where a call's arguments keep what we want. Offsets are into the runtime's argument union.
 #[derive(Clone, Copy)]
@@ -60,13 +60,22 @@ pub const LAYOUTS: [(&[&[u8]], Layout); 10] = [
 ];
 
 impl Layout {
-    /// What call number `sequence` asks for.
+    pub fn is_of_launch(self) -> bool {
+        matches!(self, Self::Launch { .. } | Self::LaunchConfig)
+    }
+
+    /// What call number `sequence` asks of `stream`.
     ///
     /// # Safety
     /// `arguments` is the filled-in union of a call with this layout.
-    pub unsafe fn read(self, arguments: *const u8, sequence: u64) -> Option<GpuEvent> {
+    pub unsafe fn read(
+        self,
+        arguments: *const u8,
+        sequence: u64,
+        stream: StreamKey,
+    ) -> Option<GpuEvent> {
         let launch = |size| GpuEvent::Launch { sequence, size };
-        let copy = |direction, bytes| GpuEvent::CopyRequest { sequence, direction, bytes };
+        let copy = |direction, bytes| GpuEvent::CopyRequest { sequence, direction, bytes, stream };
         // SAFETY: the offsets are within the union. A configuration is the program's own, which
         // the runtime is about to read too.
         unsafe {

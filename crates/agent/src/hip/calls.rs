@@ -1,31 +1,28 @@
 //! API calls: the hot path.
 
 use core::ffi::c_int;
-use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU16};
 
-use latchprof_wire::{Arena, Clock, Correlation, Event, Header};
+use latchprof_wire::{Arena, Clock, Correlation, Event, Header, StreamKey};
 
 use super::abi::{CallRecord, DOMAIN_API, SKIP, TRACE, UNWANTED};
 use super::arguments::{LAYOUTS, Layout};
-use super::roles::{ROLES, Role};
-use super::{graphs, runtime, streams};
+use super::roles::{self, ROLES, Role};
+use super::{graphs, layout, runtime, streams};
 use crate::writer::{Output, Writer};
 use crate::{markers, recording, session, threads};
 
-/// HIP 6.0 to 7.15, as `major * 100 + minor`. The runtime jumps through the end of [`CallRecord`], so
-/// a wrong layout would crash it.
-const KNOWN_VERSIONS: RangeInclusive<u32> = 600..=715;
-const IS_UNKNOWN: &str = " is an unknown version to this latchprof, so launch sizes are missing, and \
-    its calls were traced by rebinding from the second on. Kernels and copies were recorded, but are \
-    not tied to calls.";
+const IS_UNKNOWN: &str = " does not keep its tracer's hooks where this latchprof expects them, so its \
+    calls were traced by rebinding from the second on. Kernels and copies were recorded, but have no \
+    sizes and are not tied to calls.";
 
 const UNCHECKED: u8 = 0;
-const KNOWN: u8 = 1;
+pub const KNOWN: u8 = 1;
 const UNKNOWN: u8 = 2;
 
-static VERSION: AtomicU8 = AtomicU8::new(UNCHECKED);
+/// What is known of the layout of the runtime's [`CallRecord`].
+pub static LAYOUT: AtomicU8 = AtomicU8::new(UNCHECKED);
 /// For each operation, one more than its place in [`LAYOUTS`] and in [`ROLES`], or 0, in a byte each.
 static PLACES: [AtomicU16; Header::OPERATIONS] = [const { AtomicU16::new(0) }; Header::OPERATIONS];
 
@@ -38,12 +35,13 @@ fn describe(operation: u32) -> (Option<Layout>, Option<Role>) {
 
 /// Makes the next call ask the runtime for its version and its calls' names.
 pub fn forget_runtime() {
-    VERSION.store(UNCHECKED, Release);
+    layout::forget();
+    LAYOUT.store(UNCHECKED, Release);
 }
 
-/// Whether the runtime has turned out to be of a version whose calls cannot be traced here.
-pub fn is_version_unknown() -> bool {
-    VERSION.load(Acquire) == UNKNOWN
+/// Whether the runtime has turned out to have a layout whose calls cannot be traced here.
+pub fn is_layout_unknown() -> bool {
+    LAYOUT.load(Acquire) == UNKNOWN
 }
 
 /// Learns the runtime's version and its calls' names, and returns whether calls can be traced.
@@ -52,7 +50,7 @@ pub fn is_version_unknown() -> bool {
 /// its GPUs first. So it waits until the program is in a call of its own.
 #[cold]
 fn check_runtime(arena: Arena, writer: &Writer, operation: u32) -> bool {
-    if VERSION.load(Acquire) == UNKNOWN || writer.is_muted.load(Relaxed) {
+    if LAYOUT.load(Acquire) == UNKNOWN || writer.is_muted.load(Relaxed) {
         return false;
     }
     let header = arena.header();
@@ -74,9 +72,9 @@ fn check_runtime(arena: Arena, writer: &Writer, operation: u32) -> bool {
         graphs::note_operation(operation.into(), name, version);
         header.set_call_name(operation, name);
     }
-    let is_known = KNOWN_VERSIONS.contains(&(version / 100_000));
+    let is_known = layout::is_confirmed();
     header.hip_version.store(version, Relaxed);
-    VERSION.store(if is_known { KNOWN } else { UNKNOWN }, Release);
+    LAYOUT.store(if is_known { KNOWN } else { UNKNOWN }, Release);
     let mut name = runtime::name(version);
     header.gpu_runtime.post(name.bytes());
     if !is_known {
@@ -92,7 +90,7 @@ fn check_runtime(arena: Arena, writer: &Writer, operation: u32) -> bool {
 /// `record` is what the runtime passed for this domain.
 #[inline(always)]
 pub unsafe fn on_usual_call(operation: u32, record: *mut CallRecord) -> Option<c_int> {
-    if VERSION.load(Acquire) != KNOWN {
+    if LAYOUT.load(Acquire) != KNOWN {
         return None;
     }
     let writer = Writer::claimed()?;
@@ -114,7 +112,7 @@ pub unsafe fn on_usual_call(operation: u32, record: *mut CallRecord) -> Option<c
 pub unsafe fn on_first_call(operation: u32, record: *mut CallRecord) -> Option<c_int> {
     let writer = Writer::current()?;
     // The runtime's own calls are traced meanwhile, so this is outside `with_output`.
-    if VERSION.load(Acquire) != KNOWN
+    if LAYOUT.load(Acquire) != KNOWN
         && !check_runtime(recording::current()?.arena(), writer, operation)
     {
         return Some(SKIP);
@@ -139,7 +137,7 @@ unsafe fn begin(
         // SAFETY: the caller vouches for the record.
         return unsafe { graphs::follow_unrecorded(operation, UNWANTED, record) };
     }
-    // SAFETY: this version's record has our layout. Its fields are written, never read.
+    // SAFETY: the runtime's code has confirmed our layout. Its fields are written, never read.
     unsafe {
         // The runtime reads the id before it calls `on_enter`.
         (*record).correlation = writer.next_correlation().0;
@@ -159,12 +157,16 @@ unsafe extern "C" fn on_enter(operation: u32, record: *mut CallRecord) {
     unsafe {
         let (writer, call) = ((*record).writer, Correlation((*record).correlation));
         let arguments = (&raw const (*record).arguments).cast();
+        let mut stream = StreamKey::UNKNOWN;
         if let Some(role) = role {
             graphs::enter(operation);
-            role.enter(writer, call.0, arguments);
+            stream = role.enter(writer, call.0, arguments);
             (*record).on_exit = Some(on_exit_with_role);
         }
-        if let Some(event) = layout.and_then(|layout| layout.read(arguments, call.sequence())) {
+        if let Some(layout) = layout
+            && !(layout.is_of_launch() && roles::are_packets_seen())
+            && let Some(event) = layout.read(arguments, call.sequence(), stream)
+        {
             writer.with_output(|out| out.send(Event::Gpu(event)));
         }
     }

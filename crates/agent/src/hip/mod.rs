@@ -1,12 +1,14 @@
 //! HIP calls, kernels and copies, through the runtime's private `hipRegisterTracerCallback`.
 //!
-//! `docs/hip.md` says which releases these layouts were checked against.
+//! `docs/hip.md` says what the agent assumes of that hook, and how it checks.
 
 mod abi;
 mod activity;
 mod arguments;
 mod calls;
+pub mod exit;
 mod graphs;
+mod layout;
 mod roles;
 mod runtime;
 mod slot;
@@ -16,25 +18,26 @@ use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use latchprof_loaded_elf::Image;
+use latchprof_loaded_elf::{Image, ProcessAddress};
 use latchprof_wire::Arena;
 
 use self::abi::{DOMAIN_API, DOMAIN_GPU_WORK};
+pub use self::roles::{Origin, origin_of_packet};
 use self::slot::{Occupant, Slot};
 use crate::hook::Hook;
 use crate::libraries::{self, OwnMemory};
-use crate::session;
 use crate::source::Source;
+use crate::{imports, session};
 
 /// How the runtime's file name begins.
 pub const LIBRARY: &[u8] = b"libamdhip64";
 
 const TAKEN: &str = "Another tool, such as roctracer or the PyTorch profiler, held HIP's one tracer \
-    hook and was left in place. For as long as it did, kernels and copies are missing and calls were \
-    traced by rebinding; record without that tool.";
+    hook and was left in place. For as long as it did, kernels and copies are not tied to calls and \
+    may be missing, and calls were traced by rebinding; record without that tool.";
 const LOST: &str = "Another tool, such as roctracer or the PyTorch profiler, took HIP's one tracer \
-    hook during the recording. Kernels and copies are missing for as long as it held it, and calls \
-    for up to 0.1 s, after which they were traced by rebinding.";
+    hook during the recording. For as long as it held it, kernels and copies are not tied to calls \
+    and may be missing. Calls are missing for up to 0.1 s, after which they were traced by rebinding.";
 const LOADED_TWICE: &str =
     "The process has loaded more than one HIP runtime, and only the first was traced.";
 const KEPT: &str = "HIP goes on timing the program's graph launches, which slows them a little: this \
@@ -44,9 +47,22 @@ const KEPT: &str = "HIP goes on timing the program's graph launches, which slows
 static HOOKED: AtomicU64 = AtomicU64::new(0);
 static IS_REFUSED: AtomicBool = AtomicBool::new(false);
 
+/// Where the code of the runtime that is hooked begins and ends.
+static CODE: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+/// Whether `caller` is code of a runtime that reports its GPU work to the agent.
+#[inline]
+pub fn reports_work_of(caller: u64) -> bool {
+    let ([start, end], slot) = (&CODE, HOOKED.load(Relaxed));
+    (start.load(Relaxed)..end.load(Relaxed)).contains(&caller)
+        && slot != 0
+        // SAFETY: the slot is in the library whose code is making this call.
+        && unsafe { imports::read(ProcessAddress(slot)) } == on_event as *const () as u64
+}
+
 /// Whether the hook gives no calls, so that they have to be traced by rebinding.
 pub fn lacks_calls() -> bool {
-    IS_REFUSED.load(Relaxed) || calls::is_version_unknown()
+    IS_REFUSED.load(Relaxed) || calls::is_layout_unknown()
 }
 
 /// The source of HIP's calls, kernels and copies.
@@ -97,6 +113,8 @@ impl Source for Hip {
         HOOKED.store(0, Relaxed);
         IS_REFUSED.store(false, Relaxed);
         calls::forget_runtime();
+        exit::forget();
+        roles::forget();
         streams::forget();
     }
 }
@@ -114,12 +132,56 @@ fn hook(image: &Image<OwnMemory>) -> Result<(), &'static str> {
             slot.set(Some(on_event));
         }
     }
+    if let Some(code) = image.segments().find(|segment| segment.is_code()) {
+        let [start, end] = &CODE;
+        start.store(code.range.start.0, Relaxed);
+        end.store(code.range.end.0, Relaxed);
+    }
     HOOKED.store(slot.address().0, Relaxed);
     Ok(())
 }
 
-/// What the runtime calls, on any thread.
+/// What the runtime calls, on any thread. Until its layout is known, that needs the caller's registers.
+#[unsafe(naked)]
 unsafe extern "C" fn on_event(domain: u32, operation: u32, data: *mut c_void) -> c_int {
+    core::arch::naked_asm!(
+        ".cfi_startproc",
+        "endbr64",
+        "cmp byte ptr [rip + {layout}], {known}",
+        "je {answer}",
+        ".irp register, r15, r14, r13, r12, rbp, rbx",
+        "push \\register",
+        ".cfi_adjust_cfa_offset 8",
+        ".endr",
+        "mov rcx, rsp",
+        "push rax",
+        ".cfi_adjust_cfa_offset 8",
+        "call {first}",
+        "add rsp, 56",
+        ".cfi_adjust_cfa_offset -56",
+        "ret",
+        ".cfi_endproc",
+        layout = sym calls::LAYOUT,
+        known = const calls::KNOWN,
+        answer = sym answer,
+        first = sym look_and_answer,
+    )
+}
+
+unsafe extern "C" fn look_and_answer(
+    domain: u32,
+    operation: u32,
+    data: *mut c_void,
+    caller: &layout::Caller,
+) -> c_int {
+    if domain == DOMAIN_API && !calls::is_layout_unknown() && session::is_recording() {
+        layout::look_at(caller, data.addr() as u64);
+    }
+    // SAFETY: these are the runtime's arguments.
+    unsafe { on_any_event(domain, operation, data) }
+}
+
+unsafe extern "C" fn answer(domain: u32, operation: u32, data: *mut c_void) -> c_int {
     // SAFETY: the runtime passes the record that belongs to `domain`.
     unsafe {
         if domain == DOMAIN_API

@@ -1,13 +1,13 @@
 //! The calls that queue work or wait for it, which decide what is kept if the program is killed.
 //!
 //! A call that waits returns only once its work has been reported. In case no report ever comes, a
-//! launch also names its kernel.
+//! launch also names its kernel, unless its packet has been seen.
 
 use core::ptr;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use latchprof_wire::{Correlation, Event, GRAPH_LAUNCH_NAME, GpuEvent, RING_COUNT};
+use latchprof_wire::{Correlation, Event, GpuEvent, RING_COUNT, StreamKey};
 
 use super::runtime;
 use super::streams::{self, Done};
@@ -17,6 +17,8 @@ use crate::writer::Writer;
 
 /// The handles up to this one stand for a default stream, which depends on the thread and its GPU.
 const LAST_DEFAULT_STREAM: u64 = 2;
+/// `hipStreamPerThread`.
+const THREAD_S_STREAM: u64 = 2;
 /// Where the stream is in a launch's configuration.
 const STREAM_IN_CONFIGURATION: usize = 32;
 /// Where the `hipMemcpyKind` is among a copy's arguments, and its value for a copy to the host.
@@ -30,6 +32,8 @@ pub enum Stream {
     /// The first argument points to a launch's configuration, which has the stream.
     InConfiguration,
     Default,
+    /// The arguments do not say, or there are several.
+    Unknown,
 }
 
 /// What a call does with its stream. Offsets are those of the argument that says which kernel.
@@ -37,6 +41,8 @@ pub enum Stream {
 pub enum Action {
     LaunchesStub(usize),
     LaunchesHandle(usize),
+    /// Only the packets say which kernels it launches.
+    LaunchesOthers,
     LaunchesGraph,
     QueuesCopy,
     /// It waits for its own copy if that goes to the host.
@@ -53,7 +59,7 @@ pub enum Action {
 pub struct Role(Action, Stream);
 
 /// The calls that have a role, by name.
-pub const ROLES: [(&[&[u8]], Role); 11] = [
+pub const ROLES: [(&[&[u8]], Role); 12] = [
     (
         &[b"hipLaunchKernel", b"hipExtLaunchKernel", b"hipLaunchCooperativeKernel"],
         Role(Action::LaunchesStub(0), Stream::At(56)),
@@ -69,6 +75,15 @@ pub const ROLES: [(&[&[u8]], Role); 11] = [
     ),
     (&[b"hipLaunchKernelExC"], Role(Action::LaunchesStub(64), Stream::InConfiguration)),
     (&[b"hipDrvLaunchKernelEx"], Role(Action::LaunchesHandle(64), Stream::InConfiguration)),
+    (
+        &[
+            b"hipLaunchByPtr",
+            b"hipExtLaunchMultiKernelMultiDevice",
+            b"hipLaunchCooperativeKernelMultiDevice",
+            b"hipModuleLaunchCooperativeKernelMultiDevice",
+        ],
+        Role(Action::LaunchesOthers, Stream::Unknown),
+    ),
     (&[b"hipGraphLaunch"], Role(Action::LaunchesGraph, Stream::At(8))),
     (&[b"hipMemcpyAsync"], Role(Action::QueuesCopy, Stream::At(32))),
     (&[b"hipMemcpy"], Role(Action::Copies, Stream::Default)),
@@ -86,6 +101,7 @@ pub const HOOKS: &[Hook] = &[
 ];
 
 /// The call that a thread is in. Only that thread uses it.
+#[repr(align(64))]
 struct CurrentCall {
     /// Its correlation id while it may yet queue something, and else 0.
     queuing: AtomicU64,
@@ -93,6 +109,59 @@ struct CurrentCall {
     stream: AtomicU64,
     /// When it began, in ticks.
     began: AtomicU64,
+    /// Its correlation id if it is a launch, and else 0.
+    launch: AtomicU64,
+    /// The [`StreamKey`] of its stream.
+    named_stream: AtomicU64,
+    /// How many kernels' packets it has written.
+    packets: AtomicU32,
+    is_graph: AtomicBool,
+    /// Whether the runtime has begun a copy since its last kernel's packet.
+    is_copying: AtomicBool,
+}
+
+/// Whose packet HIP has written.
+pub enum Origin {
+    /// A call launches the kernel, and HIP is going to report its times.
+    Call { sequence: u64, stream: StreamKey },
+    /// It is the kernel number `node` that a graph's launch has written.
+    Graph { sequence: u64, stream: StreamKey, node: u32 },
+}
+
+/// Whether the last launch had its packet read, which makes reading its arguments needless.
+static ARE_PACKETS_SEEN: AtomicBool = AtomicBool::new(false);
+
+/// Whether a launch's sizes can be left to its packet.
+pub fn are_packets_seen() -> bool {
+    ARE_PACKETS_SEEN.load(Relaxed)
+}
+
+/// Forgets what the last recording learnt.
+pub fn forget() {
+    ARE_PACKETS_SEEN.store(false, Relaxed);
+}
+
+/// What the kernel whose packet this thread has written belongs to, unless it is no work of its own.
+///
+/// HIP copies, fills and sets up with kernels that are `internal`. It reports those as copies,
+/// except where a graph has stored their packets.
+#[inline]
+pub fn origin_of_packet(writer: &Writer, is_internal: bool) -> Option<Origin> {
+    let current = CURRENT.get(writer.ring())?;
+    let (call, is_graph) = (current.launch.load(Relaxed), current.is_graph.load(Relaxed));
+    if call == 0 || is_internal && (!is_graph || current.is_copying.load(Relaxed)) {
+        return None;
+    }
+    let node = current.packets.load(Relaxed);
+    current.packets.store(node.wrapping_add(1), Relaxed);
+    current.is_copying.store(false, Relaxed);
+    let sequence = Correlation(call).sequence();
+    let stream = StreamKey(current.named_stream.load(Relaxed));
+    Some(if is_graph {
+        Origin::Graph { sequence, stream, node }
+    } else {
+        Origin::Call { sequence, stream }
+    })
 }
 
 // SAFETY: it is atomic integers, for which zeros are valid.
@@ -127,29 +196,44 @@ impl Stream {
                     0 => 0,
                     address => word(ptr::with_exposed_provenance(address), STREAM_IN_CONFIGURATION),
                 },
-                Self::Default => 0,
+                Self::Default | Self::Unknown => 0,
             }
         }
     }
 }
 
 impl Role {
-    /// Runs as the call with the correlation id `call` begins.
+    /// Runs as the call with the correlation id `call` begins, and returns its stream.
     ///
     /// # Safety
     /// `arguments` is the filled-in union of a call with this role.
-    pub unsafe fn enter(self, writer: &Writer, call: u64, arguments: *const u8) {
+    pub unsafe fn enter(self, writer: &Writer, call: u64, arguments: *const u8) -> StreamKey {
         let Self(action, stream) = self;
-        let Some(current) = CURRENT.get(writer.ring()) else { return };
+        let Some(current) = CURRENT.get(writer.ring()) else { return StreamKey::UNKNOWN };
         // SAFETY: the caller vouches for the arguments.
-        let key = stream_key(unsafe { stream.handle(arguments) }, writer);
+        let handle = unsafe { stream.handle(arguments) };
+        let key = stream_key(handle, writer);
         current.stream.store(key, Relaxed);
+        let named = match stream {
+            Stream::Unknown => StreamKey::UNKNOWN,
+            _ if handle < THREAD_S_STREAM => StreamKey::DEFAULT,
+            _ => StreamKey(key),
+        };
         match action {
             // SAFETY: the event is the first argument.
             Action::RecordsEvent => streams::note_event(key, unsafe { word(arguments, 0) }),
             Action::Waits | Action::WaitsForGpu => current.began.store(ticks(), Relaxed),
-            _ => current.queuing.store(call, Relaxed),
+            Action::QueuesCopy | Action::Copies => current.queuing.store(call, Relaxed),
+            _ => {
+                current.queuing.store(call, Relaxed);
+                current.launch.store(call, Relaxed);
+                current.named_stream.store(named.0, Relaxed);
+                current.is_graph.store(matches!(action, Action::LaunchesGraph), Relaxed);
+                current.is_copying.store(false, Relaxed);
+            }
         }
+        current.packets.store(0, Relaxed);
+        named
     }
 
     /// Runs as the call with the correlation id `call` returns.
@@ -162,36 +246,43 @@ impl Role {
         let began = current.began.load(Relaxed);
         let has_queued = current.queuing.load(Relaxed) == 0;
         current.queuing.store(0, Relaxed);
+        current.launch.store(0, Relaxed);
+        let has_packets = current.packets.load(Relaxed) > 0;
         // SAFETY: the caller vouches for the arguments, and the runtime has accepted them.
         unsafe {
             match self.0 {
                 Action::RecordsEvent => {}
                 Action::Waits => streams::await_reports(Done::Awaited(key), began),
                 Action::WaitsForGpu => streams::await_reports(Done::Gpu(runtime::gpu_of(0)), began),
-                action if has_queued => after_queuing(action, writer, call, key, arguments),
+                action if has_queued => {
+                    let handle = if key.is_multiple_of(2) { key } else { 0 };
+                    streams::note_returned(key, call, || runtime::gpu_of(handle));
+                    if !has_packets {
+                        after_queuing(action, writer, call, arguments);
+                    } else if !are_packets_seen() {
+                        ARE_PACKETS_SEEN.store(true, Relaxed);
+                    }
+                }
                 _ => {}
             }
         }
     }
 }
 
+/// Names the work of a call that was not seen to write a kernel's packet.
+///
 /// # Safety
-/// `arguments` is the union of this thread's `call`, which has queued work on the stream `key`.
-unsafe fn after_queuing(
-    action: Action,
-    writer: &Writer,
-    call: u64,
-    key: u64,
-    arguments: *const u8,
-) {
-    let handle = if key.is_multiple_of(2) { key } else { 0 };
-    // SAFETY: the runtime has accepted the stream and the kernel, and the call has yet to return.
+/// `arguments` is the union of this thread's `call`, which has queued work.
+unsafe fn after_queuing(action: Action, writer: &Writer, call: u64, arguments: *const u8) {
+    if matches!(action, Action::LaunchesStub(_) | Action::LaunchesHandle(_)) && are_packets_seen() {
+        ARE_PACKETS_SEEN.store(false, Relaxed);
+    }
+    // SAFETY: the runtime has accepted the kernel, and the call has yet to return.
     let kernel = unsafe {
-        streams::note_returned(key, call, || runtime::gpu_of(handle));
         match action {
             Action::LaunchesStub(offset) => runtime::name_of_stub(word(arguments, offset)),
             Action::LaunchesHandle(offset) => runtime::name_of_handle(word(arguments, offset)),
-            Action::LaunchesGraph => GRAPH_LAUNCH_NAME.as_bytes(),
+            Action::LaunchesGraph => b"(HIP graph)",
             Action::QueuesCopy => b"(copy)",
             Action::Copies if word(arguments, COPY_KIND) as u32 == DEVICE_TO_HOST => {
                 return streams::await_reports(Done::Call(call), ticks());
@@ -205,10 +296,13 @@ unsafe fn after_queuing(
 }
 
 /// The runtime is making a command on this thread, which a call that fails or is captured does not.
-pub fn note_queued() {
+pub fn note_queued(is_copy: bool) {
     let Some(current) = Writer::claimed().and_then(|writer| CURRENT.get(writer.ring())) else {
         return;
     };
+    if is_copy {
+        current.is_copying.store(true, Relaxed);
+    }
     let call = current.queuing.load(Relaxed);
     if call != 0 {
         current.queuing.store(0, Relaxed);

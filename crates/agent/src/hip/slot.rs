@@ -2,23 +2,22 @@
 
 use core::ffi::{c_int, c_void};
 use core::marker::PhantomData;
-use core::ptr;
 
 use latchprof_loaded_elf::{Image, ProcessAddress};
 
 use crate::imports;
-use crate::libraries::OwnMemory;
+use crate::libraries::{self, OwnMemory};
 
 type Callback = unsafe extern "C" fn(u32, u32, *mut c_void) -> c_int;
 type Setter = unsafe extern "C" fn(Option<Callback>);
 
 /// A release build's setter is `lea; mov; ret`. This leaves room for an unoptimised prologue.
-const SETTER_BYTES: usize = 48;
+const SETTER_BYTES: u64 = 48;
 
-const NO_HOOK: &str = "No GPU data: this HIP runtime has no tracer hook (hipRegisterTracerCallback), \
-    so only its calls were traced, by rebinding. Use ROCm 6.0 or later.";
-const OPAQUE: &str = "No GPU data: this build of HIP does not show whether another tool holds its \
-    tracer hook, so the hook was left alone. Only its calls were traced, by rebinding.";
+const NO_HOOK: &str = "This HIP runtime has no tracer hook (hipRegisterTracerCallback), so its \
+    kernels have no times, and its calls were traced by rebinding. Use ROCm 6.0 or later.";
+const OPAQUE: &str = "This build of HIP does not show whether another tool holds its tracer hook, so \
+    the hook was left alone. Its kernels have no times, and its calls were traced by rebinding.";
 
 /// Whose tracer is in the slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,14 +38,7 @@ impl<'a> Slot<'a> {
     /// The slot of the runtime in `image`. It fails with a warning for the user.
     pub fn find(image: &'a Image<OwnMemory>) -> Result<Self, &'static str> {
         let setter = image.symbol(c"hipRegisterTracerCallback").ok_or(NO_HOOK)?;
-        let code =
-            image.segments().find(|segment| segment.is_code() && segment.range.contains(&setter));
-        let length =
-            code.map_or(0, |code| (code.range.end.0 - setter.0) as usize).min(SETTER_BYTES);
-        // SAFETY: the bytes lie inside the library's mapped code.
-        let code = unsafe {
-            core::slice::from_raw_parts(ptr::with_exposed_provenance(setter.0 as usize), length)
-        };
+        let code = libraries::code_in(image, setter..setter + SETTER_BYTES);
         let is_variable = |address: &ProcessAddress| {
             address.0.is_multiple_of(8)
                 && image

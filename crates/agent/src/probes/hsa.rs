@@ -8,6 +8,7 @@ use latchprof_wire::LoadedObject;
 
 use crate::function_table::function_table;
 use crate::libraries::{self, OwnMemory};
+use crate::{calls, hsa_table};
 
 /// The runtime's statuses. Success is 0.
 pub type Status = u32;
@@ -107,8 +108,10 @@ fn callbacks<F: FnMut(u64)>(visit: &mut F) -> (Each, EachOf, *mut c_void) {
 impl Hsa {
     /// The runtime that the program has loaded, if it has.
     pub fn find() -> Option<Self> {
-        let in_image = |image: &Image<OwnMemory>| Api::of(|name| Some(image.symbol(name)?.0));
-        let api = libraries::find_in(b"libhsa-runtime64", in_image)?;
+        let in_image = |image: &Image<OwnMemory>| {
+            Api::of(|name| Some(calls::unwrapped(image.symbol(name)?.0)))
+        };
+        let api = libraries::find_in(hsa_table::LIBRARY, in_image)?;
         Some(Self { api, loader: Loader::default() })
     }
 

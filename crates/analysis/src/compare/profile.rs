@@ -10,13 +10,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use latchprof_run::tables::SummaryRow;
-use latchprof_run::{Error, Names, Origin, Part, PartInfo, Table};
+use latchprof_run::{Error, Name, Names, Origin, Part, PartInfo, Table};
 use latchprof_symbols::{Library, demangle, is_collective};
 
 use super::entry::{Entry, Sum};
 use super::folding::{FILTERED_OUT, Folding, OTHER_NAMES};
 use super::kind::Kind;
+use crate::Figures;
 use crate::busy::length;
+use crate::doubt::are_few_untimed;
+use crate::resources::Launch;
 use crate::steps::{self, Found, Series};
 use crate::{Filter, Probes};
 
@@ -72,6 +75,8 @@ pub struct Profile {
     /// A run that does not say which it lost may have lost either, so has the count in both.
     pub lost_events: u64,
     pub lost_samples: u64,
+    /// Kernels that have no time, which leaves their rows and the GPU's time with none.
+    pub untimed_kernels: u64,
     /// Collecting hardware counters runs kernels one at a time, and slows their launch.
     pub has_counters: bool,
 }
@@ -113,6 +118,7 @@ impl Profile {
         let wall_ns = length(info.start_ns, info.end_ns) as f64;
         let mut load = RankLoad { wall_ns, ..Default::default() };
         load.waiting_ns = self.add_kernels(part, filter)?;
+        self.add_untimed_kernels(part, filter)?;
         if !filter.narrows() {
             self.start_up_ns = self.start_up_ns.max(start_up::before_first_launches_ns(part)?);
             if load.waiting_ns > 0.0 {
@@ -147,6 +153,28 @@ impl Profile {
                 entry.summarised = entry.summarised.with(row.into());
             }
         })
+    }
+
+    /// Adds the kernels that have no time, unless they are too few to matter beside the others.
+    fn add_untimed_kernels(&mut self, part: &Part, filter: &Filter) -> Result<(), Error> {
+        let (mut names, mut counts) = (Names::default(), BTreeMap::<Name, u64>::new());
+        part.scan(Table::UntimedKernels, &mut names, |launch: Launch, _| {
+            if filter.keeps_gpu(launch.gpu) && filter.keeps_dispatch(None) {
+                *counts.entry(launch.name).or_default() += 1;
+            }
+        })?;
+        for (name, calls) in counts {
+            let (kind, name) = (Kind::Kernel, &names[name]);
+            if filter.keeps_kernel(&demangle(name)) {
+                let entry = self.entry(kind, self.folding.stand_in(kind, name).unwrap_or(name));
+                if !are_few_untimed(calls, entry.calls()) {
+                    entry.summarised =
+                        entry.summarised.with(Figures { calls, ..Figures::default() });
+                    self.untimed_kernels += calls;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Returns the time in communication kernels.

@@ -76,6 +76,12 @@ pub fn about(sides: &[Side]) -> Vec<String> {
         }
     }
     for side in sides {
+        if side.profiles.iter().any(|run| run.untimed_kernels > 0) {
+            warnings.push(format!(
+                "{} has kernels with no time, so neither they nor the GPU time were judged.",
+                side.label
+            ));
+        }
         if side.has_probes() {
             warnings.push(format!("{} has probed kernels. What their probes found is compared, but not their times, nor the host's.", side.label));
         }

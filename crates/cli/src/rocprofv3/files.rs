@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use latchprof_render::{count, printable};
-use latchprof_run::{PartInfo, Run};
+use latchprof_run::{PartInfo, Run, Table};
 
 use super::job::Job;
 use super::placeholders::Placeholders;
@@ -58,6 +58,11 @@ pub fn write(
         }
         is_any_chosen = true;
         warned.say(warnings(info));
+        if part.has(Table::UntimedKernels) {
+            warned.say([
+                "Some kernels have no time, and are not in the files. `latchprof record` counts them.",
+            ]);
+        }
         let is_due = |ns: i64| job.periods.include(ns.saturating_sub(start_ns).max(0) as u64);
         let kept = job.selection.apply(&part, is_due)?;
         if kept.is_empty() {

@@ -67,11 +67,9 @@ impl Decoder {
         }
         let (state, rows, header) = (&mut self.rings[ring], &mut self.rows, arena.header());
         let process = self.process;
-        let hip_version = header.hip_version.load(Relaxed);
-        if hip_version != 0 {
+        if header.hip_version.load(Relaxed) != 0 {
             rows.devices.learn_nodes(process);
         }
-        let has_lost_events = arena.ring(ring).is_some_and(|ring| ring.lost() > 0);
         while !words.is_empty() {
             match Event::decode(&mut words).ok_or(Corrupt)? {
                 Event::Call { operation, sequence, begin, end } => {
@@ -115,7 +113,7 @@ impl Decoder {
                 }
                 Event::Gpu(event) => {
                     let names = &self.names;
-                    let context = Context { process, ring, has_lost_events, hip_version, names };
+                    let context = Context { process, ring, names };
                     if self.gpu.add(event, context, rows, writer).is_none() {
                         rows.tally.unusable += 1;
                     }

@@ -7,6 +7,7 @@ mod devices;
 mod gpu;
 mod lease;
 mod memory;
+mod packet;
 mod ranges;
 mod returns;
 mod rows;

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use latchprof_run::tables::{ApiCall, CopyDirection, Kernel, MemoryCopy, Region};
+use latchprof_run::tables::{ApiCall, CopyDirection, Kernel, MemoryCopy, Region, UntimedKernel};
 use latchprof_run::{Name, PartWriter};
-use latchprof_wire::{Direction, GpuWork, KernelDetails, LaunchSize};
+use latchprof_wire::{Direction, GpuId, GpuWork, KernelDetails, LaunchSize};
 
 use super::devices::Devices;
+use super::packet::Packet;
 
 /// The count of a process's programs goes above the bits of a call's id.
 const PROGRAM_SHIFT: u32 = 51;
@@ -38,10 +39,11 @@ pub enum WorkKind {
     Copy(Direction, u64),
 }
 
-/// What a call's arguments asked the GPU for.
+/// What a call asked the GPU for.
 #[derive(Clone, Copy)]
 pub enum Arguments {
     Launch(LaunchSize),
+    Packet(Packet),
     Copy(Direction, u64),
 }
 
@@ -51,6 +53,8 @@ pub struct Cause {
     pub id: Option<u64>,
     pub thread: Option<i64>,
     pub arguments: Option<Arguments>,
+    /// The number of the HIP stream.
+    pub stream: Option<i64>,
 }
 
 /// Writes the rows of one program of one process. Whatever began before `start_ns` is left out.
@@ -130,36 +134,27 @@ impl Rows {
     pub fn work(
         &mut self,
         (work, kind): (GpuWork, WorkKind),
-        Cause { id, thread, arguments }: Cause,
+        cause: Cause,
         now: Now,
         writer: &mut PartWriter,
     ) {
         let Some(span) = self.span_of(&work, now, writer) else { return };
         let (start_ns, duration_ns) = (span.start, span.end - span.start);
         let gpu = Some(self.devices.number(work.gpu, &mut writer.info.gpus));
-        let queue = Some(work.queue as i64);
-        let correlation_id = id.map(|id| self.stored_id(id));
+        let queue = (work.queue != GpuWork::NO_QUEUE).then_some(work.queue as i64);
         self.tally.kept += 1;
         match kind {
             WorkKind::Kernel(name, details) => {
                 self.dispatches += 1;
-                writer.push(Kernel {
-                    name,
-                    start_ns,
-                    duration_ns,
-                    gpu,
-                    queue,
-                    thread,
-                    correlation_id,
-                    dispatch_id: Some(self.dispatches),
-                    ..sizes_of_kernel(details, arguments)
-                });
+                let row = self.kernel(name, details, cause);
+                let (queue, dispatch_id) = (row.queue.or(queue), Some(self.dispatches));
+                writer.push(Kernel { start_ns, duration_ns, gpu, queue, dispatch_id, ..row });
             }
             WorkKind::Copy(mut direction, bytes) => {
                 // HIP gives no direction and 0 bytes for a copy between two of its buffers, as
                 // pinned memory is.
                 let mut bytes = (bytes > 0).then_some(bytes);
-                if let Some(Arguments::Copy(asked_direction, asked_bytes)) = arguments {
+                if let Some(Arguments::Copy(asked_direction, asked_bytes)) = cause.arguments {
                     bytes = bytes.or(Some(asked_bytes));
                     if direction == Direction::Unknown {
                         direction = asked_direction;
@@ -172,14 +167,38 @@ impl Rows {
                     start_ns,
                     duration_ns,
                     gpu,
-                    queue,
-                    thread,
-                    correlation_id,
+                    queue: cause.stream.or(queue),
+                    thread: cause.thread,
+                    correlation_id: cause.id.map(|id| self.stored_id(id)),
                     bytes,
                 };
                 writer.push(copy);
             }
         }
+    }
+
+    /// Writes a kernel whose times are not known.
+    pub fn untimed(
+        &mut self,
+        (name, gpu): (Name, Option<GpuId>),
+        queued_ns: Option<i64>,
+        cause: Cause,
+        writer: &mut PartWriter,
+    ) {
+        if queued_ns.is_none_or(|queued_ns| queued_ns >= self.start_ns) {
+            let gpu = gpu.map(|gpu| self.devices.number(gpu, &mut writer.info.gpus));
+            let row = Kernel { gpu, ..self.kernel(name, None, cause) };
+            writer.push(UntimedKernel::of(row, queued_ns));
+            self.tally.kept += 1;
+        }
+    }
+
+    /// A kernel's row, but for when and where it ran.
+    fn kernel(&self, name: Name, details: Option<KernelDetails>, cause: Cause) -> Kernel {
+        let sizes = sizes_of_kernel(details, cause.arguments);
+        let (stream, correlation_id) =
+            (sizes.stream.or(cause.stream), cause.id.map(|id| self.stored_id(id)));
+        Kernel { name, thread: cause.thread, correlation_id, stream, ..sizes }
     }
 }
 
@@ -206,6 +225,7 @@ fn sizes_of_kernel(details: Option<KernelDetails>, arguments: Option<Arguments>)
     let mut row = Kernel::default();
     let size = match (details, arguments) {
         (Some(KernelDetails { size, .. }), _) | (None, Some(Arguments::Launch(size))) => size,
+        (None, Some(Arguments::Packet(packet))) => return packet.columns(),
         _ => return row,
     };
     [row.grid_x, row.grid_y, row.grid_z] = size.grid.map(|items| Some(items as i64));

@@ -86,9 +86,14 @@ fn card(gpu: &GpuUse, names_host: bool) -> Card<'_> {
     if names_host {
         finding += &format!(" on {}", gpu.host);
     }
+    if gpu.watched_ns() == 0 && gpu.untimed_kernels > 0 {
+        finding += " ran only kernels that have no time, so how busy it was is not known";
+        return Card { finding, fraction: 0.0, blocks: Vec::new() };
+    }
     // "At least" makes no sense before "<0.1%".
     let fraction = gpu.busy_fraction();
-    let is_lower_bound = gpu.may_have_been_busier() && (fraction == 0.0 || fraction >= 0.0005);
+    let may_be_more = gpu.may_have_been_busier() || gpu.untimed_kernels > 0;
+    let is_lower_bound = may_be_more && (fraction == 0.0 || fraction >= 0.0005);
     finding += &format!(
         " was busy {}{} of {}{}",
         if is_lower_bound { "at least " } else { "" },

@@ -34,6 +34,7 @@ pub fn section(summary: &Summary, kind: EventKind, length: Length) -> Section<'_
     let mut rows = Vec::from_iter(&summary.events[kind]);
     rows.sort_by_key(|row| Reverse(row.own_ns()));
     let all_ns = rows.iter().try_fold(0_u64, |sum, row| Some(sum.saturating_add(row.own_ns()?)));
+    let all_ns = all_ns.filter(|_| !rows.iter().any(|row| row.lacks_times()));
     let columns = match bytes {
         None => [Column::Typical, Column::Max],
         Some(Bytes::Moved) => [Column::Size, Column::Rate],
@@ -48,14 +49,16 @@ pub fn section(summary: &Summary, kind: EventKind, length: Length) -> Section<'_
         row.prefix = Some("probed:".into());
     }
     let is_highlighted = match kind {
-        // A probe slows its kernel, which changes the share of every other.
-        EventKind::Kernel => !rows.iter().any(|row| is_probed(&row.name)),
+        // A probe slows its kernel, which changes the share of every other. So does a missing time.
+        EventKind::Kernel => !rows.iter().any(|row| is_probed(&row.name) || row.lacks_times()),
         // With a GPU, the opening already names the calls that kept it waiting.
         EventKind::ApiCall => summary.gpus.is_empty(),
         _ => false,
     };
     let highlight = is_highlighted.then(|| table.excerpt(SHARE_AND_TOTAL, |_| true));
-    let taking = all_ns.map_or(String::new(), |ns| format!(" taking {}", duration(ns as f64)));
+    let bound = if rows.iter().any(|row| row.untimed > 0) { "at least " } else { "" };
+    let taking = |ns| format!(" taking {bound}{}", duration(ns as f64));
+    let taking = all_ns.map(taking).unwrap_or_default();
     let section = Section::new(title, [Block::Table(table)])
         .titled(format!("{title}: {}{taking}", count(all_calls(&rows))));
     doubts::marked_for_losses(summary, section.with_highlight(highlight))
@@ -72,7 +75,7 @@ pub fn table(
     columns: [Column; 2],
     length: Length,
 ) -> Table {
-    let has_medians = rows.iter().all(|row| row.figures.median.is_some());
+    let has_medians = rows.iter().all(|row| row.figures.median.is_some() || row.untimed > 0);
     let has_histograms = rows.iter().any(|row| row.histogram.is_some() && row.figures.calls > 1);
     let heading = |column| match column {
         Column::Typical if has_medians => "median",
@@ -93,8 +96,11 @@ pub fn table(
     };
     let row = |&timed: &&Timed| {
         let share = Cell::known(timed.own_ns().zip(whole.ns), |(ns, whole)| Cell::Share(ns, whole));
-        let sums =
-            [share, Cell::nanoseconds(timed.figures.total), Cell::Count(timed.figures.calls)];
+        let total = match Cell::nanoseconds(timed.timed_ns) {
+            total @ Cell::Duration(_) if timed.untimed > 0 => Cell::Marked("≥", total.into(), ""),
+            total => total,
+        };
+        let sums = [share, total, Cell::Count(timed.figures.calls)];
         let mut row = Row::named(&timed.name, sums);
         row.cells.extend(columns.map(|column| cell(timed, column)));
         if has_histograms {

@@ -3,9 +3,10 @@
 //! Work is reported on another thread than launched it, whose ring may have been read already. So it
 //! waits for one more pass over the rings, and longer for a call that the runtime has yet to hand over.
 
-mod graphs;
 mod requests;
 mod runtime_calls;
+mod streams;
+mod submissions;
 #[cfg(test)]
 mod tests;
 
@@ -13,20 +14,24 @@ use std::collections::VecDeque;
 
 use latchprof_inject::Process;
 use latchprof_run::{Name, PartWriter};
-use latchprof_wire::{Correlation, GpuEvent, GpuId, GpuWork};
+use latchprof_wire::{Correlation, GpuEvent, GpuId, GpuWork, StreamKey, Submitter, UNNAMED_KERNEL};
 use rustc_hash::FxHashMap;
 
-use self::graphs::{GraphLaunch, Untimed};
 use self::requests::Requests;
 use self::runtime_calls::RuntimeCalls;
+use self::streams::Streams;
+use self::submissions::{Submission, Submissions};
+use super::packet::{Code, Packet};
 use super::rows::{Arguments, Cause, Now, Rows, WorkKind, count_unreported, valid_span};
 
 /// Work can come a batch before its call, or have none if that began before the attach.
 const CALL_TIMEOUT_NS: i64 = 500_000_000;
 /// A limit on what a target, which is not trusted, can make the recorder hold.
 const MAX_WAITING_WORK: usize = 1 << 16;
-const COUNT_UNTIMED_EVERY_NS: i64 = 1_000_000_000;
+const MAX_CODES: usize = 3_000_000;
 
+const UNWATCHED_GRAPH: &str = "The packets of some HIP graphs were not seen, and HIP's own account of a \
+    graph can lose kernels or give them one another's times. So they have no times, and may be too few.";
 const CUT_SHORT: &str = "The process ended, or was stopped, before its GPU runtime had handed over \
     its last records. Calls and kernels from the last moments are missing.";
 
@@ -37,35 +42,34 @@ pub struct Context<'a> {
     pub process: Process,
     /// The number of the event's ring.
     pub ring: usize,
-    /// Whether that ring has ever dropped an event.
-    pub has_lost_events: bool,
-    /// What `hipRuntimeGetVersion` answered, or 0.
-    pub hip_version: u32,
     /// What the keys in events stand for.
     pub names: &'a FxHashMap<u64, Name>,
 }
 
-struct Waiting {
-    work: (GpuWork, WorkKind),
-    /// The end of the pass in which it was read, once that has ended.
-    since_ns: Option<i64>,
+#[derive(Clone, Copy)]
+enum Work {
+    /// A runtime has reported it. A kernel that `is_batched` may have another's times.
+    Reported { work: GpuWork, kind: WorkKind, is_batched: bool },
+    /// The agent has read the signal of a packet that was submitted.
+    Completed { ticket: u64, begin_ns: u64, end_ns: u64 },
 }
 
-#[derive(Default)]
-struct RingState {
-    requests: Requests,
-    /// The graph launch that the ring's thread is reporting.
-    graph: GraphLaunch,
+struct Waiting {
+    work: Work,
+    /// The end of the pass in which it was read, once that has ended.
+    since_ns: Option<i64>,
 }
 
 /// The GPU events of one program of one process.
 #[derive(Default)]
 pub struct Correlator {
-    rings: Vec<RingState>,
+    rings: Vec<Requests>,
     runtime_calls: RuntimeCalls,
+    /// The kernels that packets name by number.
+    codes: FxHashMap<u32, Code>,
+    submissions: Submissions,
+    streams: Streams,
     waiting: VecDeque<Waiting>,
-    untimed: Untimed,
-    untimed_written_ns: i64,
     /// Whether a runtime is making records that it has yet to hand over.
     is_runtime_recording: bool,
     /// When the latest work ended.
@@ -73,16 +77,16 @@ pub struct Correlator {
 }
 
 impl Correlator {
-    fn ring(&mut self, ring: usize) -> &mut RingState {
+    fn ring(&mut self, ring: usize) -> &mut Requests {
         if self.rings.len() <= ring {
-            self.rings.resize_with(ring + 1, RingState::default);
+            self.rings.resize_with(ring + 1, Requests::default);
         }
         &mut self.rings[ring]
     }
 
     /// From call number `sequence` on, `thread` has `ring`.
     pub fn change_thread(&mut self, ring: usize, sequence: u64, thread: Option<i64>) {
-        self.ring(ring).requests.change_thread(sequence, thread);
+        self.ring(ring).change_thread(sequence, thread);
     }
 
     /// Takes one event, and returns `None` if it makes no sense.
@@ -94,32 +98,47 @@ impl Correlator {
         writer: &mut PartWriter,
     ) -> Option<()> {
         let name = |key| context.names.get(&key).copied();
-        let requests = &mut self.ring(context.ring).requests;
+        let requests = self.ring(context.ring);
         match event {
             GpuEvent::Launch { sequence, size } => {
-                requests.add(sequence, Some(Arguments::Launch(size)))
+                requests.add(sequence, Some(Arguments::Launch(size)), StreamKey::UNKNOWN)
             }
-            GpuEvent::CopyRequest { sequence, direction, bytes } => {
-                requests.add(sequence, Some(Arguments::Copy(direction, bytes)))
+            GpuEvent::Launched { sequence, stream, dispatch } => {
+                requests.add(sequence, Some(Arguments::Packet(Packet::new(dispatch, None))), stream)
+            }
+            GpuEvent::CopyRequest { sequence, direction, bytes, stream } => {
+                requests.add(sequence, Some(Arguments::Copy(direction, bytes)), stream)
             }
             GpuEvent::Queued { sequence, name_key } => {
                 requests.note_queued(sequence, name(name_key)?)
             }
-            GpuEvent::Kernel { work, name_key, is_batched, details } => {
-                let name = name(name_key)?;
-                self.before_work(context, &work, rows, writer);
-                if is_batched && graphs::is_affected(context.hip_version) {
-                    // The launch may not end until the recording does, but its work has been reported.
-                    self.cause_of(work.correlation);
-                    let graph = &mut self.rings[context.ring].graph;
-                    graph.push(work, name, context.hip_version, context.has_lost_events);
-                } else {
-                    self.hold(work, WorkKind::Kernel(name, details));
+            GpuEvent::Code { number, name_key, code } => {
+                rows.devices.learn_nodes(context.process);
+                (self.codes.len() < MAX_CODES).then_some(())?;
+                self.codes.insert(number, Code::new(name(name_key)?, &code));
+            }
+            GpuEvent::Submitted { ticket, time_ns, by, dispatch } => {
+                if let Submitter::Graph { sequence, .. } = by {
+                    requests.note_graph(sequence);
+                }
+                let thread = requests.thread_of(u64::MAX).filter(|_| by != Submitter::Unknown);
+                let submission = Submission { dispatch, time_ns, by, ring: context.ring, thread };
+                if let Some(ticket) = self.submissions.add(ticket, submission) {
+                    self.hold(Work::Completed { ticket, begin_ns: 0, end_ns: 0 });
                 }
             }
+            GpuEvent::Completed { ticket, begin_ns, end_ns } => {
+                self.hold(Work::Completed { ticket, begin_ns, end_ns })
+            }
+            GpuEvent::Kernel { work, name_key, is_batched, details } => {
+                let kind = WorkKind::Kernel(name(name_key)?, details);
+                self.before_work(context.process, &work, rows);
+                self.hold(Work::Reported { work, kind, is_batched });
+            }
             GpuEvent::Copy { work, direction, bytes } => {
-                self.before_work(context, &work, rows, writer);
-                self.hold(work, WorkKind::Copy(direction, bytes));
+                let kind = WorkKind::Copy(direction, bytes);
+                self.before_work(context.process, &work, rows);
+                self.hold(Work::Reported { work, kind, is_batched: false });
             }
             GpuEvent::Unfinished { name_key } => count_unreported(name(name_key)?, writer),
             GpuEvent::RuntimeCall { name_key, id, tid, begin_ns, end_ns } => {
@@ -150,50 +169,49 @@ impl Correlator {
         Some(())
     }
 
-    fn before_work(
-        &mut self,
-        Context { process, ring, .. }: Context,
-        work: &GpuWork,
-        rows: &mut Rows,
-        writer: &mut PartWriter,
-    ) {
+    fn before_work(&mut self, process: Process, work: &GpuWork, rows: &mut Rows) {
         if let GpuId::KfdNode(_) = work.gpu {
             rows.devices.learn_nodes(process);
         }
         self.latest_ns = self.latest_ns.max(work.end_ns);
-        if self.rings[ring].graph.ends_before(work) {
-            self.end_graph(ring, rows, writer);
-        }
     }
 
-    fn hold(&mut self, work: GpuWork, kind: WorkKind) {
-        self.waiting.push_back(Waiting { work: (work, kind), since_ns: None });
+    fn hold(&mut self, work: Work) {
+        self.waiting.push_back(Waiting { work, since_ns: None });
     }
 
-    fn end_graph(&mut self, ring: usize, rows: &Rows, writer: &mut PartWriter) {
-        let launch = std::mem::take(&mut self.rings[ring].graph);
-        for (work, name) in self.untimed.sift(launch, rows.start_ns, writer) {
-            self.hold(work, WorkKind::Kernel(name, None));
-        }
-    }
-
-    /// What is known of a call whose work has been reported.
-    fn cause_of(&mut self, call: Correlation) -> Cause {
+    /// What is known of the call whose `work` has been reported.
+    fn cause_of(&mut self, work: &GpuWork, kind: WorkKind) -> Cause {
+        let call = work.correlation;
         if let Some(id) = call.runtime_id() {
             let thread = self.runtime_calls.thread_of(id);
-            return Cause { id: Some(self.runtime_calls.unwrapped(id)), thread, arguments: None };
+            let id = Some(self.runtime_calls.unwrapped(id));
+            return Cause { id, thread, ..Cause::default() };
         }
         let Some(ring) = call.ring().and_then(|ring| self.rings.get_mut(ring)) else {
             return Cause::default();
         };
-        let arguments = ring.requests.note_reported(call.sequence());
-        Cause { id: Some(call.0), thread: ring.requests.thread_of(call.sequence()), arguments }
+        let code_of = |packet: &Packet| self.codes.get(&packet.dispatch.code).copied();
+        let fits = |arguments: &Arguments| match (arguments, kind) {
+            (Arguments::Packet(packet), WorkKind::Kernel(name, _)) => {
+                code_of(packet).is_none_or(|code| code.name == name && code.gpu == Some(work.gpu))
+            }
+            _ => true,
+        };
+        let (mut arguments, stream) =
+            ring.note_reported(call.sequence(), fits).unwrap_or((None, StreamKey::UNKNOWN));
+        if let Some(Arguments::Packet(packet)) = &mut arguments {
+            packet.resources = code_of(packet).and_then(|code| code.resources);
+        }
+        let stream = self.streams.number(stream, Some((work.gpu, work.queue)));
+        Cause { id: Some(call.0), thread: ring.thread_of(call.sequence()), arguments, stream }
     }
 
     /// Whether the call of `waiting` has been read by now, or is not going to be.
     fn is_due(&self, waiting: &Waiting, now: Now) -> bool {
         let Some(since_ns) = waiting.since_ns else { return false };
-        let Some(id) = waiting.work.0.correlation.runtime_id() else { return true };
+        let Work::Reported { work, .. } = &waiting.work else { return true };
+        let Some(id) = work.correlation.runtime_id() else { return true };
         self.runtime_calls.thread_of(id).is_some()
             || !self.is_runtime_recording
             || now.ns - since_ns >= CALL_TIMEOUT_NS
@@ -201,8 +219,72 @@ impl Correlator {
     }
 
     fn write_first(&mut self, now: Now, rows: &mut Rows, writer: &mut PartWriter) {
-        if let Some(Waiting { work, .. }) = self.waiting.pop_front() {
-            rows.work(work, self.cause_of(work.0.correlation), now, writer);
+        match self.waiting.pop_front().map(|waiting| waiting.work) {
+            Some(Work::Reported { work, kind, is_batched }) => {
+                self.write_reported((work, kind), is_batched, now, rows, writer)
+            }
+            Some(Work::Completed { ticket, begin_ns, end_ns }) => {
+                if let Some(submission) = self.submissions.take(ticket) {
+                    self.write_submitted(submission, (begin_ns, end_ns), now, rows, writer);
+                }
+            }
+            None => {}
+        }
+    }
+
+    fn write_reported(
+        &mut self,
+        (work, kind): (GpuWork, WorkKind),
+        is_batched: bool,
+        now: Now,
+        rows: &mut Rows,
+        writer: &mut PartWriter,
+    ) {
+        let ring = work.correlation.ring().and_then(|ring| self.rings.get(ring));
+        let is_watched =
+            ring.is_some_and(|ring| ring.is_watched_graph(work.correlation.sequence()));
+        match kind {
+            WorkKind::Kernel(..) if is_watched => {}
+            WorkKind::Kernel(name, _) if is_batched => {
+                let cause = self.cause_of(&work, kind);
+                if work.begin_ns as i64 >= rows.start_ns {
+                    writer.warn(UNWATCHED_GRAPH);
+                    let is_named = !writer.text(name).is_empty();
+                    let name = if is_named { name } else { writer.name(UNNAMED_KERNEL) };
+                    rows.untimed((name, Some(work.gpu)), None, cause, writer);
+                }
+            }
+            _ => rows.work((work, kind), self.cause_of(&work, kind), now, writer),
+        }
+    }
+
+    fn write_submitted(
+        &mut self,
+        Submission { dispatch, time_ns, by, ring, thread }: Submission,
+        (begin_ns, end_ns): (u64, u64),
+        now: Now,
+        rows: &mut Rows,
+        writer: &mut PartWriter,
+    ) {
+        // The event that described the kernel has been counted as lost.
+        let Some(code) = self.codes.get(&dispatch.code) else { return };
+        let (id, stream, node) = match by {
+            Submitter::Graph { sequence, stream, node } => (
+                Some(Correlation::new(ring, sequence).0),
+                self.streams.number(stream, None),
+                Some(node),
+            ),
+            _ => (None, None, None),
+        };
+        let packet = Packet { resources: code.resources, ..Packet::new(dispatch, node) };
+        let cause = Cause { id, thread, arguments: Some(Arguments::Packet(packet)), stream };
+        match code.gpu.filter(|_| valid_span(begin_ns, end_ns).is_some()) {
+            Some(gpu) => {
+                let (correlation, queue) = (Correlation(0), dispatch.queue);
+                let work = GpuWork { correlation, begin_ns, end_ns, gpu, queue };
+                rows.work((work, WorkKind::Kernel(code.name, None)), cause, now, writer);
+            }
+            None => rows.untimed((code.name, code.gpu), Some(time_ns as i64), cause, writer),
         }
     }
 
@@ -213,10 +295,6 @@ impl Correlator {
         }
         for new in self.waiting.iter_mut().rev().take_while(|work| work.since_ns.is_none()) {
             new.since_ns = Some(now.ns);
-        }
-        if now.ns - self.untimed_written_ns > COUNT_UNTIMED_EVERY_NS {
-            self.untimed_written_ns = now.ns;
-            self.untimed.write(writer);
         }
         // The target is not trusted to give times within the recording.
         let info = &mut writer.info;
@@ -233,15 +311,14 @@ impl Correlator {
         rows: &mut Rows,
         writer: &mut PartWriter,
     ) {
-        (0..self.rings.len()).for_each(|ring| self.end_graph(ring, rows, writer));
         while !self.waiting.is_empty() {
             self.write_first(now, rows, writer);
         }
-        self.untimed.write(writer);
-        for kernel in self.rings.iter().flat_map(|ring| ring.requests.unreported(has_lost_events)) {
-            count_unreported(kernel, writer);
-        }
-        let copies: usize = self.rings.iter().map(|ring| ring.requests.unreported_copies()).sum();
+        let name_of = |code: u32| self.codes.get(&code).map(|code| code.name);
+        let launched = self.rings.iter().flat_map(|ring| ring.unreported(has_lost_events, name_of));
+        let submitted = self.submissions.remaining().filter_map(|it| name_of(it.dispatch.code));
+        launched.chain(submitted).for_each(|kernel| count_unreported(kernel, writer));
+        let copies: usize = self.rings.iter().map(Requests::unreported_copies).sum();
         if copies > 0 {
             writer.warn(format!(
                 "Copies are missing: the program had queued {copies} that the runtime had not \
@@ -256,12 +333,12 @@ impl Correlator {
 
     /// Makes [`Self::is_waiting`] about the launches and copies so far.
     pub fn await_reports(&mut self) {
-        self.rings.iter_mut().for_each(|ring| ring.requests.await_reports());
+        self.rings.iter_mut().for_each(Requests::await_reports);
     }
 
     /// Whether work from before [`Self::await_reports`] has yet to be reported.
     pub fn is_waiting(&self) -> bool {
-        self.rings.iter().any(|ring| ring.requests.is_waiting())
+        self.rings.iter().any(Requests::is_waiting)
     }
 
     /// Whether a runtime has handed over its own records of calls.

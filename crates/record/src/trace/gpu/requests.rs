@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use latchprof_run::Name;
+use latchprof_wire::StreamKey;
 
 use crate::trace::rows::Arguments;
 
@@ -12,12 +13,12 @@ const MAX_WAITING: usize = 1 << 17;
 const KEPT_REPORTED: usize = 64;
 const KEPT_THREADS: usize = 1024;
 
-/// A call that asked the GPU for work.
+/// What a call asked the GPU for. A call that launches several kernels has one for each.
 struct Request {
     sequence: u64,
-    /// A graph's launch has none.
     arguments: Option<Arguments>,
-    /// The name of its work, once the runtime has accepted the call.
+    stream: StreamKey,
+    /// The name of its work, once the runtime has accepted the call, unless its packet gives that.
     queued: Option<Name>,
     is_reported: bool,
 }
@@ -34,6 +35,8 @@ pub struct Requests {
     /// Each thread that has had the ring, with the number of its first call.
     threads: VecDeque<(u64, Option<i64>)>,
     requests: VecDeque<Request>,
+    /// The launches of graphs whose packets were seen.
+    watched_graphs: VecDeque<u64>,
     /// The latest call whose work has been reported.
     last_reported: u64,
     /// The call whose work the end of the recording waits for.
@@ -50,10 +53,14 @@ impl Requests {
     }
 
     /// Call number `sequence` asks for work.
-    pub fn add(&mut self, sequence: u64, arguments: Option<Arguments>) {
-        // A graph's launch is heard of only as it returns, which may be after its report.
+    pub fn add(&mut self, sequence: u64, arguments: Option<Arguments>, stream: StreamKey) {
+        // A packet says more than the call's arguments have.
+        self.requests.pop_back_if(|last| {
+            last.sequence == sequence && matches!(last.arguments, Some(Arguments::Launch(_)))
+        });
+        // Some launches are heard of only as they return, which may be after their report.
         let is_reported = arguments.is_none() && sequence <= self.last_reported;
-        self.requests.push_back(Request { sequence, arguments, queued: None, is_reported });
+        self.requests.push_back(Request { sequence, arguments, stream, queued: None, is_reported });
         while self.requests.len() > MAX_WAITING
             || self.requests.len() > KEPT_REPORTED && self.requests[0].is_reported
         {
@@ -64,24 +71,46 @@ impl Requests {
     /// Call number `sequence` has queued `kernel`.
     pub fn note_queued(&mut self, sequence: u64, kernel: Name) {
         if self.requests.back().is_none_or(|request| request.sequence < sequence) {
-            self.add(sequence, None);
+            self.add(sequence, None, StreamKey::UNKNOWN);
         }
-        if let Some(request) = self.find(sequence) {
+        let place = self.place_of(sequence);
+        if let Some(request) = self.requests.get_mut(place).filter(|it| it.sequence == sequence) {
             request.queued = Some(kernel);
         }
     }
 
-    fn find(&mut self, sequence: u64) -> Option<&mut Request> {
-        let place = self.requests.binary_search_by_key(&sequence, |request| request.sequence);
-        self.requests.get_mut(place.ok()?)
+    /// A packet of the graph that call number `sequence` launches has been seen.
+    pub fn note_graph(&mut self, sequence: u64) {
+        if self.watched_graphs.back() != Some(&sequence) {
+            if self.watched_graphs.len() == MAX_WAITING {
+                self.watched_graphs.pop_front();
+            }
+            self.watched_graphs.push_back(sequence);
+        }
     }
 
-    /// Notes a report of the work of call number `sequence`, and returns what that call asked for.
-    pub fn note_reported(&mut self, sequence: u64) -> Option<Arguments> {
+    /// Whether the kernels of call number `sequence` are known from their packets and signals.
+    pub fn is_watched_graph(&self, sequence: u64) -> bool {
+        self.watched_graphs.binary_search(&sequence).is_ok()
+    }
+
+    fn place_of(&self, sequence: u64) -> usize {
+        self.requests.partition_point(|request| request.sequence < sequence)
+    }
+
+    /// Notes a report of work of call number `sequence`, and returns the request that `fits` it.
+    pub fn note_reported(
+        &mut self,
+        sequence: u64,
+        fits: impl Fn(&Arguments) -> bool,
+    ) -> Option<(Option<Arguments>, StreamKey)> {
         self.last_reported = self.last_reported.max(sequence);
-        let request = self.find(sequence)?;
+        let later = self.requests.range_mut(self.place_of(sequence)..);
+        let of_call = later.take_while(|request| request.sequence == sequence);
+        let fitting = |request: &Request| request.arguments.as_ref().is_none_or(&fits);
+        let request = of_call.min_by_key(|request| (!fitting(request), request.is_reported))?;
         request.is_reported = true;
-        request.arguments
+        fitting(request).then_some((request.arguments, request.stream))
     }
 
     /// The thread that made call number `sequence`.
@@ -101,13 +130,20 @@ impl Requests {
 
     /// The kernels that were queued and never reported. If events were lost, a report may be among
     /// those, and a graph may hold nothing to report. Such launches count only after the last report.
-    pub fn unreported(&self, has_lost_events: bool) -> impl Iterator<Item = Name> {
+    pub fn unreported(
+        &self,
+        has_lost_events: bool,
+        name_of_code: impl Fn(u32) -> Option<Name>,
+    ) -> impl Iterator<Item = Name> {
         let is_certain = move |request: &&Request| {
             request.sequence > self.last_reported || !has_lost_events && request.arguments.is_some()
         };
         let unreported =
             self.requests.iter().filter(|request| !request.is_reported && !request.is_copy());
-        unreported.filter(is_certain).filter_map(|request| request.queued)
+        unreported.filter(is_certain).filter_map(move |request| match request.arguments {
+            Some(Arguments::Packet(packet)) => name_of_code(packet.dispatch.code),
+            _ => request.queued,
+        })
     }
 
     /// How many copies were queued after the last work that was reported.

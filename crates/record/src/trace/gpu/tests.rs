@@ -1,13 +1,12 @@
 //! The correlator, with made-up events and a made-up clock.
 
-use latchprof_run::tables::{Kernel, MemoryCopy, SummaryRow, TableRow};
+use latchprof_run::tables::{Kernel, MemoryCopy, TableRow, UntimedKernel};
 use latchprof_run::{MemoryPart, PartInfo};
-use latchprof_wire::{Direction, LaunchSize};
+use latchprof_wire::{Direction, Dispatch, KernelCode, LaunchSize};
 
 use super::*;
 
 const START_NS: i64 = 1000;
-const HIP_6_3: u32 = 60_300_000;
 const SIZE: LaunchSize =
     LaunchSize { grid: [64, 2, 3], workgroup: [32, 1, 1], dynamic_lds_bytes: 8 };
 /// The keys of three names.
@@ -34,13 +33,7 @@ impl Recording {
 
     fn add(&mut self, ring: usize, event: GpuEvent) {
         let names = &self.names;
-        let context = Context {
-            process: Process::own(),
-            ring,
-            has_lost_events: false,
-            hip_version: HIP_6_3,
-            names,
-        };
+        let context = Context { process: Process::own(), ring, names };
         self.correlator.add(event, context, &mut self.rows, &mut self.part.writer).unwrap();
     }
 
@@ -100,7 +93,15 @@ fn a_copy_takes_from_its_call_only_what_the_runtime_left_out() {
     let reported = [(1, Direction::Unknown, 0), (2, Direction::DeviceToHost, 7)];
     for (sequence, direction, bytes) in reported {
         let asked = Direction::HostToDevice;
-        recording.add(0, GpuEvent::CopyRequest { sequence, direction: asked, bytes: 100 });
+        recording.add(
+            0,
+            GpuEvent::CopyRequest {
+                sequence,
+                direction: asked,
+                bytes: 100,
+                stream: StreamKey::DEFAULT,
+            },
+        );
         recording.add(1, GpuEvent::Copy { work: work(call(sequence), 2000), direction, bytes });
     }
     recording.finish(false, 0);
@@ -171,20 +172,28 @@ fn work_is_left_out_if_it_is_early_or_has_no_time_but_not_for_a_suspend() {
 }
 
 #[test]
-fn a_graph_whose_kernels_come_out_of_order_is_timed_as_a_whole() {
+fn a_graph_s_kernels_come_from_its_packets_and_only_failing_that_from_hip() {
     let mut recording = Recording::new();
-    for (sequence, name, begin_ns) in [(1, A, 2000), (1, B, 2100), (2, A, 3100), (2, B, 3000)] {
-        recording.report(call(sequence), name, begin_ns, true);
+    let code = KernelCode { gpu: Some(1), ..KernelCode::default() };
+    let (grid, workgroup) = ([64, 1, 1], [32, 1, 1]);
+    let dispatch = Dispatch { code: 4, grid, workgroup, lds_bytes: 0, scratch_bytes: 0, queue: 9 };
+    // Times may be read from one ring a pass before their packets are from another.
+    recording.add(1, GpuEvent::Completed { ticket: 7, begin_ns: 2000, end_ns: 2050 });
+    recording.end_pass(3000);
+    recording.add(0, GpuEvent::Code { number: 4, name_key: A, code });
+    for (node, ticket) in [(0, 7), (1, 0), (2, 8)] {
+        let by = Submitter::Graph { sequence: 1, stream: StreamKey(64), node };
+        recording.add(0, GpuEvent::Submitted { ticket, time_ns: 1500, by, dispatch });
     }
+    recording.report(call(1), A, 2100, true);
+    recording.report(call(2), B, 3000, true);
     recording.finish(false, 0);
-    let (kernels, counts) = (recording.rows::<Kernel>(), recording.rows::<SummaryRow>());
-    let text = |name| recording.part.writer.text(name);
-    let timed = kernels.iter().map(|row| (text(row.name), row.start_ns, row.duration_ns));
-    assert!(timed.eq([
-        ("a".into(), 2000, 10),
-        ("b".into(), 2100, 10),
-        ("(HIP graph)".into(), 3000, 110)
-    ]));
-    let counted = counts.iter().map(|row| (text(row.name), row.calls, row.total_ns));
-    assert!(counted.eq([("a".into(), 1, None), ("b".into(), 1, None)]));
+    let (timed, untimed) = (recording.rows::<Kernel>(), recording.rows::<UntimedKernel>());
+    let timed = timed.iter().map(|row| (row.duration_ns, row.graph_node, row.stream, row.thread));
+    assert!(timed.eq([(50, Some(0), Some(1), Some(70))]));
+    let writer = &recording.part.writer;
+    let untimed = untimed.iter().map(|row| (writer.text(row.name), row.graph_node, row.grid_x));
+    assert!(untimed.eq([("a".into(), Some(1), Some(64)), ("b".into(), None, None)]));
+    assert_eq!(writer.info.unreported_launches, 1);
+    assert_eq!(writer.info.warnings, [UNWATCHED_GRAPH]);
 }

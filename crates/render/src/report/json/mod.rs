@@ -85,6 +85,7 @@ fn gpu(gpu: &GpuUse, top: usize) -> Value {
         "doubt": gpu.doubt.map(doubts::key),
         "idle_ns": gpu.idle_ns,
         "unsure_ns": gpu.unsure_ns,
+        "untimed_kernels": gpu.untimed_kernels,
         "idle_causes": list(&gpu.idle_causes, top, |cause| idle_cause(cause, gpu.doubt)),
     })
 }
@@ -140,6 +141,12 @@ fn event(summary: &Summary, kind: EventKind, row: &Timed) -> Value {
     let mut value = timed(row);
     if kind == EventKind::Kernel {
         value["probe"] = summary.probes.probe_of(&row.name).into();
+        value["untimed_calls"] = row.untimed.into();
+        let resources = summary.resources.of(&row.name);
+        value["vgprs"] = resources.vgprs.into();
+        value["sgprs"] = resources.sgprs.into();
+        value["lds_bytes"] = resources.lds_bytes.into();
+        value["scratch_bytes"] = resources.scratch_bytes.into();
     }
     if kind.description().bytes.is_some() {
         value["bytes"] = row.bytes.into();

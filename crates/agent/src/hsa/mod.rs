@@ -1,0 +1,109 @@
+//! Kernels and copies as they are given to ROCr, which is beneath HIP, OpenCL and OpenMP offload.
+//!
+//! It only watches: no packet is held back, added or changed. `docs/hsa.md` says how.
+
+mod abi;
+mod api;
+mod copies;
+mod dispatches;
+mod hooks;
+mod kernels;
+mod pages;
+mod queues;
+mod signals;
+
+use latchprof_loaded_elf::Image;
+use latchprof_wire::Arena;
+
+use self::hooks::Holder;
+use crate::hook::{Hook, Real};
+use crate::libraries::{self, OwnMemory};
+use crate::source::Source;
+use crate::{hip, hsa_table, session};
+
+const TAKEN: &str = "Another tool, such as rocprofv3, was in ROCr's table of functions and was left in \
+    place. For as long as it was, GPU work that does not go through HIP is missing, kernels have no \
+    registers, and those of graphs have no times and may be missing; record without that tool.";
+const OPAQUE: &str = "This build of ROCr does not show where its table of functions is. So GPU work that \
+    does not go through HIP is missing, kernels have no registers, and those of graphs have no times \
+    and may be missing.";
+
+/// The runtime makes its table, and lets other tools into it, as the program starts it.
+const HOOKS: &[Hook] = &[Hook::wrap(c"hsa_init", initialise)];
+
+/// The source of what is in the queues of AMD's GPUs.
+pub struct Hsa;
+
+impl Source for Hsa {
+    fn hooks(&self) -> &'static [Hook] {
+        HOOKS
+    }
+
+    fn poll(&self, _: Arena) {
+        hooks::catch_up();
+    }
+
+    fn start(&self, arena: Arena) {
+        libraries::find_in(hsa_table::LIBRARY, |image| {
+            if !libraries::has(hip::LIBRARY) {
+                arena.header().gpu_runtime.post("HSA");
+            }
+            Some(watch(image).inspect_err(|warning| arena.warn(warning)))
+        });
+    }
+
+    fn finish(&self) {
+        hooks::catch_up();
+    }
+
+    fn stop(&self, _: Arena) {
+        libraries::find_in(hsa_table::LIBRARY, |image| Some(hooks::take_out(image)));
+    }
+
+    fn in_forked_child(&self) {
+        // SAFETY: the child has one thread, and nothing forks while it holds one of these locks.
+        unsafe {
+            queues::CHANGING.force_unlock();
+            kernels::LEARNING.force_unlock();
+            signals::WATCHES.force_unlock();
+        }
+        api::forget_users();
+    }
+
+    fn reset(&self) {
+        api::set_open(false);
+    }
+}
+
+/// Puts the agent into the table of the runtime in `image`. It fails with a warning for the user.
+fn watch(image: &Image<OwnMemory>) -> Result<(), &'static str> {
+    match hooks::holder(image) {
+        None if hooks::names().all(|name| hsa_table::has_entry(image, name)) => Ok(()),
+        None => Err(OPAQUE),
+        Some(Holder::Other) => {
+            api::set_open(false);
+            hooks::take_out(image);
+            Err(TAKEN)
+        }
+        Some(Holder::Us) if api::is_open() => Ok(()),
+        Some(_) if !hsa_table::is_started(image) => Ok(()),
+        Some(_) => {
+            api::find(image).ok_or(OPAQUE)?;
+            queues::forget();
+            kernels::forget();
+            signals::forget();
+            hooks::put_in(image);
+            api::set_open(true);
+            Ok(())
+        }
+    }
+}
+
+unsafe extern "C" fn initialise(_: u64, _: u64, real: Real) -> u64 {
+    // SAFETY: the function takes no arguments.
+    let status = unsafe { real(0, 0) };
+    if status as u32 == abi::SUCCESS {
+        session::restart_sources();
+    }
+    status
+}

@@ -1,0 +1,87 @@
+//! The registers and memory that kernels take.
+
+use latchprof_run::{Name, Names, row};
+use latchprof_symbols::demangle;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::per_name::slot;
+
+/// The most that any launch of a kernel took, as far as the input says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Resources {
+    /// Vector registers of a work-item.
+    pub vgprs: Option<i64>,
+    /// Scalar registers of a wave.
+    pub sgprs: Option<i64>,
+    /// Shared memory of a workgroup.
+    pub lds_bytes: Option<i64>,
+    /// Private memory of a work-item.
+    pub scratch_bytes: Option<i64>,
+}
+
+impl Resources {
+    #[inline]
+    fn raise(&mut self, other: Self) {
+        self.vgprs = self.vgprs.max(other.vgprs);
+        self.sgprs = self.sgprs.max(other.sgprs);
+        self.lds_bytes = self.lds_bytes.max(other.lds_bytes);
+        self.scratch_bytes = self.scratch_bytes.max(other.scratch_bytes);
+    }
+}
+
+row! {
+    /// A kernel's row, whether or not it has times.
+    pub struct Launch {
+        name: Name,
+        gpu: Option<i64>,
+        vgprs: Option<i64>,
+        sgprs: Option<i64>,
+        lds_bytes: Option<i64>,
+        scratch_bytes: Option<i64>,
+    }
+}
+
+/// Resources by the names of one [`Names`].
+#[derive(Default)]
+pub struct ResourceTally(Vec<Resources>);
+
+impl ResourceTally {
+    #[inline]
+    pub fn add(&mut self, launch: &Launch) {
+        let Launch { vgprs, sgprs, lds_bytes, scratch_bytes, .. } = *launch;
+        slot(&mut self.0, launch.name).raise(Resources { vgprs, sgprs, lds_bytes, scratch_bytes });
+    }
+}
+
+/// The resources of kernels, by their names.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct KernelResources(FxHashMap<String, Resources>);
+
+impl KernelResources {
+    /// Those of the kernel that is shown with this `name`.
+    pub fn of(&self, name: &str) -> Resources {
+        self.0.get(name).copied().unwrap_or_default()
+    }
+
+    fn add(&mut self, name: String, resources: Resources) {
+        self.0.entry(name).or_default().raise(resources);
+    }
+
+    pub(crate) fn absorb(&mut self, tally: &ResourceTally, names: &Names) {
+        let known =
+            tally.0.iter().zip(names.texts()).filter(|(it, _)| **it != Resources::default());
+        known.for_each(|(&resources, name)| self.add(name.into(), resources));
+    }
+
+    pub(crate) fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(name, resources)| self.add(name, resources));
+    }
+
+    /// The same, by the names that are shown.
+    pub(crate) fn demangled(self) -> Self {
+        let mut shown = Self::default();
+        self.0.into_iter().for_each(|(name, it)| shown.add(demangle(&name).into(), it));
+        shown
+    }
+}

@@ -1,0 +1,103 @@
+//! What the agent reads from the packets in an AMD GPU's queues, and from the kernels that they name.
+
+use crate::gpu::{halves, pair};
+
+/// The name of a kernel that neither ROCr's loader nor HIP has one for.
+pub const UNNAMED_KERNEL: &str = "(unnamed kernel)";
+
+/// A kernel's packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dispatch {
+    /// The number that a [`GpuEvent::Code`](crate::GpuEvent::Code) gave the kernel.
+    pub code: u32,
+    /// Work-items in each dimension.
+    pub grid: [u32; 3],
+    /// Work-items in each dimension of a workgroup.
+    pub workgroup: [u16; 3],
+    /// All the shared memory of a workgroup.
+    pub lds_bytes: u32,
+    /// The private memory of each work-item.
+    pub scratch_bytes: u32,
+    /// The runtime's id for the hardware queue.
+    pub queue: u64,
+}
+
+/// A kernel as it is loaded on one GPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KernelCode {
+    /// The GPU, as a [`GpuId::KfdNode`](crate::GpuId::KfdNode).
+    pub gpu: Option<u32>,
+    /// The GPU's target, such as `gfx942`, and then zeros. It is all zeros if there is no descriptor.
+    pub target: [u8; 8],
+    /// The kernel descriptor.
+    pub descriptor: [u64; 8],
+}
+
+/// Tells a process's HIP streams apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StreamKey(pub u64);
+
+impl StreamKey {
+    /// The stream that a program means by null.
+    pub const DEFAULT: Self = Self(0);
+    /// The call does not say which stream it uses.
+    pub const UNKNOWN: Self = Self(u64::MAX);
+}
+
+/// Who put a packet in its queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Submitter {
+    /// Another thread than the ring's may have.
+    Unknown,
+    /// The ring's thread did.
+    Thread,
+    /// The ring's thread did, as kernel number `node` of the graph that call number `sequence` launches.
+    #[expect(missing_docs)]
+    Graph { sequence: u64, stream: StreamKey, node: u32 },
+}
+
+impl Dispatch {
+    #[inline]
+    pub(crate) fn encode(self) -> [u64; 5] {
+        let Self { code, grid: [x, y, z], workgroup, lds_bytes, scratch_bytes, queue } = self;
+        let [a, b, c] = workgroup.map(u64::from);
+        [pair(code, x), pair(y, z), a | b << 16 | c << 32, pair(lds_bytes, scratch_bytes), queue]
+    }
+
+    pub(crate) fn decode([first, second, sizes, memory, queue]: [u64; 5]) -> Self {
+        let ((code, x), (y, z)) = (halves(first), halves(second));
+        let workgroup = [0, 16, 32].map(|shift| (sizes >> shift) as u16);
+        let (lds_bytes, scratch_bytes) = halves(memory);
+        Self { code, grid: [x, y, z], workgroup, lds_bytes, scratch_bytes, queue }
+    }
+}
+
+impl KernelCode {
+    pub(crate) fn encode(self) -> [u64; 10] {
+        let [a, b, c, d, e, f, g, h] = self.descriptor;
+        let gpu = self.gpu.map_or(u64::MAX, u64::from);
+        [gpu, u64::from_le_bytes(self.target), a, b, c, d, e, f, g, h]
+    }
+
+    pub(crate) fn decode([gpu, target, descriptor @ ..]: [u64; 10]) -> Self {
+        Self { gpu: gpu.try_into().ok(), target: target.to_le_bytes(), descriptor }
+    }
+}
+
+impl Submitter {
+    pub(crate) fn encode(self) -> [u64; 3] {
+        match self {
+            Self::Unknown => [0; 3],
+            Self::Thread => [1, 0, 0],
+            Self::Graph { sequence, stream, node } => [pair(2, node), sequence, stream.0],
+        }
+    }
+
+    pub(crate) fn decode([first, sequence, stream]: [u64; 3]) -> Self {
+        match halves(first) {
+            (1, _) => Self::Thread,
+            (2, node) => Self::Graph { sequence, stream: StreamKey(stream), node },
+            _ => Self::Unknown,
+        }
+    }
+}
