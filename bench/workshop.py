@@ -27,7 +27,8 @@ def say(message: str) -> None:
     print(f"bench: {message}", file=sys.stderr, flush=True)
 
 
-def output_of(command: Command) -> str:
+def output_of(command: Command, harmless_error: str | None = None) -> str:
+    """What a command prints. It has to succeed, or to fail with `harmless_error`."""
     shown = shlex.join(map(str, command))
     try:
         result = subprocess.run(
@@ -40,7 +41,7 @@ def output_of(command: Command) -> str:
         )
     except OSError as error:
         raise BenchError(f"{shown}: {error}") from error
-    if result.returncode:
+    if result.returncode and not (harmless_error and harmless_error in result.stderr):
         raise BenchError(f"{shown}: status {result.returncode}\n{result.stderr}")
     return result.stdout
 

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rewritten import LINE, SAMPLES, listing, llvm, rewritten, verdicts
+from rewritten import LINE, SAMPLES, compiled, listing, llvm, rewritten, verdicts
 from support import (
     DEPS,
     LATCHPROF,
@@ -112,7 +112,7 @@ def instruction_counts(path: Path, gpu: str) -> dict[str, int]:
     table = succeed(llvm("nm"), "--print-size", path).stdout
     return {
         symbol: sum(0 <= own - int(start, 16) < int(size, 16) for own in addresses)
-        for start, size, symbol in re.findall(r"(\w+) (\w+) T (\S+)", table)
+        for start, size, symbol in re.findall(r"(\w+) (\w+) [TW] (\S+)", table)
     }
 
 
@@ -342,6 +342,16 @@ class Files(unittest.TestCase):
         self.refused_to_write(built("pie"), "matches -k", "-k", "absent")
         self.refused_to_write(built("pie"), "no code for gfx90a", "--arch", "gfx90a")
 
+    def test_no_kernel_that_can_be_probed(self) -> None:
+        path = compiled("gfx906")
+        out = temporary_directory() / "out"
+        for form in ("text", "json"):
+            result = instrument(path, out, "--format", form)
+            self.assertEqual((result.returncode, list(out.parent.iterdir())), (1, []))
+            self.assertRegex(result.stderr, "no kernel could be probed.*are not known")
+        rows = json.loads(result.stdout)["kernels"]
+        self.assertEqual({row["status"] for row in rows}, {"skipped"})
+
     def test_code_is_chosen_by_its_features(self) -> None:
         path = temporary_directory() / "both"
         flags = [f"--offload-arch=gfx942:xnack{sign}" for sign in "+-"]
@@ -353,9 +363,9 @@ class Files(unittest.TestCase):
         empty = temporary_directory() / "empty"
         empty.touch()
         for path, reason in (
-            (Path(tool("true")), "no HIP code"),
-            (PROGRAMS / "contained.hip", "not a HIP program"),
-            (empty, "not a HIP program"),
+            (Path(tool("true")), "no HIP or OpenMP code"),
+            (PROGRAMS / "contained.hip", "not a HIP or OpenMP"),
+            (empty, "not a HIP or OpenMP"),
             (empty.parent, "not a plain file"),
             (empty.with_name("absent"), "No such file"),
         ):
@@ -393,7 +403,7 @@ class Damage(unittest.TestCase):
         for result in (shown, written):
             self.assertIn(result.returncode, (0, 1), result.stderr)
             self.assertNotIn("panicked", result.stderr)
-            if result.returncode:
+            if result.returncode and "no kernel could be probed" not in result.stderr:
                 self.assertEqual(result.stdout, "")
                 self.assertIn(str(path), result.stderr)
             else:

@@ -17,5 +17,5 @@ fn survey_and_rewrite(object: &CodeObject) -> Result<Option<Vec<u8>>, Error> {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let file = latchprof_fuzz::file_with(bytes);
-    let _ = container::visit(&file.reopen().unwrap(), &mut survey_and_rewrite, None);
+    let _ = container::visit(&file.reopen().unwrap(), file.path(), &mut survey_and_rewrite, None);
 });

@@ -86,7 +86,8 @@ class Examiner:
     def rewrite(self, original: Path, probe: str, tally: Tally) -> Path | None:
         path = original.with_name(probe)
         options: Command = ["--probe", probe, "-o", path, "--format", "json"]
-        printed = output_of([self.shop.latchprof, "instrument", original, *options])
+        command: Command = [self.shop.latchprof, "instrument", original, *options]
+        printed = output_of(command, harmless_error="no kernel could be probed")
         reasons = [own["reason"] or "" for own in json.loads(printed)["kernels"]]
         tally.outcomes.update((probe, PLACE.sub("", reason)) for reason in reasons)
         return path if "" in reasons else None

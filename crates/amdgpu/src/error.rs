@@ -12,12 +12,26 @@ pub enum Error {
     Io(io::Error),
     #[error("in {0}: {1}")]
     Within(String, Box<Error>),
-    #[error("it is not a HIP program or library, an offload bundle, or an AMDGPU code object")]
+    #[error(
+        "it is not a HIP or OpenMP program or library, an offload bundle or binary, a kpack archive, or an AMDGPU code object"
+    )]
     Unknown,
     #[error(
-        "it has no HIP code that is linked, in a section .hip_fatbin. If it loads its kernels from a library or another file, name that"
+        "it has no HIP or OpenMP code that is linked, in a section .hip_fatbin or .llvm.offloading. If it loads its kernels from a library or another file, name that"
     )]
     NoGpuCode,
+    #[error(
+        "its GPU code is LLVM bitcode, or is not linked yet. Name the program or library that it goes into. One that was built with -fopenmp-target-jit has kernels only while it runs"
+    )]
+    Unlinked,
+    #[error(
+        "its GPU code is kept in kpack archives, and none has it at {0}. Install the device package for your GPU, list the archives in ROCM_KPACK_PATH, or name one of them"
+    )]
+    NoArchive(String),
+    #[error("cannot read its archive {0}: {1}")]
+    Archive(String, io::Error),
+    #[error("it is {0}, which is not known. If it is not damaged, it needs a newer latchprof")]
+    Newer(String),
     #[error("no copy of it can be made: {0}")]
     Host(&'static str),
     #[error(

@@ -2,12 +2,14 @@
 //! assembles them, and files are laid out as LLVM's AMDGPUUsage and ClangOffloadBundler describe.
 
 use std::io::{Seek, Write};
+use std::path::Path;
 
 use latchprof_amdgpu::isa::{Instruction, Role};
 use latchprof_amdgpu::manifest::Probe;
 use latchprof_amdgpu::{
     CodeAddress, CodeObject, Descriptor, Generation, Refusal, Target, container, instrument,
 };
+use rmpv::Value;
 
 const S_ENDPGM: u32 = 0xbf81_0000;
 const S_NOP: u32 = 0xbf80_0000;
@@ -86,7 +88,7 @@ fn kernels_in(bytes: &[u8]) -> Result<Vec<String>, String> {
         symbols.extend(object.kernels.iter().map(|kernel| kernel.symbol.clone()));
         Ok(None)
     };
-    container::visit(&file, &mut note, None).map_err(|error| error.to_string())?;
+    container::visit(&file, Path::new(""), &mut note, None).map_err(|error| error.to_string())?;
     Ok(symbols)
 }
 
@@ -185,7 +187,7 @@ fn a_faulty_code_object_is_an_error_that_names_the_fault() {
     assert_eq!(kernels_in(&code_object(&[S_ENDPGM])).unwrap(), ["k"]);
     assert_eq!(
         changed(0, b'#'),
-        "it is not a HIP program or library, an offload bundle, or an AMDGPU code object"
+        "it is not a HIP or OpenMP program or library, an offload bundle or binary, a kpack archive, or an AMDGPU code object"
     );
     // EI_ABIVERSION, e_type, and the second byte of the address of `k.kd`.
     assert_eq!(
@@ -200,6 +202,78 @@ fn a_faulty_code_object_is_an_error_that_names_the_fault() {
         changed(0x108 + 24 + 9, 0x70),
         "it is damaged: the descriptor k.kd is outside the file. Copy or build it again"
     );
+}
+
+/// An offload binary of LLVM's `version`, with an entry for each of these places in `contents`.
+fn offload_binary(version: u64, images: &[(u64, u64)], contents: &[u8]) -> Vec<u8> {
+    let (count, tables) = (images.len() as u64, 32 + 40 * images.len() as u64);
+    let mut file = packed(&[(0xad10_ff10, 4), (version, 4), (tables + contents.len() as u64, 8)]);
+    file.extend(packed(&[(32, 8), (if version == 1 { 40 } else { count }, 8)]));
+    for &(offset, size) in images {
+        file.extend(packed(&[(1, 2), (1, 2), (0, 4), (0, 8), (0, 8)]));
+        file.extend(packed(&[(tables.wrapping_add(offset), 8), (size, 8)]));
+    }
+    [&file, contents].concat()
+}
+
+#[test]
+fn an_offload_binary_has_one_image_in_version_1_and_any_number_in_version_2() {
+    let object = code_object(&[S_ENDPGM]);
+    let size = object.len() as u64;
+    let two = [&object[..], &object].concat();
+    assert_eq!(kernels_in(&offload_binary(1, &[(0, size)], &object)).unwrap(), ["k"]);
+    let both = offload_binary(2, &[(size, size), (0, 0), (0, size)], &two);
+    assert_eq!(kernels_in(&both).unwrap(), ["k", "k"]);
+    let bundled = bundle([(0, size), (size, size)], &two);
+    let wrapped = offload_binary(1, &[(0, bundled.len() as u64)], &bundled);
+    assert_eq!(kernels_in(&wrapped).unwrap(), ["k", "k"]);
+    for images in [[(0, size), (size - 8, size)], [(0, size), (size, u64::MAX)]] {
+        assert_eq!(
+            kernels_in(&offload_binary(2, &images, &two)).unwrap_err(),
+            "in offload binary 1: it is damaged: an image is outside its binary, or overlaps another. Copy or build it again"
+        );
+    }
+    assert_eq!(
+        kernels_in(&offload_binary(3, &[(0, size)], &object)).unwrap_err(),
+        "in offload binary 1: it is an offload binary of version 3, which is not known. If it is not damaged, it needs a newer latchprof"
+    );
+}
+
+/// A kpack archive whose one code object is compressed, and is said to unpack to `stated_bytes`.
+fn kpack(object: &[u8], stated_bytes: u64) -> Vec<u8> {
+    let frame = zstd::bulk::compress(object, 1).unwrap();
+    let blob = [packed(&[(1, 4), (frame.len() as u64, 4)]), frame].concat();
+    let map = |pairs: &[(&str, Value)]| {
+        Value::Map(pairs.iter().map(|(key, value)| ((*key).into(), value.clone())).collect())
+    };
+    let entry = map(&[("ordinal", 0.into()), ("original_size", stated_bytes.into())]);
+    let table = map(&[
+        ("compression_scheme", "zstd-per-kernel".into()),
+        ("zstd_offset", 16.into()),
+        ("zstd_size", blob.len().into()),
+        ("toc", map(&[("a.so#0", map(&[("gfx942", entry)]))])),
+    ]);
+    let mut file =
+        [b"KPAK".to_vec(), packed(&[(1, 4), (16 + blob.len() as u64, 8)]), blob].concat();
+    rmpv::encode::write_value(&mut file, &table).unwrap();
+    file
+}
+
+#[test]
+fn a_kpack_archive_unpacks_no_more_than_it_states_or_than_the_limit() {
+    let object = code_object(&[S_ENDPGM]);
+    let size = object.len() as u64;
+    assert_eq!(kernels_in(&kpack(&object, size)).unwrap(), ["k"]);
+    for (stated_bytes, fault) in [
+        (size - 1, "it does not unpack to its stated size"),
+        (size + 1, "it ends too soon"),
+        (1 << 40, "a code object is past the limit of 2 GB"),
+    ] {
+        assert_eq!(
+            kernels_in(&kpack(&object, stated_bytes)).unwrap_err(),
+            format!("in a.so#0 for gfx942: it is damaged: {fault}. Copy or build it again")
+        );
+    }
 }
 
 #[test]

@@ -36,7 +36,7 @@ pub fn run(Arguments { choice, format }: Arguments) -> Result<()> {
         );
         Ok(None)
     };
-    container::visit(&choice.open()?, &mut survey, None)
+    container::visit(&choice.open()?, &choice.file, &mut survey, None)
         .with_context(|| choice.file.display().to_string())?;
     let mut warnings = Vec::from_iter(
         kernels

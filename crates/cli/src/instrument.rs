@@ -1,11 +1,12 @@
 //! `latchprof instrument`.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use latchprof_amdgpu::manifest::Probe;
 use latchprof_amdgpu::{CodeObject, container, instrument};
@@ -76,13 +77,21 @@ pub fn run(Arguments { choice, probe, output: path, format }: Arguments) -> Resu
         Ok(done.bytes)
     };
     let name = choice.file.display();
-    container::visit(&file, &mut rewrite, Some(draft.as_file_mut()))
+    container::visit(&file, &choice.file, &mut rewrite, Some(draft.as_file_mut()))
         .with_context(|| name.to_string())?;
     ensure!(outcomes.totals() != [0, 0], "{name}: {}", choice.why_none(&targets));
+    if let Some(first) = outcomes.first_refusal().filter(|_| outcomes.totals()[0] == 0) {
+        deliver(&outcomes, rows)?;
+        bail!("{name}: no kernel could be probed, so nothing was written. The first is {first}");
+    }
     let mode = file.metadata()?.permissions().mode() & 0o777 | 0o200;
     draft.as_file().set_permissions(PermissionsExt::from_mode(mode)).with_context(cannot_write)?;
     draft.persist(&path).with_context(cannot_write)?;
+    deliver(&outcomes, rows)
+}
 
+/// Prints JSON if there are `rows` of it, and otherwise text.
+fn deliver(outcomes: &Outcomes, rows: Option<BufWriter<File>>) -> Result<()> {
     let Some(rows) = rows else {
         return output::deliver(&outcomes.text(), None);
     };

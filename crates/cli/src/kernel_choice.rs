@@ -12,7 +12,7 @@ use regex::Regex;
 
 #[derive(clap::Args)]
 pub struct KernelChoice {
-    /// A HIP program or library, an offload bundle, or a code object
+    /// A HIP or OpenMP program or library, an offload bundle, a kpack archive, or a code object
     pub file: PathBuf,
     /// Only kernels whose symbol or demangled name contains this pattern
     #[arg(short, long, value_name = "REGEX")]

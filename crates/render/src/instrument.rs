@@ -67,6 +67,12 @@ impl Outcomes {
         [0, 1].map(|kind| self.by_target.values().map(|counts| counts[kind]).sum())
     }
 
+    /// The first kernel that was left as it was, with the reason.
+    pub fn first_refusal(&self) -> Option<&str> {
+        let [(_, skipped), ..] = &self.remarks;
+        skipped.first().map(String::as_str)
+    }
+
     fn headings(&self) -> impl Iterator<Item = (String, &(u64, Vec<String>))> {
         let headings =
             ["Left as they were", "With less occupancy", "Calling functions that are not probed"];

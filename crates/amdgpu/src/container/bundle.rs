@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
 
-use super::{Visitor, pad, read_all};
-use crate::{CodeObject, Error};
+use super::{Visitor, pad, read_all, show};
+use crate::Error;
 
 pub const MAGIC: &[u8; 24] = b"__CLANG_OFFLOAD_BUNDLE__";
 pub const ALIGNMENT: u64 = 4096;
@@ -30,6 +30,26 @@ fn table(entries: &[Entry]) -> Vec<u8> {
         bytes.extend(id);
     }
     bytes
+}
+
+/// Writes a bundle for HIP. `code_for` is given the place of each of `gpus` in turn.
+pub fn write(
+    gpus: &[&str],
+    mut code_for: impl FnMut(usize) -> Result<Vec<u8>, Error>,
+    out: &mut File,
+) -> Result<(), Error> {
+    let entry = |id: String| Entry { offset: 0, size: 0, id: id.into_bytes() };
+    let mut entries = vec![entry("host-x86_64-unknown-linux-gnu-".into())];
+    entries.extend(gpus.iter().map(|gpu| entry(format!("hipv4-amdgcn-amd-amdhsa--{gpu}"))));
+    let start = out.stream_position()?;
+    out.write_all(&table(&entries))?;
+    entries[0].offset = pad(out, ALIGNMENT)? - start;
+    for (number, entry) in entries[1..].iter_mut().enumerate() {
+        let code = code_for(number)?;
+        (entry.offset, entry.size) = (pad(out, ALIGNMENT)? - start, code.len() as u64);
+        out.write_all(&code)?;
+    }
+    Ok(out.write_all_at(&table(&entries), start)?)
 }
 
 /// Reads to the end of the last entry, and never goes back, since it may be unpacked on the way.
@@ -65,8 +85,7 @@ pub fn visit(source: impl Read, visitor: Visitor, mut out: Option<&mut File>) ->
             io::copy(&mut source.by_ref().take(gap), &mut io::sink())?;
         }
         let old = read_all(&mut source, size).map_err(|error| error.within(name.clone()))?;
-        let new = CodeObject::is_one(&old).then(|| visitor(&CodeObject::parse(&old)?)).transpose();
-        let bytes = new.map_err(|error| error.within(name))?.flatten().unwrap_or(old);
+        let bytes = show(&old, visitor).map_err(|error| error.within(name))?.unwrap_or(old);
         if let Some(out) = out.as_deref_mut() {
             let offset = pad(out, ALIGNMENT)? - start;
             out.write_all(&bytes)?;
