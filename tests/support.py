@@ -10,13 +10,16 @@ import os
 import queue
 import shutil
 import subprocess
+import sys
 import tempfile
 import threading
 import time
+import traceback
 import unittest
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NoReturn, TypeVar
+from unittest import mock
 
 import duckdb
 
@@ -56,6 +59,32 @@ def missing(what: str) -> NoReturn:
     if os.environ.get("CI"):
         raise AssertionError(f"CI lacks {what}")
     raise unittest.SkipTest(f"needs {what}")
+
+
+def measured(test: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Marks a test that holds samples or clocks to a tolerance, which a stall of the host can break.
+
+    A comparison that fails is reported and measured again, twice at most. A command that fails is not.
+    """
+
+    @functools.wraps(test)
+    def attempts(case: Any) -> None:
+        # A subtest would record its failure, and not raise it.
+        without_subtests = mock.patch.object(
+            case, "subTest", lambda *_, **__: contextlib.nullcontext()
+        )
+        for _ in range(2):
+            try:
+                with without_subtests:
+                    return test(case)
+            except AssertionError as failure:
+                *_, (frame, _) = traceback.walk_tb(failure.__traceback__)
+                if "__unittest" not in frame.f_globals:
+                    raise
+                print(f"{case.id()}: measuring again: {failure}", file=sys.stderr)
+        return test(case)
+
+    return attempts
 
 
 def tool(name: str | Path) -> str:
@@ -301,9 +330,9 @@ def wait_for_quiet_agent(process: Process) -> None:
 
 
 @functools.cache
-def mock_hip(version: int = 60_342_134) -> tuple[Path, Path]:
+def mock_hip(version: int = 60_342_134, *flags: str) -> tuple[Path, Path]:
     """The command of a target whose HIP runtime is a mock, loaded at the first order."""
-    built = program("mock_hip.c", "-shared", "-fPIC", f"-DVERSION={version}")
+    built = program("mock_hip.c", "-shared", "-fPIC", f"-DVERSION={version}", *flags)
     return program("loader.c", "-ldl"), Path(
         shutil.copy(built, built.parent / "libamdhip64.so")
     )

@@ -13,6 +13,7 @@ from support import (
     attached,
     calls,
     latchprof,
+    measured,
     new_run,
     program,
     query,
@@ -92,6 +93,7 @@ class PassingThrough(unittest.TestCase):
         )[0]
         self.assertEqual(own, outermost)
 
+    @measured
     def test_samples_inside_a_traced_call_keep_their_callers(self) -> None:
         run = record(*WANTED, "--", caller(), stdin="burn 150")
         samples = {

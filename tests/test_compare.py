@@ -5,7 +5,7 @@ import io
 import unittest
 
 from comparing import changes, compared, trace, verdicts
-from support import ROOT, latchprof, new_run, program, record
+from support import ROOT, latchprof, measured, new_run, program, record
 
 TRACES = ROOT.parent / "shared/data/traces"
 
@@ -191,6 +191,7 @@ class Verdicts(unittest.TestCase):
             warnings, "GPUs differ: gfx90a.*gfx942.*clocks differ: 1700 MHz.*2100"
         )
 
+    @measured
     def test_a_recorded_function_that_does_twice_the_work(self):
         script = 'echo burn "$1" | "$0"'
         command = [

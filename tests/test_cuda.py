@@ -26,6 +26,7 @@ from support import (
     attached,
     calls,
     latchprof,
+    measured,
     new_run,
     parts,
     program,
@@ -199,6 +200,7 @@ class Records(unittest.TestCase):
                         recorder.wait()
                 self.assertEqual(calls(recorder.run, "kernels"), {SAXPY: 100})
 
+    @measured
     def test_a_program_that_waits_all_the_time_is_not_held_for_each_flush(self):
         with running(MOCK_FLUSH_US="1000") as process, attached(process):
             began = time.monotonic()
@@ -256,6 +258,7 @@ class Leaving(unittest.TestCase):
             wait_for_quiet_agent(process)
             self.assertEqual(process.ask("state"), "idle")
 
+    @measured
     def test_an_exit_does_not_wait_for_a_starved_recorder(self):
         command = cuda_program(mock_cupti())
         with Process(command) as process:

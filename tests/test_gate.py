@@ -5,7 +5,7 @@ import io
 import unittest
 
 from comparing import changes, compared, repeats, status, totals, trace, verdicts
-from support import latchprof, new_run, program, record, temporary_directory
+from support import latchprof, measured, new_run, program, record, temporary_directory
 
 GATE = "--fail-above=5%"
 USUAL = [("gemm", 200, 100_000), ("copy", 200, 20_000)]
@@ -154,16 +154,19 @@ class Commands(unittest.TestCase):
         (total,) = (row for row in result["totals"] if row["kind"] == kind)
         return total["against"][0]
 
+    @measured
     def test_a_new_function_fails_through_the_cpu_time(self):
         cpu = self.total(self.result("60 180 240 0"), "function")
         self.assertTrue(cpu["fails_gate"])
         self.assertAlmostEqual(cpu["split_ns"]["new"], 240e6, delta=40e6)
 
+    @measured
     def test_a_sleep_fails_through_the_wall_time(self):
         result = self.result("60 180 0 1500", "--repeat=4")
         self.assertTrue(self.total(result, "wall")["fails_gate"])
         self.assertFalse(self.total(result, "function")["fails_gate"])
 
+    @measured
     def test_a_function_only_explains_unless_it_is_named(self):
         self.assertEqual(self.result("100 20 0 0")["gate"], "passed")
         self.assertEqual(self.result("100 20 0 0", "--gate=parse")["gate"], "failed")

@@ -17,6 +17,7 @@ from support import (
     attached,
     calls,
     latchprof,
+    measured,
     new_run,
     parts,
     program,
@@ -141,22 +142,16 @@ class Launch(unittest.TestCase):
                 self.assertEqual(query(run, causes), [("hipGraphLaunch", 15)])
                 self.assertEqual(warnings(run), "")
 
-    def test_a_time_that_the_runtime_gave_to_the_wrong_kernel_is_not_shown(
-        self,
-    ) -> None:
-        run = launched("graph 1", "replay 99", TESTBED_KERNEL_US="50")
-        rows = {row["name"]: row for row in report(run)["kernels"]}
-        self.assertEqual(rows["in_graph()"]["calls"], 300)
-        self.assertIsNone(rows["in_graph()"]["total_ns"])
-        self.assertGreaterEqual(rows["(HIP graph)"]["min_ns"], 150_000)
-        self.assertGreaterEqual(report(run)["gpus"][0]["busy_ns"], 300 * 49_900)
-        self.assertIn("HIP graphs", warnings(run))
-        small = launched("small_graph 1", "replay 99", TESTBED_KERNEL_US="50")
-        self.assertEqual(calls(small, "kernels"), {"in_graph()": 100})
-        self.assertIsNone(report(small)["kernels"][0]["total_ns"])
-        self.assertIn("busier than it appears", warnings(small))
-        [(shortest,)] = query(run, "select min(duration_ns) from kernels")
-        self.assertAlmostEqual(shortest, 50_000, delta=500)
+    def test_a_graph_that_hip_mistimes_has_its_true_times(self) -> None:
+        for release in RELEASES:
+            for graph, kernels in ("graph 1", 300), ("small_graph 1", 100):
+                with self.subTest(release=release, graph=graph):
+                    settings = {"TESTBED_KERNEL_US": "50", "TESTBED_ROCM": release}
+                    run = launched(graph, "replay 99", **settings)
+                    (row,) = report(run)["kernels"]
+                    self.assertEqual((row["calls"], warnings(run)), (kernels, ""))
+                    for key in "min_ns", "max_ns":
+                        self.assertAlmostEqual(row[key], 50_000, delta=500)
 
     def test_work_that_was_waited_for_survives_a_kill(self) -> None:
         for release in RELEASES:
@@ -187,6 +182,7 @@ class Launch(unittest.TestCase):
                 self.assertIn("no time: 100 of plain()", warnings(run))
                 self.assertIn("the program had queued 3 that", warnings(run))
 
+    @measured
     def test_no_call_is_held_for_work_that_the_program_has_not_seen_end(self) -> None:
         orders = ["device 1", "launch 0", "device 0", "poll 1", "device 1", "launch 0"]
         run = killed(*orders, "quit", TESTBED_GPUS="2", TESTBED_KERNEL_US="2000000")
@@ -211,13 +207,14 @@ class Launch(unittest.TestCase):
                     self.assertEqual(calls(run, "api_calls")["hipGraphLaunch"], 40)
                     self.assertIn("goes on timing", warnings(run))
 
-    def test_the_setting_that_the_graph_warning_names_gives_right_times(self) -> None:
-        run = launched(
-            "graph 60", TESTBED_KERNEL_US="50", DEBUG_CLR_GRAPH_PACKET_CAPTURE="0"
-        )
-        (kernel,) = report(run)["kernels"]
-        self.assertEqual((kernel["calls"], warnings(run)), (180, ""))
-        self.assertAlmostEqual(kernel["min_ns"], 50_000, delta=500)
+    def test_hip_s_other_ways_of_queuing_give_the_same_kernels(self) -> None:
+        for setting in "DEBUG_CLR_GRAPH_PACKET_CAPTURE", "AMD_DIRECT_DISPATCH":
+            with self.subTest(setting):
+                run = launched("graph 60", "launch 9", **{setting: "0"})
+                found = query(run, "select name, count(*) from kernels group by all")
+                self.assertCountEqual(found, [("_Z8in_graphv", 180), ("_Z5plainv", 9)])
+                grids = "select distinct grid_x from kernels where name = '_Z5plainv'"
+                self.assertEqual((query(run, grids), warnings(run)), ([(64,)], ""))
 
     def test_copies_have_their_direction_and_size(self) -> None:
         for release in RELEASES:
@@ -257,6 +254,7 @@ class Launch(unittest.TestCase):
                     [gpu["id"] for gpu in report(run)["gpus"]], [r[0] for r in rows]
                 )
 
+    @measured
     def test_an_idle_gpu_is_blamed_on_the_function_that_ran(self) -> None:
         run = record("--", TESTBED, app(), stdin="launch 1\nprepare 600\nlaunch 1")
         cause = report(run)["gpus"][0]["idle_causes"]
@@ -323,6 +321,7 @@ class Attach(unittest.TestCase):
                 process.expect("done")
                 self.assertNotRegex(warnings(run), "No GPU data|lost|overwrote")
 
+    @measured
     def test_a_gpu_that_is_idle_from_the_attach_on_is_not_called_busy(self) -> None:
         with target(TESTBED, app()) as process:
             process.ask("launch 1")
@@ -361,6 +360,7 @@ class Attach(unittest.TestCase):
                 await_rows(run, "kernels", "plain()", 20)
         self.assertEqual(calls(run, "kernels"), {"plain()": 20})
 
+    @measured
     def test_an_idle_gpu_is_blamed_on_the_function_that_ran(self) -> None:
         with target(TESTBED, app()) as process:
             process.ask("launch 1")

@@ -32,24 +32,27 @@ class Hook(unittest.TestCase):
             "layouts.cpp", "-std=c++17", "-w", "-D__HIP_PLATFORM_AMD__", f"-I{headers}"
         )
 
-    def test_a_known_version_gives_calls(self) -> None:
-        run = record("--", *mock_hip(), stdin="work 9")
-        self.assertEqual(calls(run, "api_calls"), {"hipMock": 9})
-        self.assertEqual(warnings(run), "")
+    def test_any_version_with_the_usual_record_gives_calls(self) -> None:
+        for flag in "-O2", "-O0", "-fno-omit-frame-pointer":
+            with self.subTest(flag):
+                run = record("--", *mock_hip(990_100_002, flag), stdin="work 9")
+                self.assertEqual(calls(run, "api_calls"), {"hipMock": 9})
+                self.assertEqual(warnings(run), "")
 
-    def test_an_unknown_version_has_its_later_calls_rebound_and_says_so(self) -> None:
-        command = mock_hip(990_100_002)
-        with target(*command) as process, attached(process) as by_attach:
-            process.ask("work 9")
-        for run in [by_attach, record("--", *command, stdin="work 9")]:
-            self.assertEqual(calls(run, "kernels"), {"mock": 9})
-            self.assertEqual(calls(run, "copies"), {"HostToDevice": 9})
-            self.assertEqual(calls(run, "api_calls"), {"hipMock": 8})
-            self.assertIn("HIP 99.1.2 is an unknown version", warnings(run))
+    def test_another_record_is_left_untouched_and_later_calls_are_rebound(self) -> None:
+        for words in -8, -1, 1, 2:
+            command = mock_hip(70_200_002, f"-DEXTRA_WORDS={words}")
+            with target(*command) as process, attached(process) as by_attach:
+                process.ask("work 9")
+            for run in [by_attach, record("--", *command, stdin="work 9")]:
+                self.assertEqual(calls(run, "kernels"), {"mock": 9})
+                self.assertEqual(calls(run, "copies"), {"HostToDevice": 9})
+                self.assertEqual(calls(run, "api_calls"), {"hipMock": 8})
+                self.assertIn("HIP 7.2.2 does not keep its tracer's", warnings(run))
 
     def test_names_that_this_version_may_have_freed_are_not_read(self) -> None:
         run = record("--", *mock_hip(71_300_000), stdin="work 1\ndestroyed")
-        self.assertEqual(calls(run, "kernels"), {"mock": 1})
+        self.assertEqual(calls(run, "kernels"), {"mock": 1, "(unnamed kernel)": 1})
         self.assertIn("HIP graphs", warnings(run))
 
     def test_work_without_a_hardware_signal_is_kept_after_a_suspend(self) -> None:

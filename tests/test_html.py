@@ -11,6 +11,7 @@ from support import (
     PROGRAMS,
     ROOT,
     TESTBED,
+    measured,
     missing,
     program,
     record,
@@ -235,6 +236,7 @@ class Comparison(unittest.TestCase):
                 places["worse"] - places["steady"], places["steady"] - places["better"]
             )
 
+    @measured
     def test_the_flame_graph_is_differential(self):
         with opened("compare", sampled(), sampled("rounds 16")) as page:
             flame = data(page, "flame")

@@ -15,6 +15,7 @@ from support import (
     Recorder,
     attached,
     latchprof,
+    measured,
     new_run,
     program,
     query,
@@ -158,6 +159,7 @@ class Harmless(unittest.TestCase):
             process.ask(order)
         return time.monotonic() - began
 
+    @measured
     def test_a_stopped_recorder_costs_a_fifth_of_a_second_in_all(self):
         with target(TESTBED, app(), MODULE=str(module()), **STRICT) as process:
             self.seconds_for_steps(process, 1)

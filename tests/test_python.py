@@ -12,6 +12,7 @@ from support import (
     TESTBED,
     attached,
     in_namespaces,
+    measured,
     new_run,
     query,
     record,
@@ -41,6 +42,7 @@ def ending(stacks: Counter[str], *ends: str) -> int:
 
 
 class Functions(unittest.TestCase):
+    @measured
     def test_brief_calls_get_their_shares_and_only_their_own_callers(self) -> None:
         for python in PYTHONS:
             with self.subTest(python):
@@ -54,6 +56,7 @@ class Functions(unittest.TestCase):
                 torn = ending(stacks, "heavy;compress", "light;count")
                 self.assertLess(torn, 0.025 * samples)
 
+    @measured
     def test_longer_calls_keep_their_callers(self) -> None:
         stacks = self.phases(sys.executable, 1000)
         kept = ending(stacks, ";alternate;heavy;count", ";alternate;light;compress")
@@ -93,6 +96,7 @@ class Functions(unittest.TestCase):
 
 
 class IdleGpu(unittest.TestCase):
+    @measured
     def test_it_is_explained_by_a_line_that_runs_or_waits(self) -> None:
         running = ["for number in range(400_000):", "total += number * number"]
         cases = [

@@ -13,6 +13,7 @@ from support import (
     PROGRAMS,
     Process,
     latchprof,
+    measured,
     missing,
     new_run,
     program,
@@ -46,6 +47,7 @@ def share(run: Path, function: str) -> float:
 
 
 class IdleThreads(unittest.TestCase):
+    @measured
     def test_threads_that_end_before_they_are_read_are_owned_up_to(self):
         script = (
             "import threading, time\n"
@@ -62,6 +64,7 @@ class IdleThreads(unittest.TestCase):
         native = sum(row["self_samples"] for row in functions if not row["is_python"])
         self.assertGreater(python, 0.8 * native)
 
+    @measured
     def test_they_take_no_readings_from_a_running_one(self) -> None:
         running = "select count(*) from python_samples where is_running = 1"
         for python in PYTHONS:
@@ -80,6 +83,7 @@ class IdleThreads(unittest.TestCase):
 
 
 class LoadedHost(unittest.TestCase):
+    @measured
     def test_a_thread_that_waits_for_a_processor_is_not_counted_there(self) -> None:
         with ExitStack() as cleanup:
             for _ in range(2 * len(os.sched_getaffinity(0))):
@@ -91,6 +95,7 @@ class LoadedHost(unittest.TestCase):
 
 
 class DeepStack(unittest.TestCase):
+    @measured
     def test_a_share_from_few_readings_is_a_range(self) -> None:
         run, truth = recorded(PYTHONS[0], "compute_less", 3, 0, depth=400)
         text = latchprof("report", run).stdout
@@ -103,6 +108,7 @@ class DeepStack(unittest.TestCase):
         )
         self.assertEqual(python_functions(run)["compute"]["doubt"], "few_samples")
 
+    @measured
     def test_shallow_code_does_not_get_the_time_of_deep_code(self) -> None:
         script = (
             "import time\n"

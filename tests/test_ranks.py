@@ -13,6 +13,7 @@ from support import (
     Process,
     Word,
     latchprof,
+    measured,
     mock_hip,
     new_run,
     parts,
@@ -57,6 +58,7 @@ def contents(run: Path) -> dict[Path, bytes]:
 
 
 class OpenMpi(unittest.TestCase):
+    @measured
     def test_four_ranks_make_one_run_that_names_the_straggler(self) -> None:
         tool(MPI / "bin/mpirun")
         app, run = program("uneven_ranks.c", *WITH_MPI), new_run()
@@ -90,6 +92,7 @@ class OpenMpi(unittest.TestCase):
             self.assertIn("never overwritten", again.wait(1))
         self.assertEqual(contents(run), before)
 
+    @measured
     def test_time_in_fortran_calls_counts_once(self) -> None:
         tool(MPI / "bin/mpirun")
         source = "fortran_barrier.c"

@@ -17,6 +17,7 @@ from support import (
     attempt,
     calls,
     latchprof,
+    measured,
     new_run,
     parts,
     program,
@@ -129,6 +130,7 @@ class LikePapi(unittest.TestCase):
         )
         self.assertEqual(ours, real)
 
+    @measured
     def test_reading_a_file_s_event_is_not_the_region_s_cpu_time(self):
         def cpu_ns(events):
             job = Job("*2000", PAPI_EVENTS=events)

@@ -14,6 +14,7 @@ from support import (
     Recorder,
     as_nobody,
     attached,
+    measured,
     new_run,
     parts,
     program,
@@ -83,6 +84,7 @@ class LargeFrames(unittest.TestCase):
         self.assertLess(mixed_up, 0.02 * samples.total())
         return samples, warnings(run)
 
+    @measured
     def test_callers_that_last_are_found(self) -> None:
         for frame_bytes in [64 << 10, 4 << 20]:
             with self.subTest(frame_bytes):
@@ -92,6 +94,7 @@ class LargeFrames(unittest.TestCase):
                     whole = having(samples, "main", function, "big", f"{function}_leaf")
                     self.assertGreater(whole, 0.8 * having(samples, f"{function}_leaf"))
 
+    @measured
     def test_callers_that_change_quickly_are_shown_as_cut(self) -> None:
         samples, text = self.sampled(64 << 10, 70)
         self.assertGreater(having(samples, "main", CUT, "big"), 0.8 * samples.total())
@@ -99,6 +102,7 @@ class LargeFrames(unittest.TestCase):
 
 
 class ScarceResources(unittest.TestCase):
+    @measured
     def test_every_rank_of_a_node_gets_whole_stacks(self) -> None:
         """Without a limit of their own, a user's processes share 516 KB for each processor."""
         recorder, built = public_copy(
@@ -129,6 +133,7 @@ class ScarceResources(unittest.TestCase):
         samples = stacks(shared / "job.run")
         self.assertGreater(having(samples, "main"), 0.8 * samples.total())
 
+    @measured
     def test_idle_threads_take_no_descriptors(self) -> None:
         with (
             target(program("thread_pool.c"), 600) as process,

@@ -11,6 +11,7 @@ from support import (
     attached,
     calls,
     latchprof,
+    measured,
     mock_hip,
     program,
     query,
@@ -43,14 +44,17 @@ class Shares(unittest.TestCase):
         self.assertGreater(total["both"], 95)
         self.assertGreater(total["main"], 95)
 
+    @measured
     def test_by_attach(self) -> None:
         with target(shares_program()) as process, attached(process) as run:
             process.ask("rounds 25")
         self.assert_three_to_one(run)
 
+    @measured
     def test_by_launch(self) -> None:
         self.assert_three_to_one(record("--", shares_program(), stdin="rounds 25"))
 
+    @measured
     def test_threads_from_before_and_after_the_attach(self) -> None:
         with target(shares_program()) as process, attached(process) as run:
             process.ask("threads")
@@ -166,6 +170,7 @@ class Denied(unittest.TestCase):
 
 
 class Blind(unittest.TestCase):
+    @measured
     def test_time_that_no_sample_caught_is_pointed_out(self) -> None:
         run = record("-F", 100, "--", program("brief.c"))
         self.assertRegex(warnings(run), r"The samples miss (9\d|100)%")

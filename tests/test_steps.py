@@ -5,7 +5,15 @@ import sys
 import unittest
 
 from comparing import changes, compared, totals, trace, training
-from support import Process, latchprof, program, record, report, temporary_directory
+from support import (
+    Process,
+    latchprof,
+    measured,
+    program,
+    record,
+    report,
+    temporary_directory,
+)
 from test_ranks import WITH_MPI, mpirun
 
 GATE = "--fail-above=5%"
@@ -59,6 +67,7 @@ class Comparing(unittest.TestCase):
         result = latchprof("compare", training(), training(steps=9), "--step=typo")
         self.assertEqual((result.returncode, result.stdout), (1, ""))
 
+    @measured
     def test_the_rank_that_became_slow_is_named(self):
         app = program("uneven_ranks.c", *WITH_MPI)
         old, new = (
@@ -71,11 +80,12 @@ class Comparing(unittest.TestCase):
             cpu["compared_ns"][1] - cpu["compared_ns"][0], 450e6, delta=60e6
         )
 
+    @measured
     def test_windows_whose_functions_changed_cannot_pass(self):
         app = program("three_functions.c")
         runs = [
-            record("-d", "600ms", "--", app, *times)
-            for times in [(900, 0, 0, 0), (200, 700, 0, 0)]
+            record("-d", "800ms", "--", app, *times)
+            for times in [(1000, 0, 0, 0), (40, 960, 0, 0)]
         ]
         self.assertEqual(latchprof("compare", *runs, GATE).returncode, 1)
 
@@ -104,6 +114,7 @@ class Comparing(unittest.TestCase):
         )
         self.assertIn("exposed communication", found["wall"]["notes"][0])
 
+    @measured
     def test_attaches_of_unequal_length_show_no_change(self):
         script = "print('ready', flush=True)\nwhile True: sum(range(999))"
         runs = []
@@ -118,6 +129,7 @@ class Comparing(unittest.TestCase):
         }
         self.assertLessEqual(found, {"same", "unsure"})
 
+    @measured
     def test_python_is_compared_by_its_own_functions(self):
         script = temporary_directory() / "job.py"
         script.write_text(

@@ -15,6 +15,7 @@ from support import (
     Recorder,
     attached,
     calls,
+    measured,
     mock_hip,
     parts,
     program,
@@ -47,6 +48,7 @@ def hooked_work(process: Process, count: int) -> None:
 
 
 class Attach(unittest.TestCase):
+    @measured
     def test_eight_python_workers_that_load_hip_late_and_are_terminated(self) -> None:
         with target(TESTBED, *LAUNCHER, library()) as launcher:
             launcher.ask("spawn 4")

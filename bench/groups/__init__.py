@@ -10,6 +10,7 @@ from . import (
     field,
     harm,
     kill,
+    launch,
     library_calls,
     memory,
     metrics,
@@ -25,6 +26,7 @@ from .gpu_code import corpus, overhead, rewrite
 from .imports import kernel_csv, kernel_json, papi
 
 GROUPS: dict[str, Callable[[Workshop], Iterator[Row]]] = {
+    "launch": launch.measure,
     "calls": calls.measure,
     "library": library_calls.measure,
     "pause": pause.measure,
@@ -32,6 +34,7 @@ GROUPS: dict[str, Callable[[Workshop], Iterator[Row]]] = {
     "throughput": throughput.measure,
     "kill": kill.measure,
     "harm": harm.measure,
+    "gpu-harm": harm.measure_gpu,
     "report": report.measure,
     "page": page.measure,
     "ranks": ranks.measure,

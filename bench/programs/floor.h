@@ -21,7 +21,7 @@ struct Event {
     uint64_t operation, correlation, begin, end;
 };
 
-constexpr uint32_t API_DOMAIN = 3;
+constexpr uint32_t GPU_WORK_DOMAIN = 2, API_DOMAIN = 3, DISPATCH = 0;
 // Few enough to stay in the first-level cache.
 constexpr uint64_t KEPT_EVENTS = 256;
 
@@ -36,8 +36,9 @@ inline void on_exit(uint32_t operation, Call* call) {
     event.begin = call->begin;
 }
 
-inline int on_event(uint32_t domain, uint32_t, void* data) {
-    if (domain != API_DOMAIN) return -1;
+inline int on_event(uint32_t domain, uint32_t operation, void* data) {
+    // Saying yes has HIP time its kernels. Their reports are then ignored.
+    if (domain != API_DOMAIN) return domain == GPU_WORK_DOMAIN && operation == DISPATCH ? 0 : -1;
     Call* call = static_cast<Call*>(data);
     call->correlation = ++calls;
     call->on_enter = nullptr;

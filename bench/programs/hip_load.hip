@@ -4,6 +4,7 @@
 //   paced N RATE   makes N calls at RATE a second; the seconds that took
 //   threads T N    makes N calls on each of T threads that all live at once
 //   launches N     launches N kernels, with a copy and a wait now and then
+//   burst N        launches N kernels; nanoseconds of this thread's processor time for each
 //   floor          installs the least that a tracer could be
 #include <hip/hip_runtime.h>
 #include <pthread.h>
@@ -95,9 +96,19 @@ static void launch(long count) {
     check(hipFree(data));
 }
 
+// The wait is left out, since its length is the GPU's.
+static double timed_launches(long count) {
+    double began = seconds(CLOCK_THREAD_CPUTIME_ID);
+    for (long i = 0; i < count; i++) update<<<1, 64>>>(nullptr);
+    double ns = (seconds(CLOCK_THREAD_CPUTIME_ID) - began) * 1e9 / count;
+    check(hipDeviceSynchronize());
+    return ns;
+}
+
 static double serve(const char* line) {
     long a, b;
     if (sscanf(line, "calls %ld", &a) == 1) return timed_calls(a);
+    if (sscanf(line, "burst %ld", &a) == 1) return timed_launches(a);
     if (sscanf(line, "paced %ld %ld", &a, &b) == 2) return paced_calls(a, b);
     if (sscanf(line, "threads %ld %ld", &a, &b) == 2) {
         threaded_calls(a, b);

@@ -1,4 +1,4 @@
-// A stand-in for libamdhip64 of any VERSION, whose records are those of HIP 6.
+// A stand-in for libamdhip64 of any VERSION. Its records are those of HIP 6, but for EXTRA_WORDS.
 #include <fcntl.h>
 
 #include "orders.h"
@@ -13,8 +13,12 @@ struct Work {
     uint64_t queue, detail;
 };
 
+#ifndef EXTRA_WORDS
+#define EXTRA_WORDS 0
+#endif
+
 struct Call {
-    uint64_t words[192];
+    uint64_t words[192 + EXTRA_WORDS];
     void (*on_enter)(uint32_t, void *), (*on_exit)(uint32_t, void *);
 };
 
@@ -37,11 +41,14 @@ int hipRuntimeGetVersion(int *version) { return *version = VERSION, 0; }
 __attribute__((noinline)) void hipMock(void) {
     Callback *callback = slot;
     if (!callback) return;
-    struct Call call, untouched;
+    struct Call call;
+    static struct Call untouched;
     memset(&call, 0xa5, sizeof call);
-    untouched = call;
-    if (callback(API, 1, &call) == 0) call.on_exit(1, &call);
-    else CHECK(memcmp(&call, &untouched, sizeof call) == 0);
+    memset(&untouched, 0xa5, sizeof call);
+    if (callback(API, 1, &call) == 0) {
+        if (call.on_enter) call.on_enter(1, &call);
+        if (call.on_exit) call.on_exit(1, &call);
+    } else CHECK(memcmp(&call, &untouched, sizeof call) == 0);
     uint64_t time = now(CLOCK_BOOTTIME);
     callback(GPU_WORK, DISPATCH,
              &(struct Work){GPU_WORK, 0, DISPATCH, 0, time, time + 1, 0, 0, (uint64_t)kernel_name});

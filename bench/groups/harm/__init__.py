@@ -15,10 +15,15 @@ from functools import partial
 
 from ...table import Row
 from ...workshop import Command, Workshop, say
+from .gpu_jobs import gpu_jobs
 from .jobs import Job, all_jobs
 
 ATTACHES = 10_000
 MISHAPS = 1_000
+# For each GPU program. Half of the mishaps are kills.
+ATTACHES_EACH = 1_000
+MISHAPS_EACH = 240
+GPU_ROUNDS = 150
 # Every program imports the first, which forces the agent in. The others give it hooks to run.
 CALLS = ("__libc_start_main", "read", "write")
 # A recorder meets its mishap within this time, which covers an attach and a detach.
@@ -110,7 +115,16 @@ def series(
 
 def measure(shop: Workshop) -> Iterator[Row]:
     jobs = list(all_jobs(shop))
-    tallies = series(shop, jobs, ATTACHES, MISHAPS)
+    yield row_of(jobs, series(shop, jobs, ATTACHES, MISHAPS))
+
+
+def measure_gpu(shop: Workshop) -> Iterator[Row]:
+    jobs = list(gpu_jobs(shop, GPU_ROUNDS))
+    attaches, mishaps = ATTACHES_EACH * len(jobs), MISHAPS_EACH * len(jobs)
+    yield row_of(jobs, series(shop, jobs, attaches, mishaps))
+
+
+def row_of(jobs: Sequence[Job], tallies: Sequence[Tally]) -> Row:
     harm = [text for tally in tallies for text in tally.harm]
     for text in harm:
         say(text)
@@ -120,7 +134,7 @@ def measure(shop: Workshop) -> Iterator[Row]:
     name = (
         f"harmed by {attaches:,} attaches and {mishaps:,} recorders killed or stopped"
     )
-    yield Row(
+    return Row(
         name,
         f"{len(harm)} of {runs:,} runs of {len(jobs)} programs",
         target="0",

@@ -111,14 +111,17 @@ fn await_idle_thread() -> Option<()> {
         TURNS.fetch_add(1, Release);
     }
     // SAFETY: the address is 0, or that of the function with this signature.
-    let run_later = unsafe { core::mem::transmute::<u64, Option<RunLater>>(RUN_LATER.load(Relaxed)) }?;
+    let run_later =
+        unsafe { core::mem::transmute::<u64, Option<RunLater>>(RUN_LATER.load(Relaxed)) }?;
     let mut quiet_turns = 0;
     for _ in 0..MAX_TURNS {
         let (turns, reports) = (TURNS.load(Acquire), REPORTS.0.load(Relaxed));
         // SAFETY: the function is in a library that is never unloaded, and ignores its argument.
         (unsafe { run_later(take_turn, ptr::null_mut()) } == 0).then_some(())?;
         let mut seen = reports;
-        while !threads::poll_until(PATIENCE, Duration::from_micros(20), || TURNS.load(Acquire) != turns) {
+        while !threads::poll_until(PATIENCE, Duration::from_micros(20), || {
+            TURNS.load(Acquire) != turns
+        }) {
             let earlier = core::mem::replace(&mut seen, REPORTS.0.load(Relaxed));
             (seen != earlier).then_some(())?;
         }

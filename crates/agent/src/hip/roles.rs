@@ -259,7 +259,7 @@ impl Role {
                     streams::note_returned(key, call, || runtime::gpu_of(handle));
                     if !has_packets {
                         after_queuing(action, writer, call, arguments);
-                    } else if !are_packets_seen() {
+                    } else if !are_packets_seen() && !current.is_graph.load(Relaxed) {
                         ARE_PACKETS_SEEN.store(true, Relaxed);
                     }
                 }
