@@ -222,7 +222,9 @@ class OtherRuntimes(Timed):
                     self.assertAlmostEqual(ns, KERNEL_NS, delta=500)
                 sizes = "select distinct grid_x, workgroup_x from untimed_kernels"
                 self.assertEqual(query(run, f"{sizes} where name = 'add'"), [(128, 64)])
-                self.assertIn("CL_QUEUE_PROFILING_ENABLE", warnings(run))
+                self.assertIn("GPU_FORCE_QUEUE_PROFILING=1", warnings(run))
+        run = launched(command, "plain 25", GPU_FORCE_QUEUE_PROFILING="1")
+        self.assertEqual((timings(run)["add"][:2], warnings(run)), ((25, 0), ""))
 
     def test_openmp_s_kernels_copies_and_calls(self):
         command = built_with("ompcc", "offload_sums.c")

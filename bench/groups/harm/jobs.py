@@ -25,6 +25,8 @@ class Job:
     # What the last line of its output begins with.
     right: str = "ok"
     has_ranks: bool = False
+    # More options for `record`.
+    options: tuple[str, ...] = ()
 
 
 def built(shop: Workshop, source: Path, *flags: str) -> str:

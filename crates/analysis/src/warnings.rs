@@ -117,8 +117,8 @@ pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filt
         let kernels = if untimed == 1 { "kernel has" } else { "kernels have" };
         warnings.push(format!(
             "{untimed} {kernels} no time, and so no part in totals or in the GPU's busy time. A \
-            kernel is timed through a completion signal of its own, which OpenCL gives it only on \
-            a queue with CL_QUEUE_PROFILING_ENABLE."
+            kernel is timed through a completion signal of its own. For OpenCL to give it one, start \
+            the program with GPU_FORCE_QUEUE_PROFILING=1."
         ));
     }
     let came_late = |info: &PartInfo| info.origin == Origin::Attach && info.gpu_runtime.is_some();

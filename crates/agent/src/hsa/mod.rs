@@ -57,7 +57,11 @@ impl Source for Hsa {
     }
 
     fn stop(&self, _: Arena) {
-        libraries::find_in(hsa_table::LIBRARY, |image| Some(hooks::take_out(image)));
+        api::set_open(false);
+        libraries::named(hsa_table::LIBRARY, |image| {
+            hooks::take_out(image);
+            forget();
+        });
     }
 
     fn in_forked_child(&self) {
@@ -89,14 +93,18 @@ fn watch(image: &Image<OwnMemory>) -> Result<(), &'static str> {
         Some(_) if !hsa_table::is_started(image) => Ok(()),
         Some(_) => {
             api::find(image).ok_or(OPAQUE)?;
-            queues::forget();
-            kernels::forget();
-            signals::forget();
+            forget();
             hooks::put_in(image);
             api::set_open(true);
             Ok(())
         }
     }
+}
+
+fn forget() {
+    queues::forget();
+    kernels::forget();
+    signals::forget();
 }
 
 unsafe extern "C" fn initialise(_: u64, _: u64, real: Real) -> u64 {
