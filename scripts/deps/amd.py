@@ -31,6 +31,7 @@ class DebianRocm(DebianSuites):
             real = next(runtime.glob(library)).name
             for name in set(names) - {real}:
                 (runtime / name).symlink_to(real)
+        silence_leak_warning((runtime / "libhsa-runtime64.so").resolve())
         for library in ("libamdhip64.so", "libamdocl64.so", "libamd_comgr.so.3"):
             check_loads(runtime / library)
 
@@ -69,6 +70,12 @@ class OpenMp(DebianSuites):
             (llvm / "lib" / name).symlink_to(target / LIBRARIES / name)
         # The linker of offloaded code asks for the compiler by this name.
         (llvm / "bin/clang").symlink_to(target.parent / "clang/bin/clang-19")
+
+
+def silence_leak_warning(rocr: Path) -> None:
+    """Debian's ROCr, unlike AMD's builds, complains at exit of the signals that HIP never frees."""
+    warning = b"Warning: Resource leak detected by SharedSignalPool"
+    rocr.write_bytes(rocr.read_bytes().replace(warning, b"\0" + warning[1:]))
 
 
 def check_loads(library: Path) -> None:

@@ -78,8 +78,9 @@ class Apt:
     def download(self, group: Packages) -> list[Path]:
         offers = run("apt-cache", *self.options, "madison", *group.names)
         chosen = [f"{name}={newest(name, group, offers)}" for name in group.names]
-        apt = ("env", "--chdir", self.folder, "apt-get", *self.options)
-        run(*apt, "download", *chosen)
+        run(
+            "env", "--chdir", self.folder, "apt-get", *self.options, "download", *chosen
+        )
         return sorted(self.folder.glob("*.deb"))
 
 

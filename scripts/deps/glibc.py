@@ -49,8 +49,8 @@ VERNAUX = struct.Struct("<IHHII")
 
 def lower_requirement(path: Path) -> None:
     """Edit `path` in place, if it is an x86-64 binary that asks for too new a glibc."""
-    with path.open("rb") as file:
-        header = file.read(20)
+    with path.open("rb") as start:
+        header = start.read(20)
     if header[:4] == b"\x7fELF" and header[18:] == b"\x3e\0":
         with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as image:
             lower(image)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -47,8 +48,8 @@ def cpu_seconds(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-class Rocm63(unittest.TestCase):
-    rocm = "6.3"
+class Rocm72(unittest.TestCase):
+    rocm = "7.2"
 
     def play(self, scenario: str, **settings: str) -> str:
         return output(RUN, scenarios(), scenario, TESTBED_ROCM=self.rocm, **settings)
@@ -76,8 +77,11 @@ class Rocm63(unittest.TestCase):
 
     def test_the_version_and_gpus_are_those_asked_for(self) -> None:
         gpu = " gfx942:sramecc+:xnack-/64"
-        self.assertEqual(self.play("describe"), self.rocm + gpu)
-        self.assertEqual(self.play("describe", TESTBED_GPUS="8"), self.rocm + gpu * 8)
+        # Debian replaces 7.2 with whichever 7.x comes next.
+        version = r"7\.\d+" if self.rocm == "7.2" else re.escape(self.rocm)
+        for gpus in (1, 8):
+            described = self.play("describe", TESTBED_GPUS=str(gpus))
+            self.assertRegex(described, f"^{version}{re.escape(gpu * gpus)}$")
 
     def test_kernels_take_the_set_time_in_turn_on_the_boot_clock(self) -> None:
         scenarios()
@@ -88,6 +92,21 @@ class Rocm63(unittest.TestCase):
         self.assertEqual(durations, [("first", 250_000)] * 100)
         times = [before, *(t for r in records for t in (r.begin, r.end)), after]
         self.assertEqual(times, sorted(times))
+
+    def test_kernels_get_memory_from_a_pool(self) -> None:
+        self.play("pool")
+
+    def test_the_workgroups_of_a_cooperative_launch_run_at_once(self) -> None:
+        for target in ("gfx942", "gfx1100"):
+            with self.subTest(target):
+                command = (RUN, scenarios(*TARGETS), "cooperative")
+                output(*command, TESTBED_ROCM=self.rocm, TESTBED_GFX=target)
+
+    def test_hidden_gpus_are_left_out_and_the_rest_renumbered(self) -> None:
+        buses = self.play("buses", TESTBED_GPUS="4", TESTBED_HIDDEN_GPUS="0,2")
+        self.assertEqual(buses.split(), ["2", "4"])
+        records = self.trace("launches", TESTBED_GPUS="2", TESTBED_HIDDEN_GPUS="0")
+        self.assertEqual({record.device for record in records}, {1})
 
     def test_many_threads_can_flood_the_queues(self) -> None:
         self.play("flood")
@@ -195,9 +214,50 @@ class Rocm63(unittest.TestCase):
         self.assertEqual(printed, "0\n")
 
 
-class Rocm61(Rocm63):
+class Settings(unittest.TestCase):
+    """These concern the driver alone, so one runtime is enough."""
+
+    def durations(self, scenario: str, **settings: str) -> list[int]:
+        records = parse(output(RUN, scenarios(), scenario, **settings))
+        return [record.end - record.begin for record in records]
+
+    def test_a_table_gives_kernels_their_times(self) -> None:
+        for private in "01":
+            with self.subTest(private):
+                times = self.durations(
+                    "dependency",
+                    TESTBED_KERNEL_TIMES="other=1,sec=70.5,second=9",
+                    TESTBED_PRIVATE_VRAM=private,
+                )
+                self.assertEqual(times, [2000, 2000, 2000, 70_500])
+
+    def test_times_can_follow_the_instructions(self) -> None:
+        once, often, two_waves = self.durations(
+            "loops", TESTBED_KERNEL_US="0", TESTBED_INSTRUCTION_NS="10"
+        )
+        # The loop has three instructions.
+        self.assertEqual(often - once, 1000 * 3 * 10)
+        self.assertEqual(two_waves, 2 * often)
+
+    def test_rings_and_arguments_can_be_in_either_memory(self) -> None:
+        for on_device in "01":
+            with self.subTest(on_device):
+                output(
+                    RUN,
+                    scenarios(),
+                    "cooperative",
+                    HSA_ALLOCATE_QUEUE_DEV_MEM=on_device,
+                    HIP_FORCE_DEV_KERNARG=on_device,
+                )
+
+
+class Rocm63(Rocm72):
+    rocm = "6.3"
+
+
+class Rocm61(Rocm72):
     rocm = "6.1"
 
 
-class Rocm60(Rocm63):
+class Rocm60(Rocm72):
     rocm = "6.0"

@@ -28,7 +28,10 @@ class Run(unittest.TestCase):
 
     def test_other_programs_keep_the_systems_libraries(self) -> None:
         code = "import lzma, zlib; print(open('/proc/self/maps').read())"
-        self.assertNotIn("/rocm-6.3/lib/libz", output(RUN, sys.executable, "-c", code))
+        self.assertNotIn(
+            "/rocm-6.3/lib/libz",
+            output(RUN, sys.executable, "-c", code, TESTBED_ROCM="6.3"),
+        )
 
     def test_a_wrong_setting_is_named(self) -> None:
         for name in ("ROCM", "GPUS", "GFX", "KERNEL_US"):

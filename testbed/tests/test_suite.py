@@ -31,7 +31,7 @@ class Gfx942(unittest.TestCase):
     ) -> None:
         lines = self.run_suite()
         self.assertGreaterEqual(len(lines), 20)
-        for rocm in ("6.0", "6.1", "6.3"):
+        for rocm in ("6.0", "6.1", "6.3", "7.2"):
             with self.subTest(rocm):
                 self.assertEqual(
                     self.run_suite(TESTBED_ROCM=rocm, TESTBED_PRIVATE_VRAM="1"), lines

@@ -8,14 +8,26 @@ use crate::executor::Isa;
 use crate::target::{TARGETS, Target};
 
 const MAX_GPUS: usize = 8;
-const MAX_KERNEL_US: f64 = 3600e6;
+const MAX_US: f64 = 3600e6;
 
 #[derive(Debug, PartialEq)]
 pub struct Settings {
     pub gpus: usize,
     pub target: &'static Target,
-    /// How long each dispatch occupies its queue.
+    /// The GPUs that the process's cgroup does not let it use, counted from 0.
+    pub hidden_gpus: Vec<usize>,
+    /// How long each dispatch occupies its queue, before its instructions are added.
     pub kernel_ns: u64,
+    /// What replaces `kernel_ns` for kernels with a text in their symbol. The first match counts.
+    pub kernel_ns_by_name: Vec<(String, u64)>,
+    /// What each instruction that a wave executes adds to its kernel's time.
+    pub instruction_ns: u64,
+    /// How long a doorbell has to be still before its queue starts on new packets.
+    pub quiet_ns: u64,
+    /// Whether a queue reads its profiling switch only at its first packet.
+    pub latches_profiling: bool,
+    /// Where to write the topology, for readers outside the process.
+    pub sysfs: Option<PathBuf>,
     /// `None` if kernels only take their time.
     pub executed_isa: Option<Isa>,
     pub counts_file: Option<PathBuf>,
@@ -50,13 +62,30 @@ impl Settings {
             format!("TESTBED_GFX={text}: expected one of {names}")
         })?;
 
-        let text = read("TESTBED_KERNEL_US", "2");
-        let kernel_us = text.parse().ok().filter(|us| (0.0..=MAX_KERNEL_US).contains(us));
-        let kernel_us: f64 = kernel_us
-            .ok_or_else(|| format!("TESTBED_KERNEL_US={text}: expected 0 to {MAX_KERNEL_US}"))?;
+        let text = read("TESTBED_HIDDEN_GPUS", "");
+        let hidden_gpus = list(&text, |item| item.parse().ok().filter(|&gpu| gpu < gpus));
+        let hidden_gpus = hidden_gpus.ok_or_else(|| {
+            format!("TESTBED_HIDDEN_GPUS={text}: expected a list of numbers below {gpus}")
+        })?;
 
-        // No kernel starts and ends on the same tick.
-        let kernel_ns = ((kernel_us * 1e3).round() as u64).max(1);
+        let duration = |name, default| {
+            let text = read(name, default);
+            nanoseconds(&text).ok_or_else(|| format!("{name}={text}: expected 0 to {MAX_US}"))
+        };
+
+        let text = read("TESTBED_KERNEL_TIMES", "");
+        let kernel_ns_by_name = list(&text, |item| {
+            let (name, microseconds) = item.split_once('=')?;
+            Some((name.to_owned(), nanoseconds(microseconds)?))
+        });
+        let kernel_ns_by_name = kernel_ns_by_name.ok_or_else(|| {
+            format!("TESTBED_KERNEL_TIMES={text}: expected a list of NAME=MICROSECONDS")
+        })?;
+
+        let text = read("TESTBED_INSTRUCTION_NS", "0");
+        let instruction_ns: u32 = text
+            .parse()
+            .map_err(|_| format!("TESTBED_INSTRUCTION_NS={text}: expected a whole number"))?;
 
         let switch =
             |name, default: bool| match read(name, if default { "1" } else { "0" }).as_str() {
@@ -71,6 +100,12 @@ impl Settings {
                 target.name
             ));
         }
+        if instruction_ns > 0 && !executes {
+            return Err(format!(
+                "TESTBED_INSTRUCTION_NS={instruction_ns}: expected 0, since kernels do not execute"
+            ));
+        }
+        let sysfs = read("TESTBED_SYSFS", "");
         let counts = read("TESTBED_COUNTS", "");
         if !counts.is_empty() && !executes {
             return Err(format!(
@@ -84,13 +119,33 @@ impl Settings {
         Ok(Self {
             gpus,
             target,
-            kernel_ns,
+            hidden_gpus,
+            kernel_ns: duration("TESTBED_KERNEL_US", "2")?,
+            kernel_ns_by_name,
+            instruction_ns: instruction_ns.into(),
+            quiet_ns: duration("TESTBED_QUIET_US", "0")?,
+            latches_profiling: switch("TESTBED_LATCH_PROFILING", false)?,
+            sysfs: (!sysfs.is_empty()).then(|| sysfs.into()),
             executed_isa: target.isa.filter(|_| executes),
             counts_file: (!counts.is_empty()).then(|| counts.into()),
             lists_addresses,
             has_private_vram: switch("TESTBED_PRIVATE_VRAM", false)?,
         })
     }
+
+    pub fn visible_gpus(&self) -> impl Iterator<Item = usize> {
+        (0..self.gpus).filter(|gpu| !self.hidden_gpus.contains(gpu))
+    }
+}
+
+fn nanoseconds(microseconds: &str) -> Option<u64> {
+    let microseconds: f64 = microseconds.parse().ok()?;
+    (0.0..=MAX_US).contains(&microseconds).then(|| (microseconds * 1e3).round() as u64)
+}
+
+/// The items between the commas of `text`, or `None` if one is wrong.
+fn list<T>(text: &str, parse: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
+    text.split_terminator(',').map(parse).collect()
 }
 
 #[cfg(test)]
@@ -110,7 +165,6 @@ mod tests {
     #[test]
     fn kernel_time_may_be_a_fraction() {
         assert_eq!(with("TESTBED_KERNEL_US", "0.25").unwrap().kernel_ns, 250);
-        assert_eq!(with("TESTBED_KERNEL_US", "0").unwrap().kernel_ns, 1);
     }
 
     #[test]
@@ -121,6 +175,9 @@ mod tests {
             ("TESTBED_GFX", "sm_90"),
             ("TESTBED_KERNEL_US", "-1"),
             ("TESTBED_KERNEL_US", "NaN"),
+            ("TESTBED_HIDDEN_GPUS", "1"),
+            ("TESTBED_KERNEL_TIMES", "gemm"),
+            ("TESTBED_INSTRUCTION_NS", "0.5"),
             ("TESTBED_EXECUTE", "yes"),
             ("TESTBED_ADDRESSES", "1"),
         ] {

@@ -11,6 +11,11 @@ pub struct Target {
     /// One of the `AMDGPU_FAMILY_*` of `amdgpu_drm.h`.
     pub family: u32,
     pub wave_size: u64,
+    pub xccs: u64,
+    /// Shader engines and compute units, of all XCCs together.
+    pub shader_engines: u64,
+    pub compute_units: u64,
+    pub clock_mhz: u64,
     pub simds_per_cu: u64,
     pub waves_per_simd: u64,
     pub has_sram_ecc: bool,
@@ -21,7 +26,15 @@ pub struct Target {
 pub const TARGETS: [Target; 5] = [
     cdna("gfx908", 9_00_08, 0x738c),
     cdna("gfx90a", 9_00_10, 0x740f),
-    Target { isa: Some(Isa::Gfx942), ..cdna("gfx942", 9_04_02, 0x74a1) },
+    // An MI300X.
+    Target {
+        isa: Some(Isa::Gfx942),
+        xccs: 8,
+        shader_engines: 32,
+        compute_units: 304,
+        clock_mhz: 2100,
+        ..cdna("gfx942", 9_04_02, 0x74a1)
+    },
     rdna("gfx1030", 10_03_00, 0x73bf, 143),
     Target { isa: Some(Isa::Gfx1100), ..rdna("gfx1100", 11_00_00, 0x744c, 145) },
 ];
@@ -33,6 +46,10 @@ const fn cdna(name: &'static str, version: u64, pci_device: u64) -> Target {
         pci_device,
         family: 141,
         wave_size: 64,
+        xccs: 1,
+        shader_engines: 1,
+        compute_units: 4,
+        clock_mhz: 1000,
         simds_per_cu: 4,
         waves_per_simd: 8,
         has_sram_ecc: true,
@@ -42,14 +59,11 @@ const fn cdna(name: &'static str, version: u64, pci_device: u64) -> Target {
 
 const fn rdna(name: &'static str, version: u64, pci_device: u64, family: u32) -> Target {
     Target {
-        name,
-        version,
-        pci_device,
         family,
         wave_size: 32,
         simds_per_cu: 2,
         waves_per_simd: 16,
         has_sram_ecc: false,
-        isa: None,
+        ..cdna(name, version, pci_device)
     }
 }

@@ -24,6 +24,22 @@ __global__ void spills(int* data) {
     data[1] = local[data[2]];
 }
 
+extern "C" __global__ void counts_down(int rounds) {
+    asm volatile("1: s_sub_u32 %0, %0, 1\n s_cmp_lg_u32 %0, 0\n s_cbranch_scc1 1b" : "+s"(rounds) : : "scc");
+}
+
+// What cooperative groups call for `grid_group::sync`.
+extern "C" __device__ void __ockl_grid_sync();
+
+// Each workgroup reads what the next one wrote, and keeps a value in LDS meanwhile.
+__global__ void rotates(int* written, int* read) {
+    __shared__ volatile int kept;
+    kept = 100 * blockIdx.x;
+    written[blockIdx.x] = blockIdx.x;
+    __ockl_grid_sync();
+    read[blockIdx.x] = kept + written[(blockIdx.x + 1) % gridDim.x];
+}
+
 static hipStream_t new_stream() {
     hipStream_t stream;
     HIP(hipStreamCreateWithFlags(&stream, hipStreamNonBlocking));
@@ -39,6 +55,47 @@ static void describe() {
         hipDeviceProp_t properties;
         HIP(hipGetDeviceProperties(&properties, device));
         printf(" %s/%d", properties.gcnArchName, properties.warpSize);
+    }
+}
+
+static void buses() {
+    int count;
+    HIP(hipGetDeviceCount(&count));
+    for (int device = 0; device < count; device++) {
+        hipDeviceProp_t properties;
+        HIP(hipGetDeviceProperties(&properties, device));
+        printf("%d\n", properties.pciBusID);
+    }
+}
+
+static void loops() {
+    tracer::start();
+    counts_down<<<1, 64>>>(1);
+    counts_down<<<1, 64>>>(1001);
+    counts_down<<<2, 64>>>(1001);
+}
+
+static void cooperative() {
+    constexpr int GROUPS = 5;
+    int *written, *read;
+    HIP(hipHostMalloc(&written, GROUPS * sizeof(int)));
+    HIP(hipHostMalloc(&read, GROUPS * sizeof(int)));
+    void* arguments[] = {&written, &read};
+    HIP(hipLaunchCooperativeKernel(reinterpret_cast<void*>(rotates), GROUPS, 128, arguments, 0, nullptr));
+    HIP(hipDeviceSynchronize());
+    for (int group = 0; group < GROUPS; group++) CHECK(read[group] == 100 * group + (group + 1) % GROUPS);
+}
+
+static void pool() {
+    hipStream_t stream = new_stream();
+    char *device, last = 0;
+    for (int round : {1, 2}) {
+        HIP(hipMallocAsync(&device, 4096, stream));
+        HIP(hipMemsetAsync(device, round, 4096, stream));
+        HIP(hipMemcpyAsync(&last, device + 4095, 1, hipMemcpyDeviceToHost, stream));
+        HIP(hipFreeAsync(device, stream));
+        HIP(hipStreamSynchronize(stream));
+        CHECK(last == round);
     }
 }
 
@@ -282,6 +339,10 @@ static void forks() {
 int main(int argc, char** argv) {
     const std::map<std::string, void (*)()> scenarios = {
         {"describe", describe},
+        {"buses", buses},
+        {"loops", loops},
+        {"cooperative", cooperative},
+        {"pool", pool},
         {"launches", launches},
         {"flood", flood},
         {"copies", copies},
@@ -308,4 +369,5 @@ int main(int argc, char** argv) {
         HIP(hipSetDevice(device));
         HIP(hipDeviceSynchronize());
     }
+    tracer::finish();
 }

@@ -19,6 +19,8 @@ pub struct Launch<'a> {
     pub packet_address: u64,
     pub queue_address: u64,
     pub dispatch_id: u64,
+    /// Whether all workgroups have to run at once, since they may wait for each other.
+    pub is_cooperative: bool,
 }
 
 pub struct Workgroup {

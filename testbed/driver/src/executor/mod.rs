@@ -2,7 +2,7 @@
 //!
 //! [`decode`] turns words into an [`instruction`], looking up its meaning by name in [`semantics`],
 //! which both GPUs share. [`perform`] applies it to a [`wave`]. Workgroups run one after another,
-//! and the waves of a workgroup take turns.
+//! unless the launch is cooperative, and the waves of a workgroup take turns.
 
 mod counts;
 mod decode;
@@ -16,6 +16,7 @@ mod semantics;
 mod waits;
 mod wave;
 
+use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use launch::Launch;
@@ -25,6 +26,7 @@ use crate::clock;
 use crate::settings::Settings;
 use counts::Counts;
 use descriptor::Descriptor;
+use launch::Workgroup;
 use perform::Surroundings;
 use program::Program;
 use wave::{POISON, State, Wave};
@@ -48,52 +50,95 @@ pub struct Executor {
     settings: &'static Settings,
     space: &'static AddressSpace,
     program: Program,
+    /// Kept between dispatches, to save allocating them.
+    residents: Vec<Resident>,
+}
+
+/// A workgroup that is running.
+#[derive(Default)]
+struct Resident {
     waves: Vec<Wave>,
     lds: Vec<u8>,
 }
 
 impl Executor {
     pub fn new(isa: Isa, settings: &'static Settings, space: &'static AddressSpace) -> Self {
-        Self { isa, settings, space, program: Program::default(), waves: vec![], lds: vec![] }
+        Self { isa, settings, space, program: Program::default(), residents: vec![] }
     }
 
-    /// Runs a kernel to its end, or until it `is_abandoned`. An error describes a fault.
-    pub fn run(&mut self, launch: &Launch, is_abandoned: impl Fn() -> bool) -> Result<(), String> {
+    /// Runs a kernel to its end, or until it `is_abandoned`, and returns how many instructions its
+    /// waves executed. An error describes a fault.
+    pub fn run(&mut self, launch: &Launch, is_abandoned: impl Fn() -> bool) -> Result<u64, String> {
         let mut memory = View::new(self.space);
         let kernel = Descriptor::read(self.isa, launch.packet.kernel_object, &mut memory)?;
         launch.check(&kernel)?;
         self.program.begin_dispatch();
-        self.lds.resize(launch.packet.group_segment_size as usize, 0);
+        let first_tick = LAST_TICK.load(Ordering::Relaxed).max(clock::now() / NS_PER_TICK);
         let mut around = Surroundings {
             memory,
-            lds: &mut self.lds,
-            tick: LAST_TICK.load(Ordering::Relaxed).max(clock::now() / NS_PER_TICK),
+            lds: vec![],
+            tick: first_tick,
             counts: Counts::new(&kernel, self.settings),
             sources: [[0; 64]; 3],
         };
-        for group in launch.workgroups() {
-            let count = group.items().div_ceil(kernel.lanes);
-            if self.waves.len() < count {
-                self.waves.resize_with(count, Wave::new);
+        let at_once = if launch.is_cooperative { launch.workgroups().count() } else { 1 };
+        self.residents.resize_with(at_once, Resident::default);
+        let mut groups = launch.workgroups().peekable();
+        while groups.peek().is_some() {
+            for (resident, group) in self.residents.iter_mut().zip(&mut groups) {
+                resident.start(launch, &kernel, &group, &mut around)?;
             }
-            let waves = &mut self.waves[..count];
-            for (index, wave) in waves.iter_mut().enumerate() {
-                launch.start(wave, &kernel, &group, index, &mut around.memory)?;
-                wave.number = around.counts.add_wave();
-            }
-            around.lds.fill(POISON as u8);
-            while waves.iter().any(|wave| wave.state != State::Ended) {
+            while self.residents.iter().any(Resident::is_running) {
                 if is_abandoned() {
-                    return Ok(());
+                    return Ok(0);
                 }
-                for wave in waves.iter_mut() {
-                    take_turn(wave, &kernel, &mut self.program, &mut around)?;
+                for resident in &mut self.residents {
+                    resident.take_turns(&kernel, &mut self.program, &mut around)?;
                 }
-                open_barrier(waves);
             }
         }
         LAST_TICK.fetch_max(around.tick, Ordering::Relaxed);
-        around.counts.write(&self.program)
+        around.counts.write(&self.program)?;
+        Ok(around.tick - first_tick)
+    }
+}
+
+impl Resident {
+    fn start(
+        &mut self,
+        launch: &Launch,
+        kernel: &Descriptor,
+        group: &Workgroup,
+        around: &mut Surroundings,
+    ) -> Result<(), String> {
+        self.waves.resize_with(group.items().div_ceil(kernel.lanes), Wave::new);
+        for (index, wave) in self.waves.iter_mut().enumerate() {
+            launch.start(wave, kernel, group, index, &mut around.memory)?;
+            wave.number = around.counts.add_wave();
+        }
+        self.lds.clear();
+        self.lds.resize(launch.packet.group_segment_size as usize, POISON as u8);
+        Ok(())
+    }
+
+    fn is_running(&self) -> bool {
+        self.waves.iter().any(|wave| wave.state != State::Ended)
+    }
+
+    /// Gives each wave one turn.
+    fn take_turns(
+        &mut self,
+        kernel: &Descriptor,
+        program: &mut Program,
+        around: &mut Surroundings,
+    ) -> Result<(), String> {
+        around.lds = mem::take(&mut self.lds);
+        for wave in &mut self.waves {
+            take_turn(wave, kernel, program, around)?;
+        }
+        self.lds = mem::take(&mut around.lds);
+        open_barrier(&mut self.waves);
+        Ok(())
     }
 }
 

@@ -9,6 +9,7 @@ mod ring;
 mod scratch;
 mod sdma;
 mod signal;
+mod symbol;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -39,9 +39,19 @@ impl Pacer {
     /// Each nap is a sixteenth of the wait so far, so a busy queue reacts quickly and an idle one
     /// costs little.
     pub fn poll(&self, is_ready: impl Fn() -> bool) -> Result<(), Stopped> {
+        self.poll_gently(0, is_ready)
+    }
+
+    /// Waits as [`poll`](Self::poll) does, but looks at most once in `interval_ns`.
+    pub fn poll_gently(
+        &self,
+        interval_ns: u64,
+        is_ready: impl Fn() -> bool,
+    ) -> Result<(), Stopped> {
         let start = clock::now();
         while !is_ready() {
-            self.nap(((clock::now() - start) / 16).clamp(SHORTEST_NAP_NS, LONGEST_NAP_NS))?;
+            let nap_ns = ((clock::now() - start) / 16).clamp(SHORTEST_NAP_NS, LONGEST_NAP_NS);
+            self.nap(nap_ns.max(interval_ns))?;
         }
         Ok(())
     }

@@ -13,6 +13,12 @@ const FORMAT_BARRIER_VALUE: u8 = 2;
 /// The 64 bytes of a packet.
 pub type Words = [u64; 8];
 
+/// A packet without the scopes of its fences, which ROCr widens when it lends scratch to a dispatch.
+pub fn without_fences(mut words: Words) -> Words {
+    words[0] &= !(0b1111 << 9);
+    words
+}
+
 /// The address of a signal, or zero for none.
 pub type Handle = u64;
 

@@ -4,10 +4,12 @@
 //! was first seen if that is later, and its completion is announced no earlier than its end. So a
 //! thread that oversleeps catches up without sleeping, and durations are exact on a loaded machine.
 
+use std::collections::VecDeque;
+
 use super::doorbell::Doorbell;
 use super::kernel;
 use super::pacer::{Pacer, Stopped};
-use super::packet::{Dispatch, Handle, Packet, Work};
+use super::packet::{Dispatch, Handle, Packet, Words, Work, without_fences};
 use super::ring::Ring;
 use super::scratch::Scratch;
 use super::signal::Signal;
@@ -34,8 +36,12 @@ pub struct Processor {
     pacer: Pacer,
     /// The earliest time at which the next packet can start.
     time: u64,
-    /// Packets below this index had been submitted by `time`.
+    /// The doorbell has announced the packets below this index.
     seen: u64,
+    /// The packets from the read index on, as they were when first found. All were there by `time`.
+    fetched: VecDeque<Words>,
+    /// The profiling switch as it was at the first packet.
+    latched_profiling: Option<bool>,
 }
 
 impl Processor {
@@ -48,7 +54,19 @@ impl Processor {
         pacer: Pacer,
     ) -> Self {
         let executor = settings.executed_isa.map(|isa| Executor::new(isa, settings, space));
-        Self { ring, doorbell, events, space, settings, executor, pacer, time: 0, seen: 0 }
+        Self {
+            ring,
+            doorbell,
+            events,
+            space,
+            settings,
+            executor,
+            pacer,
+            time: 0,
+            seen: 0,
+            fetched: VecDeque::new(),
+            latched_profiling: None,
+        }
     }
 
     pub fn run(mut self) {
@@ -57,7 +75,7 @@ impl Processor {
 
     fn step(&mut self) -> Result<(), Stopped> {
         let packet = self.next_packet()?;
-        let is_profiled = self.ring.descriptor().is_profiled();
+        let is_profiled = self.is_profiled();
         let (start, end) = match &packet.work {
             Work::Dispatch(dispatch) => self.dispatch(dispatch)?,
             Work::BarrierAnd(handles) => {
@@ -74,6 +92,8 @@ impl Processor {
         };
         self.time = end;
         self.pacer.sleep_until(end)?;
+        self.check_unchanged();
+        self.fetched.pop_front();
         self.ring.pop();
         // SAFETY: the signals of a packet live until it completes.
         if let Some(signal) = unsafe { Signal::from_handle(packet.completion) } {
@@ -87,19 +107,57 @@ impl Processor {
 
     fn next_packet(&mut self) -> Result<Packet, Stopped> {
         self.pacer.check()?;
-        loop {
-            if self.ring.read_index() < self.seen
-                && let Some(words) = self.ring.peek()
-            {
-                let packet = Packet::decode(&words);
-                return Ok(packet.unwrap_or_else(|| panic!("testbed: unknown packet {words:#x?}")));
-            }
-            self.pacer.poll(|| self.ring.peek().is_some())?;
+        while self.fetched.is_empty() {
+            self.fetch()?;
+        }
+        self.check_unchanged();
+        let words = self.fetched[0];
+        Ok(Packet::decode(&words).unwrap_or_else(|| panic!("testbed: unknown packet {words:#x?}")))
+    }
+
+    /// Waits for the doorbell, and copies the packets that it announces.
+    fn fetch(&mut self) -> Result<(), Stopped> {
+        let index = self.ring.read_index();
+        let quiet_ns = self.settings.quiet_ns;
+        self.pacer.poll_gently(quiet_ns, || self.ring.peek(index).is_some())?;
+        if index >= self.seen {
             // A header is not enough: HIP copies the packets of a graph in header first.
-            let (index, limit) = (self.ring.read_index(), clock::now() + LOST_RING_NS);
+            let limit = clock::now() + LOST_RING_NS;
             self.pacer.poll(|| self.doorbell.announced() > index || clock::now() > limit)?;
-            self.seen = self.doorbell.announced().max(index + 1);
-            self.time = clock::now();
+            self.seen = self.wait_for_quiet()?.max(index + 1);
+        }
+        self.fetched.extend((index..self.seen).map_while(|index| self.ring.peek(index)));
+        self.time = clock::now();
+        Ok(())
+    }
+
+    /// Returns what the doorbell announces, once that has stayed the same for the set time.
+    fn wait_for_quiet(&self) -> Result<u64, Stopped> {
+        loop {
+            let announced = self.doorbell.announced();
+            self.pacer.sleep_until(clock::now() + self.settings.quiet_ns)?;
+            if self.settings.quiet_ns == 0 || self.doorbell.announced() == announced {
+                return Ok(announced);
+            }
+        }
+    }
+
+    /// Hardware may read a packet at any time after its doorbell, so nobody may edit it then.
+    fn check_unchanged(&self) {
+        let index = self.ring.read_index();
+        let (before, now) = (self.fetched[0], self.ring.peek(index));
+        assert!(
+            now.map(without_fences) == Some(without_fences(before)),
+            "testbed: packet {index} changed after its doorbell, from {before:x?} to {now:x?}"
+        );
+    }
+
+    fn is_profiled(&mut self) -> bool {
+        let is_on = self.ring.descriptor().is_profiled();
+        if self.settings.latches_profiling {
+            *self.latched_profiling.get_or_insert(is_on)
+        } else {
+            is_on
         }
     }
 
@@ -112,13 +170,14 @@ impl Processor {
             scratch.acquire(dispatch)?;
             start = clock::now();
         }
-        if let Some(executor) = &mut self.executor {
-            kernel::run(executor, dispatch, ring, pacer)?;
-        }
+        let executed = match &mut self.executor {
+            Some(executor) => kernel::run(executor, dispatch, ring, pacer)?,
+            None => 0,
+        };
         if needs_scratch {
             scratch.release()?;
         }
-        Ok((start, start + self.settings.kernel_ns))
+        Ok((start, start + kernel::duration_ns(dispatch, executed, self.settings, space)))
     }
 
     fn barrier(

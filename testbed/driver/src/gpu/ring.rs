@@ -8,7 +8,8 @@ use super::packet::{TYPE_INVALID, Words};
 /// The start of `amd_queue_t` in `amd_hsa_queue.h`.
 #[repr(C)]
 pub struct Descriptor {
-    before_write_index: [AtomicU64; 7],
+    queue_type: AtomicU32,
+    before_write_index: [AtomicU32; 13],
     write_dispatch_id: AtomicU64,
     before_read_index: [AtomicU64; 8],
     read_dispatch_id: AtomicU64,
@@ -24,8 +25,14 @@ const _: () = assert!(offset_of!(Descriptor, queue_inactive_signal) == 192);
 
 /// `AMD_QUEUE_PROPERTIES_ENABLE_PROFILING`, which `hsa_amd_profiling_set_profiler_enabled` sets.
 const PROPERTY_ENABLE_PROFILING: u32 = 1 << 3;
+/// `HSA_QUEUE_TYPE_COOPERATIVE`.
+const TYPE_COOPERATIVE: u32 = 2;
 
 impl Descriptor {
+    pub fn is_cooperative(&self) -> bool {
+        self.queue_type.load(Ordering::Relaxed) == TYPE_COOPERATIVE
+    }
+
     pub fn is_profiled(&self) -> bool {
         self.queue_properties.load(Ordering::Acquire) & PROPERTY_ENABLE_PROFILING != 0
     }
@@ -57,28 +64,29 @@ impl Ring {
         self.descriptor().read_dispatch_id.load(Ordering::Relaxed)
     }
 
-    /// The next packet, once its producer has written its header.
-    pub fn peek(&self) -> Option<Words> {
-        let is_published = self.read_index()
-            < self.descriptor().write_dispatch_id.load(Ordering::Acquire)
-            && self.header().load(Ordering::Acquire) as u8 != TYPE_INVALID;
+    /// The packet at `index`, which has not been popped, once its producer has written its header.
+    pub fn peek(&self, index: u64) -> Option<Words> {
+        // A producer may reserve a slot that still holds the packet of the lap before.
+        let is_published = index < self.read_index() + self.slots
+            && index < self.descriptor().write_dispatch_id.load(Ordering::Acquire)
+            && self.header(index).load(Ordering::Acquire) as u8 != TYPE_INVALID;
         // SAFETY: the slot is inside the ring, and a published packet is ours until `pop`.
-        is_published.then(|| unsafe { self.slot().read() })
+        is_published.then(|| unsafe { self.slot(index).read() })
     }
 
     /// Gives the slot of the next packet back to the producers.
     pub fn pop(&self) {
-        self.header().store(TYPE_INVALID.into(), Ordering::Relaxed);
+        self.header(self.read_index()).store(TYPE_INVALID.into(), Ordering::Relaxed);
         self.descriptor().read_dispatch_id.fetch_add(1, Ordering::Release);
     }
 
-    /// Where the next packet is.
-    pub fn slot(&self) -> *mut Words {
-        (self.base as *mut Words).wrapping_add((self.read_index() % self.slots) as usize)
+    /// Where the packet at `index` is.
+    pub fn slot(&self, index: u64) -> *mut Words {
+        (self.base as *mut Words).wrapping_add((index % self.slots) as usize)
     }
 
-    fn header(&self) -> &AtomicU16 {
+    fn header(&self, index: u64) -> &AtomicU16 {
         // SAFETY: the slot is inside the ring, and starts with its header.
-        unsafe { AtomicU16::from_ptr(self.slot().cast()) }
+        unsafe { AtomicU16::from_ptr(self.slot(index).cast()) }
     }
 }

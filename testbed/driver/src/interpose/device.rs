@@ -6,7 +6,8 @@ use std::os::fd::IntoRawFd;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use super::{hidden, or_errno};
-use crate::kfd::{Driver, Errno, Request};
+use crate::kfd::{Driver, Errno, Request, topology};
+use crate::settings::Settings;
 
 /// The descriptor that `/dev/kfd` was last opened as.
 static KFD: AtomicI32 = AtomicI32::new(-1);
@@ -17,6 +18,20 @@ static KFD: AtomicI32 = AtomicI32::new(-1);
 /// and each mapping of `/dev/zero` is fresh memory, so `mmap` needs no replacement.
 pub fn open_stand_in() -> Result<c_int, Errno> {
     Ok(File::options().read(true).write(true).open("/dev/zero")?.into_raw_fd())
+}
+
+/// Opens the render device whose name ends in `minor`, unless the cgroup hides it.
+fn open_render_device(minor: &[u8]) -> Result<c_int, Errno> {
+    let settings = Settings::get().ok_or(Errno(libc::ENODEV))?;
+    let minor = String::from_utf8_lossy(minor);
+    if !settings.visible_gpus().any(|gpu| topology::render_minor(gpu).to_string() == minor) {
+        return Err(Errno(libc::EPERM));
+    }
+    if let Some(sysfs) = &settings.sysfs {
+        // It stays open, so that /proc shows which GPUs the process has, as it does on hardware.
+        _ = File::create(sysfs.join(format!("renderD{minor}")))?.into_raw_fd();
+    }
+    open_stand_in()
 }
 
 fn open_kfd() -> Result<c_int, Errno> {
@@ -32,8 +47,10 @@ unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_uint) -> c_
         if path == b"/dev/kfd" {
             return or_errno(open_kfd(), -1);
         }
-        if path.starts_with(b"/dev/dri/renderD") && Driver::current().is_some() {
-            return or_errno(open_stand_in(), -1);
+        if let Some(minor) = path.strip_prefix(b"/dev/dri/renderD")
+            && Driver::current().is_some()
+        {
+            return or_errno(open_render_device(minor), -1);
         }
     }
     // SAFETY: that is the type of `open`, and the arguments are the caller's.

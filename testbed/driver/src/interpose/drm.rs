@@ -1,11 +1,12 @@
-//! The few libdrm calls with which the runtime asks about a GPU.
+//! The few libdrm calls with which the runtime asks about a GPU, and maps buffers.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_ulong, c_void};
+use std::os::fd::BorrowedFd;
 
 use super::device::open_stand_in;
 use super::or_errno;
 use crate::clock;
-use crate::kfd::Driver;
+use crate::kfd::{Buffer, Driver, Errno};
 use crate::settings::Settings;
 
 /// `struct amdgpu_gpu_info` of `amdgpu.h`.
@@ -18,6 +19,10 @@ struct GpuInfo {
     gpu_counter_khz: u32,
     rest: [u32; 85],
 }
+
+const AMDGPU_VA_OP_MAP: u32 = 1;
+const AMDGPU_VA_OP_UNMAP: u32 = 2;
+const DRM_AMDGPU_GEM_MMAP: c_ulong = 1;
 
 /// What an `amdgpu_device_handle` points to.
 struct Device {
@@ -82,6 +87,52 @@ replace! {
     fn amdgpu_device_get_fd(device: *mut Device) -> c_int {
         // SAFETY: the handle is from `amdgpu_device_initialize`.
         unsafe { (*device).fd }
+    }
+
+    c"amdgpu_bo_import"
+    fn amdgpu_bo_import(_device: *mut Device, _kind: c_int, fd: c_int, result: *mut *mut Buffer) -> c_int {
+        // SAFETY: the runtime imports only descriptors that it has open.
+        match Buffer::import(unsafe { BorrowedFd::borrow_raw(fd) }) {
+            Ok(buffer) => {
+                // SAFETY: the caller passes a place for a result, which starts with the handle.
+                unsafe { *result = Box::into_raw(Box::new(buffer)) };
+                0
+            }
+            Err(error) => -Errno::from(error).0,
+        }
+    }
+
+    c"amdgpu_bo_free"
+    fn amdgpu_bo_free(buffer: *mut Buffer) -> c_int {
+        // SAFETY: the handle is from `amdgpu_bo_import`, and the caller gives it up.
+        drop(unsafe { Box::from_raw(buffer) });
+        0
+    }
+
+    c"amdgpu_bo_va_op"
+    fn amdgpu_bo_va_op(buffer: *mut Buffer, offset: u64, size: u64, address: u64, _flags: u64, operation: u32) -> c_int {
+        // SAFETY: the handle is from `amdgpu_bo_import`, and the runtime has reserved the range.
+        let result = unsafe {
+            match (Driver::current(), operation) {
+                (Some(driver), AMDGPU_VA_OP_MAP) => driver.map_buffer(&*buffer, offset, address, size),
+                (Some(driver), AMDGPU_VA_OP_UNMAP) => driver.unmap_buffer(address, size),
+                _ => return -libc::ENOTSUP,
+            }
+        };
+        result.map_or_else(|error| -Errno::from(error).0, |()| 0)
+    }
+
+    // The runtime asks these two for a buffer's offset in the device file, which is always zero.
+    c"amdgpu_bo_export"
+    fn amdgpu_bo_export(_buffer: *mut Buffer, _kind: c_int, handle: *mut u32) -> c_int {
+        // SAFETY: the caller passes a place for the result.
+        unsafe { *handle = 0 };
+        0
+    }
+
+    c"drmCommandWriteRead"
+    fn drmCommandWriteRead(_fd: c_int, command: c_ulong, _data: *mut c_void, _size: c_ulong) -> c_int {
+        if command == DRM_AMDGPU_GEM_MMAP { 0 } else { -libc::ENOTTY }
     }
 
     c"amdgpu_get_marketing_name"

@@ -1,7 +1,7 @@
 //! Serves the topology from memory, through the stdio calls with which the runtime reads it.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
 
 use libc::{DIR, FILE, dirent};
@@ -36,9 +36,32 @@ unsafe fn within_topology<'a>(path: *const c_char) -> Option<&'a str> {
     path.to_str().ok()?.strip_prefix(topology::ROOT)
 }
 
+/// `cookie_io_functions_t`: the functions that read, write, seek and close a custom stream.
+#[repr(C)]
+struct CookieFunctions {
+    read: extern "C" fn(*mut c_void, *mut c_char, usize) -> isize,
+    others: [usize; 3],
+}
+
+unsafe extern "C" {
+    fn fopencookie(cookie: *mut c_void, mode: *const c_char, io: CookieFunctions) -> *mut FILE;
+}
+
+/// A stream whose reads fail with `EPERM`.
+fn forbidden_stream() -> *mut FILE {
+    extern "C" fn read(_cookie: *mut c_void, _buffer: *mut c_char, _size: usize) -> isize {
+        or_errno(Err(Errno(libc::EPERM)), -1)
+    }
+    // SAFETY: the mode is a C string, and functions that are null are not called.
+    unsafe { fopencookie(null_mut(), c"r".as_ptr(), CookieFunctions { read, others: [0; 3] }) }
+}
+
 fn open_topology_file(name: &str) -> Result<*mut FILE, Errno> {
     let text = Settings::get().and_then(|settings| topology::read(settings, name));
     let text = text.ok_or(Errno(libc::ENOENT))?;
+    if Settings::get().is_some_and(|settings| topology::is_hidden(settings, name)) {
+        return Ok(forbidden_stream());
+    }
     // SAFETY: with a null buffer the stream allocates its own, with room for the text and a NUL.
     // It is used only if it was opened.
     unsafe {

@@ -21,9 +21,11 @@ pub const FREE_MEMORY_OF_GPU: u8 = 0x17;
 pub const MAP_MEMORY_TO_GPU: u8 = 0x18;
 pub const UNMAP_MEMORY_FROM_GPU: u8 = 0x19;
 pub const SET_CU_MASK: u8 = 0x1a;
+pub const ALLOC_QUEUE_GWS: u8 = 0x1e;
 pub const SVM: u8 = 0x20;
 pub const SET_XNACK_MODE: u8 = 0x21;
 pub const AVAILABLE_MEMORY: u8 = 0x23;
+pub const EXPORT_DMABUF: u8 = 0x24;
 pub const RUNTIME_ENABLE: u8 = 0x25;
 
 pub const QUEUE_TYPE_SDMA: u32 = 1;
@@ -119,6 +121,13 @@ pub struct AllocMemory {
     pub mmap_offset: u64,
     pub gpu_id: u32,
     pub flags: u32,
+}
+
+#[repr(C)]
+pub struct ExportDmabuf {
+    pub handle: u64,
+    pub flags: u32,
+    pub dmabuf_fd: i32,
 }
 
 #[repr(C)]

@@ -1,6 +1,7 @@
 //! Decodes each ioctl and hands it to the part of the driver that answers it.
 
 use std::ffi::{c_ulong, c_void};
+use std::os::fd::IntoRawFd;
 use std::slice;
 
 use super::{Driver, Errno, INVALID, abi, lock, topology};
@@ -52,7 +53,8 @@ impl Driver {
         let mut argument = Argument { address, size: request.size };
         match request.number {
             // 1.14 brought event ages, without which the runtime polls when two threads wait.
-            abi::GET_VERSION => *argument.get()? = abi::Version { major: 1, minor: 14 },
+            // 1.15 brought virtual memory management, without which HIP 7 has no managed memory.
+            abi::GET_VERSION => *argument.get()? = abi::Version { major: 1, minor: 15 },
             abi::GET_CLOCK_COUNTERS => *argument.get()? = clock_counters(),
             // SAFETY: the caller's promise.
             abi::GET_PROCESS_APERTURES_NEW => unsafe { self.get_apertures(argument.get()?) },
@@ -80,6 +82,10 @@ impl Driver {
                 let args: &mut abi::MapMemory = argument.get()?;
                 args.n_success = args.n_devices;
             }
+            abi::EXPORT_DMABUF => {
+                let args: &mut abi::ExportDmabuf = argument.get()?;
+                args.dmabuf_fd = lock(&self.memory).export(args.handle)?.into_raw_fd();
+            }
             // Host memory is always within reach and never migrates, so attributes are not kept.
             abi::SVM if argument.get::<abi::Svm>()?.op == abi::SVM_SET_ATTRIBUTES => {}
             abi::AVAILABLE_MEMORY => {
@@ -89,6 +95,7 @@ impl Driver {
 
             // These configure things that are not simulated.
             abi::ACQUIRE_VM
+            | abi::ALLOC_QUEUE_GWS
             | abi::GET_TILE_CONFIG
             | abi::RUNTIME_ENABLE
             | abi::SET_CU_MASK
@@ -106,7 +113,8 @@ impl Driver {
     /// The array has room for `num_of_nodes` entries.
     unsafe fn get_apertures(&self, args: &mut abi::GetApertures) {
         let room = args.num_of_nodes as usize;
-        for gpu in 0..self.settings.gpus.min(room) {
+        let count = self.settings.visible_gpus().count();
+        for (place, gpu) in self.settings.visible_gpus().take(room).enumerate() {
             let four_gib_at = |base: u64| [base, base + u64::from(u32::MAX)];
             let apertures = abi::Apertures {
                 lds: four_gib_at(topology::LDS_APERTURE),
@@ -115,11 +123,11 @@ impl Driver {
                 gpu_id: topology::gpu_id(gpu),
             };
             // SAFETY: the caller's promise.
-            unsafe { args.apertures_ptr.add(gpu).write(apertures) };
+            unsafe { args.apertures_ptr.add(place).write(apertures) };
         }
         // A call with no room asks how much is needed.
-        if room == 0 || room > self.settings.gpus {
-            args.num_of_nodes = self.settings.gpus as u32;
+        if room == 0 || room > count {
+            args.num_of_nodes = count as u32;
         }
     }
 

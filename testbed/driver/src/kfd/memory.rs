@@ -1,9 +1,11 @@
 //! Allocations. The runtime reserves and maps the addresses itself, so this is mostly accounting.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::sync::Arc;
 use std::{io, ptr};
 
+use super::buffer::Buffer;
 use super::topology::VRAM_BYTES;
 use super::{Errno, INVALID, abi};
 use crate::address_space::{AddressSpace, Region};
@@ -17,6 +19,8 @@ struct Allocation {
     flags: u32,
     /// Where the bytes really are, if this is private video memory.
     hidden: Option<HiddenPages>,
+    /// The bytes of an allocation that has no address of its own, once it has been exported.
+    buffer: Option<Buffer>,
 }
 
 struct HiddenPages {
@@ -73,6 +77,7 @@ impl Memory {
             gpu_id: args.gpu_id,
             flags: args.flags,
             hidden: None,
+            buffer: None,
         };
         // For host memory, the offset is its address. The GPU cannot be given a different one.
         if args.flags & abi::ALLOC_USERPTR != 0 && args.mmap_offset != args.va_addr {
@@ -97,6 +102,20 @@ impl Memory {
             self.doorbell_page(allocation.gpu_id).unmap();
         }
         Ok(())
+    }
+
+    /// A file that stands for an allocation made by the runtime's virtual memory management.
+    pub fn export(&mut self, handle: u64) -> Result<File, Errno> {
+        let allocation = self.allocations.get_mut(&handle).ok_or(INVALID)?;
+        // Memory with an address is exported for other processes, which is not simulated.
+        if allocation.address != 0 {
+            return Err(Errno(libc::ENOTSUP));
+        }
+        let buffer = match &mut allocation.buffer {
+            Some(buffer) => buffer,
+            none => none.insert(Buffer::new(allocation.size)?),
+        };
+        Ok(buffer.share()?)
     }
 
     /// Lets the GPU reach an allocation. The runtime maps what is for the GPU alone with

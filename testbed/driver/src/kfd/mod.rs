@@ -1,6 +1,7 @@
 //! The kernel driver's side: what it keeps for a process, and the ioctls that change it.
 
 mod abi;
+mod buffer;
 pub mod events;
 mod ioctl;
 mod memory;
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, process};
 
+pub use buffer::Buffer;
 pub use ioctl::Request;
 
 use crate::address_space::AddressSpace;
@@ -55,6 +57,9 @@ impl Driver {
     pub fn start() -> Result<(), Errno> {
         if Self::current().is_none() {
             let settings = Settings::get().ok_or(Errno(libc::ENODEV))?;
+            if let Some(sysfs) = &settings.sysfs {
+                topology::export(settings, sysfs)?;
+            }
             let driver = Self {
                 pid: process::id(),
                 settings,

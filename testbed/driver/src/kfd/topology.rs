@@ -3,6 +3,9 @@
 //! Node 0 is the CPU, and GPU `n` is node `n + 1`. Each node has a link to every other: PCIe to
 //! the CPU, and XGMI between GPUs.
 
+use std::path::Path;
+use std::{fs, io, process};
+
 use crate::settings::Settings;
 
 pub const ROOT: &str = "/sys/devices/virtual/kfd/kfd/topology/";
@@ -11,7 +14,7 @@ pub const VRAM_BYTES: u64 = 16 << 30;
 pub const LDS_APERTURE: u64 = 1 << 48;
 pub const SCRATCH_APERTURE: u64 = 2 << 48;
 
-const COMPUTE_UNITS: u64 = 4;
+const FIRST_RENDER_MINOR: usize = 128;
 /// The last firmware of an MI300X without asynchronous reclaim of scratch, which is not simulated.
 const FIRMWARE_VERSION: u64 = 176;
 const FIRST_SIMD_ID: u64 = 0x8000_1000;
@@ -36,6 +39,30 @@ pub fn node_count(settings: &Settings) -> usize {
 /// The driver's name for a GPU in ioctls. It is a hash on hardware, so it is unlike any index here.
 pub fn gpu_id(gpu: usize) -> u32 {
     51_000 + gpu as u32
+}
+
+/// The number of a GPU's device file, `/dev/dri/renderD*`.
+pub fn render_minor(gpu: usize) -> usize {
+    FIRST_RENDER_MINOR + gpu
+}
+
+/// Whether a file belongs to a GPU that the cgroup hides. It can be opened, but not read.
+pub fn is_hidden(settings: &Settings, path: &str) -> bool {
+    settings.hidden_gpus.iter().any(|gpu| path.starts_with(&format!("nodes/{}/", gpu + 1)))
+}
+
+/// Writes each node's properties as the host sees them, into a tree that stands for `/sys`.
+pub fn export(settings: &Settings, sysfs: &Path) -> io::Result<()> {
+    let root = sysfs.join(ROOT.trim_start_matches("/sys/"));
+    for node in 0..node_count(settings) {
+        let directory = root.join(format!("nodes/{node}"));
+        fs::create_dir_all(&directory)?;
+        // Other processes write the same text, and a reader must never find half of it.
+        let draft = directory.join(process::id().to_string());
+        fs::write(&draft, read_of_node(settings, node, &["properties"]).unwrap_or_default())?;
+        fs::rename(draft, directory.join("properties"))?;
+    }
+    Ok(())
 }
 
 /// The text of a file, by its path under [`ROOT`].
@@ -96,7 +123,8 @@ fn cpu(settings: &Settings) -> Properties {
         ("simd_count", 0),
         ("mem_banks_count", 1),
         ("caches_count", 0),
-        ("io_links_count", settings.gpus as u64),
+        // The runtime takes a link from the CPU to a GPU as the sign of a large BAR.
+        ("io_links_count", if settings.has_private_vram { 0 } else { settings.gpus as u64 }),
         ("p2p_links_count", 0),
         ("cpu_core_id_base", 0),
         ("max_engine_clk_ccompute", 2000),
@@ -107,7 +135,7 @@ fn gpu(settings: &Settings, index: u64) -> Properties {
     let target = settings.target;
     vec![
         ("cpu_cores_count", 0),
-        ("simd_count", COMPUTE_UNITS * target.simds_per_cu),
+        ("simd_count", target.compute_units * target.simds_per_cu),
         ("mem_banks_count", 1),
         ("caches_count", 2),
         ("io_links_count", settings.gpus as u64),
@@ -115,22 +143,24 @@ fn gpu(settings: &Settings, index: u64) -> Properties {
         ("simd_id_base", FIRST_SIMD_ID),
         ("max_waves_per_simd", target.waves_per_simd),
         ("lds_size_in_kb", 64),
+        // Global wave syncs. Without any, the runtime refuses cooperative launches.
+        ("num_gws", 64),
         ("wave_front_size", target.wave_size),
-        ("array_count", 1),
+        ("array_count", target.shader_engines),
         ("simd_arrays_per_engine", 1),
-        ("cu_per_simd_array", COMPUTE_UNITS),
+        ("cu_per_simd_array", target.compute_units.div_ceil(target.shader_engines)),
         ("simd_per_cu", target.simds_per_cu),
         ("max_slots_scratch_cu", 32),
         ("gfx_target_version", target.version),
         ("vendor_id", 0x1002),
         ("device_id", target.pci_device),
         ("location_id", (index + 1) << 8),
-        ("drm_render_minor", 128 + index),
+        ("drm_render_minor", render_minor(index as usize) as u64),
         ("hive_id", u64::from(settings.gpus > 1)),
         ("num_sdma_engines", 2),
         ("num_sdma_queues_per_engine", 8),
         ("num_cp_queues", 24),
-        ("max_engine_clk_fcompute", 1000),
+        ("max_engine_clk_fcompute", target.clock_mhz),
         ("fw_version", FIRMWARE_VERSION),
         (
             "capability",
@@ -139,7 +169,7 @@ fn gpu(settings: &Settings, index: u64) -> Properties {
                 | if target.has_sram_ecc { CAPABILITY_SRAM_ECC } else { 0 },
         ),
         ("unique_id", 0x7e57_bed0_0000_0000 + index),
-        ("num_xcc", 1),
+        ("num_xcc", target.xccs),
     ]
 }
 

@@ -75,7 +75,7 @@ fn access_lane(
         Action::Atomic { atomic, .. } => 4 * atomic.words as usize,
     };
     let place = match resolve(access.space, address) {
-        (Space::Lds, offset) => within(around.lds, offset, bytes, "LDS")?,
+        (Space::Lds, offset) => within(&mut around.lds, offset, bytes, "LDS")?,
         (Space::Scratch, offset) => {
             let size = wave.scratch.len() / wave.lanes;
             within(&mut wave.scratch[lane * size..][..size], offset, bytes, "scratch")?

@@ -12,7 +12,8 @@ use crate::address_space::View;
 /// What the waves of a dispatch share.
 pub struct Surroundings<'a> {
     pub memory: View<'a>,
-    pub lds: &'a mut [u8],
+    /// That of the workgroup whose turn it is.
+    pub lds: Vec<u8>,
     /// The real-time counter. Each instruction of any wave adds one, so durations are repeatable.
     pub tick: u64,
     pub counts: Counts<'a>,
