@@ -33,7 +33,7 @@ from support import (
     warnings,
 )
 
-RELEASES = ["6.3", "6.1", "6.0"]
+RELEASES = ["7.2", "6.3", "6.1", "6.0"]
 LAUNCH = "hipLaunchKernel"
 # The ways in which the program can wait for its work before it is killed.
 GPU, STREAM, COPY, STREAM_QUERY, DEFAULT_STREAM, EVENT, EVENT_QUERY = range(7)
@@ -70,7 +70,7 @@ def copies(run: Path) -> dict[str, int]:
 
 def hook(process: Process) -> int:
     """What is in the runtime's tracer slot, whose address objdump reads from the setter."""
-    runtime = next((DEPS / "rocm-6.3/runtime").glob("libamdhip64.so*"))
+    runtime = next((DEPS / "rocm-7.2/runtime").glob("libamdhip64.so*"))
     symbols = succeed(tool("nm"), "-D", runtime).stdout
     setter = int(re.findall(r"(\w+) T hipRegisterTracerCallback", symbols)[0], 16)
     span = [f"--start-address={setter}", f"--stop-address={setter + 16}"]
@@ -88,7 +88,9 @@ class Launch(unittest.TestCase):
                 self.assertEqual(calls(run, "api_calls")[LAUNCH], 3000)
                 self.assertEqual(query(run, "select count(*) from kernels"), [(3000,)])
                 self.assertEqual(warnings(run), "")
-                self.assertIn(f"HIP {release}.", parts(run)[0]["gpu_runtime"])
+                # Debian replaces 7.2 with whichever 7.x comes next.
+                version = "7" if release == "7.2" else release
+                self.assertIn(f"HIP {version}.", parts(run)[0]["gpu_runtime"])
 
     def test_the_recorder_may_itself_run_on_the_testbed(self) -> None:
         run = new_run()
