@@ -6,7 +6,7 @@ import unittest
 from support import LATCHPROF, ROOT, temporary_directory
 
 sys.path.append(str(ROOT))
-from bench.groups.harm import jobs, series
+from bench.groups.harm import gpu_jobs, jobs, series
 from bench.workshop import Workshop
 
 
@@ -18,3 +18,8 @@ class Series(unittest.TestCase):
         )
         self.assertEqual([text for tally in tallies for text in tally.harm], [])
         self.assertGreaterEqual(sum(tally.attaches for tally in tallies), 100)
+
+    def test_nor_is_any_way_of_filling_a_gpu_s_queues(self):
+        shop = Workshop(temporary_directory(), LATCHPROF)
+        tallies = series(shop, list(gpu_jobs(shop, 100)), attaches=75, mishaps=15)
+        self.assertEqual([text for tally in tallies for text in tally.harm], [])

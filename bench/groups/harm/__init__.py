@@ -20,10 +20,10 @@ from .jobs import Job, all_jobs
 
 ATTACHES = 10_000
 MISHAPS = 1_000
-# For each GPU program, shared among its releases. Half of the mishaps are kills.
+# For each GPU program. Half of the mishaps are kills.
 ATTACHES_EACH = 1_000
 MISHAPS_EACH = 240
-GPU_ROUNDS = 500
+GPU_ROUNDS = 300
 # Every program imports the first, which forces the agent in. The others give it hooks to run.
 CALLS = ("__libc_start_main", "read", "write")
 # A recorder meets its mishap within this time, which covers an attach and a detach.
@@ -57,7 +57,10 @@ def attach(shop: Workshop, job: Job, pid: int, mishap_after: float | None) -> bo
     options = [f"--calls={name}" for name in CALLS] + ["--no-python"]
     options += [] if job.has_ranks else ["--no-children"]
     with subprocess.Popen(
-        [*command, *options, *job.options], stdin=quiet, stderr=subprocess.PIPE, text=True
+        [*command, *options, *job.options],
+        stdin=quiet,
+        stderr=subprocess.PIPE,
+        text=True,
     ) as recorder:
         if mishap_after is not None:
             time.sleep(mishap_after)

@@ -9,13 +9,13 @@ from pathlib import Path
 from ...workshop import ROOT, Workshop, output_of
 from .jobs import DEPS, Job
 
-RELEASES = ("7.2", "6.3")
+BOTH = "7.2 6.3"
 PROGRAMS = ROOT / "tests/programs"
 BARE = ("--offload-device-only", "--no-gpu-bundle-output")
 
 
 def gpu_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:
-    """Each program obeys its orders this many times over."""
+    """Each run of a program is on one of its releases, and obeys its orders `rounds` times over."""
 
     def built(compiler: str | Path, source: str, *flags: str) -> str:
         binary = shop.new_path()
@@ -25,29 +25,22 @@ def gpu_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:
     hipcc, clcc, ompcc = (ROOT / "testbed" / cc for cc in ("hipcc", "clcc", "ompcc"))
     code = built(hipcc, "counting.hip", *BARE)
     raw = built("cc", "raw_queue.c", f"-isystem{DEPS}/hip-headers/include", "-ldl")
-    programs = [
-        ("HIP", built(hipcc, "gpu.hip"), ["launch 300", "pinned 4096"], RELEASES),
-        (
-            "graph of two streams",
-            built(hipcc, "forked_graph.hip"),
-            ["replay 20", "stepwise 10"],
-            RELEASES,
-        ),
-        ("OpenCL", built(clcc, "opencl_sums.c"), ["profiled 90", "plain 90"], RELEASES),
-        (
-            "raw queue",
-            f"{raw} {code}",
-            ["timed 30", "late 60", "batches 9", "sharing 9", "copy 4096"],
-            RELEASES,
-        ),
-        # LLVM 19's runtime does not start on a later ROCr.
-        ("OpenMP", built(ompcc, "offload_sums.c"), ["add 10"], ("6.3",)),
-    ]
     testbed = shlex.quote(str(ROOT / "testbed/run"))
-    for name, command, orders, releases in programs:
-        given = (
-            f"for _ in $(seq {rounds}); do printf '%s\\n' {shlex.join(orders)}; done"
+
+    def job(name: str, command: str, orders: list[str], releases: str = BOTH) -> Job:
+        given = f"printf '%s\\n' {shlex.join(orders)}"
+        script = (
+            f"export TESTBED_ROCM=$(shuf -n 1 -e {releases}); echo $TESTBED_ROCM; "
+            f"exec {testbed} {command} < <(for _ in $(seq {rounds}); do {given}; done)"
         )
-        for release in releases:
-            script = f"TESTBED_ROCM={release} exec {testbed} {command} < <({given})"
-            yield Job(f"{name}, ROCm {release}", script)
+        # Naming the samples of a GPU's runtime would take most of each attach.
+        return Job(name, script, options=("-F", "0"))
+
+    yield job("HIP", built(hipcc, "gpu.hip"), ["launch 1000", "pinned 4096"])
+    graph = built(hipcc, "forked_graph.hip")
+    yield job("graph of two streams", graph, ["replay 20", "stepwise 10"])
+    yield job("OpenCL", built(clcc, "opencl_sums.c"), ["profiled 200", "plain 200"])
+    orders = ["timed 10", "late 30", "batches 4", "sharing 4", "copy 4096"]
+    yield job("raw queue", f"{raw} {code}", orders)
+    # LLVM 19's runtime does not start on a later ROCr.
+    yield job("OpenMP", built(ompcc, "offload_sums.c"), ["add 25"], "6.3")

@@ -137,6 +137,7 @@ fn watch(recording: Recording) {
         if is_wanted {
             source::all().for_each(|source| source.poll(arena));
             start_sources(&AGENT_LOCK.lock(), arena);
+            writer::map_ahead(arena);
         }
         futex::wait(&header.lease, word, RESCAN_EVERY);
     }

@@ -63,6 +63,20 @@ pub fn forget_all() {
     }
 }
 
+/// Gives each busy ring the pages that it is about to need, so that its thread takes no faults.
+pub fn map_ahead(arena: Arena) {
+    const PAGE: usize = 4096;
+    const POPULATE_WRITE: i32 = 23;
+    let in_use = arena.header().rings_in_use.load(Relaxed) as usize;
+    for words in (0..in_use).map_while(|ring| Some(arena.ring(ring)?.next_unwritten())) {
+        let start = words.as_ptr().map_addr(|address| address & !(PAGE - 1));
+        if size_of_val(words) >= 4 * PAGE {
+            // SAFETY: the pages are the ring's, and their content stays as it is. Linux before 5.14 refuses.
+            unsafe { libc::madvise(start.cast_mut().cast(), size_of_val(words), POPULATE_WRITE) };
+        }
+    }
+}
+
 /// The hazard pointers of all threads.
 pub fn hazards() -> impl Iterator<Item = &'static Hazard> + Clone {
     WRITERS.iter().map(|writer| &writer.hazard)

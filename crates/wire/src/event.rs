@@ -127,11 +127,14 @@ impl Ring<'_> {
             Event::Leave { frame, time } => {
                 self.push_words([first_word(tag::LEAVE, 0, frame.into()), time])
             }
-            Event::Gpu(event) => event.encode(|kind, number, words, more| {
-                let length = words.len() + more.len();
-                let first = first_word(tag::GPU + kind, length as u16, number);
-                self.push(1 + length, [&first].into_iter().chain(words).chain(more).copied())
-            }),
+            Event::Gpu(event) => event.encode(
+                #[inline(always)]
+                |kind, number, words, more| {
+                    let length = words.len() + more.len();
+                    let first = first_word(tag::GPU + kind, length as u16, number);
+                    self.push(1 + length, [&first].into_iter().chain(words).chain(more).copied())
+                },
+            ),
             Event::Marker { marker, time } => {
                 let (tag, number, name_key) = match marker {
                     Marker::Push { depth, name_key } => (tag::PUSH, depth.into(), name_key),

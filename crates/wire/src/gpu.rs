@@ -222,7 +222,7 @@ impl GpuWork {
 
 impl GpuEvent {
     /// Shows `push` the event's kind, a number of up to 40 bits, and its words in two parts.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode<T>(self, push: impl FnOnce(u8, u64, &[u64], &[u64]) -> T) -> T {
         match self {
             Self::Launch { sequence, size } => push(0, sequence, &size.encode(), &[]),

@@ -58,11 +58,12 @@ impl<'a> Ring<'a> {
         if used.saturating_add(length as u64) > self.words.len() as u64 {
             return false;
         }
-        for (offset, value) in event.into_iter().enumerate() {
+        // A chain of arrays becomes straight code under `for_each`, and not in a `for` loop.
+        event.into_iter().enumerate().for_each(|(offset, value)| {
             if let Some(word) = self.word(head.wrapping_add(offset as u64)) {
                 word.store(value, Relaxed);
             }
-        }
+        });
         self.prefetch(head.wrapping_add(PREFETCH_WORDS));
         self.control.writer.0.head.store(head.wrapping_add(length as u64), Release);
         true
@@ -77,6 +78,13 @@ impl<'a> Ring<'a> {
                 core::arch::asm!("prefetchw [{}]", in(reg) core::ptr::from_ref(word), options(nostack, preserves_flags, readonly));
             }
         }
+    }
+
+    /// The words that have yet to be written for the first time, up to as many as have been.
+    pub fn next_unwritten(&self) -> &'a [AtomicU64] {
+        let head = self.control.writer.0.head.load(Relaxed) as usize;
+        let unwritten = self.words.get(head..).unwrap_or_default();
+        unwritten.get(..head).unwrap_or(unwritten)
     }
 
     /// The writer counts an event that it had to drop.

@@ -12,7 +12,6 @@ use latchprof_wire::{Correlation, Event, GpuEvent, RING_COUNT, StreamKey};
 use super::runtime;
 use super::streams::{self, Done};
 use crate::hook::{Hook, Real};
-use crate::threads::ticks;
 use crate::writer::Writer;
 
 /// The handles up to this one stand for a default stream, which depends on the thread and its GPU.
@@ -107,7 +106,7 @@ struct CurrentCall {
     queuing: AtomicU64,
     /// The key of its stream.
     stream: AtomicU64,
-    /// When it began, in ticks.
+    /// Its number among the waits, if it is one.
     began: AtomicU64,
     /// Its correlation id if it is a launch, and else 0.
     launch: AtomicU64,
@@ -222,7 +221,9 @@ impl Role {
         match action {
             // SAFETY: the event is the first argument.
             Action::RecordsEvent => streams::note_event(key, unsafe { word(arguments, 0) }),
-            Action::Waits | Action::WaitsForGpu => current.began.store(ticks(), Relaxed),
+            Action::Waits | Action::WaitsForGpu => {
+                current.began.store(streams::begin_wait(), Relaxed)
+            }
             Action::QueuesCopy | Action::Copies => current.queuing.store(call, Relaxed),
             _ => {
                 current.queuing.store(call, Relaxed);
@@ -285,7 +286,7 @@ unsafe fn after_queuing(action: Action, writer: &Writer, call: u64, arguments: *
             Action::LaunchesGraph => b"(HIP graph)",
             Action::QueuesCopy => b"(copy)",
             Action::Copies if word(arguments, COPY_KIND) as u32 == DEVICE_TO_HOST => {
-                return streams::await_reports(Done::Call(call), ticks());
+                return streams::await_reports(Done::Call(call), streams::begin_wait());
             }
             _ => return,
         }
@@ -312,7 +313,7 @@ pub fn note_queued(is_copy: bool) {
 
 unsafe extern "C" fn query(handle: u64, _: u64, real: Real) -> u64 {
     const SUCCESS: u32 = 0;
-    let began = ticks();
+    let began = streams::begin_wait();
     // SAFETY: the function gets the program's argument.
     let status = unsafe { real(handle, 0) };
     if status as u32 == SUCCESS

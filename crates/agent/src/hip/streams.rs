@@ -8,7 +8,6 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use crate::report_wait::ReportWait;
-use crate::threads::ticks;
 
 /// A report that takes longer is held up, or is never going to come.
 const USUAL_WAIT_NS: u64 = 1_000_000;
@@ -23,7 +22,7 @@ struct LastWork {
     key: AtomicU64,
     /// The correlation id of the call that queued it, or 0 once it has been reported.
     call: AtomicU64,
-    /// When that call returned, in ticks. A wait that began earlier does not cover the work.
+    /// How many waits had begun when that call returned. Those do not cover the work.
     returned: AtomicU64,
     gpu: AtomicU32,
     /// Whether a silent event follows it, so that a query of the stream brings no report either.
@@ -32,6 +31,8 @@ struct LastWork {
 
 // SAFETY: it is atomic integers and flags, for which zeros are valid.
 static STREAMS: [LastWork; 32] = unsafe { core::mem::zeroed() };
+/// How many waits have begun. It orders waits and launches more cheaply than a clock would.
+static WAITS: AtomicU64 = AtomicU64::new(0);
 static ARE_EVENTS_SILENT: AtomicBool = AtomicBool::new(true);
 static REPORTS: ReportWait = ReportWait::new(USUAL_WAIT_NS);
 
@@ -74,7 +75,7 @@ pub fn note_returned(key: u64, call: u64, gpu: impl FnOnce() -> u32) {
         if last.gpu.load(Relaxed) == UNKNOWN_GPU {
             last.gpu.store(gpu(), Relaxed);
         }
-        last.returned.store(ticks(), Relaxed);
+        last.returned.store(WAITS.load(Relaxed), Relaxed);
     }
 }
 
@@ -111,6 +112,11 @@ pub fn note_reported(call: u64) {
     }
 }
 
+/// A wait or a query begins, and is known by the number that this returns.
+pub fn begin_wait() -> u64 {
+    WAITS.fetch_add(1, Relaxed) + 1
+}
+
 /// What the program has seen to be done.
 #[derive(Clone, Copy)]
 pub enum Done {
@@ -124,7 +130,7 @@ pub enum Done {
     Call(u64),
 }
 
-/// Waits for the report of what is `done`, as far as that was queued before the tick `began`.
+/// Waits for the report of what is `done`, as far as that was queued before the wait number `began`.
 pub fn await_reports(done: Done, began: u64) {
     for last in &STREAMS {
         let call = last.call.load(Acquire);

@@ -1,5 +1,6 @@
 //! What ROCr shares with the GPU, as in `hsa.h`, `amd_hsa_queue.h` and `amd_hsa_signal.h`.
 
+use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use core::mem::offset_of;
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -70,14 +71,25 @@ impl Queue {
         self.properties.load(Relaxed) & PROFILING != 0
     }
 
+    #[inline]
+    fn slot(&self, index: u64) -> &[AtomicU64; 8] {
+        let place = (index & self.size().wrapping_sub(1)) as usize;
+        // SAFETY: the ring has `size` slots for as long as the queue lives.
+        unsafe { &*self.ring.add(place) }
+    }
+
+    /// Asks for the slot of a packet that is about to be written, which was last used a lap ago.
+    #[inline]
+    pub fn prefetch(&self, index: u64) {
+        // SAFETY: it is only a hint.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(ptr::from_ref(self.slot(index)).cast()) }
+    }
+
     /// What is now in the slot of the packet with this `index`.
     #[inline]
     pub fn packet(&self, index: u64) -> Packet {
-        let place = (index & self.size().wrapping_sub(1)) as usize;
-        // SAFETY: the ring has `size` slots for as long as the queue lives.
-        let slot = unsafe { &*self.ring.add(place) };
         // The header comes first, and its producer wrote it last.
-        Packet(slot.each_ref().map(|word| word.load(Acquire)))
+        Packet(self.slot(index).each_ref().map(|word| word.load(Acquire)))
     }
 }
 

@@ -70,6 +70,7 @@ pub fn note_reserved(queue: &Queue, first: u64, count: u64) {
     let Some(own) = session::writer().and_then(|writer| RESERVATIONS.get(writer.ring())) else {
         return;
     };
+    queue.prefetch(first);
     let next = own.next.load(Relaxed);
     // One doorbell may serve several reservations. Others' packets between them are claimed only once.
     let adds_to_last = own.queue.load(Relaxed) == address(queue)
