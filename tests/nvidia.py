@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from support import DEPS, missing, program, temporary_directory
+from support import DEPS, PROGRAMS, missing, program, temporary_directory
 
 RECORDS = {
     "KERNEL": "Kernel",
@@ -55,7 +55,8 @@ def linking(*libraries: Path) -> list[str]:
 
 @functools.cache
 def mock_driver() -> Path:
-    return library("mock_driver.c", "libcuda.so.1", *includes("13.0"), "-ldl")
+    work = PROGRAMS / "cuda/mock_work.c"
+    return library("mock_driver.c", "libcuda.so.1", work, *includes("13.0"), "-ldl")
 
 
 @functools.cache

@@ -13,6 +13,7 @@ from . import cost, counts, training
 from .rig import PROGRAMS, Outcome, Rig, run
 
 CHECKS: dict[str, Callable[[Rig], Iterator[Outcome]]] = {
+    "selftest": counts.selftest,
     "counts": counts.exact,
     "records": counts.save_records,
     "threads": lambda rig: counts.cycles(rig, "launching"),

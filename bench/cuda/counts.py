@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -58,6 +60,15 @@ def exact(rig: Rig) -> Iterator[Outcome]:
             with rig.attached(program) as path:
                 program.ask("work", LAUNCHES)
             yield from judge(rig, path, how, registers)
+
+
+def selftest(rig: Rig) -> Iterator[Outcome]:
+    # Its status is 1 if a check fails, which that check's row then says.
+    command: list[str | Path] = [rig.latchprof, "selftest", "--format", "json"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    (rig.kept / "selftest.json").write_text(result.stdout)
+    for check in json.loads(result.stdout)["checks"]:
+        yield Outcome(f"selftest: {check['name']}", check["detail"], check["works"])
 
 
 def save_records(rig: Rig) -> Iterator[Outcome]:

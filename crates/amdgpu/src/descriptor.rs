@@ -28,8 +28,14 @@ const KERNARG_SIZE: Field = field(8, 0, 32);
 const ACCUM_OFFSET: Field = field(COMPUTE_PGM_RSRC3, 0, 6);
 const GRANULATED_WORKITEM_VGPR_COUNT: Field = field(COMPUTE_PGM_RSRC1, 0, 6);
 const GRANULATED_WAVEFRONT_SGPR_COUNT: Field = field(COMPUTE_PGM_RSRC1, 6, 4);
+const FLOAT_DENORM_MODE_16_64: Field = field(COMPUTE_PGM_RSRC1, 18, 2);
+const ENABLE_DX10_CLAMP: Field = field(COMPUTE_PGM_RSRC1, 21, 1);
+const ENABLE_IEEE_MODE: Field = field(COMPUTE_PGM_RSRC1, 23, 1);
 const WGP_MODE: Field = field(COMPUTE_PGM_RSRC1, 29, 1);
+const MEM_ORDERED: Field = field(COMPUTE_PGM_RSRC1, 30, 1);
 const USER_SGPR_COUNT: Field = field(COMPUTE_PGM_RSRC2, 1, 5);
+const ENABLE_SGPR_WORKGROUP_ID_X: Field = field(COMPUTE_PGM_RSRC2, 7, 1);
+const ENABLE_SGPR_KERNARG_SEGMENT_PTR: Field = field(KERNEL_CODE_PROPERTIES, 3, 1);
 const ENABLE_WAVEFRONT_SIZE32: Field = field(KERNEL_CODE_PROPERTIES, 10, 1);
 const USES_DYNAMIC_STACK: Field = field(KERNEL_CODE_PROPERTIES, 11, 1);
 const KERNARG_PRELOAD_SPEC_LENGTH: Field = field(KERNEL_CODE_PROPERTIES, 16, 7);
@@ -54,6 +60,31 @@ impl Descriptor {
     fn raise(&mut self, field: Field, value: u32) {
         let word = self.word_of(field) + (value.saturating_sub(self.get(field)) << field.shift);
         self.0.as_chunks_mut().0[field.word_offset / 4] = word.to_le_bytes();
+    }
+
+    /// What a compiler gives a kernel whose one argument is a pointer, before its registers and entry.
+    pub(crate) fn with_one_pointer(target: &Target, wave_size: u32, lds_bytes: u32) -> Self {
+        let (is_rdna, has_float_modes) =
+            (target.family != Family::Gfx9, target.family != Family::Gfx12);
+        // Some RDNA3 GPUs start a wave wrongly unless it has 16 input SGPRs, so LLVM pads them.
+        let user_sgprs = if target.family == Family::Gfx11 { 15 } else { 2 };
+        let mut descriptor = Self([0; 64]);
+        for (field, value) in [
+            (GROUP_SEGMENT_FIXED_SIZE, lds_bytes),
+            (KERNARG_SIZE, 8),
+            (FLOAT_DENORM_MODE_16_64, 3),
+            (ENABLE_DX10_CLAMP, has_float_modes.into()),
+            (ENABLE_IEEE_MODE, has_float_modes.into()),
+            (WGP_MODE, is_rdna.into()),
+            (MEM_ORDERED, is_rdna.into()),
+            (USER_SGPR_COUNT, user_sgprs),
+            (ENABLE_SGPR_WORKGROUP_ID_X, 1),
+            (ENABLE_SGPR_KERNARG_SEGMENT_PTR, 1),
+            (ENABLE_WAVEFRONT_SIZE32, (wave_size == 32).into()),
+        ] {
+            descriptor.raise(field, value);
+        }
+        descriptor
     }
 
     /// The LDS of each workgroup, apart from what a launch adds.

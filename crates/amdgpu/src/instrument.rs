@@ -12,9 +12,16 @@ use crate::{
     CodeAddress, CodeObject, Descriptor, Error, Family, Kernel, Occupancy, Refusal, Target,
 };
 
-const ENTRY_ALIGNMENT: usize = 256;
+pub(crate) const ENTRY_ALIGNMENT: usize = 256;
 /// The GPU fetches this far past the last instruction.
-const PREFETCHED_BYTES: usize = 1024;
+pub(crate) const PREFETCHED_BYTES: usize = 1024;
+
+/// The instruction that pads code.
+pub(crate) fn filler(target: &'static Target) -> [u8; 4] {
+    let name = if target.family == Family::Gfx9 { "s_nop" } else { "s_code_end" };
+    let filler = Tables::of(target).named(name);
+    (filler.encoding.leading | filler.number << filler.encoding.opcode.low).to_le_bytes()
+}
 
 /// What became of a kernel.
 #[derive(Clone, Debug)]
@@ -151,10 +158,7 @@ impl<'a, K> Rewriting<'a, K> {
         let data = CodeAddress(
             start.plus((code_bytes + PREFETCHED_BYTES) as i64).0.next_multiple_of(PAGE),
         );
-        let filler = if target.family == Family::Gfx9 { "s_nop" } else { "s_code_end" };
-        let filler = Tables::of(target).named(filler);
-        let filler =
-            (filler.encoding.leading | filler.number << filler.encoding.opcode.low).to_le_bytes();
+        let filler = filler(target);
         let mut entry = start;
         for (kernel, mut code, descriptor, first_counter) in self.kernels {
             let size = 4 * code.words.len();

@@ -53,7 +53,7 @@ pub struct Target {
     /// How its instructions are encoded.
     pub family: Family,
     /// `EF_AMDGPU_MACH`, the low byte of a code object's `e_flags`.
-    machine: u8,
+    pub(crate) machine: u8,
     /// The vector registers of a SIMD, for waves of 64.
     pub(crate) vgprs: u32,
     /// How many vector registers are handed out at a time.

@@ -1,9 +1,9 @@
-//! `latchprof internal`: what the Python package asks of the program. It is no public interface.
+//! `latchprof internal`: what the Python package and the tests ask of the program. It is no public interface.
 
 use std::io::{BufRead, BufWriter, Write, stdin, stdout};
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use latchprof_analysis::metrics::{Request, explain};
 use latchprof_analysis::{Filter, Share, Totals};
 use latchprof_render::report_json;
@@ -16,6 +16,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub enum Step {
     /// Write the library that marks regions
     RegionLibrary,
+    /// Write the code object that `selftest` runs on an AMD GPU
+    SelftestCode { architecture: String },
     /// Write a line for each share of a run
     Plan { run: PathBuf },
     /// Turn one of those lines into its totals
@@ -48,6 +50,10 @@ pub fn run(step: Step) -> Result<()> {
     let (mut output, filter) = (BufWriter::new(stdout().lock()), Filter::default());
     match step {
         Step::RegionLibrary => output.write_all(crate::REGION_LIBRARY)?,
+        Step::SelftestCode { architecture } => {
+            let code = latchprof_selftest::code_object(&architecture);
+            output.write_all(&code.context("there is no test kernel for that GPU")?)?;
+        }
         Step::Plan { run } => {
             let run = input::open(&run)?;
             for share in Share::plan(&run)? {

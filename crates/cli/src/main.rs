@@ -18,6 +18,7 @@ mod report;
 mod rocprof_compute;
 mod rocprofv3;
 mod sdk;
+mod selftest;
 mod sides;
 mod sources;
 mod status_line;
@@ -29,6 +30,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use latchprof_record::{INJECTOR_ARGUMENT, run_injector};
+use latchprof_selftest::{PROGRAM_ARGUMENT, run_program};
 
 const AGENT: &[u8] = include_bytes!(env!("AGENT_LIBRARY"));
 static REGION_LIBRARY: &[u8] = include_bytes!(env!("PAPI_LIBRARY"));
@@ -89,6 +91,11 @@ enum Command {
   latchprof doctor
   latchprof doctor 4242")]
     Doctor(doctor::Arguments),
+    /// Check tracing and each probe against known answers on this machine's GPUs
+    #[command(after_help = "Examples:
+  latchprof selftest
+  latchprof selftest 4242")]
+    Selftest(selftest::Arguments),
     /// Start a program so that you can attach to it later, where Yama would forbid that
     Attachable(attachable::Arguments),
     /// Write the headers and the library that replace PAPI
@@ -134,6 +141,11 @@ fn main() -> ExitCode {
     {
         return run_injector(pid, AGENT).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
+    if let [_, first, setup] = &words[..]
+        && first == PROGRAM_ARGUMENT
+    {
+        return run_program(&setup.to_string_lossy());
+    }
     latchprof_panics::silence_caught();
     let success = |()| ExitCode::SUCCESS;
     let result = match Arguments::parse_from(words).command {
@@ -141,6 +153,7 @@ fn main() -> ExitCode {
         Command::Compare(arguments) => compare::run(arguments),
         Command::Attachable(arguments) => attachable::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments).map(success),
+        Command::Selftest(arguments) => selftest::run(arguments),
         Command::Export(arguments) => export::run(arguments).map(success),
         Command::Inspect(arguments) => inspect::run(arguments).map(success),
         Command::Instrument(arguments) => instrument::run(arguments).map(success),

@@ -12,11 +12,12 @@ use clap::{ArgGroup, value_parser};
 use latchprof_amdgpu::manifest::Probe;
 use latchprof_analysis::{Filter, summarize, warnings_about_parts};
 use latchprof_record::{
-    CannotStart, Choice, Observer, Options, Probing, Progress, Signals, Tracing, attach, launch,
-    own_rank,
+    ATTACHED, Admission, CannotStart, Choice, Observer, Options, Probing, Progress, Signals,
+    Tracing, attach, launch, own_rank,
 };
-use latchprof_render::{count, duration, overview, shell_word};
+use latchprof_render::{count, duration, overview, printable, shell_word};
 use latchprof_run::{Error, Rank, Run, RunDirectory};
+use latchprof_selftest::Gate;
 use regex::Regex;
 
 use crate::kernel_choice::matcher;
@@ -71,6 +72,9 @@ pub struct Arguments {
     /// Probe kernels even if fewer of their waves then fit the GPU. One whose workgroups wait for one another can hang
     #[arg(long, requires = "probe")]
     allow_lower_occupancy: bool,
+    /// Probe without first testing the probe on this model of GPU, or though that test fails
+    #[arg(long, requires = "probe")]
+    no_selftest: bool,
     /// Also trace calls to the library functions whose symbol matches, like 'cblas_*'. Repeatable
     #[arg(long, value_name = "GLOB", value_parser = parse_pattern, conflicts_with = "no_gpu")]
     calls: Vec<String>,
@@ -87,7 +91,7 @@ fn parse_time(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected a time like 5s, 200ms or 2m".into())
 }
 
-fn parse_duration(text: &str) -> Result<Duration, String> {
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
     parse_time(text).and_then(|time| {
         if time.is_zero() { Err("it must be more than zero".into()) } else { Ok(time) }
     })
@@ -129,7 +133,7 @@ impl Observer for Console {
             let pause = pause.map_or(String::new(), |pause| {
                 format!(", pausing one thread for {}", duration(pause.as_nanos() as f64))
             });
-            say(&format!("Attached to {pid}{pause}. Enter or Ctrl-C detaches.\n"));
+            say(&format!("{ATTACHED} {pid}{pause}. Enter or Ctrl-C detaches.\n"));
         }
     }
 
@@ -147,6 +151,12 @@ impl Observer for Console {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     if arguments.no_gpu && arguments.frequency == 0 {
         wrong_usage("--no-gpu with --frequency 0 leaves nothing to record");
+    }
+    let gate = arguments.probe.filter(|_| !arguments.no_selftest);
+    let gate =
+        gate.map(|probe| Arc::new(Gate::new(probe, |text| say(&format!("{}\n", printable(text))))));
+    if let Some((gate, pid)) = gate.as_ref().zip(arguments.pid) {
+        gate.before_attach(pid, !arguments.no_children).map_err(anyhow::Error::msg)?;
     }
     let signals = Signals::take_over()?;
     // A batch script or a shell in a job has a rank too, but only one process is attached to.
@@ -169,7 +179,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         earlier_events: 0,
         has_started: false,
     };
-    let result = record(&arguments, rank, &directory, &signals, &mut console);
+    let result = record(&arguments, rank, gate.clone(), &directory, &signals, &mut console);
     let (path, events) = (directory.path(), console.earlier_events + console.progress.events);
     let events = match rank {
         None => (!directory.remove_if_unused()).then_some(events),
@@ -190,12 +200,16 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     if let Some(Err(error)) = events.map(|events| print_summary(path, events, &mut console)) {
         output::error(&error);
     }
-    result
+    let is_refused = gate.is_some_and(|gate| gate.has_refused());
+    result.map(
+        |status| if is_refused && status == ExitCode::SUCCESS { ExitCode::FAILURE } else { status },
+    )
 }
 
 fn record(
     arguments: &Arguments,
     rank: Option<Rank>,
+    gate: Option<Arc<Gate>>,
     directory: &RunDirectory,
     signals: &Signals,
     console: &mut Console,
@@ -209,6 +223,7 @@ fn record(
                 probe: arguments.probe,
                 choice: choice.clone(),
                 may_lower_occupancy: arguments.allow_lower_occupancy,
+                admission: gate.clone().map(|gate| gate as Arc<dyn Admission>),
             },
             sample_period: Duration::from_secs(1).checked_div(arguments.frequency),
             delay: arguments.delay.unwrap_or_default(),

@@ -26,10 +26,13 @@ use std::time::Duration;
 pub use attach::{INJECTOR_ARGUMENT, attach, is_in_foreground, run_injector};
 pub use doctor::examine;
 pub use job::own_rank;
-pub use launch::{CannotStart, Launched, become_attachable, launch};
-pub use probe::{Choice, Probing};
+pub use launch::{AGENT_NAME, CannotStart, Launched, become_attachable, cache_directory, launch};
+pub use probe::{Admission, Choice, Probing};
 pub use signals::Signals;
 pub use trace::Tracing;
+
+/// How the line begins with which `latchprof record` says that it is in a running process.
+pub const ATTACHED: &str = "Attached to";
 
 /// What to record.
 #[derive(Clone, Default)]

@@ -14,6 +14,7 @@ mod names;
 mod report;
 pub mod rocprof_compute;
 mod sdk;
+mod selftest;
 mod streamed;
 mod units;
 
@@ -33,6 +34,7 @@ pub use report::csv::report_csv;
 pub use report::json::report_json;
 pub use report::{overview, report};
 pub use sdk::{sdk_json, sdk_text};
+pub use selftest::{SelftestRow, SelftestTable, selftest_json};
 pub use units::{count, duration};
 
 /// Text output fits a terminal this wide.

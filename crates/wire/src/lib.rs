@@ -36,7 +36,8 @@ pub use headroom::Headroom;
 pub use joining::{Greeting, LaunchSettings, Obstacle, RECORDER_VARIABLE};
 pub use messages::Messages;
 pub use probing::{
-    DescriptorFields, LoadedObject, Mailbox, Notification, Request, Switch, WINDOW_BYTES,
+    DescriptorFields, HSA_AGENT_INFO_NAME, HSA_AMD_AGENT_INFO_CHIP_ID, LoadedObject, Mailbox,
+    Notification, Request, Switch, WINDOW_BYTES, model_key,
 };
 pub use ring::{Corrupt, Ring};
 pub use selection::{GPU_LIBRARIES, is_exempt_caller, is_traced_by_default, matches_patterns};

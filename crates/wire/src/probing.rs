@@ -68,6 +68,17 @@ impl Request {
     }
 }
 
+/// The attribute of an HSA agent that is its architecture's name, in 64 bytes.
+pub const HSA_AGENT_INFO_NAME: u32 = 0;
+/// The attribute of an HSA agent that is its PCI device id.
+pub const HSA_AMD_AGENT_INFO_CHIP_ID: u32 = 0xa000;
+
+/// A number that AMD GPUs of one model share, from those two attributes.
+pub fn model_key(name: &[u8; 64], chip_id: u32) -> u64 {
+    let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
+    crate::name_key(name) ^ u64::from(chip_id)
+}
+
 /// A code object that is loaded on one GPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
@@ -76,6 +87,8 @@ pub struct LoadedObject {
     pub executable: u64,
     /// The runtime's handle of the GPU.
     pub agent: u64,
+    /// The GPU's [`model_key`].
+    pub model: u64,
     /// Where the code object's address 0 is on the GPU.
     pub base: u64,
     /// The code object's size on the GPU.

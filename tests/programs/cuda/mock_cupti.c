@@ -184,8 +184,33 @@ static const char *state(void) {
     return is_tracing ? "tracing" : now.subscriber ? "subscribed" : "idle";
 }
 
+static void driver_kernel(const char *name, unsigned blocks, unsigned threads, int node) {
+    LOCKED;
+    uint64_t start = timestamp();
+    if (node <= 1) {
+        calls++;
+        CUpti_CallbackId id = node ? CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch : CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel;
+        emit_call(CUPTI_ACTIVITY_KIND_DRIVER, id, start);
+    }
+    KERNEL kernel = {.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, .name = name, .start = start,
+        .end = start + 10, .streamId = 7, .gridX = blocks, .gridY = 1, .gridZ = 1, .blockX = threads,
+        .blockY = 1, .blockZ = 1, .correlationId = calls, .graphNodeId = node};
+    emit(&kernel, sizeof kernel);
+}
+
+static void driver_copy(int is_to_host, unsigned long bytes) {
+    LOCKED;
+    uint64_t start = timestamp();
+    COPY copy = {.kind = CUPTI_ACTIVITY_KIND_MEMCPY, .bytes = bytes, .start = start, .end = start + 20,
+        .copyKind = is_to_host ? CUPTI_ACTIVITY_MEMCPY_KIND_DTOH : CUPTI_ACTIVITY_MEMCPY_KIND_HTOD,
+        .streamId = 7, .correlationId = ++calls};
+    emit(&copy, sizeof copy);
+    CUpti_CallbackId id = is_to_host ? CUPTI_DRIVER_TRACE_CBID_cuMemcpyDtoH_v2 : CUPTI_DRIVER_TRACE_CBID_cuMemcpyHtoD_v2;
+    emit_call(CUPTI_ACTIVITY_KIND_DRIVER, id, start);
+}
+
 static const struct Tool tool = {count_devices, step, launch_graph, launch_endless, launch_beside,
-                                 release, synchronize, drop, replay, state};
+                                 release, synchronize, drop, replay, state, driver_kernel, driver_copy};
 
 static CUptiResult attach(void) {
     mock_tool = &tool;

@@ -4,7 +4,7 @@ use core::ffi::{c_char, c_void};
 use core::ptr;
 
 use latchprof_loaded_elf::Image;
-use latchprof_wire::LoadedObject;
+use latchprof_wire::{HSA_AGENT_INFO_NAME, HSA_AMD_AGENT_INFO_CHIP_ID, LoadedObject, model_key};
 
 use crate::function_table::function_table;
 use crate::libraries::{self, OwnMemory};
@@ -56,6 +56,7 @@ function_table! {
         init: c"hsa_init"(),
         extension: c"hsa_system_get_major_extension_table"(u16, u16, usize, *mut c_void),
         executable_info: c"hsa_executable_get_info"(u64, u32, *mut c_void),
+        agent_info: c"hsa_agent_get_info"(u64, u32, *mut c_void),
         copy: c"hsa_memory_copy"(u64, u64, usize),
         create_reader: c"hsa_code_object_reader_create_from_memory"(*const u8, usize, *mut u64),
         destroy_reader: c"hsa_code_object_reader_destroy"(u64),
@@ -134,6 +135,13 @@ impl Hsa {
         Ok(())
     }
 
+    fn model_of(&self, agent: u64) -> u64 {
+        let mut name = [0; 64];
+        // SAFETY: the handle is one that the runtime has just given, and the name has room.
+        unsafe { (self.api.agent_info)(agent, HSA_AGENT_INFO_NAME, name.as_mut_ptr().cast()) };
+        model_key(&name, info(self.api.agent_info, agent, HSA_AMD_AGENT_INFO_CHIP_ID) as u32)
+    }
+
     /// Shows `visit` each code object that is ready to run.
     pub fn each_loaded(&self, mut visit: impl FnMut(LoadedObject)) -> Result<()> {
         let each_object = self.loader.each_object.ok_or(NOT_INITIALIZED)?;
@@ -144,7 +152,17 @@ impl Hsa {
                 let [agent, base, bytes, file, file_bytes] =
                     [info::AGENT, info::DELTA, info::BYTES, info::FILE, info::FILE_BYTES]
                         .map(|attribute| info(get, object, attribute));
-                visit(LoadedObject { executable, agent, base, bytes, file, file_bytes, serial: 0 })
+                let model = self.model_of(agent);
+                visit(LoadedObject {
+                    executable,
+                    agent,
+                    model,
+                    base,
+                    bytes,
+                    file,
+                    file_bytes,
+                    serial: 0,
+                })
             };
             let (_, callback, closure) = callbacks(&mut of_object);
             if info(self.api.executable_info, executable, EXECUTABLE_STATE) == FROZEN.into() {

@@ -3,6 +3,7 @@
 mod code;
 pub(crate) mod grow;
 pub(crate) mod image;
+pub(crate) mod linked;
 pub(crate) mod metadata;
 
 use object::LittleEndian as Le;

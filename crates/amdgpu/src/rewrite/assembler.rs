@@ -5,6 +5,8 @@ use crate::isa::tables::Tables;
 use crate::isa::{EXEC, LITERAL, VECTOR};
 use crate::{CodeAddress, Family, Target};
 
+const GFX12_DEVICE_SCOPE: u128 = 2 << 50;
+
 /// A source operand.
 #[derive(Clone, Copy)]
 pub enum Value {
@@ -72,12 +74,17 @@ impl Assembler {
         self.snippet
     }
 
+    /// Where the next instruction goes, in bytes from the first.
+    pub fn offset(&self) -> i64 {
+        4 * self.snippet.words.len() as i64
+    }
+
     pub fn family(&self) -> Family {
         self.target.family
     }
 
     /// `more` has the bits that are not registers.
-    fn emit(&mut self, spellings: &str, fields: &[(&str, Value)], more: u128) {
+    pub fn emit(&mut self, spellings: &str, fields: &[(&str, Value)], more: u128) {
         let opcode = self.tables.named(spellings);
         let encoding = opcode.encoding;
         let mut bits = more | u128::from(encoding.leading | opcode.number << encoding.opcode.low);
@@ -127,7 +134,7 @@ impl Assembler {
         self.emit(mnemonic, &[("src0", Value::Scalar(register)), ("src1", with)], 0);
     }
 
-    /// One of `s_mov`, `s_not` and `s_bfm`, as wide as the wave.
+    /// An instruction such as `s_mov` or `s_bfm`, as wide as the wave.
     pub fn mask(&mut self, stem: &str, to: u32, sources: &[Value]) {
         self.scalar(&format!("{stem}_b{}", self.wave_size), to, sources);
     }
@@ -283,7 +290,7 @@ impl Assembler {
         let (scope, returning, result) = match self.family() {
             Family::Gfx9 | Family::Gfx10 => (0, 1 << 16, 56),
             Family::Gfx11 => (0, 1 << 14, 56),
-            Family::Gfx12 => (2 << 50, 1 << 52, 32),
+            Family::Gfx12 => (GFX12_DEVICE_SCOPE, 1 << 52, 32),
         };
         let more = scope | if returns { returning | u128::from(data) << result } else { 0 };
         self.global(
@@ -293,6 +300,12 @@ impl Assembler {
             offset,
             more,
         );
+    }
+
+    /// Adds 32 bits, for the whole device to see.
+    pub fn atomic_add_word(&mut self, address_and_data: [u32; 2], base: u32) {
+        let scope = if self.family() == Family::Gfx12 { GFX12_DEVICE_SCOPE } else { 0 };
+        self.global("global_atomic_add global_atomic_add_u32", address_and_data, base, 0, scope);
     }
 
     /// Adds 1 to a counter, and the lanes of any `mask` to the next. This changes EXEC.

@@ -1,6 +1,6 @@
 //! Moving one kernel, and putting probes into it on the way.
 
-mod assembler;
+pub(crate) mod assembler;
 mod blocks;
 mod borrowing;
 mod callees;

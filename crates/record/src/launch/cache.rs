@@ -1,4 +1,4 @@
-//! Where the libraries that are preloaded into programs are kept.
+//! The user's cache, where the libraries that are preloaded into programs are kept.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -14,14 +14,29 @@ use nix::unistd::geteuid;
 /// The owner that a user namespace shows for users whom it does not know, the host's root too.
 const UNMAPPED_USER: u32 = 65534;
 
-/// The file outlasts the recorder, since the program's children load it whenever they start.
-/// Fails with the cause and the remedy.
-pub fn install(name: &str, library: &[u8]) -> Result<PathBuf, String> {
+/// The user's cache if there is one, and the directory that stands in for it.
+fn directories() -> (Option<PathBuf>, PathBuf) {
     let cache = env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)
         .or_else(|| Some(env::home_dir()?.join(".cache")));
     let temporary = env::temp_dir().join(format!("latchprof-{}", geteuid()));
-    let cached = cache.and_then(|cache| install_in(&cache.join("latchprof"), name, library).ok());
+    (cache.map(|cache| cache.join("latchprof")), temporary)
+}
+
+/// A directory that lasts between recordings, and that only this user can write to.
+pub fn cache_directory() -> Option<PathBuf> {
+    let (cache, temporary) = directories();
+    cache
+        .into_iter()
+        .chain([temporary])
+        .find(|path| path.is_absolute() && make_private(path).is_ok())
+}
+
+/// The file outlasts the recorder, since the program's children load it whenever they start.
+/// Fails with the cause and the remedy.
+pub fn install(name: &str, library: &[u8]) -> Result<PathBuf, String> {
+    let (cache, temporary) = directories();
+    let cached = cache.and_then(|cache| install_in(&cache, name, library).ok());
     cached.map_or_else(|| install_in(&temporary, name, library), Ok).map_err(|error| {
         format!(
             "cannot put a library in {}: {error}. Set XDG_CACHE_HOME to a directory of yours that \
@@ -44,13 +59,8 @@ fn is_under_another_user(directory: &Path) -> bool {
     above.any(|path| path.symlink_metadata().is_ok_and(is_foreign))
 }
 
-fn install_in(directory: &Path, name: &str, library: &[u8]) -> io::Result<PathBuf> {
+fn make_private(directory: &Path) -> io::Result<()> {
     let unsuitable = |reason| Err(io::Error::other(reason));
-    if !directory.is_absolute()
-        || directory.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte))
-    {
-        return unsuitable("LD_PRELOAD cannot name it");
-    }
     if geteuid().is_root() && is_under_another_user(directory) {
         return unsuitable("other users can replace it");
     }
@@ -59,6 +69,17 @@ fn install_in(directory: &Path, name: &str, library: &[u8]) -> io::Result<PathBu
     if !metadata.is_dir() || metadata.uid() != geteuid().as_raw() || metadata.mode() & 0o022 != 0 {
         return unsuitable("other users can write to it");
     }
+    Ok(())
+}
+
+fn install_in(directory: &Path, name: &str, library: &[u8]) -> io::Result<PathBuf> {
+    let unsuitable = |reason| Err(io::Error::other(reason));
+    if !directory.is_absolute()
+        || directory.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte))
+    {
+        return unsuitable("LD_PRELOAD cannot name it");
+    }
+    make_private(directory)?;
     if statvfs(directory)?.flags().contains(FsFlags::ST_NOEXEC) {
         return unsuitable("it is mounted noexec");
     }

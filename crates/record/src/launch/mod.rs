@@ -18,7 +18,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{Signal, kill};
 
 pub use self::attachable::become_attachable;
-pub use self::cache::install;
+pub use self::cache::{cache_directory, install};
 pub use self::preload::AGENT_NAME;
 use self::preload::Preload;
 use crate::clock::{nanoseconds, now_ns};

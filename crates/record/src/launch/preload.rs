@@ -23,6 +23,7 @@ use crate::clock::{AgentClock, now_ns};
 use crate::session::Session;
 use crate::{Options, limits};
 
+/// How the name of the agent's file begins.
 pub const AGENT_NAME: &str = "latchprof-agent";
 /// Anyone on the machine can keep connecting, which must not hold up the recording.
 const CALLERS_AT_ONCE: usize = 64;

@@ -16,6 +16,8 @@ const BEGIN_TIMEOUT: Duration = Duration::from_secs(3);
 /// A copy can wait behind the program's own work.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(60);
 const STEP: Duration = Duration::from_millis(1);
+/// On a busy machine a step of sleep can last this long. A longer one means that we were stopped.
+const LONGEST_STEP: Duration = Duration::from_millis(20);
 const NOT_INITIALIZED: u32 = 0x100b;
 
 #[derive(Debug, thiserror::Error)]
@@ -60,9 +62,15 @@ impl Agent {
     /// Sleeps without appearing to be stopped.
     pub fn rest(&self, time: Duration) {
         let began = Instant::now();
-        while began.elapsed() < time {
+        self.rest_until(|| began.elapsed() >= time);
+    }
+
+    /// Sleeps until `is_over`, without appearing to be stopped.
+    pub fn rest_until(&self, is_over: impl Fn() -> bool) {
+        while !is_over() {
+            let asleep = Instant::now();
             std::thread::sleep(STEP);
-            self.count_as_work(STEP);
+            self.count_as_work(asleep.elapsed().min(LONGEST_STEP));
         }
     }
 

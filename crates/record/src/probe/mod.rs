@@ -1,5 +1,6 @@
 //! Probing one process's kernels, on a thread of its own. `docs/instrument.md` gives the method.
 
+mod admitted;
 mod agent;
 mod heartbeat;
 mod module;
@@ -10,11 +11,14 @@ mod work;
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver};
 
 use latchprof_amdgpu::manifest::Probe;
 use latchprof_amdgpu::{Kernel, container};
 use latchprof_inject::Process;
+use latchprof_run::Origin;
 
 use self::agent::Agent;
 use self::work::{QUIET_WHILE_RUNNING, Work};
@@ -34,6 +38,21 @@ pub struct Probing {
     pub choice: Option<Choice>,
     /// Whether a kernel that is not cooperative may be left with fewer waves in a SIMD.
     pub may_lower_occupancy: bool,
+    /// It is asked before the probe goes into a process. With none, the probe always does.
+    pub admission: Option<Arc<dyn Admission>>,
+}
+
+/// Decides whether a probe may go into a process.
+pub trait Admission: Send + Sync {
+    /// Fails with a warning for the user unless the kernels of `process` may be probed on GPUs of
+    /// this [`model`](latchprof_wire::model_key). It may take seconds, until `is_cancelled`.
+    fn admit(
+        &self,
+        process: Process,
+        model: u64,
+        origin: Origin,
+        is_cancelled: &AtomicBool,
+    ) -> Result<(), String>;
 }
 
 /// Says whether a kernel is wanted.
@@ -66,6 +85,7 @@ impl Probing {
 pub struct Prober {
     work: Periodic<Work>,
     ready: Receiver<()>,
+    is_finishing: Arc<AtomicBool>,
 }
 
 impl Prober {
@@ -77,7 +97,8 @@ impl Prober {
     ) -> io::Result<Self> {
         let (sender, ready) = mpsc::channel();
         let work = Work::new(Agent::new(process, memory.clone()), probing.clone(), store, sender);
-        Ok(Self { work: Periodic::start("probe", work, Work::step)?, ready })
+        let is_finishing = work.is_finishing();
+        Ok(Self { work: Periodic::start("probe", work, Work::step)?, ready, is_finishing })
     }
 
     /// Waits until the code that was there at the start has its probes.
@@ -87,6 +108,7 @@ impl Prober {
 
     /// Puts the original kernels back, and takes the last counts.
     pub fn finish(self) {
+        self.is_finishing.store(true, Relaxed);
         self.work.finish().finish(QUIET_WHILE_RUNNING);
     }
 }

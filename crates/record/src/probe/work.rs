@@ -1,6 +1,7 @@
 //! Following a process's code objects as they come and go, from their first probe to their last count.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use latchprof_run::tables::Probed;
 use latchprof_wire::futex::{wait, wake};
 use latchprof_wire::{LoadedObject, Notification, Request};
 
+use super::admitted::Admitted;
 use super::agent::{Agent, Failure, Result};
 use super::heartbeat::Heartbeat;
 use super::module::{BUFFER_BYTES, Module};
@@ -32,6 +34,7 @@ const MOST_BUFFERS: usize = 16;
 pub struct Work {
     agent: Agent,
     probing: Probing,
+    admitted: Admitted,
     store: Arc<Store>,
     part: Arc<Part>,
     seen: Vec<LoadedObject>,
@@ -58,6 +61,7 @@ impl Work {
             part: store.part(agent.process, now_ns()),
             agent,
             probing,
+            admitted: Admitted::default(),
             store: store.clone(),
             seen: Vec::new(),
             modules: Vec::new(),
@@ -71,6 +75,11 @@ impl Work {
             read_at: Instant::now(),
             ready: Some(ready),
         }
+    }
+
+    /// What to set when the recording ends, so that no self-test holds that up.
+    pub fn is_finishing(&self) -> Arc<AtomicBool> {
+        self.admitted.is_cancelled.clone()
     }
 
     fn note(&self, symbol: &str, probe: Probe, reason: Option<String>, has_unprobed_calls: bool) {
@@ -123,6 +132,13 @@ impl Work {
         let Some(probe) = probing.probe else { return Ok(()) };
         let (new, outcomes) =
             stand_in(&object, loaded.base, probe, probing.may_lower_occupancy, is_chosen)?;
+        if let Some(admission) = probing.admission.as_deref().filter(|_| new.is_some())
+            && let origin = self.store.template.origin
+            && let Err(refusal) = self.admitted.check(admission, &self.agent, loaded.model, origin)
+        {
+            self.part.writer().warn(refusal);
+            return Ok(());
+        }
         self.has_chosen |= !outcomes.is_empty();
         let switched = new.map_or(Ok(()), |new| {
             let base = self.agent.load(&loaded, &new.bytes)?;
@@ -229,13 +245,13 @@ impl Work {
         let mailbox = self.agent.mailbox();
         mailbox.is_wanted.store(0, Release);
         self.heartbeat = None;
-        if mailbox.has_timed_out.load(Acquire) == 1 {
+        if mailbox.has_timed_out.load(Acquire) == 1 && !self.admitted.has_refused() {
             self.part.writer().warn("The recorder was stopped or starved, so the program stopped waiting for it to probe new code. Probes missed some launches: divide their counts by their own waves, and not by the kernel's calls.");
         }
         if self.has_listed && mailbox.is_hooked.load(Acquire) == 0 {
             self.part.writer().warn("HIP's loading of code could not be watched, so kernels that it loaded later were probed late, or not at all.");
         }
-        if !self.has_chosen && self.has_listed {
+        if !self.has_chosen && self.has_listed && !self.admitted.has_refused() {
             self.part.writer().warn("No kernel was probed: none that the process had loaded matches -k. HIP loads a kernel at its first launch.");
         }
     }
