@@ -10,6 +10,7 @@ from support import (
     PROGRAMS,
     ROOT,
     TESTBED,
+    Process,
     attached,
     calls,
     latchprof,
@@ -106,6 +107,9 @@ class RawQueue(Timed):
                 )
                 threads = query(run, "select count(distinct thread) from kernels")
                 self.assertEqual(threads, [(3,)])
+                causes = "select distinct a.name from kernels left join api_calls a"
+                causes += " using (correlation_id, thread)"
+                self.assertEqual(query(run, causes), [("hsa_signal_store_screlease",)])
 
     def test_a_packet_that_runs_before_its_doorbell_is_counted_once(self):
         for way, run in both_ways(raw_queue(), "late 500"):
@@ -199,6 +203,22 @@ class AnotherTool(unittest.TestCase):
         self.assertEqual(calls(run, "kernels"), {})
         self.assertIn("Another tool", warnings(run))
 
+    def test_a_tool_that_comes_during_an_attach_keeps_the_table(self):
+        # ROCr loads this tool near the end of its start, and the tool waits for an order.
+        tool = program("hsa_tool.c", "-shared", "-fPIC", "-DWAITS")
+        settings = {"HSA_TOOLS_LIB": str(tool), "HSA_TOOLS_DISABLE_REGISTER": "1"}
+        with Process(TESTBED, *raw_queue(), **settings) as process:
+            process.expect("waiting")
+            with attached(process, "-F", 0) as run:
+                wait_until_traced([process.pid])
+                process.send("")
+                process.expect("ready")
+                process.ask("timed 9")
+            process.ask("timed 9")
+            process.input.close()
+            self.assertIn("stores 56\n", process.wait())
+        self.assertIn("Another tool", warnings(run))
+
     def test_hip_s_own_account_stands_in(self):
         orders = ["shaped", "launch 5", "graph 4"]
         run = launched(
@@ -222,6 +242,8 @@ class OtherRuntimes(Timed):
                     self.assertAlmostEqual(ns, KERNEL_NS, delta=500)
                 sizes = "select distinct grid_x, workgroup_x from untimed_kernels"
                 self.assertEqual(query(run, f"{sizes} where name = 'add'"), [(128, 64)])
+                threads = "select distinct thread from kernels where name = 'add'"
+                self.assertEqual(query(run, threads), [(parts(run)[0]["pid"],)])
                 self.assertIn("GPU_FORCE_QUEUE_PROFILING=1", warnings(run))
         run = launched(command, "plain 25", GPU_FORCE_QUEUE_PROFILING="1")
         self.assertEqual((timings(run)["add"][:2], warnings(run)), ((25, 0), ""))

@@ -20,6 +20,9 @@ static void store(uint64_t signal, int64_t value) {
 }
 
 bool OnLoad(struct Tables *tables, uint64_t version, uint64_t failures, const char *const *failed) {
+#ifdef WAITS
+    puts("waiting"), fflush(stdout), getchar();
+#endif
     Store **entry = (Store **)(tables->core + SIGNAL_STORE_SCRELEASE);
     real_store = *entry;
     *entry = store;

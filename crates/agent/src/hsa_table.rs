@@ -3,6 +3,8 @@
 
 use core::ffi::CStr;
 use core::ptr;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::SeqCst;
 
 use latchprof_loaded_elf::{Image, ProcessAddress};
 
@@ -13,6 +15,11 @@ use crate::libraries::{self, OwnMemory};
 pub const LIBRARY: &[u8] = b"libhsa-runtime64";
 
 const STUB_BYTES: u64 = 48;
+/// The runtime fills this entry in as it starts, and aborts if it is not as it left it. An attach
+/// cannot tell that a start is in progress, so the entry is never changed.
+const FILLED_IN_LATE: &CStr = c"hsa_amd_image_create";
+
+static IS_STARTING: AtomicBool = AtomicBool::new(false);
 
 /// The entry that the exported function at `function` jumps through, once the table has been made.
 fn entry_at(image: &Image<OwnMemory>, function: ProcessAddress) -> Option<ProcessAddress> {
@@ -38,20 +45,31 @@ pub fn has_entry(image: &Image<OwnMemory>, name: &CStr) -> bool {
     image.symbol(name).map(code).and_then(read_stub).is_some()
 }
 
-/// The name and the entry of each function that has one.
+/// The name and the entry of each function that has one which may be changed.
 pub fn entries<'a>(
     image: &'a Image<OwnMemory>,
 ) -> impl Iterator<Item = (&'a CStr, ProcessAddress)> {
     image.functions().filter_map(|(name, function)| {
         // SAFETY: it is in the image's table of strings, which the loader has read too.
         let name = unsafe { CStr::from_ptr(ptr::with_exposed_provenance(name.0 as usize)) };
-        Some((name, entry_at(image, function)?))
+        Some((name, entry_at(image, function).filter(|_| name != FILLED_IN_LATE)?))
     })
+}
+
+/// Runs `start`, during which the runtime is filling in its table and may check what is there.
+pub fn starting<T>(start: impl FnOnce() -> T) -> T {
+    IS_STARTING.store(true, SeqCst);
+    let result = start();
+    IS_STARTING.store(false, SeqCst);
+    result
 }
 
 /// Whether the program has started the runtime, and with it any tool that the runtime loads.
 pub fn is_started(image: &Image<OwnMemory>) -> bool {
     const NOT_INITIALIZED: u32 = 0x100b;
+    if IS_STARTING.load(SeqCst) {
+        return false;
+    }
     let name = c"hsa_system_get_major_extension_table";
     let Some(function) = entry(image, name).and(image.symbol(name)) else { return false };
     // SAFETY: this is its signature, and its table exists. It takes no lock, and refuses the null.

@@ -24,6 +24,12 @@ pub trait Source: Sync {
         &[]
     }
 
+    /// Functions to observe where they are imported. Unlike hooks, they can be traced as well, and
+    /// are no reason to enter a process.
+    fn observed(&self) -> &'static [Hook] {
+        &[]
+    }
+
     /// Runs on the agent's thread without the lock, ten times a second and whenever that thread is
     /// woken. After an attach, it first runs before `start`.
     fn poll(&self, _arena: Arena) {}
@@ -58,6 +64,11 @@ pub fn register(sources: &'static Sources) {
 pub fn all() -> impl DoubleEndedIterator<Item = &'static dyn Source> {
     // SAFETY: the pointer is null, or the static reference that was registered.
     unsafe { SOURCES.load(Acquire).as_ref() }.copied().unwrap_or_default().iter().copied()
+}
+
+/// The functions that any source observes.
+pub fn observed() -> impl Iterator<Item = &'static Hook> {
+    all().flat_map(|source| source.observed())
 }
 
 /// The hooks of all sources.

@@ -1,6 +1,6 @@
 //! What the agent reads from the packets in an AMD GPU's queues, and from the kernels that they name.
 
-use crate::gpu::{halves, pair};
+use crate::gpu::{Correlation, halves, pair};
 
 /// The name of a kernel that neither ROCr's loader nor HIP has one for.
 pub const UNNAMED_KERNEL: &str = "(unnamed kernel)";
@@ -44,16 +44,15 @@ impl StreamKey {
     pub const UNKNOWN: Self = Self(u64::MAX);
 }
 
-/// Who put a packet in its queue.
+/// What a packet is put down to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Submitter {
-    /// Another thread than the ring's may have.
-    Unknown,
-    /// The ring's thread did.
-    Thread,
-    /// The ring's thread did, as kernel number `node` of the graph that call number `sequence` launches.
-    #[expect(missing_docs)]
-    Graph { sequence: u64, stream: StreamKey, node: u32 },
+pub struct Submitter {
+    /// The call or the thread that queued it, if that is known.
+    pub cause: Correlation,
+    /// The HIP stream that it is for.
+    pub stream: StreamKey,
+    /// If that call launches a graph, how many of its kernels it had queued before this one.
+    pub graph_node: Option<u32>,
 }
 
 impl Dispatch {
@@ -85,19 +84,20 @@ impl KernelCode {
 }
 
 impl Submitter {
-    pub(crate) fn encode(self) -> [u64; 3] {
-        match self {
-            Self::Unknown => [0; 3],
-            Self::Thread => [1, 0, 0],
-            Self::Graph { sequence, stream, node } => [pair(2, node), sequence, stream.0],
-        }
+    /// For work outside HIP.
+    pub fn of(cause: Correlation) -> Self {
+        Self { cause, stream: StreamKey::UNKNOWN, graph_node: None }
     }
 
-    pub(crate) fn decode([first, sequence, stream]: [u64; 3]) -> Self {
-        match halves(first) {
-            (1, _) => Self::Thread,
-            (2, node) => Self::Graph { sequence, stream: StreamKey(stream), node },
-            _ => Self::Unknown,
+    pub(crate) fn encode(self) -> [u64; 3] {
+        [self.cause.0, self.stream.0, self.graph_node.map_or(u64::MAX, u64::from)]
+    }
+
+    pub(crate) fn decode([cause, stream, node]: [u64; 3]) -> Self {
+        Self {
+            cause: Correlation(cause),
+            stream: StreamKey(stream),
+            graph_node: node.try_into().ok(),
         }
     }
 }

@@ -250,12 +250,17 @@ mod tests {
         };
         let code = KernelCode { gpu: Some(0), target: *b"gfx1100\0", descriptor: [7; 8] };
         let stream = StreamKey(64);
-        let by = Submitter::Graph { sequence: 3, stream, node: 0 };
+        let by = Submitter { cause: work.correlation, stream, graph_node: Some(0) };
         let of_gpus = [
             GpuEvent::Code { number: 1, name_key: 11, code },
             GpuEvent::Launched { sequence: 9, stream, dispatch },
             GpuEvent::Submitted { ticket: 1, time_ns: 2, by, dispatch },
-            GpuEvent::Submitted { ticket: 0, time_ns: 2, by: Submitter::Thread, dispatch },
+            GpuEvent::Submitted {
+                ticket: 0,
+                time_ns: 2,
+                by: Submitter::of(Correlation(0)),
+                dispatch,
+            },
             GpuEvent::Completed { ticket: 1, begin_ns: 2, end_ns: 3 },
             GpuEvent::Launch { sequence: 9, size },
             GpuEvent::Queued { sequence: 9, name_key: 11 },

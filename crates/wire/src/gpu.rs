@@ -25,6 +25,16 @@ impl Correlation {
         Self((ring as u64 + 1) << SEQUENCE_BITS | sequence & SEQUENCE_MASK)
     }
 
+    /// Stands for the thread that has `ring`, and for none of its calls.
+    pub fn of_thread(ring: usize) -> Self {
+        Self::new(ring, SEQUENCE_MASK)
+    }
+
+    /// The id, if it is that of a call.
+    pub fn call_id(self) -> Option<u64> {
+        (self.0 != 0 && self.sequence() != SEQUENCE_MASK).then_some(self.0)
+    }
+
     /// The id of the [`GpuEvent::RuntimeCall`] with this `id`.
     pub fn of_runtime(id: u32) -> Self {
         Self(IS_RUNTIME_ID | u64::from(id))

@@ -7,7 +7,6 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 use latchprof_loaded_elf::{Image, Import, ProcessAddress};
 use latchprof_wire::{CallTable, SkipReason};
 
-use super::guards::GUARDS;
 use super::selection::{self, Selection};
 use super::uses::AddressUses;
 use super::{functions, stubs};
@@ -80,7 +79,7 @@ fn bind_import(
     let (symbol, slot) = (libraries::name_of(import), slot_of(import));
     let name = symbol.to_bytes();
     let source_hook = source::hooks().find(|hook| hook.name == symbol);
-    let hook = source_hook.or(GUARDS.iter().find(|guard| guard.name == symbol));
+    let hook = source_hook.or_else(|| source::observed().find(|hook| hook.name == symbol));
     let mut is_traced = selection.includes(name);
     // SAFETY: the loader's tables name the slot, and the image is held.
     let value = unsafe { imports::read(slot) };

@@ -23,6 +23,7 @@ pub use self::functions::unwrapped;
 use self::selection::Selection;
 pub use self::stubs::caller;
 use crate::hip;
+use crate::hook::Hook;
 use crate::libraries::{self, Cursor};
 use crate::source::{self, Source};
 
@@ -51,6 +52,10 @@ impl Source for Calls {
             }
         });
         IS_PRESENT.load(Relaxed)
+    }
+
+    fn observed(&self) -> &'static [Hook] {
+        guards::GUARDS
     }
 
     fn start(&self, arena: Arena) {

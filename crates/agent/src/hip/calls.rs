@@ -24,7 +24,8 @@ const UNKNOWN: u8 = 2;
 /// What is known of the layout of the runtime's [`CallRecord`].
 pub static LAYOUT: AtomicU8 = AtomicU8::new(UNCHECKED);
 /// For each operation, one more than its place in [`LAYOUTS`] and in [`ROLES`], or 0, in a byte each.
-static PLACES: [AtomicU16; Header::OPERATIONS] = [const { AtomicU16::new(0) }; Header::OPERATIONS];
+static PLACES: [AtomicU16; Header::HIP_OPERATIONS] =
+    [const { AtomicU16::new(0) }; Header::HIP_OPERATIONS];
 
 /// What is read from the arguments of `operation`, and what it has to do with streams.
 fn describe(operation: u32) -> (Option<Layout>, Option<Role>) {

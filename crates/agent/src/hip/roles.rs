@@ -7,7 +7,7 @@ use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use latchprof_wire::{Correlation, Event, GpuEvent, RING_COUNT, StreamKey};
+use latchprof_wire::{Correlation, Event, GpuEvent, RING_COUNT, StreamKey, Submitter};
 
 use super::runtime;
 use super::streams::{self, Done};
@@ -123,8 +123,8 @@ struct CurrentCall {
 pub enum Origin {
     /// A call launches the kernel, and HIP is going to report its times.
     Call { sequence: u64, stream: StreamKey },
-    /// It is the kernel number `node` that a graph's launch has written.
-    Graph { sequence: u64, stream: StreamKey, node: u32 },
+    /// A graph's launch has written it.
+    Graph(Submitter),
 }
 
 /// Whether the last launch had its packet read, which makes reading its arguments needless.
@@ -157,7 +157,7 @@ pub fn origin_of_packet(writer: &Writer, is_internal: bool) -> Option<Origin> {
     let sequence = Correlation(call).sequence();
     let stream = StreamKey(current.named_stream.load(Relaxed));
     Some(if is_graph {
-        Origin::Graph { sequence, stream, node }
+        Origin::Graph(Submitter { cause: Correlation(call), stream, graph_node: Some(node) })
     } else {
         Origin::Call { sequence, stream }
     })

@@ -5,7 +5,7 @@ use core::ptr;
 use latchprof_wire::{Correlation, Direction, GpuId, GpuWork};
 
 use super::api::{self, Api};
-use super::signals;
+use super::{callers, signals};
 use crate::writer::Writer;
 use crate::{calls, hip, markers, session, threads};
 
@@ -94,19 +94,20 @@ impl Call {
         let (gpu, direction, bytes) = unsafe { self.describe(&api, is_rectangle) }?;
         // SAFETY: it only sets flags. It is set for each copy, since HIP and OpenCL clear it for theirs.
         unsafe { (api.functions.profile_copies)(true) };
-        let is_traced = calls::caller(self.return_address) != self.return_address;
-        let correlation = if is_traced { writer.last_correlation() } else { Correlation(0) };
+        let own_thread = Correlation::of_thread(writer.ring());
+        let correlation = callers::cause(writer, self.return_address).unwrap_or(own_thread);
+        writer.with_output(|out| out.announce());
         let (begin_ns, gpu) = (threads::boot_time_ns(), GpuId::KfdNode(gpu));
         let work = GpuWork { correlation, begin_ns, end_ns: 0, gpu, queue: GpuWork::NO_QUEUE };
         // The runtime never completes the signal of an empty copy.
         (bytes > 0).then_some(Transfer { work, direction, bytes })
     }
 
-    /// Makes the call of the function at `real`, and watches its copy unless HIP reports that.
+    /// Makes the call of the function at `real`, and records its copy if that `is_watched` and is not HIP's.
     ///
     /// # Safety
     /// As for [`Self::describe`], and the arguments are those of `real`.
-    pub unsafe fn make(&self, real: u64, is_rectangle: bool) -> u32 {
+    pub unsafe fn make(&self, real: u64, is_rectangle: bool, is_watched: bool) -> u32 {
         type Function =
             unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> u32;
         let ([a, b, c, d, e, f], [g, h, i, j]) = (self.in_registers, self.on_stack);
@@ -115,7 +116,7 @@ impl Call {
         unsafe {
             let submit =
                 || core::mem::transmute::<u64, Function>(real)(a, b, c, d, e, f, g, h, i, j);
-            if !api::is_open() || hip::reports_work_of(calls::caller(self.return_address)) {
+            if !is_watched || hip::reports_work_of(calls::caller(self.return_address)) {
                 return submit();
             }
             match threads::keeping_errno(|| self.transfer(session::writer()?, is_rectangle)) {

@@ -1,6 +1,6 @@
 //! From a packet to an event.
 
-use latchprof_wire::{Event, GpuEvent, Submitter};
+use latchprof_wire::{Correlation, Event, GpuEvent, Submitter};
 
 use super::abi::{Packet, Queue};
 use super::kernels::{self, Kernel};
@@ -37,28 +37,25 @@ pub fn of_hip(writer: &Writer, queue: &Queue, packet: &Packet) {
             writer.with_output(|out| out.send(Event::Gpu(event)));
         }
         // HIP loses and mispairs the times of a graph's kernels, so they are read from their signals.
-        Some(Origin::Graph { sequence, stream, node }) => {
-            submit(writer, queue, packet, kernel, Submitter::Graph { sequence, stream, node });
-        }
+        Some(Origin::Graph(by)) => submit(writer, queue, packet, kernel, Some(by)),
         None => {}
     }
 }
 
-/// Takes a packet that no runtime is going to report.
-pub fn of_others(writer: &Writer, queue: &Queue, packet: &Packet, by: Submitter) {
+/// Takes a packet that no runtime is going to report. It has a `cause` if it is about to be rung for.
+pub fn of_others(writer: &Writer, queue: &Queue, packet: &Packet, cause: Option<Correlation>) {
     match kernel_of(writer, queue, packet).filter(|_| !markers::is_paused_for(writer)) {
-        Some(kernel) => submit(writer, queue, packet, kernel, by),
+        Some(kernel) => submit(writer, queue, packet, kernel, cause.map(Submitter::of)),
         None => signals::before_sharing(packet.completion()),
     }
 }
 
 #[inline(never)]
-fn submit(writer: &Writer, queue: &Queue, packet: &Packet, kernel: Kernel, by: Submitter) {
+fn submit(writer: &Writer, queue: &Queue, packet: &Packet, kernel: Kernel, by: Option<Submitter>) {
     let (dispatch, time_ns) = (packet.dispatch(kernel.number, queue), threads::boot_time_ns());
     // Once the packet may have run, the program may have destroyed its signal, or used it again.
-    let is_queued =
-        matches!(by, Submitter::Graph { .. } | Submitter::Thread) && packet.is_dispatch();
-    let signal = if is_queued { packet.completion() } else { 0 };
+    let signal = if by.is_some() && packet.is_dispatch() { packet.completion() } else { 0 };
+    let by = by.unwrap_or(Submitter::of(Correlation(0)));
     // SAFETY: the signal of a packet that has not been rung for is alive.
     unsafe {
         signals::watch_kernel(signal, kernel.agent, |ticket| {

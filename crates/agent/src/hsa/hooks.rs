@@ -11,10 +11,10 @@ use core::time::Duration;
 use latchprof_loaded_elf::{Image, ProcessAddress};
 
 use super::abi::{Queue, Signal};
-use super::{api, copies, kernels, queues, signals};
+use super::{api, callers, copies, kernels, queues, signals};
 use crate::libraries::{self, OwnMemory};
 use crate::lock::AGENT_LOCK;
-use crate::{calls, hip, hsa_table, imports, threads};
+use crate::{calls, hip, hsa_table, imports, session, threads};
 
 /// Lists the hooks. Each is given its place in the list, under which it finds the runtime's function.
 macro_rules! hooks {
@@ -57,6 +57,8 @@ const RECTANGLE_COPY: usize = 26;
 const QUEUE_CREATE: &CStr = c"hsa_queue_create";
 
 static REAL: [AtomicU64; HOOKS.len()] = [const { AtomicU64::new(0) }; HOOKS.len()];
+/// Where the entry of each hook is.
+static ENTRIES: [AtomicU64; HOOKS.len()] = [const { AtomicU64::new(0) }; HOOKS.len()];
 static RUNS_AT_EXIT: AtomicBool = AtomicBool::new(false);
 
 /// Whose functions are in the entries that the agent needs.
@@ -95,11 +97,12 @@ pub fn holder(image: &Image<OwnMemory>) -> Option<Holder> {
 
 /// Puts the hooks into those entries that have the runtime's own functions.
 pub fn put_in(image: &Image<OwnMemory>) {
-    for (&(name, hook), real) in HOOKS.iter().zip(&REAL) {
+    for ((&(name, hook), real), place) in HOOKS.iter().zip(&REAL).zip(&ENTRIES) {
         if let Some((entry, function)) = entry(image, name)
             && image.has_code_at(ProcessAddress(function))
         {
             real.store(function, Relaxed);
+            place.store(entry.0, Relaxed);
             // SAFETY: the entry is in the library's data, and the hook has its function's signature.
             unsafe { imports::write(image, entry, hook.expose_provenance() as u64) };
         }
@@ -116,6 +119,14 @@ pub fn take_out(image: &Image<OwnMemory>) {
             unsafe { imports::write(image, entry, real.load(Relaxed)) };
         }
     }
+}
+
+/// Whether the hook at `place` was reached straight from the table. A tool that has just come in
+/// front of it hides the caller, so HIP's work would be counted twice.
+fn is_first(place: usize) -> bool {
+    let entry = ENTRIES.get(place).map(|entry| ProcessAddress(entry.load(Relaxed)));
+    // SAFETY: the entry was stored before its hook was put in, and is in the library that is being called.
+    entry.is_some_and(|entry| libraries::is_in_agent(unsafe { imports::read(entry) }))
 }
 
 /// Reads all packets and times that no hook has come across.
@@ -170,23 +181,31 @@ unsafe extern "C" fn store<const PLACE: usize>(signal: u64, value: u64) {
 }
 
 unsafe extern "C" fn store_for<const PLACE: usize>(signal: u64, value: u64, return_address: u64) {
-    // SAFETY: the program passes a live signal, and the runtime's function gets its arguments.
-    unsafe {
-        if api::is_open() {
-            match Signal::of(signal).and_then(Signal::queue) {
-                None => signals::before_change(signal),
-                Some(queue) if hip::reports_work_of(calls::caller(return_address)) => {
-                    hip::exit::note_doorbell();
-                    queues::before_hip_rings(queue, value);
-                }
-                Some(queue) => {
-                    catch_up_at_exit();
-                    queues::before_ring(queue, value);
-                }
+    // SAFETY: the runtime's function gets the program's arguments.
+    let store = || unsafe { real::<PLACE, unsafe extern "C" fn(u64, u64)>()(signal, value) };
+    if api::is_open() {
+        // SAFETY: the program passes a live signal.
+        match unsafe { Signal::of(signal) }.and_then(Signal::queue) {
+            None => signals::before_change(signal),
+            Some(queue) if hip::reports_work_of(calls::caller(return_address)) => {
+                hip::exit::note_doorbell();
+                queues::before_hip_rings(queue, value);
             }
+            Some(queue) => return ring(queue, value, (PLACE, return_address), store),
         }
-        real::<PLACE, unsafe extern "C" fn(u64, u64)>()(signal, value);
     }
+    store();
+}
+
+/// A producer other than HIP rings `queue`, by the function at `place`, with `store`.
+#[inline(never)]
+fn ring(queue: &Queue, last: u64, (place, return_address): (usize, u64), store: impl FnOnce()) {
+    let Some(writer) = session::writer().filter(|_| is_first(place)) else { return store() };
+    catch_up_at_exit();
+    callers::ringing(writer, place, return_address, |cause| {
+        queues::before_ring(writer, queue, last, cause);
+        store();
+    });
 }
 
 unsafe extern "C" fn store_silently<const PLACE: usize>(signal: u64, value: u64) {
@@ -344,7 +363,10 @@ unsafe extern "C" fn copy<const PLACE: usize>() -> u32 {
 }
 
 unsafe extern "C" fn copy_for<const PLACE: usize>(call: &copies::Call) -> u32 {
-    catch_up_at_exit();
+    let is_watched = api::is_open() && is_first(PLACE);
+    if is_watched {
+        catch_up_at_exit();
+    }
     // SAFETY: the arguments are those of the function at this place.
-    unsafe { call.make(real::<PLACE, u64>(), PLACE == RECTANGLE_COPY) }
+    unsafe { call.make(real::<PLACE, u64>(), PLACE == RECTANGLE_COPY, is_watched) }
 }

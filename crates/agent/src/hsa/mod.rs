@@ -4,6 +4,7 @@
 
 mod abi;
 mod api;
+mod callers;
 mod copies;
 mod dispatches;
 mod hooks;
@@ -39,6 +40,10 @@ impl Source for Hsa {
         HOOKS
     }
 
+    fn observed(&self) -> &'static [Hook] {
+        callers::ENQUEUING
+    }
+
     fn poll(&self, _: Arena) {
         hooks::catch_up();
     }
@@ -48,6 +53,7 @@ impl Source for Hsa {
             if !libraries::has(hip::LIBRARY) {
                 arena.header().gpu_runtime.post("HSA");
             }
+            callers::prepare(arena);
             Some(watch(image).inspect_err(|warning| arena.warn(warning)))
         });
     }
@@ -56,9 +62,12 @@ impl Source for Hsa {
         hooks::catch_up();
     }
 
-    fn stop(&self, _: Arena) {
+    fn stop(&self, arena: Arena) {
         api::set_open(false);
         libraries::named(hsa_table::LIBRARY, |image| {
+            if hooks::holder(image) == Some(Holder::Other) {
+                arena.warn(TAKEN);
+            }
             hooks::take_out(image);
             forget();
         });
@@ -102,6 +111,7 @@ fn watch(image: &Image<OwnMemory>) -> Result<(), &'static str> {
 }
 
 fn forget() {
+    callers::forget();
     queues::forget();
     kernels::forget();
     signals::forget();
@@ -109,7 +119,7 @@ fn forget() {
 
 unsafe extern "C" fn initialise(_: u64, _: u64, real: Real) -> u64 {
     // SAFETY: the function takes no arguments.
-    let status = unsafe { real(0, 0) };
+    let status = hsa_table::starting(|| unsafe { real(0, 0) });
     if status as u32 == abi::SUCCESS {
         session::restart_sources();
     }

@@ -8,7 +8,7 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
-use latchprof_wire::{RING_COUNT, Submitter};
+use latchprof_wire::{Correlation, RING_COUNT};
 
 use super::abi::Queue;
 use super::pages::Pages;
@@ -116,15 +116,13 @@ pub fn before_hip_rings(queue: &Queue, last: u64) {
 }
 
 /// Any other producer is about to ring `queue` for the packet with the index `last`.
-#[inline(never)]
-pub fn before_ring(queue: &Queue, last: u64) {
-    let Some(writer) = session::writer() else { return };
+pub fn before_ring(writer: &Writer, queue: &Queue, last: u64, cause: Correlation) {
     let own = take_reserved(writer, queue, last);
     let Some(progress) = progress_of(queue).or_else(|| add(queue, own.unwrap_or(last))) else {
         return recording::count_lost(1);
     };
     let first = own.unwrap_or_else(|| progress.unread.load(Acquire));
-    progress.read(writer, queue, first..last.wrapping_add(1), Submitter::Thread);
+    progress.read(writer, queue, first..last.wrapping_add(1), Some(cause));
 }
 
 /// A producer is about to learn that the slots of `queue` below `read_index` are free.
@@ -154,12 +152,19 @@ impl Progress {
         if first < end
             && let Some(writer) = session::writer()
         {
-            self.read(writer, queue, first..end, Submitter::Unknown);
+            self.read(writer, queue, first..end, None);
         }
     }
 
     /// Reads those packets with these `indices` that have been written, and that nobody has read.
-    fn read(&self, writer: &Writer, queue: &Queue, indices: core::ops::Range<u64>, by: Submitter) {
+    /// They have a `cause` if their doorbell is about to be rung.
+    fn read(
+        &self,
+        writer: &Writer,
+        queue: &Queue,
+        indices: core::ops::Range<u64>,
+        cause: Option<Correlation>,
+    ) {
         let (Some(claims), size) = (self.claims.get(), queue.size()) else { return };
         let claim_of = |index: u64| claims.get((index & size.wrapping_sub(1)) as usize);
         for index in indices.start.max(indices.end.saturating_sub(size))..indices.end {
@@ -180,7 +185,7 @@ impl Progress {
             if let laps @ 1.. = index.saturating_sub(since).checked_div(size).unwrap_or(0) {
                 recording::count_lost(laps);
             }
-            dispatches::of_others(writer, queue, &packet, by);
+            dispatches::of_others(writer, queue, &packet, cause);
         }
         let mut unread = self.unread.load(Acquire);
         while claim_of(unread).is_some_and(|claim| claim.load(SeqCst) > unread) {

@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 
 use latchprof_inject::Process;
 use latchprof_run::{Name, PartWriter};
-use latchprof_wire::{Correlation, GpuEvent, GpuId, GpuWork, StreamKey, Submitter, UNNAMED_KERNEL};
+use latchprof_wire::{Correlation, GpuEvent, GpuId, GpuWork, StreamKey, UNNAMED_KERNEL};
 use rustc_hash::FxHashMap;
 
 use self::requests::Requests;
@@ -118,11 +118,10 @@ impl Correlator {
                 self.codes.insert(number, Code::new(name(name_key)?, &code));
             }
             GpuEvent::Submitted { ticket, time_ns, by, dispatch } => {
-                if let Submitter::Graph { sequence, .. } = by {
-                    requests.note_graph(sequence);
+                if by.graph_node.is_some() {
+                    requests.note_graph(by.cause.sequence());
                 }
-                let thread = requests.thread_of(u64::MAX).filter(|_| by != Submitter::Unknown);
-                let submission = Submission { dispatch, time_ns, by, ring: context.ring, thread };
+                let submission = Submission { dispatch, time_ns, by };
                 if let Some(ticket) = self.submissions.add(ticket, submission) {
                     self.hold(Work::Completed { ticket, begin_ns: 0, end_ns: 0 });
                 }
@@ -191,6 +190,11 @@ impl Correlator {
         let Some(ring) = call.ring().and_then(|ring| self.rings.get_mut(ring)) else {
             return Cause::default();
         };
+        let thread = ring.thread_of(call.sequence());
+        // No HIP call has a request for a copy that was asked of ROCr itself.
+        if work.queue == GpuWork::NO_QUEUE {
+            return Cause { id: call.call_id(), thread, ..Cause::default() };
+        }
         let code_of = |packet: &Packet| self.codes.get(&packet.dispatch.code).copied();
         let fits = |arguments: &Arguments| match (arguments, kind) {
             (Arguments::Packet(packet), WorkKind::Kernel(name, _)) => {
@@ -204,7 +208,7 @@ impl Correlator {
             packet.resources = code_of(packet).and_then(|code| code.resources);
         }
         let stream = self.streams.number(stream, Some((work.gpu, work.queue)));
-        Cause { id: Some(call.0), thread: ring.thread_of(call.sequence()), arguments, stream }
+        Cause { id: Some(call.0), thread, arguments, stream }
     }
 
     /// Whether the call of `waiting` has been read by now, or is not going to be.
@@ -260,7 +264,7 @@ impl Correlator {
 
     fn write_submitted(
         &mut self,
-        Submission { dispatch, time_ns, by, ring, thread }: Submission,
+        Submission { dispatch, time_ns, by }: Submission,
         (begin_ns, end_ns): (u64, u64),
         now: Now,
         rows: &mut Rows,
@@ -268,15 +272,11 @@ impl Correlator {
     ) {
         // The event that described the kernel has been counted as lost.
         let Some(code) = self.codes.get(&dispatch.code) else { return };
-        let (id, stream, node) = match by {
-            Submitter::Graph { sequence, stream, node } => (
-                Some(Correlation::new(ring, sequence).0),
-                self.streams.number(stream, None),
-                Some(node),
-            ),
-            _ => (None, None, None),
-        };
-        let packet = Packet { resources: code.resources, ..Packet::new(dispatch, node) };
+        let ring = by.cause.ring().and_then(|ring| self.rings.get(ring));
+        let (id, thread) =
+            (by.cause.call_id(), ring.and_then(|it| it.thread_of(by.cause.sequence())));
+        let stream = self.streams.number(by.stream, None);
+        let packet = Packet { resources: code.resources, ..Packet::new(dispatch, by.graph_node) };
         let cause = Cause { id, thread, arguments: Some(Arguments::Packet(packet)), stream };
         match code.gpu.filter(|_| valid_span(begin_ns, end_ns).is_some()) {
             Some(gpu) => {

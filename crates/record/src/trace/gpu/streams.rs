@@ -1,6 +1,6 @@
 //! Numbering HIP's streams: the default one is 0, and the others count from 1 as they are first used.
 
-use latchprof_wire::{GpuId, GpuWork, StreamKey};
+use latchprof_wire::{GpuId, StreamKey};
 use rustc_hash::FxHashMap;
 
 /// A limit on what a target, which is not trusted, can make the recorder hold.
@@ -18,7 +18,6 @@ pub struct Streams {
 impl Streams {
     /// The number of the stream with this `key`, whose work was reported on this `queue` of a GPU.
     pub fn number(&mut self, key: StreamKey, queue: Option<(GpuId, u64)>) -> Option<i64> {
-        let queue = queue.filter(|&(_, queue)| queue != GpuWork::NO_QUEUE);
         let of_queue = queue.and_then(|queue| self.by_queue.get(&queue).copied());
         let of_key = match key {
             StreamKey::DEFAULT => Some(0),

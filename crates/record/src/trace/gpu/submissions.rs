@@ -13,8 +13,6 @@ pub struct Submission {
     pub dispatch: Dispatch,
     pub time_ns: u64,
     pub by: Submitter,
-    pub ring: usize,
-    pub thread: Option<i64>,
 }
 
 /// The submissions of one program, by their tickets.

@@ -2,7 +2,7 @@
 
 use latchprof_run::tables::{Kernel, MemoryCopy, TableRow, UntimedKernel};
 use latchprof_run::{MemoryPart, PartInfo};
-use latchprof_wire::{Direction, Dispatch, KernelCode, LaunchSize};
+use latchprof_wire::{Direction, Dispatch, KernelCode, LaunchSize, Submitter};
 
 use super::*;
 
@@ -182,7 +182,7 @@ fn a_graph_s_kernels_come_from_its_packets_and_only_failing_that_from_hip() {
     recording.end_pass(3000);
     recording.add(0, GpuEvent::Code { number: 4, name_key: A, code });
     for (node, ticket) in [(0, 7), (1, 0), (2, 8)] {
-        let by = Submitter::Graph { sequence: 1, stream: StreamKey(64), node };
+        let by = Submitter { cause: call(1), stream: StreamKey(64), graph_node: Some(node) };
         recording.add(0, GpuEvent::Submitted { ticket, time_ns: 1500, by, dispatch });
     }
     recording.report(call(1), A, 2100, true);
