@@ -5,9 +5,9 @@ apt is given a source list and a state of its own, so the machine's are left as 
 
 from __future__ import annotations
 
+import fnmatch
 import tempfile
 from dataclasses import dataclass
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import ClassVar
 
@@ -24,7 +24,7 @@ DEVELOPMENT = ("testing", "unstable", "experimental")
 
 @dataclass(frozen=True)
 class Packages:
-    """Packages of which some `suites` have a `version`, which is a pattern such as `7.*`."""
+    """Packages of which some `suites` have a `version`, such as `7.*`. Names may be patterns too."""
 
     names: tuple[str, ...]
     suites: tuple[str, ...]
@@ -76,8 +76,10 @@ class Apt:
         run("apt-get", f"--config-file={hooks}", *self.options, "update")
 
     def download(self, group: Packages) -> list[Path]:
-        offers = run("apt-cache", *self.options, "madison", *group.names)
-        chosen = [f"{name}={newest(name, group, offers)}" for name in group.names]
+        known = run("apt-cache", *self.options, "pkgnames").split()
+        names = [found for name in group.names for found in fnmatch.filter(known, name)]
+        offers = run("apt-cache", *self.options, "madison", *(names or group.names))
+        chosen = [newest(name, group, offers) for name in group.names]
         run(
             "env", "--chdir", self.folder, "apt-get", *self.options, "download", *chosen
         )
@@ -85,12 +87,13 @@ class Apt:
 
 
 def newest(name: str, group: Packages, offers: str) -> str:
-    """The version to take, from the output of `apt-cache madison`, which lists the newest first."""
+    """The `NAME=VERSION` to take, from the output of `apt-cache madison`, which lists the newest first."""
     rows = ([cell.strip() for cell in line.split("|")] for line in offers.splitlines())
-    versions = [row[1] for row in rows if row[0] == name]
-    for version in versions:
-        if fnmatch(version, group.version):
-            return version
+    found = [row[:2] for row in rows if fnmatch.fnmatch(row[0], name)]
+    for package, version in found:
+        if fnmatch.fnmatch(version, group.version):
+            return f"{package}={version}"
+    versions = [version for _, version in found]
     raise FetchError(
         f"none of Debian's suites {', '.join(group.suites)} has {name} {group.version} "
         f"(found: {', '.join(versions) or 'none'}); update its entry in scripts/deps"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .debian import BOOKWORM, DebianSuites, Packages
 from .recipes import Conda, Debian, Recipe
 
 TARGETS: dict[str, Recipe] = {
@@ -12,6 +13,13 @@ TARGETS: dict[str, Recipe] = {
     # For `scripts/bench harm` alone.
     "java": Conda(specs=("openjdk=21",)),
     "node": Conda(specs=("nodejs=22",)),
+    # The library's package is named after its version.
+    "kokkos": DebianSuites(
+        (Packages(("libkokkos-dev", "libkokkos[0-9]*"), ("unstable",)),)
+    ),
+    "kokkos-3.4": DebianSuites(
+        (Packages(("libtrilinos-kokkos-dev", "libtrilinos-kokkos-13.2"), BOOKWORM),)
+    ),
     "musl": Debian(package="musl"),
     "musl-dev": Debian(package="musl-dev"),
 }

@@ -78,7 +78,7 @@ class Debian(unittest.TestCase):
         )
 
     def test_the_newest_version_that_matches_is_taken(self) -> None:
-        self.assertEqual(self.choose("7.*"), "7.4.1-2")
+        self.assertEqual(self.choose("7.*"), "libhip=7.4.1-2")
 
     def test_a_version_that_has_gone_is_named(self) -> None:
         with self.assertRaisesRegex(FetchError, r"libhip 6\.4\.\* \(found: 8\.0\.0"):

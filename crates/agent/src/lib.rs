@@ -17,6 +17,7 @@ mod hook;
 mod hsa;
 mod hsa_table;
 mod imports;
+mod kokkos;
 mod launch;
 mod libraries;
 mod lock;
@@ -50,6 +51,7 @@ unsafe extern "C" {}
 static SOURCES: &[&dyn source::Source] = &[
     &markers::Markers,
     &nvtx::Nvtx,
+    &kokkos::Kokkos,
     &cuda::Cuda,
     &hip::Hip,
     &hsa::Hsa,

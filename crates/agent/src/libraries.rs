@@ -131,6 +131,12 @@ fn ask_of_program(ask: impl Fn(&Image<OwnMemory>) -> bool) -> bool {
     visit(|info| Some(ask(&image(info)))) == Some(true)
 }
 
+/// Whether `image` is the program itself, and not a library.
+pub fn is_program(image: &Image<OwnMemory>) -> bool {
+    // SAFETY: it only reads what the kernel gave the process.
+    image.has_code_at(ProcessAddress(unsafe { libc::getauxval(libc::AT_ENTRY) }))
+}
+
 /// Whether `address` is in the code of the program itself, and not of a library.
 pub fn is_in_program(address: u64) -> bool {
     ask_of_program(|program| program.has_code_at(ProcessAddress(address)))

@@ -88,7 +88,7 @@ row! {
 row! {
     /// One execution of a kernel.
     pub struct Kernel {
-        /// The kernel's symbol as the runtime gave it, so usually mangled.
+        /// The kernel's symbol as the runtime gave it, so usually mangled; or its label from Kokkos.
         name: Name,
         /// When the kernel began on the GPU.
         start_ns: i64,
@@ -132,13 +132,15 @@ row! {
         stream: Option<i64>,
         /// For a kernel of a HIP graph, how many of that launch's kernels were queued before it.
         graph_node: Option<i64>,
+        /// The kernel's symbol, if its name is a label.
+        symbol: Option<Name>,
     }
 }
 
 row! {
     /// A kernel that was queued, and whose times are not known. The rest is as in [`Kernel`].
     pub struct UntimedKernel {
-        /// The kernel's symbol.
+        /// The kernel's symbol or label.
         name: Name,
         /// When the kernel was put in its queue, if that was seen.
         queued_ns: Option<i64>,
@@ -176,6 +178,8 @@ row! {
         stream: Option<i64>,
         /// The kernel's place in its graph's launch.
         graph_node: Option<i64>,
+        /// The kernel's symbol, if its name is a label.
+        symbol: Option<Name>,
     }
 }
 
@@ -186,7 +190,7 @@ impl UntimedKernel {
             ($($column:ident)*) => { Self { queued_ns, $($column: kernel.$column,)* } };
         }
         keeping!(name gpu queue thread correlation_id grid_x grid_y grid_z workgroup_x workgroup_y
-            workgroup_z lds_bytes scratch_bytes vgprs agprs sgprs stream graph_node)
+            workgroup_z lds_bytes scratch_bytes vgprs agprs sgprs stream graph_node symbol)
     }
 }
 

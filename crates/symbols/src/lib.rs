@@ -4,5 +4,5 @@
 mod demangle;
 mod library;
 
-pub use demangle::demangle;
+pub use demangle::{demangle, demangle_for_rocprof, demangle_type};
 pub use library::{Library, MpiCall, is_collective, is_fortran_mpi};

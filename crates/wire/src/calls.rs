@@ -44,6 +44,8 @@ impl SkipReason {
 pub struct CallTable {
     /// 1 if the known libraries are traced only where a pattern says so.
     pub omits_known: AtomicU32,
+    /// 1 if Kokkos is left alone.
+    pub omits_kokkos: AtomicU32,
     /// 1 if nothing is traced until the program resumes the profiler.
     pub starts_paused: AtomicU32,
     patterns: [AtomicU8; PATTERN_BYTES],

@@ -21,6 +21,7 @@ mod tag {
     pub const START: u8 = 9;
     pub const STOP: u8 = 10;
     pub const MARK: u8 = 11;
+    pub const LABEL: u8 = 12;
     /// The kind of a GPU event is added to this, and `small` is its length.
     pub const GPU: u8 = 16;
 }
@@ -39,6 +40,8 @@ pub enum Marker {
     Stop { id: u64 },
     /// Names a moment.
     Mark { name_key: u64 },
+    /// Names the kernels of the thread's calls after number `sequence`. The key 0 ends that.
+    Label { sequence: u64, name_key: u64 },
 }
 
 /// One entry in a ring.
@@ -142,6 +145,7 @@ impl Ring<'_> {
                     Marker::Start { id, name_key } => (tag::START, id, name_key),
                     Marker::Stop { id } => (tag::STOP, id, 0),
                     Marker::Mark { name_key } => (tag::MARK, 0, name_key),
+                    Marker::Label { sequence, name_key } => (tag::LABEL, sequence, name_key),
                 };
                 self.push_words([first_word(tag, 0, 0), number, name_key, time])
             }
@@ -182,14 +186,15 @@ impl<'a> Event<'a> {
                 let words = words.split_off(..usize::from(small))?;
                 Self::Gpu(GpuEvent::decode(tag - tag::GPU, sequence, words)?)
             }
-            tag::PUSH..=tag::MARK => {
+            tag::PUSH..=tag::LABEL => {
                 let [number, name_key, time] = take(words)?;
                 let marker = match tag {
                     tag::PUSH => Marker::Push { depth: number as u32, name_key },
                     tag::POP => Marker::Pop { depth: number as u32 },
                     tag::START => Marker::Start { id: number, name_key },
                     tag::STOP => Marker::Stop { id: number },
-                    _ => Marker::Mark { name_key },
+                    tag::MARK => Marker::Mark { name_key },
+                    _ => Marker::Label { sequence: number, name_key },
                 };
                 Self::Marker { marker, time }
             }
@@ -287,6 +292,7 @@ mod tests {
             Event::Leave { frame: !0, time: 5 },
             Event::Marker { marker: Marker::Push { depth: 2, name_key: 11 }, time: 6 },
             Event::Marker { marker: Marker::Stop { id: u64::MAX }, time: 7 },
+            Event::Marker { marker: Marker::Label { sequence: 3, name_key: 11 }, time: 8 },
         ];
         events.extend(of_gpus.map(Event::Gpu));
         let words = words_written(|ring| assert!(events.iter().all(|&e| ring.push_event(e))));

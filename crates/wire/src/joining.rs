@@ -20,6 +20,8 @@ pub struct LaunchSettings {
     pub clock: Clock,
     /// Whether known libraries are traced only where a pattern says so.
     pub omits_known: bool,
+    /// Whether Kokkos is left alone.
+    pub omits_kokkos: bool,
     /// Whether nothing is traced until the program resumes the profiler.
     pub starts_paused: bool,
     /// Whether kernels get probes.
@@ -31,11 +33,12 @@ pub struct LaunchSettings {
 }
 
 impl LaunchSettings {
-    /// The settings as two letters, for the end of the socket's name.
-    pub fn letters(self) -> [u8; 2] {
+    /// The settings as three letters, for the end of the socket's name.
+    pub fn letters(self) -> [u8; 3] {
         let letter =
             |[a, b, c]: [bool; 3]| NO_SETTINGS + u8::from(a) + 2 * u8::from(b) + 4 * u8::from(c);
         [
+            letter([self.omits_kokkos, false, false]),
             letter([self.clock == Clock::Tsc, self.omits_known, self.starts_paused]),
             letter([self.is_probed, self.omits_children, self.is_short_of_memory]),
         ]
@@ -44,13 +47,14 @@ impl LaunchSettings {
     /// The settings at the end of the socket's `name`.
     pub fn of(name: &[u8]) -> Option<Self> {
         let bits = |letter: u8| [1, 2, 4].map(|bit| letter.wrapping_sub(NO_SETTINGS) & bit != 0);
-        let [first, second] = name.last_chunk()?.map(bits);
+        let [[omits_kokkos, ..], first, second] = name.last_chunk()?.map(bits);
         let [is_tsc, omits_known, starts_paused] = first;
         let [is_probed, omits_children, is_short_of_memory] = second;
         let clock = if is_tsc { Clock::Tsc } else { Clock::Boottime };
         Some(Self {
             clock,
             omits_known,
+            omits_kokkos,
             starts_paused,
             is_probed,
             omits_children,

@@ -40,7 +40,9 @@ pub use probing::{
     Notification, Request, Switch, WINDOW_BYTES, model_key,
 };
 pub use ring::{Corrupt, Ring};
-pub use selection::{GPU_LIBRARIES, is_exempt_caller, is_traced_by_default, matches_patterns};
+pub use selection::{
+    GPU_LIBRARIES, KOKKOS_LIBRARIES, is_exempt_caller, is_traced_by_default, matches_patterns,
+};
 
 /// The agent's thread routine, whose argument is an arena's descriptor. The number changes with
 /// any layout in this crate, so that a recorder never talks to another version's resident agent.

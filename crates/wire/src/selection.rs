@@ -6,6 +6,9 @@ use latchprof_loaded_elf::{glob_matches, glob_matches_any};
 pub const GPU_LIBRARIES: [&str; 6] =
     ["libamdhip64", "libhsa-runtime64", "libcuda.so", "libcudart", "libcupti", "libnvToolsExt"];
 
+/// How the file name of Kokkos begins, on its own and in Trilinos.
+pub const KOKKOS_LIBRARIES: [&str; 2] = ["libkokkoscore", "libtrilinos_kokkoscore"];
+
 /// HSA, RCCL and NCCL, and MPI from C and from Fortran.
 const DEFAULT_CALLS: [&[u8]; 4] = [b"hsa_*", b"nccl[A-Z]*", b"MPI_[A-Z]*", b"mpi_*_"];
 

@@ -7,7 +7,7 @@ mod roctx;
 use latchprof_wire::Arena;
 
 pub use self::pauses::is_paused_for;
-pub use self::ranges::{mark, pop, push, start, stop};
+pub use self::ranges::{label_kernels, mark, pop, push, start, stop};
 use crate::hook::Hook;
 use crate::source::Source;
 

@@ -64,3 +64,13 @@ pub fn mark(name: &[u8]) {
         open(writer, name, |name_key| Marker::Mark { name_key });
     }
 }
+
+/// Has the kernels that this thread launches from now on shown as `label`, or else by their symbols.
+pub fn label_kernels(label: Option<&[u8]>) {
+    let Some(writer) = writer() else { return };
+    let sequence = writer.last_correlation().sequence();
+    match label {
+        Some(label) => _ = open(writer, label, |name_key| Marker::Label { sequence, name_key }),
+        None => close(writer, Marker::Label { sequence, name_key: 0 }),
+    }
+}

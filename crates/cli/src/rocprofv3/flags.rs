@@ -64,6 +64,7 @@ pub const FLAGS: &[Flag] = &[
     flag("--memory-copy-trace", Truth, Works),
     flag("--marker-trace", Truth, Works),
     flag("--rccl-trace", Truth, Works),
+    flag("--kokkos-trace", Truth, Works),
     flag("--stats", Truth, Works),
     flag("--summary -S", Truth, Works),
     flag("--summary-per-domain -D", Truth, Works),
@@ -102,7 +103,6 @@ pub const FLAGS: &[Flag] = &[
     flag("--scratch-memory-trace", Truth, Refused("the use of scratch memory")),
     flag("--hip-graph-trace", Truth, Refused("records of whole graphs")),
     flag("--hip-event-trace", Truth, Refused("the barriers of HIP events")),
-    flag("--kokkos-trace", Truth, Refused("Kokkos's events")),
     flag("--ompt-trace", Many, Refused("OpenMP's events")),
     flag(
         "--rocdecode-trace",
@@ -128,7 +128,8 @@ pub const FLAGS: &[Flag] = &[
 ];
 
 /// Each aggregate before those among its parts.
-pub const AGGREGATES: [(&str, &str); 4] = [
+pub const AGGREGATES: [(&str, &str); 5] = [
+    ("--kokkos-trace", "--marker-trace --kernel-rename"),
     ("--sys-trace", "--runtime-trace --hip-trace --hsa-trace"),
     (
         "--runtime-trace",

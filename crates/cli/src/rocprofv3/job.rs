@@ -30,6 +30,7 @@ pub struct Job {
     pub duration: Option<Duration>,
     pub children: bool,
     pub starts_paused: bool,
+    pub traces_kokkos: bool,
     pub selection: Selection,
     pub periods: Periods,
     /// Those that write files, or all if there are none.
@@ -156,6 +157,7 @@ impl Job {
             duration: milliseconds.map(|ms| Duration::from_millis(ms.into())).or(periods.end()),
             children: pid.is_none() || given.text("--attach-children") != Some("false"),
             starts_paused: given.is_on("--selected-regions"),
+            traces_kokkos: given.is_on("--kokkos-trace"),
             selection,
             periods,
             ranks: ranks(

@@ -68,6 +68,7 @@ fn record(
     let tracing = Tracing {
         calls: Vec::new(),
         omits_known_libraries: !job.selection.has_library_calls(),
+        omits_kokkos: !job.traces_kokkos,
         starts_paused: job.starts_paused,
     };
     let (agent, duration, children) = (Some(crate::AGENT), job.duration, job.children);

@@ -11,7 +11,7 @@ use latchprof_run::tables::{
     Allocation, ApiCall, CopyDirection, Counter, Kernel, MemoryCopy, Region, SummaryRow,
 };
 use latchprof_run::{Name, Names, Part, Run, Table};
-use latchprof_symbols::{Library, demangle};
+use latchprof_symbols::{Library, demangle_for_rocprof};
 use latchprof_text::CsvText;
 use rustc_hash::FxHashMap;
 
@@ -133,7 +133,7 @@ pub fn write(run: &Run, directory: &Path, notes: &mut Notes) -> Result<()> {
         let mut prefixes =
             (u64::from(part.info.pid.unwrap_or(0))..).map(|pid| directory.join(pid.to_string()));
         let prefix = prefixes.find(|prefix| taken.insert(prefix.clone())).unwrap_or_default();
-        write_process(&part, prefix, demangle, true, notes)?;
+        write_process(&part, prefix, demangle_for_rocprof, true, notes)?;
     }
     Ok(())
 }
@@ -205,7 +205,7 @@ fn write_kernels(part: &Part, naming: Naming, files: &mut Files) -> Result<()> {
             Numbers([kernel.correlation_id, row.dispatch_id]),
             Agent(row.gpu),
             Numbers([kernel.queue, pid, kernel.thread, kernel.grid_size(), kernel_id(row.name)]),
-            CsvText(&demangle(&names[row.name])),
+            CsvText(&demangle_for_rocprof(&names[row.name])),
             Numbers([kernel.workgroup_size(), kernel.lds_bytes]),
             resources(&kernel),
             CsvText(&names[row.counter]),
@@ -276,7 +276,7 @@ fn write_summaries(part: &Part, files: &mut Files) -> Result<()> {
     Ok(part.scan(Table::Summaries, &mut Names::default(), |row: SummaryRow, names| {
         let Some(table) = Table::named(&names[row.table_name]) else { return };
         let Some((kind, name)) = rocprof_file_and_name(table, &names[row.name]) else { return };
-        let name = if table == Table::Kernels { demangle(name) } else { name.into() };
+        let name = if table == Table::Kernels { demangle_for_rocprof(name) } else { name.into() };
         files.statistics.entry(kind).or_default().add_summary(&name, Figures::from(row));
     })?)
 }

@@ -19,7 +19,7 @@ use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use latchprof_run::{Run, RunDirectory, Table};
-use latchprof_symbols::demangle;
+use latchprof_symbols::{demangle, demangle_for_rocprof};
 
 use self::destination::Destination;
 
@@ -129,7 +129,7 @@ pub fn export(run: &Run, format: Format, path: &Path) -> Result<Vec<String>> {
     match format {
         Format::Run => run.save(&RunDirectory::create(draft)?)?,
         Format::Perfetto => perfetto::write(run, draft, demangle, &mut notes)?,
-        Format::Rocpd => rocpd::write(run, draft, demangle, &mut notes)?,
+        Format::Rocpd => rocpd::write(run, draft, demangle_for_rocprof, &mut notes)?,
         Format::Rocprofv3Csv => csv::write(run, draft, &mut notes)?,
         Format::Folded => folded::write(run, draft)?,
         Format::Papi => papi::write(run, draft)?,

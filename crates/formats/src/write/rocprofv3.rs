@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use latchprof_analysis::{ByName, Timed};
 use latchprof_run::tables::NamedDuration;
 use latchprof_run::{Names, Part, Run, Table};
-use latchprof_symbols::demangle;
+use latchprof_symbols::demangle_for_rocprof;
 use tempfile::TempDir;
 
 pub use super::rocprofv3_selection::Selection;
@@ -42,7 +42,7 @@ pub type Statistics = BTreeMap<String, Vec<Timed>>;
 
 impl Output {
     fn naming(&self) -> Naming {
-        if self.is_mangled { |symbol| Cow::Borrowed(symbol) } else { demangle }
+        if self.is_mangled { |symbol| Cow::Borrowed(symbol) } else { demangle_for_rocprof }
     }
 
     /// The figures of all that `part` holds.

@@ -9,7 +9,7 @@ use std::path::Path;
 use latchprof_analysis::{ByName, Figures, Timed};
 use latchprof_run::tables::{ApiCall, CopyDirection, Kernel, MemoryCopy, Region};
 use latchprof_run::{Names, Part, PartInfo, Row, Table};
-use latchprof_symbols::demangle;
+use latchprof_symbols::demangle_for_rocprof;
 use serde_json::{Value, json};
 
 use super::event::Event;
@@ -145,8 +145,8 @@ fn description(
                 "code_object_id": 0,
                 "kernel_name": symbol,
                 "formatted_kernel_name": naming(symbol),
-                "demangled_kernel_name": demangle(symbol),
-                "truncated_kernel_name": truncated(&demangle(symbol)),
+                "demangled_kernel_name": demangle_for_rocprof(symbol),
+                "truncated_kernel_name": truncated(&demangle_for_rocprof(symbol)),
             })
         });
     let kinds = lookups.kinds.iter().map(|(kind, operations)| {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use latchprof_run::tables::{ApiCall, Kernel, MemoryCopy, Region};
 use latchprof_run::{Error, MemoryPart, Name, Names, Part, PartWriter, Table};
-use latchprof_symbols::demangle;
+use latchprof_symbols::demangle_for_rocprof;
 
 use super::rocprofv3::truncated;
 use crate::vocabulary::rocprof_domain;
@@ -64,12 +64,12 @@ impl Selection {
                 let name = match row.correlation_id.and_then(|id| ranges.get(&id)) {
                     Some(&range) => kept.writer.name(&names[range]),
                     None if self.truncates => *shown.entry(row.name).or_insert_with(|| {
-                        kept.writer.name(truncated(&demangle(&names[row.name])))
+                        kept.writer.name(truncated(&demangle_for_rocprof(&names[row.name])))
                     }),
                     None => kept.writer.name(&names[row.name]),
                 };
                 if is_due(row.start_ns) {
-                    kept.push(Kernel { name, ..row });
+                    kept.push(Kernel { name, symbol: None, ..row });
                 }
             })?;
         }

@@ -6,7 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use latchprof_inject::{Mapping, Process};
 use latchprof_loaded_elf::{Image, Memory, ProcessAddress};
-use latchprof_wire::{GPU_LIBRARIES, is_exempt_caller, is_traced_by_default, matches_patterns};
+use latchprof_wire::{
+    GPU_LIBRARIES, KOKKOS_LIBRARIES, is_exempt_caller, is_traced_by_default, matches_patterns,
+};
 use rustc_hash::FxHashMap;
 
 use crate::Tracing;
@@ -24,7 +26,7 @@ pub enum Subject {
     Unknown,
     /// It calls a function that the user named.
     AskedFor,
-    /// It has a GPU runtime, MPI or markers.
+    /// It has a GPU runtime, MPI, Kokkos or markers.
     Known,
 }
 
@@ -74,7 +76,10 @@ impl Scanner {
         self.code_kb = code_kb;
         let was_blind = std::mem::take(&mut self.was_blind);
         let mappings = process.mappings().unwrap_or_default();
-        if mappings.iter().any(|mapping| mapping.executable && mapping.is_named(&GPU_LIBRARIES)) {
+        let is_known = |mapping: &Mapping| {
+            mapping.is_named(&GPU_LIBRARIES) || mapping.is_named(&KOKKOS_LIBRARIES)
+        };
+        if mappings.iter().any(|mapping| mapping.executable && is_known(mapping)) {
             self.found = Some(Subject::Known);
             return self.found;
         }

@@ -53,6 +53,7 @@ impl Preload {
         let settings = LaunchSettings {
             clock: AgentClock::choose(),
             omits_known: options.tracing.omits_known_libraries,
+            omits_kokkos: options.tracing.omits_kokkos,
             starts_paused: options.tracing.starts_paused,
             is_probed: options.probing.probe.is_some(),
             omits_children: !options.children,

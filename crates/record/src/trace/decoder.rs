@@ -4,11 +4,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use latchprof_inject::Process;
 use latchprof_run::{Name, PartWriter};
-use latchprof_wire::{Arena, Correlation, Corrupt, Event, FUNCTION_COUNT, Header};
-use rustc_hash::FxHashMap;
+use latchprof_symbols::demangle_type;
+use latchprof_wire::{Arena, Correlation, Corrupt, Event, FUNCTION_COUNT, Header, Marker};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::calls::{Calls, OpenCall};
 use super::gpu::{Context, Correlator};
+use super::labels::Change;
 use super::ranges::Ranges;
 use super::rows::{Now, Rows};
 use super::threads::our_thread_id;
@@ -22,6 +24,8 @@ const MAX_NAMES: usize = 3_000_000;
 struct RingState {
     thread: Option<i64>,
     calls: Calls,
+    /// How many events the ring had dropped when it was last read.
+    lost: u64,
 }
 
 /// Decodes the rings of one arena.
@@ -33,6 +37,10 @@ pub struct Decoder {
     function_names: Vec<Option<Name>>,
     /// The names that events refer to by their keys.
     names: FxHashMap<u64, Name>,
+    /// The keys in `names` that are known to be labels, whose names are now as they are shown.
+    label_keys: FxHashSet<u64>,
+    /// Probes know kernels by their symbols, so a process that has had any gets no labels.
+    was_probed: bool,
     ranges: Ranges,
     pub gpu: Correlator,
     pub rows: Rows,
@@ -47,6 +55,8 @@ impl Decoder {
             operation_names: vec![None; Header::OPERATIONS],
             function_names: vec![None; FUNCTION_COUNT],
             names: FxHashMap::default(),
+            label_keys: FxHashSet::default(),
+            was_probed: false,
             ranges: Ranges::default(),
             gpu: Correlator::default(),
             rows: Rows::new(start_ns),
@@ -70,6 +80,7 @@ impl Decoder {
         if header.hip_version.load(Relaxed) != 0 {
             rows.devices.learn_nodes(process);
         }
+        self.was_probed |= arena.mailbox().is_wanted.load(Relaxed) == 1;
         while !words.is_empty() {
             match Event::decode(&mut words).ok_or(Corrupt)? {
                 Event::Call { operation, sequence, begin, end } => {
@@ -103,6 +114,18 @@ impl Decoder {
                         }
                     }
                 }
+                Event::Marker { marker: Marker::Label { sequence, name_key }, time } => {
+                    let label = self.names.get_mut(&name_key).map(|name| {
+                        if self.label_keys.insert(name_key) {
+                            *name = shown_label(*name, writer);
+                        }
+                        *name
+                    });
+                    if let Some(thread) = state.thread.filter(|_| !self.was_probed) {
+                        let change = Change { sequence, time_ns: clock.ns(time), label };
+                        rows.labels.change(thread, change);
+                    }
+                }
                 Event::Marker { marker, time } => {
                     let place = (ring, state.thread);
                     if let Some(region) =
@@ -131,6 +154,12 @@ impl Decoder {
                     }
                 }
             }
+        }
+        let lost = arena.ring(ring).map_or(0, |ring| ring.lost());
+        if std::mem::replace(&mut state.lost, lost) != lost
+            && let Some(thread) = state.thread
+        {
+            rows.labels.note_loss(thread);
         }
         Ok(())
     }
@@ -162,6 +191,13 @@ impl Decoder {
             writer.warn(format!("Marked ranges that were not seen to end are left out: {open}."));
         }
     }
+}
+
+/// Where the programmer gave no label, Kokkos before 4.5 gives the mangled types of functor and tag.
+fn shown_label(label: Name, writer: &mut PartWriter) -> Name {
+    let text = writer.text(label).to_string();
+    let types: Option<Vec<_>> = text.split('/').map(demangle_type).collect();
+    types.map_or(label, |types| writer.name(&types.join("/")))
 }
 
 impl RingState {

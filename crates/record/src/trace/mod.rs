@@ -5,6 +5,7 @@ mod channel;
 mod decoder;
 mod devices;
 mod gpu;
+mod labels;
 mod lease;
 mod memory;
 mod packet;

@@ -79,6 +79,7 @@ impl Ranges {
         };
         match marker {
             Marker::Mark { name_key } => Some(begin(name_key)?.until(time_ns)),
+            Marker::Label { .. } => None,
             Marker::Push { depth, name_key } => {
                 leave(depth);
                 nested.open.push((depth, begin(name_key)?));

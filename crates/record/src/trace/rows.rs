@@ -7,6 +7,7 @@ use latchprof_run::{Name, PartWriter};
 use latchprof_wire::{Direction, GpuId, GpuWork, KernelDetails, LaunchSize};
 
 use super::devices::Devices;
+use super::labels::Labels;
 use super::packet::Packet;
 
 /// The count of a process's programs goes above the bits of a call's id.
@@ -63,6 +64,7 @@ pub struct Rows {
     pub start_ns: i64,
     pub tally: Tally,
     pub devices: Devices,
+    pub labels: Labels,
     programs_before: u64,
     dispatches: i64,
 }
@@ -94,6 +96,8 @@ impl Rows {
     ) {
         if span_ns.start >= self.start_ns {
             let (start_ns, duration_ns) = (span_ns.start, span_ns.end - span_ns.start);
+            // The middle of a call is least likely to be misplaced by a difference between clocks.
+            self.labels.note_call(id, thread, start_ns + duration_ns / 2);
             let correlation_id = Some(self.stored_id(id));
             writer.push(ApiCall { name, start_ns, duration_ns, thread, correlation_id, nested_ns });
             self.tally.kept += 1;
@@ -198,7 +202,9 @@ impl Rows {
         let sizes = sizes_of_kernel(details, cause.arguments);
         let (stream, correlation_id) =
             (sizes.stream.or(cause.stream), cause.id.map(|id| self.stored_id(id)));
-        Kernel { name, thread: cause.thread, correlation_id, stream, ..sizes }
+        let label = cause.id.and_then(|id| self.labels.of(id, cause.thread));
+        let (name, symbol) = label.map_or((name, None), |label| (label, Some(name)));
+        Kernel { name, symbol, thread: cause.thread, correlation_id, stream, ..sizes }
     }
 }
 

@@ -16,6 +16,8 @@ pub struct Tracing {
     pub calls: Vec<String>,
     /// Leaves out HSA, RCCL, NCCL and MPI, unless a pattern matches.
     pub omits_known_libraries: bool,
+    /// Leaves out Kokkos's labels and regions.
+    pub omits_kokkos: bool,
     /// Traces nothing until the program resumes the profiler.
     pub starts_paused: bool,
 }
@@ -40,6 +42,7 @@ impl Tracing {
     pub(super) fn ask(&self, table: &CallTable) {
         table.set_patterns(self.patterns().as_bytes());
         table.omits_known.store(self.omits_known_libraries.into(), Relaxed);
+        table.omits_kokkos.store(self.omits_kokkos.into(), Relaxed);
         table.starts_paused.store(self.starts_paused.into(), Relaxed);
     }
 }
