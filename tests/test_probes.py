@@ -5,6 +5,7 @@ import signal
 import time
 import unittest
 import zlib
+from unittest import mock
 
 from probing import STRICT, dispatches, instrumented
 from support import (
@@ -74,7 +75,7 @@ class Counts(unittest.TestCase):
         self.assertLessEqual({256 * launches, 64 * launches, launches}, lanes)
 
     def test_by_launch(self):
-        for rocm in ["6.3", "6.1", "6.0"]:
+        for rocm in ["7.2", "6.3", "6.1", "6.0"]:
             with self.subTest(rocm):
                 run = launched("lanes", "launch 7", TESTBED_ROCM=rocm)
                 self.assert_exact(run, 7)
@@ -234,6 +235,29 @@ class Harmless(unittest.TestCase):
             for address in access["addresses"]
         }
         self.assertEqual(touched & set(range(8)), {0, 4})
+
+
+class OnRocm63(unittest.TestCase):
+    """What depends on how the runtime loads and frees code, again on the older release."""
+
+    assert_exact = Counts.assert_exact
+    test_attach = Counts.test_by_attach_and_the_original_runs_afterwards
+    test_exit = Counts.test_kernels_that_are_queued_at_the_exit
+    test_dead_recorder = (
+        Counts.test_the_agent_restores_the_kernels_of_a_recorder_that_died
+    )
+    test_unloading = Counts.test_code_that_is_loaded_later_and_unloaded
+    test_freed_file = Counts.test_code_whose_file_was_freed_before_the_attach
+    test_instrumented = Counts.test_an_instrumented_program_is_collected
+    test_stopped_recorder = (
+        Harmless.test_a_recorder_that_is_stopped_at_any_point_harms_no_reloaded_code
+    )
+    STEP, seconds_for_steps = Harmless.STEP, Harmless.seconds_for_steps
+
+    def setUp(self):
+        settings = mock.patch.dict(STRICT, TESTBED_ROCM="6.3")
+        settings.start()
+        self.addCleanup(settings.stop)
 
 
 class Report(unittest.TestCase):

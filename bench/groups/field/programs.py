@@ -124,10 +124,26 @@ def rocrand(shop: Workshop) -> Program:
         [ROOT / "testbed/run"],
         {
             "LD_LIBRARY_PATH": f"{library.parent}:{directory}",
+            "TESTBED_ROCM": "6.3",
             "TESTBED_GFX": "gfx908",
             "TESTBED_EXECUTE": "0",
             "TESTBED_KERNEL_US": str(KERNEL_US),
         },
+        uses_gpu=True,
+    )
+
+
+def clblast(shop: Workshop) -> Program:
+    [home] = fetched("clblast")
+    binary, libraries = shop.new_path(), home / LIBRARIES
+    linking = f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lclblast"
+    sources: Command = [f"-I{home}/usr/include", PROGRAMS / "linear_algebra.c"]
+    output_of([ROOT / "testbed/clcc", *sources, *linking, "-o", binary])
+    return Program(
+        "CLBlast",
+        lambda work: [binary, str(round(800 * work))],
+        [ROOT / "testbed/run"],
+        {"TESTBED_EXECUTE": "0", "TESTBED_KERNEL_US": str(KERNEL_US)},
         uses_gpu=True,
     )
 
@@ -139,4 +155,5 @@ ALL: tuple[Callable[[Workshop], Program], ...] = (
     pygments,
     pytorch,
     rocrand,
+    clblast,
 )
