@@ -156,7 +156,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let gate =
         gate.map(|probe| Arc::new(Gate::new(probe, |text| say(&format!("{}\n", printable(text))))));
     if let Some((gate, pid)) = gate.as_ref().zip(arguments.pid) {
-        gate.before_attach(pid, !arguments.no_children).map_err(anyhow::Error::msg)?;
+        Signals::before_taking_over(|| gate.before_attach(pid, !arguments.no_children))
+            .map_err(anyhow::Error::msg)?;
     }
     let signals = Signals::take_over()?;
     // A batch script or a shell in a job has a rank too, but only one process is attached to.

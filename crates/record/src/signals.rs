@@ -51,6 +51,8 @@ impl Inherited {
     }
 }
 
+const TAKEN: [Signal; 7] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGCHLD];
+
 /// Create this before any thread, which then all leave these signals to it.
 pub struct Signals {
     queue: SignalFd,
@@ -64,10 +66,20 @@ pub(crate) struct Received {
 }
 
 impl Signals {
+    /// Does `work` that comes before [`Self::take_over`], and that Ctrl-C should simply end. Threads
+    /// that it leaves behind, such as a pool's, block the signals, or one would later kill the recorder.
+    pub fn before_taking_over<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+        let shielded = || {
+            (SigSet::from_iter(TAKEN) | SIGXFSZ).thread_block().expect("the set is valid");
+            work()
+        };
+        std::thread::scope(|scope| scope.spawn(shielded).join())
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
     /// Blocks the signals in this thread.
     pub fn take_over() -> nix::Result<Self> {
-        let taken =
-            SigSet::from_iter([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGCHLD]);
+        let taken = SigSet::from_iter(TAKEN);
         // With SIGXFSZ blocked, a file-size limit is a failed write like a full disk.
         let mask = (taken | SIGXFSZ).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         // While it is ignored, the kernel discards a child's exit status.
