@@ -107,8 +107,8 @@ class Launch(unittest.TestCase):
     def test_kernels_that_an_older_runtime_abandons_at_exit_are_owned_up_to(
         self,
     ) -> None:
-        run = launched("launch 7", "unsynchronised 100", TESTBED_ROCM="6.1")
-        self.assertEqual(calls(run, "kernels"), {"plain()": 7})
+        run = launched("launch 2500", "unsynchronised 100", TESTBED_ROCM="6.1")
+        self.assertEqual(calls(run, "kernels"), {"plain()": 2500})
         self.assertIn("100 kernel launches are missing", warnings(run))
 
     def test_a_program_that_quits_at_once_has_each_kernel_or_a_warning(self) -> None:
@@ -169,20 +169,27 @@ class Launch(unittest.TestCase):
                 run = killed(*orders, TESTBED_GPUS="2")
                 self.assertEqual(calls(run, "kernels").get("plain()"), 102)
 
-    def test_work_before_an_event_survives_a_kill_at_least_by_name(self) -> None:
-        for way in 2 * [EVENT, EVENT_QUERY]:
-            with self.subTest(way):
-                for release in ["6.0", "6.1"]:
-                    run = killed(f"die {way}", TESTBED_ROCM=release)
-                    self.assertEqual(calls(run, "kernels").get("plain()"), 100)
-                # This release reports nothing until the stream is waited for.
-                run = killed("launch 3", f"die {way}", TESTBED_ROCM="6.3")
-                self.assertEqual(calls(run, "kernels"), {"plain()": 3})
-                self.assertEqual(
-                    parts(run)[0]["unreported_kernels"], {"_Z5plainv": 100}
-                )
-                self.assertIn("no time: 100 of plain()", warnings(run))
-                self.assertIn("the program had queued 3 that", warnings(run))
+    def test_so_does_work_before_an_event_but_for_its_copies(self) -> None:
+        for release in RELEASES:
+            for way in EVENT, EVENT_QUERY:
+                with self.subTest(release=release, way=way):
+                    run = killed("launch 3", f"die {way}", TESTBED_ROCM=release)
+                    self.assertEqual(calls(run, "kernels"), {"plain()": 103})
+                    if release in ("6.3", "7.2"):
+                        self.assertIn("the program had queued 3 that", warnings(run))
+
+    def test_a_first_silent_wait_after_many_others_leaves_names(self) -> None:
+        run = killed("launch 2500", f"die {EVENT}")
+        self.assertEqual(calls(run, "kernels"), {"plain()": 2500})
+        self.assertEqual(parts(run)[0]["unreported_kernels"], {"_Z5plainv": 100})
+        self.assertIn("no time: 100 of plain()", warnings(run))
+
+    def test_a_program_that_waits_only_by_copying_has_all_its_kernels(self) -> None:
+        orders = ["unsynchronised 700", "copy 64"] * 4 + ["quit"]
+        for release in RELEASES:
+            with self.subTest(release):
+                run = killed(*orders, TESTBED_ROCM=release)
+                self.assertEqual(calls(run, "kernels"), {"plain()": 2800})
 
     @measured
     def test_no_call_is_held_for_work_that_the_program_has_not_seen_end(self) -> None:
@@ -207,7 +214,7 @@ class Launch(unittest.TestCase):
                     process.ask("replay 300")
                     process.ask("launch 300")
                     self.assertEqual(calls(run, "api_calls")["hipGraphLaunch"], 40)
-                    self.assertIn("goes on timing", warnings(run))
+                    self.assertEqual("goes on timing" in warnings(run), release < "7")
 
     def test_hip_s_other_ways_of_queuing_give_the_same_kernels(self) -> None:
         for setting in "DEBUG_CLR_GRAPH_PACKET_CAPTURE", "AMD_DIRECT_DISPATCH":

@@ -61,11 +61,14 @@ impl<T> Lock<T> {
         if self.holder.load(Relaxed) == threads::handle() {
             return None;
         }
-        let mut guard = None;
-        threads::poll_until(timeout, RETRY_AFTER, || {
-            guard = self.try_lock();
-            guard.is_some()
-        });
+        // The usual case needs no clock.
+        let mut guard = self.try_lock();
+        if guard.is_none() {
+            threads::poll_until(timeout, RETRY_AFTER, || {
+                guard = self.try_lock();
+                guard.is_some()
+            });
+        }
         guard
     }
 

@@ -38,6 +38,10 @@ pub trait Source: Sync {
     /// after each `poll` and each load of a library.
     fn start(&self, _arena: Arena) {}
 
+    /// Runs on a thread of the program's that has just waited for the GPU, and may be killed the next
+    /// moment. It holds no lock.
+    fn after_wait(&self) {}
+
     /// Runs on the agent's thread without the lock as the recording ends, while events can be sent.
     fn finish(&self) {}
 

@@ -9,7 +9,7 @@ use latchprof_wire::{Arena, Clock, Correlation, Event, Header, StreamKey};
 use super::abi::{CallRecord, DOMAIN_API, SKIP, TRACE, UNWANTED};
 use super::arguments::{LAYOUTS, Layout};
 use super::roles::{self, ROLES, Role};
-use super::{graphs, layout, runtime, streams};
+use super::{graphs, layout, runtime, silence};
 use crate::writer::{Output, Writer};
 use crate::{markers, recording, session, threads};
 
@@ -63,7 +63,7 @@ fn check_runtime(arena: Arena, writer: &Writer, operation: u32) -> bool {
     writer.is_muted.store(true, Relaxed);
     let version = threads::keeping_errno(runtime::version);
     writer.is_muted.store(false, Relaxed);
-    streams::set_version(version);
+    silence::begin(version);
     for (places, operation) in PLACES.iter().zip(0_u16..) {
         let name = runtime::api_name(operation.into());
         let layout = LAYOUTS.iter().position(|(names, _)| names.contains(&name));

@@ -11,6 +11,7 @@ mod graphs;
 mod layout;
 mod roles;
 mod runtime;
+mod silence;
 mod slot;
 mod streams;
 

@@ -9,9 +9,10 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use latchprof_wire::{Correlation, Event, GpuEvent, RING_COUNT, StreamKey, Submitter};
 
-use super::runtime;
 use super::streams::{self, Done};
+use super::{runtime, silence};
 use crate::hook::{Hook, Real};
+use crate::source;
 use crate::writer::Writer;
 
 /// The handles up to this one stand for a default stream, which depends on the thread and its GPU.
@@ -46,10 +47,12 @@ pub enum Action {
     QueuesCopy,
     /// It waits for its own copy if that goes to the host.
     Copies,
+    CopiesToHost,
     /// It records the event that is its first argument.
     RecordsEvent,
-    /// It waits for its stream, or for an event in the stream's place.
-    Waits,
+    WaitsForStream,
+    /// The event is in the stream's place.
+    WaitsForEvent,
     WaitsForGpu,
 }
 
@@ -58,7 +61,7 @@ pub enum Action {
 pub struct Role(Action, Stream);
 
 /// The calls that have a role, by name.
-pub const ROLES: [(&[&[u8]], Role); 12] = [
+pub const ROLES: [(&[&[u8]], Role); 14] = [
     (
         &[b"hipLaunchKernel", b"hipExtLaunchKernel", b"hipLaunchCooperativeKernel"],
         Role(Action::LaunchesStub(0), Stream::At(56)),
@@ -86,17 +89,19 @@ pub const ROLES: [(&[&[u8]], Role); 12] = [
     (&[b"hipGraphLaunch"], Role(Action::LaunchesGraph, Stream::At(8))),
     (&[b"hipMemcpyAsync"], Role(Action::QueuesCopy, Stream::At(32))),
     (&[b"hipMemcpy"], Role(Action::Copies, Stream::Default)),
+    (&[b"hipMemcpyDtoH"], Role(Action::CopiesToHost, Stream::Default)),
     (&[b"hipMemcpyWithStream"], Role(Action::Copies, Stream::At(32))),
     (&[b"hipEventRecord"], Role(Action::RecordsEvent, Stream::At(8))),
-    (&[b"hipStreamSynchronize", b"hipEventSynchronize"], Role(Action::Waits, Stream::At(0))),
+    (&[b"hipStreamSynchronize"], Role(Action::WaitsForStream, Stream::At(0))),
+    (&[b"hipEventSynchronize"], Role(Action::WaitsForEvent, Stream::At(0))),
     (&[b"hipDeviceSynchronize"], Role(Action::WaitsForGpu, Stream::Default)),
 ];
 
 /// The runtime does not show a tracer what a call returns, so queries are wrapped as well.
 pub const HOOKS: &[Hook] = &[
-    Hook::wrap(c"hipStreamQuery", query),
-    Hook::wrap(c"hipStreamQuery_spt", query),
-    Hook::wrap(c"hipEventQuery", query),
+    Hook::wrap(c"hipStreamQuery", query::<false>),
+    Hook::wrap(c"hipStreamQuery_spt", query::<false>),
+    Hook::wrap(c"hipEventQuery", query::<true>),
 ];
 
 /// The call that a thread is in. Only that thread uses it.
@@ -121,8 +126,8 @@ struct CurrentCall {
 
 /// Whose packet HIP has written.
 pub enum Origin {
-    /// A call launches the kernel, and HIP is going to report its times.
-    Call { sequence: u64, stream: StreamKey },
+    /// A call launches the kernel. HIP has its times, and may or may not get round to reporting them.
+    Call { by: Submitter, may_go_unreported: bool },
     /// A graph's launch has written it.
     Graph(Submitter),
 }
@@ -154,13 +159,11 @@ pub fn origin_of_packet(writer: &Writer, is_internal: bool) -> Option<Origin> {
     let node = current.packets.load(Relaxed);
     current.packets.store(node.wrapping_add(1), Relaxed);
     current.is_copying.store(false, Relaxed);
-    let sequence = Correlation(call).sequence();
     let stream = StreamKey(current.named_stream.load(Relaxed));
-    Some(if is_graph {
-        Origin::Graph(Submitter { cause: Correlation(call), stream, graph_node: Some(node) })
-    } else {
-        Origin::Call { sequence, stream }
-    })
+    let by = Submitter { cause: Correlation(call), stream, graph_node: is_graph.then_some(node) };
+    // The recorder takes all of a call's kernels from their signals or none, so it has to have just one.
+    let may_go_unreported = !is_graph && stream != StreamKey::UNKNOWN && silence::watches_launch();
+    Some(if is_graph { Origin::Graph(by) } else { Origin::Call { by, may_go_unreported } })
 }
 
 // SAFETY: it is atomic integers, for which zeros are valid.
@@ -221,10 +224,12 @@ impl Role {
         match action {
             // SAFETY: the event is the first argument.
             Action::RecordsEvent => streams::note_event(key, unsafe { word(arguments, 0) }),
-            Action::Waits | Action::WaitsForGpu => {
+            Action::WaitsForStream | Action::WaitsForEvent | Action::WaitsForGpu => {
                 current.began.store(streams::begin_wait(), Relaxed)
             }
-            Action::QueuesCopy | Action::Copies => current.queuing.store(call, Relaxed),
+            Action::QueuesCopy | Action::Copies | Action::CopiesToHost => {
+                current.queuing.store(call, Relaxed)
+            }
             _ => {
                 current.queuing.store(call, Relaxed);
                 current.launch.store(call, Relaxed);
@@ -253,8 +258,13 @@ impl Role {
         unsafe {
             match self.0 {
                 Action::RecordsEvent => {}
-                Action::Waits => streams::await_reports(Done::Awaited(key), began),
-                Action::WaitsForGpu => streams::await_reports(Done::Gpu(runtime::gpu_of(0)), began),
+                Action::WaitsForStream => after_wait(Some(Done::Awaited(key)), began, false),
+                Action::WaitsForEvent => {
+                    after_wait(Some(Done::Awaited(key)), began, silence::are_events_silent())
+                }
+                Action::WaitsForGpu => {
+                    after_wait(Some(Done::Gpu(runtime::gpu_of(0))), began, false)
+                }
                 action if has_queued => {
                     let handle = if key.is_multiple_of(2) { key } else { 0 };
                     streams::note_returned(key, call, || runtime::gpu_of(handle));
@@ -267,6 +277,15 @@ impl Role {
                 _ => {}
             }
         }
+    }
+}
+
+/// The wait number `began` is over. If it `is_silent`, it has not made HIP report anything.
+fn after_wait(done: Option<Done>, began: u64, is_silent: bool) {
+    silence::note_wait(is_silent);
+    source::all().for_each(|source| source.after_wait());
+    if let Some(done) = done {
+        streams::await_reports(done, began);
     }
 }
 
@@ -285,8 +304,13 @@ unsafe fn after_queuing(action: Action, writer: &Writer, call: u64, arguments: *
             Action::LaunchesHandle(offset) => runtime::name_of_handle(word(arguments, offset)),
             Action::LaunchesGraph => b"(HIP graph)",
             Action::QueuesCopy => b"(copy)",
-            Action::Copies if word(arguments, COPY_KIND) as u32 == DEVICE_TO_HOST => {
-                return streams::await_reports(Done::Call(call), streams::begin_wait());
+            Action::Copies | Action::CopiesToHost if silence::are_copies_silent() => {
+                after_wait(None, 0, true);
+                b"(copy)"
+            }
+            Action::Copies if word(arguments, COPY_KIND) as u32 != DEVICE_TO_HOST => return,
+            Action::Copies | Action::CopiesToHost => {
+                return after_wait(Some(Done::Call(call)), streams::begin_wait(), false);
             }
             _ => return,
         }
@@ -311,7 +335,7 @@ pub fn note_queued(is_copy: bool) {
     }
 }
 
-unsafe extern "C" fn query(handle: u64, _: u64, real: Real) -> u64 {
+unsafe extern "C" fn query<const IS_OF_EVENT: bool>(handle: u64, _: u64, real: Real) -> u64 {
     const SUCCESS: u32 = 0;
     let began = streams::begin_wait();
     // SAFETY: the function gets the program's argument.
@@ -319,7 +343,8 @@ unsafe extern "C" fn query(handle: u64, _: u64, real: Real) -> u64 {
     if status as u32 == SUCCESS
         && let Some(writer) = Writer::claimed()
     {
-        streams::await_reports(Done::Queried(stream_key(handle, writer)), began);
+        let is_silent = IS_OF_EVENT && silence::are_events_silent();
+        after_wait(Some(Done::Queried(stream_key(handle, writer))), began, is_silent);
     }
     status
 }

@@ -7,13 +7,11 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
+use super::silence;
 use crate::report_wait::ReportWait;
 
 /// A report that takes longer is held up, or is never going to come.
 const USUAL_WAIT_NS: u64 = 1_000_000;
-/// From this version on, as `major * 100 + minor`, recording an event no longer makes the runtime
-/// report what came before it (`kBatchFlush` in `hip_event.cpp`).
-const FIRST_VERSION_WITH_SILENT_EVENTS: u32 = 603;
 const UNKNOWN_GPU: u32 = u32::MAX;
 
 /// The last work on a stream. Threads that race for an entry at worst wait too little or in vain.
@@ -33,13 +31,7 @@ struct LastWork {
 static STREAMS: [LastWork; 32] = unsafe { core::mem::zeroed() };
 /// How many waits have begun. It orders waits and launches more cheaply than a clock would.
 static WAITS: AtomicU64 = AtomicU64::new(0);
-static ARE_EVENTS_SILENT: AtomicBool = AtomicBool::new(true);
 static REPORTS: ReportWait = ReportWait::new(USUAL_WAIT_NS);
-
-/// Takes note of what `hipRuntimeGetVersion` gave.
-pub fn set_version(version: u32) {
-    ARE_EVENTS_SILENT.store(version / 100_000 >= FIRST_VERSION_WITH_SILENT_EVENTS, Relaxed);
-}
 
 /// Forgets all work. That of an earlier recording, or of a parent process, is never reported.
 pub fn forget() {
@@ -85,7 +77,7 @@ pub fn note_event(key: u64, event: u64) {
         earlier.call.store(0, Relaxed);
     }
     let Some(stream) = find(key) else { return };
-    if ARE_EVENTS_SILENT.load(Relaxed) {
+    if silence::are_events_silent() {
         return stream.is_behind_event.store(true, Relaxed);
     }
     let call = stream.call.load(Acquire);

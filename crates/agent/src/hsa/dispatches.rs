@@ -1,6 +1,6 @@
 //! From a packet to an event.
 
-use latchprof_wire::{Correlation, Event, GpuEvent, Submitter};
+use latchprof_wire::{Correlation, Dispatch, Event, GpuEvent, Submitter};
 
 use super::abi::{Packet, Queue};
 use super::kernels::{self, Kernel};
@@ -31,10 +31,13 @@ fn kernel_of(writer: &Writer, queue: &Queue, packet: &Packet) -> Option<Kernel> 
 pub fn of_hip(writer: &Writer, queue: &Queue, packet: &Packet) {
     let Some(kernel) = kernel_of(writer, queue, packet) else { return };
     match hip::origin_of_packet(writer, kernel.is_internal) {
-        Some(Origin::Call { sequence, stream }) => {
+        Some(Origin::Call { by, may_go_unreported }) => {
             let dispatch = packet.dispatch(kernel.number, queue);
-            let event = GpuEvent::Launched { sequence, stream, dispatch };
-            writer.with_output(|out| out.send(Event::Gpu(event)));
+            if !(may_go_unreported && watch(writer, packet, kernel, dispatch, by)) {
+                let (sequence, stream) = (by.cause.sequence(), by.stream);
+                let event = GpuEvent::Launched { sequence, stream, dispatch };
+                writer.with_output(|out| out.send(Event::Gpu(event)));
+            }
         }
         // HIP loses and mispairs the times of a graph's kernels, so they are read from their signals.
         Some(Origin::Graph(by)) => submit(writer, queue, packet, kernel, Some(by)),
@@ -50,17 +53,31 @@ pub fn of_others(writer: &Writer, queue: &Queue, packet: &Packet, cause: Option<
     }
 }
 
+/// Records a kernel, with the times of its signal if it is known `by` whom it is about to be rung for.
 #[inline(never)]
 fn submit(writer: &Writer, queue: &Queue, packet: &Packet, kernel: Kernel, by: Option<Submitter>) {
-    let (dispatch, time_ns) = (packet.dispatch(kernel.number, queue), threads::boot_time_ns());
-    // Once the packet may have run, the program may have destroyed its signal, or used it again.
-    let signal = if by.is_some() && packet.is_dispatch() { packet.completion() } else { 0 };
-    let by = by.unwrap_or(Submitter::of(Correlation(0)));
-    // SAFETY: the signal of a packet that has not been rung for is alive.
-    unsafe {
-        signals::watch_kernel(signal, kernel.agent, |ticket| {
-            let event = GpuEvent::Submitted { ticket, time_ns, by, dispatch };
-            writer.with_output(|out| out.send(Event::Gpu(event))) == Some(true)
-        });
+    let dispatch = packet.dispatch(kernel.number, queue);
+    if !by.is_some_and(|by| watch(writer, packet, kernel, dispatch, by)) {
+        announce(writer, 0, dispatch, by.unwrap_or(Submitter::of(Correlation(0))));
     }
+}
+
+/// Records a kernel if its signal is going to give its times, and returns whether it is.
+#[inline(never)]
+fn watch(
+    writer: &Writer,
+    packet: &Packet,
+    kernel: Kernel,
+    dispatch: Dispatch,
+    by: Submitter,
+) -> bool {
+    let announce = |ticket| announce(writer, ticket, dispatch, by);
+    // SAFETY: a packet that the GPU has yet to take, and that has not been rung for, has a live signal.
+    packet.is_dispatch()
+        && unsafe { signals::watch_kernel(packet.completion(), kernel.agent, announce) }
+}
+
+fn announce(writer: &Writer, ticket: u64, dispatch: Dispatch, by: Submitter) -> bool {
+    let event = GpuEvent::Submitted { ticket, time_ns: threads::boot_time_ns(), by, dispatch };
+    writer.with_output(|out| out.send(Event::Gpu(event))) == Some(true)
 }

@@ -4,9 +4,8 @@
 use core::arch::naked_asm;
 use core::ffi::CStr;
 use core::mem::transmute_copy;
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU64};
-use core::time::Duration;
 
 use latchprof_loaded_elf::{Image, ProcessAddress};
 
@@ -59,7 +58,6 @@ const QUEUE_CREATE: &CStr = c"hsa_queue_create";
 static REAL: [AtomicU64; HOOKS.len()] = [const { AtomicU64::new(0) }; HOOKS.len()];
 /// Where the entry of each hook is.
 static ENTRIES: [AtomicU64; HOOKS.len()] = [const { AtomicU64::new(0) }; HOOKS.len()];
-static RUNS_AT_EXIT: AtomicBool = AtomicBool::new(false);
 
 /// Whose functions are in the entries that the agent needs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -131,29 +129,8 @@ fn is_first(place: usize) -> bool {
 
 /// Reads all packets and times that no hook has come across.
 pub fn catch_up() {
-    let mut has_more = true;
-    while core::mem::take(&mut has_more) {
-        api::while_open(|| {
-            queues::read_the_rest();
-            has_more = signals::collect(usize::MAX) >= signals::MAX_COLLECTED;
-        });
-        if has_more {
-            // The recorder needs a moment to empty the ring, and the program's threads want the lock.
-            threads::sleep(Duration::from_millis(1));
-        }
-    }
-}
-
-/// Has the last times taken as the process exits. This is registered once the runtime has started,
-/// and so runs before the runtime's own handlers.
-fn catch_up_at_exit() {
-    extern "C" fn at_exit() {
-        catch_up();
-    }
-    if !RUNS_AT_EXIT.load(Relaxed) && !RUNS_AT_EXIT.swap(true, Relaxed) {
-        // SAFETY: the handler is in a library that is never unloaded.
-        threads::keeping_errno(|| unsafe { libc::atexit(at_exit) });
-    }
+    api::while_open(queues::read_the_rest);
+    signals::catch_up();
 }
 
 /// The runtime's function that the hook at `PLACE` stands in for.
@@ -201,7 +178,6 @@ unsafe extern "C" fn store_for<const PLACE: usize>(signal: u64, value: u64, retu
 #[inline(never)]
 fn ring(queue: &Queue, last: u64, (place, return_address): (usize, u64), store: impl FnOnce()) {
     let Some(writer) = session::writer().filter(|_| is_first(place)) else { return store() };
-    catch_up_at_exit();
     callers::ringing(writer, place, return_address, |cause| {
         queues::before_ring(writer, queue, last, cause);
         store();
@@ -364,9 +340,6 @@ unsafe extern "C" fn copy<const PLACE: usize>() -> u32 {
 
 unsafe extern "C" fn copy_for<const PLACE: usize>(call: &copies::Call) -> u32 {
     let is_watched = api::is_open() && is_first(PLACE);
-    if is_watched {
-        catch_up_at_exit();
-    }
     // SAFETY: the arguments are those of the function at this place.
     unsafe { call.make(real::<PLACE, u64>(), PLACE == RECTANGLE_COPY, is_watched) }
 }

@@ -58,6 +58,12 @@ impl Source for Hsa {
         });
     }
 
+    fn after_wait(&self) {
+        if api::is_open() {
+            signals::collect_awaited();
+        }
+    }
+
     fn finish(&self) {
         hooks::catch_up();
     }

@@ -5,7 +5,8 @@
 //! signal was that work's alone, and they have changed since it was queued.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use core::time::Duration;
 
 use latchprof_wire::{Event, GpuEvent, GpuWork};
 
@@ -21,7 +22,7 @@ const ENTRIES: usize = 1 << 16;
 /// A thread of the program's gives up collecting when it has found this many still running.
 const MAX_RUNNING: usize = 64;
 /// The smallest ring has room for this many times at once.
-pub const MAX_COLLECTED: usize = 512;
+const MAX_COLLECTED: usize = 512;
 /// How far the runtime's conversion of a GPU's ticks may be off.
 const CLOCK_ERROR_NS: u64 = 1_000_000;
 
@@ -168,12 +169,12 @@ fn hand_over(locked: &Locked, handle: u64, signal: &Signal) -> bool {
     was_free && awaits_one(signal)
 }
 
-/// Watches the `signal` of a kernel on the GPU `agent`. `announce` is given its ticket, or 0 if it is
-/// not going to have a time, and returns whether the recorder was told.
+/// Watches the `signal` of a kernel on the GPU `agent`, and returns whether it can give a time. If so,
+/// `announce` is given its ticket, and returns whether the recorder was told.
 ///
 /// # Safety
 /// `signal` is 0 or alive.
-pub unsafe fn watch_kernel(signal: u64, agent: u64, announce: impl Fn(u64) -> bool) {
+pub unsafe fn watch_kernel(signal: u64, agent: u64, announce: impl Fn(u64) -> bool) -> bool {
     // SAFETY: the caller vouches for it.
     let state = unsafe { Signal::of(signal) };
     let watch = |locked: &mut Locked| {
@@ -189,9 +190,8 @@ pub unsafe fn watch_kernel(signal: u64, agent: u64, announce: impl Fn(u64) -> bo
         }
         Some(())
     };
-    if signal == 0 || locked(watch).flatten().is_none() {
-        announce(0);
-    }
+    catch_up_at_exit();
+    signal != 0 && locked(watch).flatten().is_some()
 }
 
 /// Watches the `signal` of a `transfer`, which `submit` then queues.
@@ -204,6 +204,7 @@ pub unsafe fn watch_copy(signal: u64, transfer: Transfer, submit: impl FnOnce() 
         hand_over(locked, signal, unsafe { Signal::of(signal) }?).then_some(())?;
         insert(locked, signal, Work::Copy(transfer))
     };
+    catch_up_at_exit();
     let is_watched = locked(watch).flatten().is_some();
     let status = submit();
     if status != SUCCESS {
@@ -246,8 +247,14 @@ pub fn after_completion(signal: u64, has_waited: bool) {
     }
 }
 
+/// Sends the times of what a program has waited for through a runtime, which may be much.
+pub fn collect_awaited() {
+    const ROUNDS: usize = 6;
+    (0..ROUNDS).find(|_| collect(16 * MAX_RUNNING) < MAX_COLLECTED);
+}
+
 /// Sends the times of what is done, until `max_running` others have been passed. Returns how many.
-pub fn collect(max_running: usize) -> usize {
+fn collect(max_running: usize) -> usize {
     let collect = |locked: &mut Locked| {
         let table = TABLE.get()?;
         let (mut done, mut running) = (0, 0);
@@ -271,6 +278,31 @@ pub fn collect(max_running: usize) -> usize {
         Some(done)
     };
     if are_any() { locked(collect).flatten().unwrap_or(0) } else { 0 }
+}
+
+/// Sends the times of all that is done, from a thread that is in no call of the runtime's.
+pub fn catch_up() {
+    let mut has_more = true;
+    while core::mem::take(&mut has_more) {
+        api::while_open(|| has_more = collect(usize::MAX) >= MAX_COLLECTED);
+        if has_more {
+            // The recorder needs a moment to empty the ring, and the program's threads want the lock.
+            threads::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+/// Has the last times taken as the process exits. This is registered once the runtime has started,
+/// and so runs before the runtime's own handlers.
+fn catch_up_at_exit() {
+    static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn at_exit() {
+        catch_up();
+    }
+    if !IS_REGISTERED.load(Relaxed) && !IS_REGISTERED.swap(true, Relaxed) {
+        // SAFETY: the handler is in a library that is never unloaded.
+        threads::keeping_errno(|| unsafe { libc::atexit(at_exit) });
+    }
 }
 
 /// Forgets all signals, which may have been destroyed while nobody was watching.

@@ -118,8 +118,8 @@ impl Correlator {
                 self.codes.insert(number, Code::new(name(name_key)?, &code));
             }
             GpuEvent::Submitted { ticket, time_ns, by, dispatch } => {
-                if by.graph_node.is_some() {
-                    requests.note_graph(by.cause.sequence());
+                if by.stream != StreamKey::UNKNOWN {
+                    requests.note_watched(by.cause.sequence(), by.stream);
                 }
                 let submission = Submission { dispatch, time_ns, by };
                 if let Some(ticket) = self.submissions.add(ticket, submission) {
@@ -245,10 +245,9 @@ impl Correlator {
         writer: &mut PartWriter,
     ) {
         let ring = work.correlation.ring().and_then(|ring| self.rings.get(ring));
-        let is_watched =
-            ring.is_some_and(|ring| ring.is_watched_graph(work.correlation.sequence()));
+        let is_watched = ring.is_some_and(|ring| ring.is_watched(work.correlation.sequence()));
         match kind {
-            WorkKind::Kernel(..) if is_watched => {}
+            WorkKind::Kernel(..) if is_watched => _ = self.cause_of(&work, kind),
             WorkKind::Kernel(name, _) if is_batched => {
                 let cause = self.cause_of(&work, kind);
                 if work.begin_ns as i64 >= rows.start_ns {

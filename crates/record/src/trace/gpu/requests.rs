@@ -35,8 +35,8 @@ pub struct Requests {
     /// Each thread that has had the ring, with the number of its first call.
     threads: VecDeque<(u64, Option<i64>)>,
     requests: VecDeque<Request>,
-    /// The launches of graphs whose packets were seen.
-    watched_graphs: VecDeque<u64>,
+    /// The calls whose kernels are timed from their signals.
+    watched: VecDeque<u64>,
     /// The latest call whose work has been reported.
     last_reported: u64,
     /// The call whose work the end of the recording waits for.
@@ -79,19 +79,20 @@ impl Requests {
         }
     }
 
-    /// A packet of the graph that call number `sequence` launches has been seen.
-    pub fn note_graph(&mut self, sequence: u64) {
-        if self.watched_graphs.back() != Some(&sequence) {
-            if self.watched_graphs.len() == MAX_WAITING {
-                self.watched_graphs.pop_front();
+    /// A kernel that call number `sequence` launches on `stream` is being timed from its signal.
+    pub fn note_watched(&mut self, sequence: u64, stream: StreamKey) {
+        if self.watched.back() != Some(&sequence) {
+            if self.watched.len() == MAX_WAITING {
+                self.watched.pop_front();
             }
-            self.watched_graphs.push_back(sequence);
+            self.watched.push_back(sequence);
+            self.add(sequence, None, stream);
         }
     }
 
     /// Whether the kernels of call number `sequence` are known from their packets and signals.
-    pub fn is_watched_graph(&self, sequence: u64) -> bool {
-        self.watched_graphs.binary_search(&sequence).is_ok()
+    pub fn is_watched(&self, sequence: u64) -> bool {
+        self.watched.binary_search(&sequence).is_ok()
     }
 
     fn place_of(&self, sequence: u64) -> usize {
