@@ -169,27 +169,33 @@ class Launch(unittest.TestCase):
                 run = killed(*orders, TESTBED_GPUS="2")
                 self.assertEqual(calls(run, "kernels").get("plain()"), 102)
 
-    def test_so_does_work_before_an_event_but_for_its_copies(self) -> None:
+    def test_so_does_work_before_an_event(self) -> None:
         for release in RELEASES:
             for way in EVENT, EVENT_QUERY:
                 with self.subTest(release=release, way=way):
                     run = killed("launch 3", f"die {way}", TESTBED_ROCM=release)
                     self.assertEqual(calls(run, "kernels"), {"plain()": 103})
-                    if release in ("6.3", "7.2"):
-                        self.assertIn("the program had queued 3 that", warnings(run))
+                    self.assertEqual(copies(run), {"DeviceToDevice": 3 * 4})
 
     def test_a_first_silent_wait_after_many_others_leaves_names(self) -> None:
         run = killed("launch 2500", f"die {EVENT}")
         self.assertEqual(calls(run, "kernels"), {"plain()": 2500})
         self.assertEqual(parts(run)[0]["unreported_kernels"], {"_Z5plainv": 100})
         self.assertIn("no time: 100 of plain()", warnings(run))
+        self.assertIn("the program had queued 3 that", warnings(run))
 
-    def test_a_program_that_waits_only_by_copying_has_all_its_kernels(self) -> None:
-        orders = ["unsynchronised 700", "copy 64"] * 4 + ["quit"]
+    def test_a_program_that_waits_only_by_copying_has_all_its_work(self) -> None:
         for release in RELEASES:
-            with self.subTest(release):
-                run = killed(*orders, TESTBED_ROCM=release)
-                self.assertEqual(calls(run, "kernels"), {"plain()": 2800})
+            for size in 64, 4_000_000:
+                with self.subTest(release=release, size=size):
+                    orders = ["unsynchronised 700", f"fetch {size}"] * 4 + ["quit"]
+                    run = killed(*orders, TESTBED_ROCM=release)
+                    self.assertEqual(calls(run, "kernels"), {"plain()": 2800})
+                    self.assertEqual(copies(run), {"DeviceToHost": 4 * size})
+                    within = """select count(*) from copies c join api_calls a
+                        using (correlation_id) where c.start_ns >= a.start_ns and
+                        c.start_ns + c.duration_ns <= a.start_ns + a.duration_ns"""
+                    self.assertEqual((query(run, within), warnings(run)), ([(4,)], ""))
 
     @measured
     def test_no_call_is_held_for_work_that_the_program_has_not_seen_end(self) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from statistics import median
 
@@ -32,36 +33,42 @@ def burst(target: Target) -> float:
 
 
 def one_set(shop: Workshop, release: str) -> list[tuple[float, ...]]:
-    """For each round, a launch that is recorded, one with a bare callback, and one not traced."""
+    """For each round: a launch that is recorded, one of a program that has also waited for an event,
+    one with a bare callback, and one that is not traced."""
     program = ["env", f"TESTBED_ROCM={release}", QUIET, *shop.program("hip_load.hip")]
-    with started(program) as ours, started(program) as bare, started(program) as never:
-        bare.ask("floor")
-        bursts = [partial(burst, target) for target in (ours, bare, never)]
-        with attached(shop, ours) as recorder:
-            figures = in_turns(WARM_UP_BURSTS + BURSTS, *bursts)
+    with ExitStack() as stack:
+        targets = [stack.enter_context(started(program)) for _ in range(4)]
+        recorders = [stack.enter_context(attached(shop, it)) for it in targets[:2]]
+        targets[1].ask("event")
+        targets[2].ask("floor")
+        bursts = [partial(burst, target) for target in targets]
+        figures = in_turns(WARM_UP_BURSTS + BURSTS, *bursts)
+    for recorder in recorders:
         (kernel,) = recorder.run.report()["kernels"]
         recorder.run.remove()
         # Only its packet gives a kernel's registers.
         if kernel["calls"] != len(figures[0]) * LAUNCHES or not kernel["vgprs"]:
             raise BenchError(f"the recording lacks some of the timed work: {kernel}")
-        return list(zip(*figures))[WARM_UP_BURSTS:]
+    return list(zip(*figures))[WARM_UP_BURSTS:]
+
+
+def row(name: str, pairs: Sequence[tuple[float, float]], peer: str) -> Row:
+    ours, theirs = map(median, zip(*pairs))
+    # The host's own speed changes for seconds at a time, so ratios are taken within each round.
+    ratio = median(ns / peer_ns for ns, peer_ns in pairs)
+    if peer == "untraced":
+        return Row(name, f"{ours:.0f} ns", f"{theirs:.0f} ns {peer}", ratio)
+    target, is_met = f"<= {MAX_RATIO}x", ratio <= MAX_RATIO
+    return Row(name, f"{ours:.0f} ns", f"{theirs:.0f} ns {peer}", ratio, target, is_met)
 
 
 def measure(shop: Workshop) -> Iterator[Row]:
     for release in RELEASES:
         rounds = [each for _ in range(PROCESSES) for each in one_set(shop, release)]
-        ours, bare, never = map(median, zip(*rounds))
-        # The host's own speed changes for seconds at a time, so ratios are taken within each round.
-        to_bare, to_never = (
-            median(ns[0] / ns[peer] for ns in rounds) for peer in (1, 2)
-        )
+        usual, with_events, bare, never = zip(*rounds)
         name = f"kernel launch, ROCm {release}"
-        yield Row(
-            name,
-            f"{ours:.0f} ns",
-            f"{bare:.0f} ns bare callback",
-            to_bare,
-            f"<= {MAX_RATIO}x",
-            to_bare <= MAX_RATIO,
+        yield row(name, list(zip(usual, bare)), "bare callback")
+        yield row(name, list(zip(usual, never)), "untraced")
+        yield row(
+            f"{name}, after events", list(zip(with_events, bare)), "bare callback"
         )
-        yield Row(name, f"{ours:.0f} ns", f"{never:.0f} ns untraced", to_never)

@@ -5,6 +5,7 @@
 //   threads T N    makes N calls on each of T threads that all live at once
 //   launches N     launches N kernels, with a copy and a wait now and then
 //   burst N        launches N kernels; nanoseconds of this thread's processor time for each
+//   event          waits for an event, after which HIP's kernels are timed from their signals too
 //   floor          installs the least that a tracer could be
 #include <hip/hip_runtime.h>
 #include <pthread.h>
@@ -114,6 +115,11 @@ static double serve(const char* line) {
         threaded_calls(a, b);
     } else if (sscanf(line, "launches %ld", &a) == 1) {
         launch(a);
+    } else if (strcmp(line, "event\n") == 0) {
+        hipEvent_t event;
+        check(hipEventCreate(&event));
+        check(hipEventRecord(event));
+        check(hipEventSynchronize(event));
     } else if (strcmp(line, "floor\n") == 0) {
         bare_tracer::install();
     } else {

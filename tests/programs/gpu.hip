@@ -58,6 +58,13 @@ static void copy(long bytes, bool pinned, hipMemcpyKind there, hipMemcpyKind bac
     HIP(hipFree(device));
 }
 
+// Copies to the host, with no call that waits in another way.
+static void fetch(long bytes) {
+    static char *device, *host = (char *)malloc(bytes);
+    if (!device) HIP(hipMalloc(&device, bytes));
+    HIP(hipMemcpy(host, device, bytes, hipMemcpyDeviceToHost));
+}
+
 static void launch_from_threads(long count) {
     std::vector<std::thread> threads;
     for (int i = 0; i < 4; i++) threads.emplace_back([=] {
@@ -103,6 +110,7 @@ extern "C" long carry_out(const char *order, long number) {
     else if (IS("threads")) launch_from_threads(number);
     else if (IS("copy")) copy(number, false, hipMemcpyHostToDevice, hipMemcpyDeviceToHost);
     else if (IS("pinned")) copy(number, true, hipMemcpyHostToDevice, hipMemcpyDeviceToHost);
+    else if (IS("fetch")) fetch(number);
     else if (IS("device")) HIP(hipSetDevice(number));
     else if (IS("prepare")) prepare_input(number);
     else if (IS("fail")) CHECK(hipSetDevice(99) == hipErrorInvalidDevice);

@@ -266,6 +266,7 @@ mod tests {
                 by: Submitter::of(Correlation(0)),
                 dispatch,
             },
+            GpuEvent::CopyPart { ticket: 1, sequence: 2, gpu: 3 },
             GpuEvent::Completed { ticket: 1, begin_ns: 2, end_ns: 3 },
             GpuEvent::Launch { sequence: 9, size },
             GpuEvent::Queued { sequence: 9, name_key: 11 },

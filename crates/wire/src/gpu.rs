@@ -136,7 +136,10 @@ pub enum GpuEvent {
     /// A packet whose times no runtime reports is in a queue. If it has a `ticket` other than 0, a
     /// [`GpuEvent::Completed`] follows on some ring.
     Submitted { ticket: u64, time_ns: u64, by: Submitter, dispatch: Dispatch },
-    /// The packet with this `ticket` has run. Its times are 0 if its signal gave none that are sure.
+    /// A call has given the GPU with this node a part of its copy, which HIP may never report. A
+    /// [`GpuEvent::Completed`] follows, unless the `ticket` is 0.
+    CopyPart { ticket: u64, sequence: u64, gpu: u32 },
+    /// The work with this `ticket` has run. Its times are 0 if its signal gave none that are sure.
     Completed { ticket: u64, begin_ns: u64, end_ns: u64 },
     /// A call is about to copy, and says which way and how much.
     CopyRequest { sequence: u64, direction: Direction, bytes: u64, stream: StreamKey },
@@ -268,6 +271,9 @@ impl GpuEvent {
                 let [a, b, c] = by.encode();
                 push(12, ticket, &[time_ns, a, b, c], &dispatch.encode())
             }
+            Self::CopyPart { ticket, sequence, gpu } => {
+                push(14, ticket, &[sequence, gpu.into()], &[])
+            }
             Self::Completed { ticket, begin_ns, end_ns } => {
                 push(13, ticket, &[begin_ns, end_ns], &[])
             }
@@ -319,6 +325,7 @@ impl GpuEvent {
                 let by = Submitter::decode([a, b, c]);
                 Self::Submitted { ticket: number, time_ns, by, dispatch }
             }
+            (14, &[sequence, gpu]) => Self::CopyPart { ticket: number, sequence, gpu: gpu as u32 },
             (13, &[begin_ns, end_ns]) => Self::Completed { ticket: number, begin_ns, end_ns },
             _ => return None,
         })

@@ -25,7 +25,7 @@ pub enum GridUnit {
 }
 
 /// Calls are matched by name, since some of their numbers have moved between releases.
-pub const LAYOUTS: [(&[&[u8]], Layout); 10] = [
+pub const LAYOUTS: [(&[&[u8]], Layout); 11] = [
     (
         &[b"hipLaunchKernel", b"hipExtLaunchKernel", b"hipLaunchCooperativeKernel"],
         Layout::Launch { lds_offset: 48, grid: GridUnit::Blocks },
@@ -52,6 +52,10 @@ pub const LAYOUTS: [(&[&[u8]], Layout); 10] = [
     (
         &[b"hipMemcpyDtoD", b"hipMemcpyDtoDAsync"],
         Layout::Copy { direction: Direction::DeviceToDevice, size_offset: 16 },
+    ),
+    (
+        &[b"hipMemset", b"hipMemsetAsync"],
+        Layout::Copy { direction: Direction::Fill, size_offset: 16 },
     ),
     (
         &[b"hipMemcpyPeer", b"hipMemcpyPeerAsync"],

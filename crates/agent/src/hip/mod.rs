@@ -23,7 +23,7 @@ use latchprof_loaded_elf::{Image, ProcessAddress};
 use latchprof_wire::Arena;
 
 use self::abi::{DOMAIN_API, DOMAIN_GPU_WORK};
-pub use self::roles::{Origin, origin_of_packet};
+pub use self::roles::{Origin, origin_of_packet, watched_copy};
 use self::slot::{Occupant, Slot};
 use crate::hook::Hook;
 use crate::libraries::{self, OwnMemory};

@@ -61,7 +61,7 @@ pub enum Action {
 pub struct Role(Action, Stream);
 
 /// The calls that have a role, by name.
-pub const ROLES: [(&[&[u8]], Role); 14] = [
+pub const ROLES: [(&[&[u8]], Role); 17] = [
     (
         &[b"hipLaunchKernel", b"hipExtLaunchKernel", b"hipLaunchCooperativeKernel"],
         Role(Action::LaunchesStub(0), Stream::At(56)),
@@ -88,6 +88,15 @@ pub const ROLES: [(&[&[u8]], Role); 14] = [
     ),
     (&[b"hipGraphLaunch"], Role(Action::LaunchesGraph, Stream::At(8))),
     (&[b"hipMemcpyAsync"], Role(Action::QueuesCopy, Stream::At(32))),
+    (
+        &[b"hipMemcpyHtoDAsync", b"hipMemcpyDtoHAsync", b"hipMemcpyDtoDAsync", b"hipMemsetAsync"],
+        Role(Action::QueuesCopy, Stream::At(24)),
+    ),
+    (&[b"hipMemcpy2DAsync"], Role(Action::QueuesCopy, Stream::At(56))),
+    (
+        &[b"hipMemcpyHtoD", b"hipMemcpyDtoD", b"hipMemcpy2D", b"hipMemset"],
+        Role(Action::QueuesCopy, Stream::Default),
+    ),
     (&[b"hipMemcpy"], Role(Action::Copies, Stream::Default)),
     (&[b"hipMemcpyDtoH"], Role(Action::CopiesToHost, Stream::Default)),
     (&[b"hipMemcpyWithStream"], Role(Action::Copies, Stream::At(32))),
@@ -115,6 +124,8 @@ struct CurrentCall {
     began: AtomicU64,
     /// Its correlation id if it is a launch, and else 0.
     launch: AtomicU64,
+    /// Its correlation id if it is a copy whose parts are to be timed, and else 0.
+    copy: AtomicU64,
     /// The [`StreamKey`] of its stream.
     named_stream: AtomicU64,
     /// How many kernels' packets it has written.
@@ -143,6 +154,12 @@ pub fn are_packets_seen() -> bool {
 /// Forgets what the last recording learnt.
 pub fn forget() {
     ARE_PACKETS_SEEN.store(false, Relaxed);
+}
+
+/// The number of the call that this thread is in, if that is a copy whose parts are to be timed.
+pub fn watched_copy(writer: &Writer) -> Option<u64> {
+    let call = CURRENT.get(writer.ring())?.copy.load(Relaxed);
+    (call != 0).then(|| Correlation(call).sequence())
 }
 
 /// What the kernel whose packet this thread has written belongs to, unless it is no work of its own.
@@ -228,7 +245,8 @@ impl Role {
                 current.began.store(streams::begin_wait(), Relaxed)
             }
             Action::QueuesCopy | Action::Copies | Action::CopiesToHost => {
-                current.queuing.store(call, Relaxed)
+                current.queuing.store(call, Relaxed);
+                current.copy.store(if silence::watches_copies() { call } else { 0 }, Relaxed);
             }
             _ => {
                 current.queuing.store(call, Relaxed);
@@ -253,6 +271,7 @@ impl Role {
         let has_queued = current.queuing.load(Relaxed) == 0;
         current.queuing.store(0, Relaxed);
         current.launch.store(0, Relaxed);
+        current.copy.store(0, Relaxed);
         let has_packets = current.packets.load(Relaxed) > 0;
         // SAFETY: the caller vouches for the arguments, and the runtime has accepted them.
         unsafe {

@@ -1,4 +1,4 @@
-//! Whether to time a launch from its signal, because HIP may not report it.
+//! Whether to time work from its signals, because HIP may not report it.
 //!
 //! HIP reports work when the program waits for a stream or a GPU, and after about 1,000 commands. It
 //! stays silent when the program waits for an event, and in HIP 7 for a copy. Reading the signal costs
@@ -44,6 +44,11 @@ pub fn note_wait(is_silent: bool) {
     if RELIES_ON_REPORTS.load(Relaxed) != relies {
         RELIES_ON_REPORTS.store(relies, Relaxed);
     }
+}
+
+/// Whether the parts of a copy are to be timed from their signals.
+pub fn watches_copies() -> bool {
+    !RELIES_ON_REPORTS.load(Relaxed)
 }
 
 /// Counts a launch, and returns whether it is to be timed from its signal.

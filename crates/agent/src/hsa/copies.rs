@@ -1,9 +1,10 @@
-//! Copies that a program asks of ROCr itself.
+//! Copies that are asked of ROCr: a program's own, and the parts of HIP's.
 
 use core::ptr;
 
-use latchprof_wire::{Correlation, Direction, GpuId, GpuWork};
+use latchprof_wire::{Correlation, Direction, Event, GpuEvent, GpuId, GpuWork};
 
+use super::abi::Packet;
 use super::api::{self, Api};
 use super::{callers, signals};
 use crate::writer::Writer;
@@ -55,6 +56,40 @@ unsafe fn gpu_holding(api: &Api, address: u64, agent: u64) -> Option<u32> {
     }
 }
 
+/// Has `watch` time a part of the HIP copy that this thread is making, if that may go unreported. The
+/// part is on the first of the `agents` that is a GPU.
+///
+/// # Safety
+/// The agents are ones that the runtime has given.
+unsafe fn watch_part(
+    writer: &Writer,
+    agents: [u64; 2],
+    watch: impl FnOnce(&dyn Fn(u64) -> bool) -> bool,
+) {
+    let Some((sequence, api)) = hip::watched_copy(writer).zip(api::get()) else { return };
+    // SAFETY: the caller vouches for the agents.
+    let Some(gpu) = agents.into_iter().find_map(|agent| unsafe { api.gpu_of(agent) }) else {
+        return;
+    };
+    let announce = |ticket| {
+        let event = Event::Gpu(GpuEvent::CopyPart { ticket, sequence, gpu });
+        writer.with_output(|out| out.send(event)) == Some(true)
+    };
+    if !watch(&announce) {
+        announce(0);
+    }
+}
+
+/// Takes the `packet` of a kernel with which HIP copies or fills on the GPU `agent`.
+#[inline(never)]
+pub fn watch_kernel_part(writer: &Writer, packet: &Packet, agent: u64) {
+    let signal = if packet.is_dispatch() { packet.completion() } else { 0 };
+    // SAFETY: the runtime gave the agent, and a packet that the GPU has yet to take has a live signal.
+    unsafe {
+        watch_part(writer, [agent; 2], |announce| signals::watch_kernel(signal, agent, announce))
+    }
+}
+
 impl Call {
     /// The copy's GPU, direction and size, if a GPU has any part in it.
     ///
@@ -103,7 +138,7 @@ impl Call {
         (bytes > 0).then_some(Transfer { work, direction, bytes })
     }
 
-    /// Makes the call of the function at `real`, and records its copy if that `is_watched` and is not HIP's.
+    /// Makes the call of the function at `real`, and records its copy if that `is_watched`.
     ///
     /// # Safety
     /// As for [`Self::describe`], and the arguments are those of `real`.
@@ -116,7 +151,15 @@ impl Call {
         unsafe {
             let submit =
                 || core::mem::transmute::<u64, Function>(real)(a, b, c, d, e, f, g, h, i, j);
-            if !is_watched || hip::reports_work_of(calls::caller(self.return_address)) {
+            if !is_watched {
+                return submit();
+            } else if hip::reports_work_of(calls::caller(self.return_address)) {
+                if let Some(writer) = Writer::claimed() {
+                    let agents = if is_rectangle { [f, f] } else { [d, b] };
+                    watch_part(writer, agents, |announce| {
+                        signals::watch_copy_part(signal, announce)
+                    });
+                }
                 return submit();
             }
             match threads::keeping_errno(|| self.transfer(session::writer()?, is_rectangle)) {

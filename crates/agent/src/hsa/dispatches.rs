@@ -4,7 +4,7 @@ use latchprof_wire::{Correlation, Dispatch, Event, GpuEvent, Submitter};
 
 use super::abi::{Packet, Queue};
 use super::kernels::{self, Kernel};
-use super::signals;
+use super::{copies, signals};
 use crate::hip::{self, Origin};
 use crate::writer::Writer;
 use crate::{markers, recording, threads};
@@ -41,6 +41,7 @@ pub fn of_hip(writer: &Writer, queue: &Queue, packet: &Packet) {
         }
         // HIP loses and mispairs the times of a graph's kernels, so they are read from their signals.
         Some(Origin::Graph(by)) => submit(writer, queue, packet, kernel, Some(by)),
+        None if kernel.is_internal => copies::watch_kernel_part(writer, packet, kernel.agent),
         None => {}
     }
 }

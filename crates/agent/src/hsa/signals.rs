@@ -35,6 +35,11 @@ enum Work {
         stamps: [u64; 2],
     },
     Copy(Transfer),
+    /// A copy engine's part in one of HIP's copies, which was asked for at `asked_ns`.
+    CopyPart {
+        ticket: u64,
+        asked_ns: u64,
+    },
 }
 
 struct Table {
@@ -126,11 +131,12 @@ impl Work {
                 let is_new = start != old_start && end != old_end && (1..=end).contains(&start);
                 is_new.then(convert).map(|(end_ns, begin_ns)| [begin_ns, end_ns])
             }
-            Self::Copy(transfer) => {
+            Self::Copy(Transfer { work: GpuWork { begin_ns: asked_ns, .. }, .. })
+            | Self::CopyPart { asked_ns, .. } => {
                 let mut times = [0; 2];
                 // SAFETY: the signal is alive, and there is room for the two times.
                 let status = unsafe { (api.functions.copy_time)(handle, &raw mut times) };
-                let is_new = times[0].saturating_add(CLOCK_ERROR_NS) >= transfer.work.begin_ns;
+                let is_new = times[0].saturating_add(CLOCK_ERROR_NS) >= asked_ns;
                 (status == SUCCESS && is_new).then_some(times)
             }
         }
@@ -139,7 +145,9 @@ impl Work {
     fn send(self, times_ns: Option<[u64; 2]>) {
         let [begin_ns, end_ns] = times_ns.unwrap_or_default();
         let event = match self {
-            Self::Kernel { ticket, .. } => GpuEvent::Completed { ticket, begin_ns, end_ns },
+            Self::Kernel { ticket, .. } | Self::CopyPart { ticket, .. } => {
+                GpuEvent::Completed { ticket, begin_ns, end_ns }
+            }
             Self::Copy(Transfer { work, direction, bytes }) => {
                 GpuEvent::Copy { work: GpuWork { begin_ns, end_ns, ..work }, direction, bytes }
             }
@@ -175,23 +183,46 @@ fn hand_over(locked: &Locked, handle: u64, signal: &Signal) -> bool {
 /// # Safety
 /// `signal` is 0 or alive.
 pub unsafe fn watch_kernel(signal: u64, agent: u64, announce: impl Fn(u64) -> bool) -> bool {
-    // SAFETY: the caller vouches for it.
-    let state = unsafe { Signal::of(signal) };
-    let watch = |locked: &mut Locked| {
-        let state = state?;
+    let work = |ticket, state: &Signal| {
         // These are read before the value, so stamps that are already this kernel's are not taken as old.
         let stamps = [&state.start, &state.end].map(|stamp| stamp.load(Acquire));
+        Work::Kernel { ticket, agent, stamps }
+    };
+    // SAFETY: the caller vouches for the signal.
+    unsafe { watch(signal, work, announce) }
+}
+
+/// Does the same for a part of a copy that HIP is about to give to a copy engine.
+///
+/// # Safety
+/// `signal` is 0 or alive.
+pub unsafe fn watch_copy_part(signal: u64, announce: impl Fn(u64) -> bool) -> bool {
+    let work = |ticket, _: &Signal| Work::CopyPart { ticket, asked_ns: threads::boot_time_ns() };
+    // SAFETY: the caller vouches for the signal.
+    unsafe { watch(signal, work, announce) }
+}
+
+/// # Safety
+/// `signal` is 0 or alive.
+unsafe fn watch(
+    signal: u64,
+    work: impl FnOnce(u64, &Signal) -> Work,
+    announce: impl FnOnce(u64) -> bool,
+) -> bool {
+    // SAFETY: the caller vouches for it.
+    let Some(state) = (unsafe { Signal::of(signal) }) else { return false };
+    catch_up_at_exit();
+    let watch = |locked: &mut Locked| {
         locked.last_ticket += 1;
-        let ticket = locked.last_ticket;
+        let work = work(locked.last_ticket, state);
         hand_over(locked, signal, state).then_some(())?;
-        let place = insert(locked, signal, Work::Kernel { ticket, agent, stamps })?;
-        if !announce(ticket) {
+        let place = insert(locked, signal, work)?;
+        if !announce(locked.last_ticket) {
             TABLE.get()?.set(locked, place, 0);
         }
         Some(())
     };
-    catch_up_at_exit();
-    signal != 0 && locked(watch).flatten().is_some()
+    locked(watch).flatten().is_some()
 }
 
 /// Watches the `signal` of a `transfer`, which `submit` then queues.
@@ -199,13 +230,8 @@ pub unsafe fn watch_kernel(signal: u64, agent: u64, announce: impl Fn(u64) -> bo
 /// # Safety
 /// `signal` is 0 or alive.
 pub unsafe fn watch_copy(signal: u64, transfer: Transfer, submit: impl FnOnce() -> u32) -> u32 {
-    let watch = |locked: &mut Locked| {
-        // SAFETY: the caller vouches for it.
-        hand_over(locked, signal, unsafe { Signal::of(signal) }?).then_some(())?;
-        insert(locked, signal, Work::Copy(transfer))
-    };
-    catch_up_at_exit();
-    let is_watched = locked(watch).flatten().is_some();
+    // SAFETY: the caller vouches for the signal.
+    let is_watched = unsafe { watch(signal, |_, _| Work::Copy(transfer), |_| true) };
     let status = submit();
     if status != SUCCESS {
         locked(|locked| TABLE.get()?.set(locked, place_of(signal)?, 0));

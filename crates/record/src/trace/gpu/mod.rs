@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 
 use latchprof_inject::Process;
 use latchprof_run::{Name, PartWriter};
-use latchprof_wire::{Correlation, GpuEvent, GpuId, GpuWork, StreamKey, UNNAMED_KERNEL};
+use latchprof_wire::{Correlation, Direction, GpuEvent, GpuId, GpuWork, StreamKey, UNNAMED_KERNEL};
 use rustc_hash::FxHashMap;
 
 use self::requests::Requests;
@@ -68,6 +68,8 @@ pub struct Correlator {
     /// The kernels that packets name by number.
     codes: FxHashMap<u32, Code>,
     submissions: Submissions,
+    /// The call and the GPU of each part of a HIP copy that is running, by its ticket.
+    copy_parts: FxHashMap<u64, (Correlation, GpuId)>,
     streams: Streams,
     waiting: VecDeque<Waiting>,
     /// Whether a runtime is making records that it has yet to hand over.
@@ -124,6 +126,13 @@ impl Correlator {
                 let submission = Submission { dispatch, time_ns, by };
                 if let Some(ticket) = self.submissions.add(ticket, submission) {
                     self.hold(Work::Completed { ticket, begin_ns: 0, end_ns: 0 });
+                }
+            }
+            GpuEvent::CopyPart { ticket, sequence, gpu } => {
+                requests.note_part(sequence);
+                if ticket != 0 && self.copy_parts.len() < MAX_WAITING_WORK {
+                    let call = Correlation::new(context.ring, sequence);
+                    self.copy_parts.insert(ticket, (call, GpuId::KfdNode(gpu)));
                 }
             }
             GpuEvent::Completed { ticket, begin_ns, end_ns } => {
@@ -192,7 +201,7 @@ impl Correlator {
         };
         let thread = ring.thread_of(call.sequence());
         // No HIP call has a request for a copy that was asked of ROCr itself.
-        if work.queue == GpuWork::NO_QUEUE {
+        if work.queue == GpuWork::NO_QUEUE && !ring.has_request(call.sequence()) {
             return Cause { id: call.call_id(), thread, ..Cause::default() };
         }
         let code_of = |packet: &Packet| self.codes.get(&packet.dispatch.code).copied();
@@ -207,7 +216,10 @@ impl Correlator {
         if let Some(Arguments::Packet(packet)) = &mut arguments {
             packet.resources = code_of(packet).and_then(|code| code.resources);
         }
-        let stream = self.streams.number(stream, Some((work.gpu, work.queue)));
+        let stream = self.streams.number(
+            stream,
+            Some((work.gpu, work.queue)).filter(|_| work.queue != GpuWork::NO_QUEUE),
+        );
         Cause { id: Some(call.0), thread, arguments, stream }
     }
 
@@ -230,6 +242,18 @@ impl Correlator {
             Some(Work::Completed { ticket, begin_ns, end_ns }) => {
                 if let Some(submission) = self.submissions.take(ticket) {
                     self.write_submitted(submission, (begin_ns, end_ns), now, rows, writer);
+                } else if let Some((correlation, gpu)) = self.copy_parts.remove(&ticket)
+                    && let Some(ring) =
+                        correlation.ring().filter(|_| valid_span(begin_ns, end_ns).is_some())
+                {
+                    let queue = GpuWork::NO_QUEUE;
+                    self.ring(ring).note_part_done(GpuWork {
+                        correlation,
+                        begin_ns,
+                        end_ns,
+                        gpu,
+                        queue,
+                    });
                 }
             }
             None => {}
@@ -318,6 +342,10 @@ impl Correlator {
         let submitted = self.submissions.remaining().filter_map(|it| name_of(it.dispatch.code));
         launched.chain(submitted).for_each(|kernel| count_unreported(kernel, writer));
         let copies: usize = self.rings.iter().map(Requests::unreported_copies).sum();
+        for work in Vec::from_iter(self.rings.iter().flat_map(Requests::copies_from_parts)) {
+            let kind = WorkKind::Copy(Direction::Unknown, 0);
+            rows.work((work, kind), self.cause_of(&work, kind), now, writer);
+        }
         if copies > 0 {
             writer.warn(format!(
                 "Copies are missing: the program had queued {copies} that the runtime had not \

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use latchprof_run::Name;
-use latchprof_wire::StreamKey;
+use latchprof_wire::{GpuWork, StreamKey};
 
 use crate::trace::rows::Arguments;
 
@@ -21,6 +21,16 @@ struct Request {
     /// The name of its work, once the runtime has accepted the call, unless its packet gives that.
     queued: Option<Name>,
     is_reported: bool,
+    parts: Parts,
+}
+
+/// What the signals of a copy's parts have said, which stands in for a report that never comes.
+#[derive(Clone, Copy, Default)]
+struct Parts {
+    /// How many have no times, or none yet.
+    untimed: u32,
+    /// From the first start to the last end.
+    whole: Option<GpuWork>,
 }
 
 impl Request {
@@ -60,7 +70,14 @@ impl Requests {
         });
         // Some launches are heard of only as they return, which may be after their report.
         let is_reported = arguments.is_none() && sequence <= self.last_reported;
-        self.requests.push_back(Request { sequence, arguments, stream, queued: None, is_reported });
+        self.requests.push_back(Request {
+            sequence,
+            arguments,
+            stream,
+            queued: None,
+            is_reported,
+            parts: Parts::default(),
+        });
         while self.requests.len() > MAX_WAITING
             || self.requests.len() > KEPT_REPORTED && self.requests[0].is_reported
         {
@@ -73,10 +90,43 @@ impl Requests {
         if self.requests.back().is_none_or(|request| request.sequence < sequence) {
             self.add(sequence, None, StreamKey::UNKNOWN);
         }
-        let place = self.place_of(sequence);
-        if let Some(request) = self.requests.get_mut(place).filter(|it| it.sequence == sequence) {
+        if let Some(request) = self.find(sequence) {
             request.queued = Some(kernel);
         }
+    }
+
+    fn find(&mut self, sequence: u64) -> Option<&mut Request> {
+        let place = self.place_of(sequence);
+        self.requests.get_mut(place).filter(|request| request.sequence == sequence)
+    }
+
+    pub fn has_request(&mut self, sequence: u64) -> bool {
+        self.find(sequence).is_some()
+    }
+
+    /// Call number `sequence` has given a GPU one more part of its copy.
+    pub fn note_part(&mut self, sequence: u64) {
+        if let Some(Request { parts, .. }) = self.find(sequence) {
+            parts.untimed = parts.untimed.saturating_add(1);
+        }
+    }
+
+    /// Such a `part` has run.
+    pub fn note_part_done(&mut self, part: GpuWork) {
+        if let Some(Request { parts, .. }) = self.find(part.correlation.sequence()) {
+            let whole = parts.whole.get_or_insert(part);
+            whole.begin_ns = whole.begin_ns.min(part.begin_ns);
+            whole.end_ns = whole.end_ns.max(part.end_ns);
+            parts.untimed = parts.untimed.saturating_sub(1);
+        }
+    }
+
+    /// The copies that were never reported, and of which every part has a time.
+    pub fn copies_from_parts(&self) -> impl Iterator<Item = GpuWork> {
+        let queued = self.requests.iter().filter(|it| !it.is_reported && it.queued.is_some());
+        queued
+            .filter(|request| request.parts.untimed == 0)
+            .filter_map(|request| request.parts.whole)
     }
 
     /// A kernel that call number `sequence` launches on `stream` is being timed from its signal.
@@ -147,9 +197,10 @@ impl Requests {
         })
     }
 
-    /// How many copies were queued after the last work that was reported.
+    /// How many copies were queued after the last work that was reported, and have no times.
     pub fn unreported_copies(&self) -> usize {
         let last = self.requests.iter().filter(|request| request.sequence > self.last_reported);
-        last.filter(|request| request.is_copy() && request.queued.is_some()).count()
+        let lacks_times = |Parts { untimed, whole }| untimed > 0 || whole.is_none();
+        last.filter(|it| it.is_copy() && it.queued.is_some() && lacks_times(it.parts)).count()
     }
 }
