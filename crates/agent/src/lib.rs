@@ -7,6 +7,7 @@
 #![cfg_attr(panic = "abort", no_std)]
 #![deny(clippy::indexing_slicing, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod allocations;
 mod calls;
 mod cuda;
 mod environment;
@@ -53,6 +54,7 @@ static SOURCES: &[&dyn source::Source] = &[
     &nvtx::Nvtx,
     &kokkos::Kokkos,
     &cuda::Cuda,
+    &allocations::Callers,
     &hip::Hip,
     &hsa::Hsa,
     &probes::Probes,
@@ -61,12 +63,12 @@ static SOURCES: &[&dyn source::Source] = &[
 
 /// The routine of the thread that an attaching recorder starts. It lasts as long as the recording.
 #[unsafe(no_mangle)]
-pub extern "C" fn latchprof_agent_v4(arena_descriptor: *mut c_void) -> *mut c_void {
+pub extern "C" fn latchprof_agent_v5(arena_descriptor: *mut c_void) -> *mut c_void {
     session::serve_attach(arena_descriptor.addr() as i32);
     ptr::null_mut()
 }
 
-#[unsafe(export_name = "latchprof_agent_v4_initialised")]
+#[unsafe(export_name = "latchprof_agent_v5_initialised")]
 static INITIALISED: AtomicU64 = AtomicU64::new(0);
 
 #[used]

@@ -46,6 +46,11 @@ fn loads() -> u64 {
     visit(|info| Some(info.dlpi_adds)).unwrap_or(0)
 }
 
+/// How many times a library has been unloaded.
+pub fn unloads() -> u64 {
+    visit(|info| Some(info.dlpi_subs)).unwrap_or(0)
+}
+
 /// Whether anything was loaded since this was last asked.
 pub fn changed() -> bool {
     static SEEN: AtomicU64 = AtomicU64::new(0);
@@ -99,6 +104,18 @@ pub fn find_in<T>(
     mut find: impl FnMut(&Image<OwnMemory>) -> Option<T>,
 ) -> Option<T> {
     visit(|info| if file_name(info).starts_with(prefix) { find(&image(info)) } else { None })
+}
+
+/// The path of the library that has code at `address`, which is empty for the program, and its bias.
+///
+/// # Safety
+/// That library stays loaded for `'a`.
+pub unsafe fn around<'a>(address: u64) -> Option<(&'a [u8], u64)> {
+    visit(|info| {
+        // SAFETY: the loader keeps a name for as long as its library.
+        let path = || unsafe { CStr::from_ptr(info.dlpi_name) }.to_bytes();
+        image(info).has_code_at(ProcessAddress(address)).then(|| (path(), info.dlpi_addr))
+    })
 }
 
 /// The first thing that `find` makes of a library's path. Not under the agent's lock, which it takes.

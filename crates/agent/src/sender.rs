@@ -2,7 +2,7 @@
 
 use core::time::Duration;
 
-use latchprof_wire::{Event, GpuEvent, name_key};
+use latchprof_wire::{Event, GpuEvent, MemoryEvent, name_key};
 
 use crate::stalls::{self, RecorderWait};
 use crate::writer::Writer;
@@ -30,19 +30,24 @@ impl Sender {
 
     /// Sends `event`, or drops and counts it if no room comes.
     pub fn send(&mut self, event: GpuEvent) {
-        self.write(None, event);
+        self.write(None, Event::Gpu(event));
+    }
+
+    /// Sends what a runtime has recorded of memory.
+    pub fn send_memory(&mut self, event: MemoryEvent) {
+        self.write(None, Event::Memory(event));
     }
 
     /// Sends the event that `event` makes from `name`'s key.
     pub fn send_named(&mut self, name: &[u8], event: impl FnOnce(u64) -> GpuEvent) {
         let key = name_key(name);
-        self.write(Some((key, name)), event(key));
+        self.write(Some((key, name)), Event::Gpu(event(key)));
     }
 
-    fn write(&mut self, name: Option<(u64, &[u8])>, event: GpuEvent) {
+    fn write(&mut self, name: Option<(u64, &[u8])>, event: Event) {
         let mut wait = None;
         while let Some(writer) = self.writer
-            && let Some(is_sent) = writer.with_output(|out| out.try_send(name, Event::Gpu(event)))
+            && let Some(is_sent) = writer.with_output(|out| out.try_send(name, event))
         {
             if is_sent {
                 self.steps_left = STEPS;

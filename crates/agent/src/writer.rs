@@ -230,6 +230,11 @@ impl<'a> Output<'a> {
         is_sent
     }
 
+    /// Sends the `name` with this key if it is new to the ring, and returns whether the recorder has it.
+    pub fn try_send_name(self, key: u64, name: &[u8]) -> bool {
+        self.ring().is_some_and(|ring| ring.push_name_once(key, name))
+    }
+
     /// Sends `event` if there is room, after the `name` with this key if that is new to the ring.
     #[inline]
     pub fn try_send(self, name: Option<(u64, &[u8])>, event: Event) -> bool {

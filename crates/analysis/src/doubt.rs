@@ -21,6 +21,8 @@ pub enum Doubt {
     FewSamples,
     /// Some of the events that it should count may have been dropped.
     LostEvents,
+    /// Some of the events that it should count came while recording was paused.
+    Pauses,
     /// Probes slowed kernels that it counts, or that it waited for.
     Probes,
     /// It leaves out kernels that have no time.

@@ -4,8 +4,8 @@ use latchprof_run::{Error, EventKind, Origin, PerKind, Run};
 
 use crate::metrics::Metrics;
 use crate::{
-    BusySplit, Doubt, Filter, Function, IdleCause, KernelResources, Probes, ProcessUse, Ranks,
-    RegionTree, RegionUse, Share, Steps, Timed, Totals,
+    BusySplit, Doubt, Filter, Function, IdleCause, KernelResources, MemoryUse, Probes, ProcessUse,
+    Ranks, RegionTree, RegionUse, Share, Steps, Timed, Totals,
 };
 
 /// Everything that a report shows.
@@ -35,6 +35,8 @@ pub struct Summary {
     pub events: PerKind<Vec<Timed>>,
     /// What its kernels take of a GPU.
     pub resources: KernelResources,
+    /// The GPU memory of each process on each GPU, with the highest peak first.
+    pub memory: Vec<MemoryUse>,
     /// The regions by name, with the largest total first.
     pub regions: Vec<RegionUse>,
     /// Regions by path, without those of which only statistics are known.

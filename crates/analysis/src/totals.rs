@@ -11,6 +11,7 @@ use crate::call_tree::{CallTree, Spinner};
 use crate::functions::Functions;
 use crate::host::HostUse;
 use crate::idle::Causes;
+use crate::memory::{self, MemoryUse};
 use crate::processes::{self, Load};
 use crate::python::Sampled;
 use crate::shares::Watch;
@@ -66,6 +67,7 @@ pub struct Totals {
     tables: Tables,
     functions: Functions,
     probes: Probes,
+    memory: Vec<MemoryUse>,
     gpus: BTreeMap<(String, i64), GpuTotals>,
 }
 
@@ -92,6 +94,7 @@ impl Totals {
         self.tables.merge(other.tables);
         self.functions.merge(other.functions);
         self.probes.merge(other.probes);
+        self.memory.extend(other.memory);
         for (key, gpu) in other.gpus {
             self.gpus.entry(key).or_default().merge(gpu);
         }
@@ -109,6 +112,7 @@ impl Totals {
         for (index, part) in together.iter().enumerate() {
             self.tables.add_others(part, filter)?;
             self.probes.add(part, filter)?;
+            self.memory.extend(memory::of(part, filter)?);
             let (info, tree) = (&part.info, CallTree::load(part)?);
             let (sampled, load) = (Sampled::of(part)?, &mut loads[index]);
             load.is_probed = is_probed(part)?;
@@ -169,7 +173,16 @@ impl Totals {
     /// Call this once every share is in.
     pub fn finish(self, filter: &Filter) -> Summary {
         let Self {
-            infos, loads, waits, python_readings, mut tables, functions, probes, gpus, ..
+            infos,
+            loads,
+            waits,
+            python_readings,
+            mut tables,
+            functions,
+            probes,
+            gpus,
+            mut memory,
+            ..
         } = self;
         let each_process = processes::list(&infos, &loads);
         let samples = loads.iter().map(|load| load.samples).sum();
@@ -201,6 +214,7 @@ impl Totals {
         events[EventKind::Kernel].retain(|row| filter.keeps_kernel(&row.name));
         let steps = std::mem::take(&mut tables.regions.steps).finish();
         let (regions, region_tree, about_regions) = tables.regions.finish();
+        memory.sort_by_key(|row| std::cmp::Reverse(row.total.peak_bytes));
         let mut summary = Summary {
             command: first.map(|info| info.command.clone()).unwrap_or_default(),
             origin: first.map(|info| info.origin).unwrap_or_default(),
@@ -217,6 +231,7 @@ impl Totals {
             resources: tables.resources.demangled(),
             regions,
             region_tree,
+            memory,
             metrics: None,
             probes,
             functions: functions.into_rows(self.squared_python_weights, samples),

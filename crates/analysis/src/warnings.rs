@@ -123,7 +123,8 @@ pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filt
     }
     let came_late = |info: &PartInfo| info.origin == Origin::Attach && info.gpu_runtime.is_some();
     if infos.iter().any(came_late)
-        && infos.iter().all(|info| info.gpus.is_empty() && info.unreported_launches == 0)
+        && summary.gpus.is_empty()
+        && infos.iter().all(|info| info.unreported_launches == 0)
     {
         warnings.push(
             "The GPU may have been busy: work that was queued before the \

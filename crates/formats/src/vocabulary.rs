@@ -1,6 +1,6 @@
 //! Each tool's words for the same things.
 
-use latchprof_run::tables::CopyDirection;
+use latchprof_run::tables::{Allocation, CopyDirection, MemoryOperation};
 use latchprof_run::{Gpu, PartInfo, Table};
 use latchprof_symbols::Library;
 
@@ -165,8 +165,20 @@ pub fn allocation_name(operation: &str) -> &str {
     ALLOCATIONS.iter().find(|(_, theirs)| starts(theirs)).map_or(operation, |(ours, _)| ours)
 }
 
+/// An allocation as rocprofv3 has it, which gives the host's memory to the agent `cpu`, and has no
+/// records of mappings, references or resets.
+pub fn as_in_rocprof(row: Allocation, name: &str, cpu: i64) -> Option<Allocation> {
+    use MemoryOperation::*;
+    match MemoryOperation::named(name) {
+        Some(VmemRetain | VmemMap | VmemUnmap | Reset) => None,
+        Some(HostAllocate) => Some(Allocation { gpu: Some(cpu), ..row }),
+        _ => Some(row),
+    }
+}
+
 /// rocprofv3's name for an operation on memory that we call `name`.
 pub fn rocprof_allocation(name: &str) -> &str {
+    let name = name.strip_prefix("Host").unwrap_or(name);
     ALLOCATIONS.iter().find(|(ours, _)| *ours == name).map_or(name, |(_, theirs)| theirs)
 }
 

@@ -127,6 +127,9 @@ pub struct PartInfo {
     /// How many of those launched each kernel, by its symbol, as far as that is known.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub unreported_kernels: BTreeMap<String, u64>,
+    /// Whether GPU memory was taken or given back while recording was paused.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_unrecorded_allocations: bool,
     /// What a reader of the results needs to know.
     pub warnings: Vec<String>,
     /// False while the part is being recorded, and for good if the recorder was killed.

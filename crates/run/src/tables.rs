@@ -2,9 +2,11 @@
 //! they do not know, and take a column that a file lacks as missing.
 
 mod direction;
+mod memory_operation;
 mod probes;
 
 pub use self::direction::CopyDirection;
+pub use self::memory_operation::MemoryOperation;
 pub use self::probes::{AccessSite, Block, Probed, Wave};
 use crate::{Column, Name, Row, row};
 
@@ -59,6 +61,7 @@ tables! {
     ApiCalls "api_calls" ApiCall,
     Copies "copies" MemoryCopy,
     Allocations "allocations" Allocation,
+    Callers "callers" Caller,
     Counters "counters" Counter,
     Regions "regions" Region,
     RegionValues "region_values" RegionValue,
@@ -250,7 +253,7 @@ row! {
 row! {
     /// Memory that a GPU runtime took or gave back.
     pub struct Allocation {
-        /// The operation, such as `Allocate`, `Free`, `VmemAllocate` or `ScratchAllocate`.
+        /// The name of a [`MemoryOperation`], or from an import another, such as `ScratchAllocate`.
         name: Name,
         /// When the operation began.
         start_ns: i64,
@@ -264,8 +267,26 @@ row! {
         correlation_id: Option<i64>,
         /// The size of the memory.
         bytes: Option<i64>,
-        /// The memory's address in the process.
+        /// The memory's address in the process, or the handle of memory that has none.
         address: Option<i64>,
+        /// The handle of the memory that is being mapped.
+        handle: Option<i64>,
+        /// The [`Caller`] that asked for the memory.
+        caller_id: Option<i64>,
+    }
+}
+
+row! {
+    /// A place in the program that allocated GPU memory.
+    pub struct Caller {
+        /// The place's id, which is unique in the part.
+        caller_id: i64,
+        /// The demangled name of the function that it is in.
+        function: Name,
+        /// The source file.
+        file: Option<Name>,
+        /// The line in the source file.
+        line: Option<i64>,
     }
 }
 

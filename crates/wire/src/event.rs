@@ -4,7 +4,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::{GpuEvent, Ring};
+use crate::{GpuEvent, MemoryEvent, Ring};
 
 /// Longer names are cut, so that one always fits the smallest ring.
 const MAX_NAME_BYTES: usize = u16::MAX as usize;
@@ -22,6 +22,7 @@ mod tag {
     pub const STOP: u8 = 10;
     pub const MARK: u8 = 11;
     pub const LABEL: u8 = 12;
+    pub const MEMORY: u8 = 15;
     /// The kind of a GPU event is added to this, and `small` is its length.
     pub const GPU: u8 = 16;
 }
@@ -63,6 +64,8 @@ pub enum Event<'a> {
     Marker { marker: Marker, time: u64 },
     /// Something that a GPU runtime is asked to do, or has done.
     Gpu(GpuEvent),
+    /// GPU memory has been taken or given back.
+    Memory(MemoryEvent),
 }
 
 #[inline]
@@ -138,6 +141,10 @@ impl Ring<'_> {
                     self.push(1 + length, [&first].into_iter().chain(words).chain(more).copied())
                 },
             ),
+            Event::Memory(event) => {
+                let words = [first_word(tag::MEMORY, 0, 0)].into_iter().chain(event.encode());
+                self.push(1 + MemoryEvent::WORDS, words)
+            }
             Event::Marker { marker, time } => {
                 let (tag, number, name_key) = match marker {
                     Marker::Push { depth, name_key } => (tag::PUSH, depth.into(), name_key),
@@ -182,6 +189,7 @@ impl<'a> Event<'a> {
                 Self::Enter { function: small, sequence, frame: frame as u32, is_jumped_to, time }
             }
             tag::LEAVE => take(words).map(|[time]| Self::Leave { frame: sequence as u32, time })?,
+            tag::MEMORY => Self::Memory(MemoryEvent::decode(take(words)?)?),
             tag::GPU.. => {
                 let words = words.split_off(..usize::from(small))?;
                 Self::Gpu(GpuEvent::decode(tag - tag::GPU, sequence, words)?)
@@ -300,6 +308,19 @@ mod tests {
             Event::Marker { marker: Marker::Stop { id: u64::MAX }, time: 7 },
             Event::Marker { marker: Marker::Label { sequence: 3, name_key: 11 }, time: 8 },
         ];
+        events.push(Event::Memory(MemoryEvent {
+            correlation,
+            gpu: Some(gpu),
+            address: 3,
+            bytes: 4,
+            handle: 5,
+            callers: [6, 9].map(|first| CallSite {
+                path_key: first,
+                address: first + 1,
+                bias: first + 2,
+            }),
+            ..MemoryEvent::new(MemoryOperation::Unmap, 1, 2)
+        }));
         events.extend(of_gpus.map(Event::Gpu));
         let words = words_written(|ring| assert!(events.iter().all(|&e| ring.push_event(e))));
         let mut rest = &words[..];

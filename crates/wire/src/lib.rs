@@ -15,6 +15,7 @@ pub mod futex;
 mod gpu;
 mod headroom;
 mod joining;
+mod memory;
 mod messages;
 mod probing;
 mod ring;
@@ -34,6 +35,7 @@ pub use event::{Event, Marker, name_key};
 pub use gpu::{Correlation, Direction, GpuEvent, GpuId, GpuWork, KernelDetails, LaunchSize};
 pub use headroom::Headroom;
 pub use joining::{Greeting, LaunchSettings, Obstacle, RECORDER_VARIABLE};
+pub use memory::{CallSite, MemoryEvent, MemoryOperation};
 pub use messages::Messages;
 pub use probing::{
     DescriptorFields, HSA_AGENT_INFO_NAME, HSA_AMD_AGENT_INFO_CHIP_ID, LoadedObject, Mailbox,
@@ -46,11 +48,11 @@ pub use selection::{
 
 /// The agent's thread routine, whose argument is an arena's descriptor. The number changes with
 /// any layout in this crate, so that a recorder never talks to another version's resident agent.
-pub const AGENT_ENTRY: &CStr = c"latchprof_agent_v4";
+pub const AGENT_ENTRY: &CStr = c"latchprof_agent_v5";
 
 /// A word in the agent, and the value that it has once the loader has relocated the agent.
 pub const AGENT_INITIALISED: (&CStr, u64) =
-    (c"latchprof_agent_v4_initialised", 0x9e37_79b9_7f4a_7c15);
+    (c"latchprof_agent_v5_initialised", 0x9e37_79b9_7f4a_7c15);
 
 /// What the arena is called in a memory map.
 pub const ARENA_NAME: &CStr = c"latchprof-rings";

@@ -12,7 +12,7 @@ use latchprof_wire::{Arena, GpuEvent};
 use super::buffers;
 use super::cupti::{ALREADY_SUBSCRIBED, Cupti};
 use super::driver::Driver;
-use super::records::{self, DRIVER_CALL, KINDS};
+use super::records::{self, DRIVER_CALL, KINDS, MEMORY};
 use super::waits::{self, Subscription};
 use crate::recording;
 use crate::sender::Sender;
@@ -143,7 +143,10 @@ impl Client {
             check((cupti.set_thread_id_type)(SYSTEM_THREAD_IDS))?;
             check((cupti.register_clock)(clock))?;
             check((cupti.register_callbacks)(buffers::requested, buffers::completed))?;
-            KINDS.iter().try_for_each(|&kind| check((cupti.enable)(kind)))
+            KINDS
+                .iter()
+                .try_for_each(|&kind| check((cupti.enable)(kind)))
+                .inspect(|()| _ = (cupti.enable)(MEMORY))
         };
         if let Err(status) = start() {
             cupti.explain(status, why);
@@ -226,7 +229,7 @@ impl Client {
     fn disable(&self) {
         // SAFETY: no preconditions.
         unsafe {
-            KINDS.iter().rev().for_each(|&kind| _ = (self.cupti.disable)(kind));
+            KINDS.iter().chain([&MEMORY]).rev().for_each(|&kind| _ = (self.cupti.disable)(kind));
             (self.cupti.flush)(FORCED);
         }
     }

@@ -5,7 +5,10 @@
 use core::ffi::c_char;
 use core::mem::offset_of;
 
-use latchprof_wire::{Correlation, Direction, GpuEvent, GpuId, GpuWork, KernelDetails, LaunchSize};
+use latchprof_wire::{
+    Correlation, Direction, GpuEvent, GpuId, GpuWork, KernelDetails, LaunchSize, MemoryEvent,
+    MemoryOperation,
+};
 
 use super::cupti::{Activity, Cupti, DRIVER_CALLS, RUNTIME_CALLS};
 use crate::sender::Sender;
@@ -19,6 +22,8 @@ pub const DRIVER_CALL: u32 = 4;
 const RUNTIME_CALL: u32 = 5;
 const KERNEL: u32 = 10;
 const PEER_COPY: u32 = 22;
+/// It is enabled apart from the others, which do without it if it is refused.
+pub const MEMORY: u32 = 49;
 
 /// The kinds of record, in the order that they are enabled, so that work finds its call.
 pub const KINDS: [u32; 6] = [RUNTIME_CALL, DRIVER_CALL, KERNEL, COPY, FILL, PEER_COPY];
@@ -79,7 +84,22 @@ struct PeerCopy {
     call: u32,
 }
 
+#[repr(C)]
+struct Memory {
+    kind: u32,
+    operation: u32,
+    memory_kind: u32,
+    call: u32,
+    address: u64,
+    bytes: u64,
+    time_ns: u64,
+    program_counter: u64,
+    pid: u32,
+    gpu: u32,
+}
+
 const _: () = {
+    assert!(offset_of!(Memory, address) == 16 && offset_of!(Memory, gpu) == 52);
     assert!(offset_of!(Call, tid) == 28 && offset_of!(Call, id) == 32);
     assert!(offset_of!(Kernel, registers) == 6 && offset_of!(Kernel, gpu) == 40);
     assert!(offset_of!(Kernel, call) == 92 && offset_of!(Kernel, name) == 104);
@@ -132,6 +152,32 @@ impl Transfer {
     }
 }
 
+impl Memory {
+    /// A module's variables are no allocations of the program's, and are left out.
+    fn send(&self, sender: &mut Sender) {
+        const ALLOCATION: u32 = 1;
+        const RELEASE: u32 = 2;
+        const PINNED: u32 = 2;
+        const DEVICE: u32 = 3;
+        const MANAGED: u32 = 5;
+        let gpu = Some(GpuId::Ordinal(self.gpu));
+        let (operation, gpu) = match (self.operation, self.memory_kind) {
+            (ALLOCATION, PINNED) => (MemoryOperation::HostAllocate, None),
+            (RELEASE, PINNED) => (MemoryOperation::HostFree, None),
+            (ALLOCATION, DEVICE | MANAGED) => (MemoryOperation::Allocate, gpu),
+            (RELEASE, DEVICE | MANAGED) => (MemoryOperation::Free, gpu),
+            _ => return,
+        };
+        sender.send_memory(MemoryEvent {
+            correlation: Correlation::of_runtime(self.call),
+            gpu,
+            address: self.address,
+            bytes: self.bytes,
+            ..MemoryEvent::new(operation, self.time_ns, self.time_ns)
+        });
+    }
+}
+
 impl Call {
     fn send(&self, cupti: &Cupti, sender: &mut Sender) {
         let &Self { id, tid, begin_ns, end_ns, .. } = self;
@@ -157,6 +203,7 @@ pub unsafe fn send(record: *const Activity, cupti: &Cupti, sender: &mut Sender) 
                 let transfer = &*record.cast::<Transfer>();
                 transfer.send(transfer.call, sender);
             }
+            MEMORY => (*record.cast::<Memory>()).send(sender),
             PEER_COPY => {
                 let copy = &*record.cast::<PeerCopy>();
                 copy.transfer.send(copy.call, sender);

@@ -8,10 +8,11 @@ use latchprof_wire::{Arena, Clock, Correlation, Event, Header, StreamKey};
 
 use super::abi::{CallRecord, DOMAIN_API, SKIP, TRACE, UNWANTED};
 use super::arguments::{LAYOUTS, Layout};
+use super::memory::{self, EFFECTS};
 use super::roles::{self, ROLES, Role};
 use super::{graphs, layout, runtime, silence};
 use crate::writer::{Output, Writer};
-use crate::{markers, recording, session, threads};
+use crate::{allocations, markers, recording, session, threads};
 
 const IS_UNKNOWN: &str = " does not keep its tracer's hooks where this latchprof expects them, so its \
     calls were traced by rebinding from the second on. Kernels and copies were recorded, but have no \
@@ -26,6 +27,15 @@ pub static LAYOUT: AtomicU8 = AtomicU8::new(UNCHECKED);
 /// For each operation, one more than its place in [`LAYOUTS`] and in [`ROLES`], or 0, in a byte each.
 static PLACES: [AtomicU16; Header::HIP_OPERATIONS] =
     [const { AtomicU16::new(0) }; Header::HIP_OPERATIONS];
+
+/// In place of a role, this and up stand for the entries of [`EFFECTS`], whose calls have none.
+const FIRST_EFFECT: usize = ROLES.len();
+
+/// The place of `operation` in [`EFFECTS`], if it does anything with memory.
+fn effect_of(operation: u32) -> Option<usize> {
+    let [_, role] = PLACES.get(operation as usize)?.load(Relaxed).to_le_bytes();
+    usize::from(role).checked_sub(FIRST_EFFECT + 1)
+}
 
 /// What is read from the arguments of `operation`, and what it has to do with streams.
 fn describe(operation: u32) -> (Option<Layout>, Option<Role>) {
@@ -68,6 +78,8 @@ fn check_runtime(arena: Arena, writer: &Writer, operation: u32) -> bool {
         let name = runtime::api_name(operation.into());
         let layout = LAYOUTS.iter().position(|(names, _)| names.contains(&name));
         let role = ROLES.iter().position(|(names, _)| names.contains(&name));
+        let effect = EFFECTS.iter().position(|(names, _)| names.contains(&name));
+        let role = role.or(effect.map(|place| FIRST_EFFECT + place));
         let bytes = [layout, role].map(|place| place.map_or(0, |place| place as u8 + 1));
         places.store(u16::from_le_bytes(bytes), Relaxed);
         graphs::note_operation(operation.into(), name, version);
@@ -135,6 +147,9 @@ unsafe fn begin(
 ) -> c_int {
     let Some(places) = PLACES.get(operation as usize) else { return SKIP };
     if markers::is_paused_for(writer) {
+        if effect_of(operation).is_some() {
+            allocations::note_unrecorded(out);
+        }
         // SAFETY: the caller vouches for the record.
         return unsafe { graphs::follow_unrecorded(operation, UNWANTED, record) };
     }
@@ -163,6 +178,9 @@ unsafe extern "C" fn on_enter(operation: u32, record: *mut CallRecord) {
             graphs::enter(operation);
             stream = role.enter(writer, call.0, arguments);
             (*record).on_exit = Some(on_exit_with_role);
+        } else if let Some(effect) = effect_of(operation) {
+            memory::enter(effect, writer, call.0, arguments);
+            (*record).on_exit = Some(on_exit_with_effect);
         }
         if let Some(layout) = layout
             && !(layout.is_of_launch() && roles::are_packets_seen())
@@ -182,6 +200,19 @@ unsafe extern "C" fn on_exit_with_role(operation: u32, record: *mut CallRecord) 
             role.leave((*record).writer, (*record).correlation, arguments);
         }
         on_exit(operation, record);
+    }
+}
+
+unsafe extern "C" fn on_exit_with_effect(operation: u32, record: *mut CallRecord) {
+    // SAFETY: `begin` has filled in our fields, and the runtime this call's arguments.
+    unsafe {
+        // The call is sent first, so that finding its caller is no part of its time.
+        on_exit(operation, record);
+        memory::leave(
+            (*record).writer,
+            (*record).correlation,
+            (&raw const (*record).arguments).cast(),
+        );
     }
 }
 

@@ -9,6 +9,7 @@ mod calls;
 pub mod exit;
 mod graphs;
 mod layout;
+mod memory;
 mod roles;
 mod runtime;
 mod silence;
@@ -51,11 +52,18 @@ static IS_REFUSED: AtomicBool = AtomicBool::new(false);
 /// Where the code of the runtime that is hooked begins and ends.
 static CODE: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
+/// Whether `address` is in the code of the runtime that is hooked.
+#[inline]
+pub fn has_code_at(address: u64) -> bool {
+    let [start, end] = &CODE;
+    (start.load(Relaxed)..end.load(Relaxed)).contains(&address)
+}
+
 /// Whether `caller` is code of a runtime that reports its GPU work to the agent.
 #[inline]
 pub fn reports_work_of(caller: u64) -> bool {
-    let ([start, end], slot) = (&CODE, HOOKED.load(Relaxed));
-    (start.load(Relaxed)..end.load(Relaxed)).contains(&caller)
+    let slot = HOOKED.load(Relaxed);
+    has_code_at(caller)
         && slot != 0
         // SAFETY: the slot is in the library whose code is making this call.
         && unsafe { imports::read(ProcessAddress(slot)) } == on_event as *const () as u64
@@ -110,11 +118,16 @@ impl Source for Hip {
         });
     }
 
+    fn in_forked_child(&self) {
+        memory::forget_calls();
+    }
+
     fn reset(&self) {
         HOOKED.store(0, Relaxed);
         IS_REFUSED.store(false, Relaxed);
         calls::forget_runtime();
         exit::forget();
+        memory::forget();
         roles::forget();
         streams::forget();
     }

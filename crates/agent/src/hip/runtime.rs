@@ -21,6 +21,7 @@ struct Function {
 static VERSION: Function = Function::named(c"hipRuntimeGetVersion");
 static API_NAME: Function = Function::named(c"hipApiName");
 static GPU_OF_STREAM: Function = Function::named(c"hipGetStreamDeviceId");
+static PCI_BUS_ID: Function = Function::named(c"hipDeviceGetPCIBusId");
 static NAME_OF_HANDLE: Function = Function::named(c"hipKernelNameRef");
 static NAME_OF_STUB: Function = Function::named(c"hipKernelNameRefByPtr");
 
@@ -50,7 +51,9 @@ impl Function {
 
 /// Looks the functions up in the runtime's `image`.
 pub fn find_functions(image: &Image<OwnMemory>) {
-    for function in [&VERSION, &API_NAME, &GPU_OF_STREAM, &NAME_OF_HANDLE, &NAME_OF_STUB] {
+    for function in
+        [&VERSION, &API_NAME, &GPU_OF_STREAM, &PCI_BUS_ID, &NAME_OF_HANDLE, &NAME_OF_STUB]
+    {
         function.address.store(image.symbol(function.name).unwrap_or_default().0, Relaxed);
     }
 }
@@ -84,6 +87,26 @@ pub fn api_name(operation: u32) -> &'static [u8] {
 pub unsafe fn gpu_of(stream: u64) -> u32 {
     // SAFETY: the caller vouches for the stream.
     unsafe { GPU_OF_STREAM.call(stream) }.unwrap_or(0)
+}
+
+/// The PCI domain, bus and device of the GPU with this number. This is itself a traced call, and
+/// resets the last error.
+pub fn pci_address(gpu: u32) -> Option<[u32; 3]> {
+    type GetBusId = unsafe extern "C" fn(*mut u8, c_int, u32) -> c_int;
+    let mut text = [0_u8; 32];
+    // SAFETY: the address is 0 or that function's, and the text has room for more than it is told.
+    unsafe {
+        transmute::<u64, Option<GetBusId>>(PCI_BUS_ID.address.load(Relaxed))?(
+            text.as_mut_ptr(),
+            31,
+            gpu,
+        )
+    };
+    let mut numbers = text.split(|byte| b":.".contains(byte)).map(|digits| {
+        let digit = |byte: &u8| char::from(*byte).to_digit(16);
+        digits.iter().try_fold(0_u32, |number, byte| Some(number << 4 | digit(byte)?))
+    });
+    Some([numbers.next()??, numbers.next()??, numbers.next()??])
 }
 
 /// The symbol of the kernel with this `hipFunction_t`, or nothing.

@@ -22,12 +22,14 @@ const DEVICE_GPU: u64 = 1;
 const USERS_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub type GetInfo = unsafe extern "C" fn(u64, u32, *mut c_void) -> u32;
+type EachAgent = unsafe extern "C" fn(u64, *mut c_void) -> u32;
 pub type EachSymbol = unsafe extern "C" fn(u64, u64, *mut c_void) -> u32;
 
 function_table! {
     Functions {
         extension: c"hsa_system_get_major_extension_table"(u16, u16, usize, *mut c_void),
         agent_info: c"hsa_agent_get_info"(u64, u32, *mut c_void),
+        each_agent: c"hsa_iterate_agents"(EachAgent, *mut c_void),
         each_symbol: c"hsa_executable_iterate_symbols"(u64, EachSymbol, *mut c_void),
         symbol_info: c"hsa_executable_symbol_get_info"(u64, u32, *mut c_void),
         pointer_info: c"hsa_amd_pointer_info"(u64, *mut c_void, usize, usize, usize),

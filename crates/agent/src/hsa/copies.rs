@@ -43,8 +43,8 @@ struct PointerInfo {
 /// The GPU whose memory `address` is in. Programs name a GPU as the `agent` of pinned memory too.
 ///
 /// # Safety
-/// `agent` is one that the runtime has given.
-unsafe fn gpu_holding(api: &Api, address: u64, agent: u64) -> Option<u32> {
+/// `agent` is 0, or one that the runtime has given.
+pub unsafe fn gpu_holding(api: &Api, address: u64, agent: u64) -> Option<u32> {
     let mut info = PointerInfo { size: size_of::<PointerInfo>() as u32, ..PointerInfo::default() };
     // SAFETY: the runtime only looks the address up, and fills in no more than `size` bytes.
     unsafe {

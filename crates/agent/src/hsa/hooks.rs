@@ -10,6 +10,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use latchprof_loaded_elf::{Image, ProcessAddress};
 
 use super::abi::{Queue, Signal};
+use super::memory::{allocate_in_pool, allocate_in_region, free};
 use super::{api, callers, copies, kernels, queues, signals};
 use crate::libraries::{self, OwnMemory};
 use crate::lock::AGENT_LOCK;
@@ -22,7 +23,7 @@ macro_rules! hooks {
     };
 }
 
-const HOOKS: [(&CStr, *const ()); 27] = hooks![
+const HOOKS: [(&CStr, *const ()); 31] = hooks![
     0 c"hsa_signal_store_relaxed" store,
     1 c"hsa_signal_store_screlease" store,
     2 c"hsa_signal_silent_store_relaxed" store_silently,
@@ -50,6 +51,10 @@ const HOOKS: [(&CStr, *const ()); 27] = hooks![
     24 c"hsa_amd_memory_async_copy" copy,
     25 c"hsa_amd_memory_async_copy_on_engine" copy,
     26 c"hsa_amd_memory_async_copy_rect" copy,
+    27 c"hsa_amd_memory_pool_allocate" allocate_in_pool,
+    28 c"hsa_memory_allocate" allocate_in_region,
+    29 c"hsa_amd_memory_pool_free" free,
+    30 c"hsa_memory_free" free,
 ];
 const RECTANGLE_COPY: usize = 26;
 /// A tool that has this entry gives the program queues of its own making.
@@ -138,7 +143,7 @@ pub fn catch_up() {
 /// # Safety
 /// `F` is a pointer to a function with that one's signature.
 #[inline(always)]
-unsafe fn real<const PLACE: usize, F>() -> F {
+pub unsafe fn real<const PLACE: usize, F>() -> F {
     let address = REAL.get(PLACE).map_or(0, |real| real.load(Relaxed));
     // SAFETY: the address was stored before the hook was put in, and the caller vouches for the type.
     unsafe { transmute_copy(&address) }

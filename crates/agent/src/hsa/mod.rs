@@ -9,6 +9,7 @@ mod copies;
 mod dispatches;
 mod hooks;
 mod kernels;
+mod memory;
 mod pages;
 mod queues;
 mod signals;
@@ -17,6 +18,7 @@ use latchprof_loaded_elf::Image;
 use latchprof_wire::Arena;
 
 use self::hooks::Holder;
+pub use self::memory::{gpu_at_pci_address, gpu_with};
 use crate::hook::{Hook, Real};
 use crate::libraries::{self, OwnMemory};
 use crate::source::Source;

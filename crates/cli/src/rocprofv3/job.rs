@@ -133,6 +133,7 @@ impl Job {
         let selection = Selection {
             kernels: given.is_on("--kernel-trace"),
             copies: given.is_on("--memory-copy-trace"),
+            allocations: given.is_on("--memory-allocation-trace"),
             markers: given.is_on("--marker-trace"),
             domains: DOMAINS
                 .iter()
@@ -145,6 +146,7 @@ impl Job {
         ensure!(
             selection.kernels
                 || selection.copies
+                || selection.allocations
                 || selection.markers
                 || !selection.domains.is_empty(),
             "no tracing options were given. Add one, such as --kernel-trace or --sys-trace"

@@ -223,8 +223,9 @@ fn add_allocation(record: &impl Fields, times: Times, sink: &mut Sink) -> Result
             correlation_id,
             bytes: sink.size(name, bytes),
             address: record.integer(Field::Address).ok().flatten(),
+            ..Allocation::default()
         };
-        sink.part.push(allocation);
+        sink.allocation(allocation);
     }
     Ok(())
 }

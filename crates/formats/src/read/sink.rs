@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use latchprof_run::counter_matrix::CounterMatrix;
-use latchprof_run::tables::{ApiCall, Counter, Kernel, MemoryCopy, Region, SummaryRow};
+use latchprof_run::tables::{Allocation, ApiCall, Counter, Kernel, MemoryCopy, Region, SummaryRow};
 use latchprof_run::{EventKind, Gpu, MemoryPart, Name, Origin, PartInfo, PartWriter, Table, row};
 
 use super::error::{Problem, ReadError, Result};
@@ -104,6 +104,8 @@ impl Callers {
 
 #[derive(Default)]
 struct ProcessState {
+    /// The agents that have memory of the process. Some are CPUs.
+    allocating_agents: BTreeSet<i64>,
     /// From the first start to the last end.
     span: Option<(i64, i64)>,
     /// When the file says that the process began and ended.
@@ -402,12 +404,19 @@ impl Sink {
         }
     }
 
+    pub fn allocation(&mut self, row: Allocation) {
+        self.process.allocating_agents.extend(row.gpu);
+        self.part.push(row);
+    }
+
     fn end_process(&mut self) {
         let streams = std::mem::take(&mut self.process.streams);
         if streams.remove_overruns(&mut self.part, &mut self.omissions) {
             self.process.measure(&mut self.part);
         }
-        let ProcessState { span, gpus, threads, .. } = std::mem::take(&mut self.process);
+        let ProcessState { span, mut gpus, allocating_agents, threads, .. } =
+            std::mem::take(&mut self.process);
+        gpus.extend(self.gpus.iter().map(|gpu| gpu.id).filter(|id| allocating_agents.contains(id)));
         threads.fill_nested(&mut self.part);
         let describe = |id| {
             let described = self.gpus.iter().find(|gpu| gpu.id == id).cloned();

@@ -18,8 +18,8 @@ use rustc_hash::FxHashMap;
 use super::event::Event;
 use super::{Naming, Notes, Result, statistics};
 use crate::vocabulary::{
-    AGENT_KEYS, Api, copy_ends, cpu_agent, rocprof_allocation, rocprof_direction, rocprof_domain,
-    rocprof_file_and_name, statistics_domain,
+    AGENT_KEYS, Api, as_in_rocprof, copy_ends, cpu_agent, rocprof_allocation, rocprof_direction,
+    rocprof_domain, rocprof_file_and_name, statistics_domain,
 };
 
 const KERNELS: &str = "Kind,Agent_Id,Queue_Id,Stream_Id,Thread_Id,Dispatch_Id,Kernel_Id,Kernel_Name,Correlation_Id,\
@@ -259,6 +259,7 @@ fn write_memory(part: &Part, files: &mut Files, notes: &mut Notes) -> Result<()>
         }
     })?;
     Ok(part.scan(Table::Allocations, &mut names, |row: Allocation, names| {
+        let Some(row) = as_in_rocprof(row, &names[row.name], cpu_agent(&part.info)) else { return };
         let operation = rocprof_allocation(&names[row.name]);
         let line = format_args!(
             "\"MEMORY_ALLOCATION\",{},{},{},\"{:#018x}\",{}",

@@ -114,7 +114,8 @@ pub fn export(run: &Run, format: Format, path: &Path) -> Result<Vec<String>> {
         return Err(WriteError::Nothing(names(format.tables())));
     }
     present.retain(|table| {
-        !format.tables().contains(table) && ![Stacks, Locations, Frames, Threads].contains(table)
+        !format.tables().contains(table)
+            && ![Stacks, Locations, Frames, Threads, Callers].contains(table)
     });
     if !present.is_empty() {
         notes.add(&format!("This format has no place for the input's {}.", names(&present)));

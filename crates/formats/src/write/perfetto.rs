@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use latchprof_analysis::CallTree;
+use latchprof_analysis::{CallTree, MemoryChange, memory_changes};
 use latchprof_run::tables::{
     Allocation, ApiCall, Counter, Kernel, MemoryCopy, Region, Sample, Thread,
 };
@@ -108,26 +108,13 @@ impl Timeline {
             }
         })?;
 
-        let (mut allocations, mut live) = (Vec::<Allocation>::new(), FxHashMap::default());
-        part.scan(Table::Allocations, &mut names, |row, _| allocations.push(row))?;
-        allocations.sort_by_key(|row| row.start_ns);
-        for row in allocations {
+        part.scan(Table::Allocations, &mut names, |row: Allocation, _| {
             timeline.add(Track::Memory, row.into()).describe([("bytes", row.bytes)]);
-            // A free says only where, so without addresses there is no running total.
-            let Some(address) = row.address else { continue };
-            let mut step = |gpu, bytes| {
-                timeline.steps.entry((gpu, allocated)).or_default().push((row.start_ns, bytes))
-            };
-            if names[row.name].ends_with("Free") {
-                live.remove(&address)
-                    .into_iter()
-                    .for_each(|(gpu, bytes): (_, f64)| step(gpu, -bytes));
-            } else if let Some(bytes) = row.bytes
-                && live.insert(address, (row.gpu, bytes as f64)).is_none()
-            {
-                step(row.gpu, bytes as f64);
-            }
-        }
+        })?;
+        memory_changes(part, |MemoryChange { time_ns, is_taken, block }| {
+            let bytes = if is_taken { block.bytes as f64 } else { -(block.bytes as f64) };
+            timeline.steps.entry((block.gpu, allocated)).or_default().push((time_ns, bytes));
+        })?;
 
         let tree = CallTree::load(part)?;
         part.scan(Table::Samples, &mut Names::default(), |row: Sample, _| {

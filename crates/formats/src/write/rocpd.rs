@@ -15,7 +15,9 @@ use serde_json::json;
 
 use super::event::Event;
 use super::{Naming, Notes, Result, UNTIMED_REGIONS, WriteError};
-use crate::vocabulary::{Api, agent_figures, copy_ends, cpu_agent, rocprof_direction};
+use crate::vocabulary::{
+    Api, agent_figures, as_in_rocprof, copy_ends, cpu_agent, rocprof_direction,
+};
 
 /// Values for a new row, each with its column's name.
 type Columns<'a> = &'a [(&'static str, &'a dyn ToSql)];
@@ -324,6 +326,8 @@ impl Process<'_> {
             process.timed("memory_copy", row.into(), event, copy)
         })?;
         self.each(Table::Allocations, &mut names, |process, row: Allocation, names| {
+            let cpu = cpu_agent(&process.part.info);
+            let Some(row) = as_in_rocprof(row, &names[row.name], cpu) else { return Ok(()) };
             let word = |words: [(&str, &'static str); 2]| {
                 let found = words.iter().find(|(ours, _)| names[row.name].contains(ours));
                 found.map(|&(_, theirs)| theirs)

@@ -48,7 +48,9 @@ impl Output {
     /// The figures of all that `part` holds.
     pub fn statistics(&self, part: &Part) -> Result<Statistics> {
         let mut by_file = BTreeMap::<&str, ByName>::new();
-        for table in [Table::Kernels, Table::ApiCalls, Table::Copies, Table::Regions] {
+        for table in
+            [Table::Kernels, Table::ApiCalls, Table::Copies, Table::Allocations, Table::Regions]
+        {
             part.scan(table, &mut Names::default(), |row: NamedDuration, names| {
                 if let Some((file, name)) = rocprof_file_and_name(table, &names[row.name]) {
                     by_file.entry(file).or_default().add(name, row.duration_ns);

@@ -7,7 +7,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use latchprof_analysis::{ByName, Figures, Timed};
-use latchprof_run::tables::{ApiCall, CopyDirection, Kernel, MemoryCopy, Region};
+use latchprof_run::tables::{Allocation, ApiCall, CopyDirection, Kernel, MemoryCopy, Region};
 use latchprof_run::{Names, Part, PartInfo, Row, Table};
 use latchprof_symbols::demangle_for_rocprof;
 use serde_json::{Value, json};
@@ -15,11 +15,12 @@ use serde_json::{Value, json};
 use super::event::Event;
 use super::rocprofv3::{Statistics, truncated};
 use super::{Naming, Result};
-use crate::vocabulary::{Api, agent_figures, copy_ends, cpu_agent, rocprof_direction};
+use crate::vocabulary::{
+    Api, agent_figures, as_in_rocprof, copy_ends, cpu_agent, rocprof_allocation, rocprof_direction,
+};
 
 const CALL_LISTS: [&str; 3] = ["hip_api", "hsa_api", "rccl_api"];
-const EMPTY_LISTS: [&str; 6] = [
-    "memory_allocation",
+const EMPTY_LISTS: [&str; 5] = [
     "scratch_memory",
     "rocdecode_api",
     "rocjpeg_api",
@@ -47,6 +48,11 @@ impl Lookups {
         names.texts().for_each(|name| _ = all.place(Api::domain(name), name));
         part.scan(Table::Copies, &mut names, |row: MemoryCopy, names| {
             all.place("MEMORY_COPY", rocprof_direction(CopyDirection::named(&names[row.name])));
+        })?;
+        part.scan(Table::Allocations, &mut names, |row: Allocation, names| {
+            if as_in_rocprof(row, &names[row.name], 0).is_some() {
+                all.place("MEMORY_ALLOCATION", rocprof_allocation(&names[row.name]));
+            }
         })?;
         part.scan(Table::Regions, &mut names, |row: Region, names| {
             all.place_of_marker(&row);
@@ -242,6 +248,15 @@ pub fn write(part: &Part, path: &Path, naming: Naming, statistics: &Statistics) 
         copy["bytes"] = row.bytes.unwrap_or(0).into();
         copy["stream_id"] = handle(row.queue);
         Some(copy)
+    })?;
+    list(out, "memory_allocation", (part, Table::Allocations, names), |row: Allocation, names| {
+        let row = as_in_rocprof(row, &names[row.name], cpu_agent(&part.info))?;
+        let place = lookups.place("MEMORY_ALLOCATION", rocprof_allocation(&names[row.name]));
+        let mut allocation = record(place, row.into());
+        allocation["agent_id"] = handle(row.gpu);
+        allocation["address"] = format!("{:#018x}", row.address.unwrap_or(0)).into();
+        allocation["allocation_size"] = row.bytes.unwrap_or(0).into();
+        Some(allocation)
     })?;
     writeln!(out, "{}}}}}]}}", EMPTY_LISTS.map(|key| format!("\"{key}\":[]")).join(","))?;
     Ok(out.flush()?)

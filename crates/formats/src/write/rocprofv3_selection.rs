@@ -3,18 +3,19 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use latchprof_run::tables::{ApiCall, Kernel, MemoryCopy, Region};
+use latchprof_run::tables::{Allocation, ApiCall, Kernel, MemoryCopy, Region};
 use latchprof_run::{Error, MemoryPart, Name, Names, Part, PartWriter, Table};
 use latchprof_symbols::demangle_for_rocprof;
 
 use super::rocprofv3::truncated;
-use crate::vocabulary::rocprof_domain;
+use crate::vocabulary::{as_in_rocprof, rocprof_domain};
 
 /// Which rows to keep, and how to name their kernels.
 #[expect(missing_docs)]
 pub struct Selection {
     pub kernels: bool,
     pub copies: bool,
+    pub allocations: bool,
     pub markers: bool,
     /// Of calls.
     pub domains: Vec<&'static str>,
@@ -84,6 +85,13 @@ impl Selection {
             if self.copies && is_due(row.start_ns) {
                 let name = kept.writer.name(&names[row.name]);
                 kept.push(MemoryCopy { name, ..row });
+            }
+        })?;
+        part.scan(Table::Allocations, &mut names, |row: Allocation, names| {
+            let has_record = as_in_rocprof(row, &names[row.name], 0).is_some();
+            if self.allocations && has_record && is_due(row.start_ns) {
+                let name = kept.writer.name(&names[row.name]);
+                kept.push(Allocation { name, ..row });
             }
         })?;
         part.scan(Table::Regions, &mut names, |row: Region, names| {

@@ -5,12 +5,14 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use latchprof_inject::{Mapping, Process};
 use latchprof_run::PartWriter;
 use latchprof_wire::{Limit, Phase, RING_COUNT};
 
+use super::callers::Batch;
 use super::decoder::Decoder;
 use super::lease::HeldLease;
 use super::memory::SharedMemory;
@@ -31,6 +33,8 @@ pub struct Channel {
     inode: u64,
     lease: Option<HeldLease>,
     pub decoder: Decoder,
+    /// Where the callers of allocations go for their names.
+    to_name: Sender<Batch>,
     lost: u64,
     over_limits: [u64; Limit::ALL.len()],
     reviewed: Instant,
@@ -46,6 +50,7 @@ impl Channel {
         memory: Arc<SharedMemory>,
         opened_ns: i64,
         store: &Store,
+        to_name: Sender<Batch>,
     ) -> io::Result<Self> {
         let part = store.part(process, opened_ns);
         part.had_agent.store(true, Relaxed);
@@ -56,6 +61,7 @@ impl Channel {
             memory,
             inode: arena.metadata()?.ino(),
             decoder: Decoder::new(process, opened_ns.max(store.template.start_ns)),
+            to_name,
             lost: 0,
             over_limits: Default::default(),
             reviewed: Instant::now(),
@@ -115,6 +121,10 @@ impl Channel {
             lost = lost.saturating_add(ring.lost());
         }
         self.decoder.end_pass(now(), &mut writer);
+        let callers = std::mem::take(&mut self.decoder.allocations.unnamed);
+        if !callers.is_empty() {
+            let _ = self.to_name.send((self.process, self.part.clone(), callers));
+        }
         take_tally(&mut self.decoder, store, &mut writer);
         store.count_lost(&mut writer, lost.saturating_sub(self.lost));
         self.lost = self.lost.max(lost);

@@ -8,6 +8,7 @@ use latchprof_symbols::demangle_type;
 use latchprof_wire::{Arena, Correlation, Corrupt, Event, FUNCTION_COUNT, Header, Marker};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::allocations::Allocations;
 use super::calls::{Calls, OpenCall};
 use super::gpu::{Context, Correlator};
 use super::labels::Change;
@@ -43,6 +44,7 @@ pub struct Decoder {
     was_probed: bool,
     ranges: Ranges,
     pub gpu: Correlator,
+    pub allocations: Allocations,
     pub rows: Rows,
 }
 
@@ -59,6 +61,7 @@ impl Decoder {
             was_probed: false,
             ranges: Ranges::default(),
             gpu: Correlator::default(),
+            allocations: Allocations::default(),
             rows: Rows::new(start_ns),
         }
     }
@@ -138,6 +141,13 @@ impl Decoder {
                     let names = &self.names;
                     let context = Context { process, ring, names };
                     if self.gpu.add(event, context, rows, writer).is_none() {
+                        rows.tally.unusable += 1;
+                    }
+                }
+                Event::Memory(event) => {
+                    let context = Context { process, ring, names: &self.names };
+                    if self.allocations.add(event, (context, state.thread), rows, writer).is_none()
+                    {
                         rows.tally.unusable += 1;
                     }
                 }

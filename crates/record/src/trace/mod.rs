@@ -1,5 +1,7 @@
 //! Draining the agents' rings into the run.
 
+mod allocations;
+mod callers;
 mod calls;
 mod channel;
 mod decoder;
@@ -27,6 +29,7 @@ use latchprof_inject::Process;
 use latchprof_wire::Clock;
 use parking_lot::Mutex;
 
+use self::callers::{Batch, CallerNamer};
 use self::channel::Channel;
 pub use self::memory::{SharedMemory, phase_of};
 pub use self::returns::returns_of;
@@ -105,12 +108,16 @@ pub struct Tracer {
     tracing: Tracing,
     probing: Probing,
     probers: Mutex<Vec<Prober>>,
+    to_name: Sender<Batch>,
+    /// It waits for every sender to be dropped, so comes after all that hold one.
+    namer: CallerNamer,
 }
 
 impl Tracer {
     pub fn start(store: &Arc<Store>, options: &Options) -> io::Result<Self> {
         let (clock, (arriving, arrivals)) = (AgentClock::new(), mpsc::channel());
         let source = clock.source;
+        let (namer, to_name) = CallerNamer::start()?;
         let drainer = Drainer {
             store: store.clone(),
             clock,
@@ -127,6 +134,8 @@ impl Tracer {
             tracing: options.tracing.clone(),
             probing: options.probing.clone(),
             probers: Mutex::default(),
+            to_name,
+            namer,
         })
     }
 
@@ -154,7 +163,14 @@ impl Tracer {
         let is_probed = self.probing.applies_to(process);
         memory.arena().mailbox().is_wanted.store(is_probed.into(), Release);
         returns::remember(process, &memory);
-        let channel = Channel::open(process, arena, memory.clone(), start_ns, &self.store)?;
+        let channel = Channel::open(
+            process,
+            arena,
+            memory.clone(),
+            start_ns,
+            &self.store,
+            self.to_name.clone(),
+        )?;
         if is_probed {
             self.probers.lock().push(Prober::start(&self.probing, process, &memory, &self.store)?);
         }
@@ -183,5 +199,6 @@ impl Tracer {
             drainer.finish(&mut channel);
         }
         warnings::name_unmatched(&drainer.unmatched, &mut root.writer());
+        drop((drainer, self.to_name, self.namer));
     }
 }

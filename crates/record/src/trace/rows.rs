@@ -80,7 +80,8 @@ impl Rows {
         self.programs_before = old.programs_before + 1;
     }
 
-    fn stored_id(&self, id: u64) -> i64 {
+    /// An id that no earlier program of the process has used.
+    pub fn stored_id(&self, id: u64) -> i64 {
         (id | self.programs_before << PROGRAM_SHIFT) as i64
     }
 

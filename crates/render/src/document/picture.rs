@@ -1,7 +1,7 @@
 //! What only a page can draw.
 
 use latchprof_analysis::metrics::{KernelMetrics, Metrics};
-use latchprof_analysis::{Flame, Histogram, ProbedKernel, Tracks};
+use latchprof_analysis::{Flame, Histogram, MemoryUse, ProbedKernel, Tracks};
 
 use super::Tone;
 
@@ -37,6 +37,8 @@ pub enum Picture<'a> {
     Limits { baseline: Option<CountedKernel<'a>>, kernel: CountedKernel<'a> },
     /// Kernels, each after its baseline if it has one.
     Roofline(Vec<(Option<CountedKernel<'a>>, CountedKernel<'a>)>),
+    /// The GPU memory that a process held, over time.
+    Memory(&'a MemoryUse),
     /// A probed kernel's hottest lines of source, from the files that `read` gives.
     Source { kernel: &'a ProbedKernel, read: fn(&str) -> Option<String> },
 }

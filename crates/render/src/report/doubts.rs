@@ -9,6 +9,7 @@ pub fn key(doubt: Doubt) -> &'static str {
     match doubt {
         Doubt::FewSamples => "few_samples",
         Doubt::LostEvents => "lost_events",
+        Doubt::Pauses => "pauses",
         Doubt::Probes => "probes",
         Doubt::UntimedKernels => "untimed_kernels",
         Doubt::UnmatchedWaits => "unmatched_waits",
@@ -20,6 +21,7 @@ pub fn reason(doubt: Doubt) -> &'static str {
     match doubt {
         Doubt::FewSamples => "there are too few samples",
         Doubt::LostEvents => "events were lost",
+        Doubt::Pauses => "recording was paused",
         Doubt::Probes => "probes slowed kernels",
         Doubt::UntimedKernels => "kernels have no time",
         Doubt::UnmatchedWaits => "the ranks' waits do not pair up",

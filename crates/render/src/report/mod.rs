@@ -6,6 +6,7 @@ mod functions;
 mod gpus;
 pub mod json;
 mod limits;
+mod memory;
 mod opening;
 mod probes;
 mod processes;
@@ -50,6 +51,7 @@ pub fn report<'a>(
     let other_kinds = EventKind::ALL.iter().filter(|&&kind| kind != EventKind::Kernel);
     sections.extend(other_kinds.map(|&kind| timed::section(summary, kind, length)));
     sections.extend([
+        memory::section(summary, length),
         functions::section(summary, functions::Language::Python, length),
         functions::section(summary, functions::Language::Native, length),
         processes::section(summary, length),

@@ -7,6 +7,7 @@ mod canvases;
 mod charts;
 mod hierarchy;
 mod limits;
+mod memory;
 mod roofline;
 mod source;
 mod table;
@@ -134,6 +135,7 @@ fn picture(picture: &Picture) -> Markup {
         Picture::Flame { flame, against } => canvases::flame(flame, against.as_ref()),
         Picture::Limits { baseline, kernel } => limits::diagrams(*baseline, *kernel),
         Picture::Roofline(kernels) => roofline::chart(kernels),
+        Picture::Memory(memory) => memory::chart(memory),
         Picture::Source { kernel, read } => source::listings(kernel, *read),
     }
 }

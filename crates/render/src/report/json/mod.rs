@@ -1,5 +1,6 @@
 //! A report for programs. These keys are public: `docs/report.md` lists them, and none may change.
 
+mod memory;
 mod probes;
 mod ranks;
 mod regions;
@@ -34,6 +35,7 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
     }
     let code = json!({
         "functions": list(&summary.functions, top, function),
+        "memory": list(&summary.memory, top, |row| memory::row(row, top)),
         "blocks": probes::blocks(summary, top),
         "probes": probes::kernels(summary, top),
         "lost_events": summary.lost_events,

@@ -1,0 +1,164 @@
+//! Memory that a program asks of ROCr itself, and which GPU a pointer or a PCI address is of.
+
+use core::arch::naked_asm;
+use core::ffi::c_void;
+
+use latchprof_wire::{Correlation, GpuId, MemoryEvent, MemoryOperation};
+
+use super::abi::SUCCESS;
+use super::hooks::real;
+use super::{api, copies};
+use crate::{allocations, calls, hip, libraries, session, threads};
+
+const AGENT_BDFID: u32 = 0xa006;
+const AGENT_DOMAIN: u32 = 0xa00f;
+
+/// The node of the GPU whose memory `address` is in. The thread is in a call of HIP's or of ROCr's.
+pub fn gpu_with(address: u64) -> Option<u32> {
+    let api = api::is_open().then(api::get)??;
+    // SAFETY: no agent is named.
+    unsafe { copies::gpu_holding(&api, address, 0) }
+}
+
+/// The node of the GPU with this PCI domain, bus and device, unless it has several partitions. The
+/// thread is in a call of HIP's.
+pub fn gpu_at_pci_address(wanted: [u32; 3]) -> Option<u32> {
+    unsafe extern "C" fn each(agent: u64, visit: *mut c_void) -> u32 {
+        // SAFETY: the iteration below passes its closure.
+        unsafe { (*visit.cast::<&mut dyn FnMut(u64)>())(agent) };
+        SUCCESS
+    }
+    let api = api::is_open().then(api::get)??;
+    let (mut found, mut count) = (None, 0);
+    let mut visit: &mut dyn FnMut(u64) = &mut |agent| {
+        // SAFETY: the runtime has just given the agent.
+        let (node, [domain, place]) = unsafe {
+            let ask = |attribute| api::info(api.functions.agent_info, agent, attribute) as u32;
+            (api.gpu_of(agent), [AGENT_DOMAIN, AGENT_BDFID].map(ask))
+        };
+        if node.is_some() && [domain, place >> 8 & 0xff, place >> 3 & 0x1f] == wanted {
+            (found, count) = (node, count + 1);
+        }
+    };
+    // SAFETY: the closure outlives the call.
+    unsafe { (api.functions.each_agent)(each, (&raw mut visit).cast()) };
+    found.filter(|_| count == 1)
+}
+
+/// Whether a call that returns to `return_address` is the program's. HIP's own are left to the
+/// calls of HIP that cause them, as long as those are seen.
+fn is_wanted(return_address: u64) -> bool {
+    let caller = calls::caller(return_address);
+    let is_for_hip = hip::reports_work_of(caller) && !hip::lacks_calls();
+    api::is_open() && !is_for_hip && !libraries::is_in_agent(caller)
+}
+
+/// Makes `call`, and if that succeeds, sends the event that `describe` fills in.
+fn watch(
+    return_address: u64,
+    call: impl FnOnce() -> u32,
+    describe: impl FnOnce(&mut MemoryEvent),
+) -> u32 {
+    let writer = threads::keeping_errno(|| is_wanted(return_address).then(session::writer)?);
+    let Some(writer) = writer else { return call() };
+    let is_traced = calls::caller(return_address) != return_address;
+    let correlation = if is_traced { writer.last_correlation() } else { Correlation(0) };
+    let begin_ns = threads::boot_time_ns();
+    let status = call();
+    if status == SUCCESS {
+        let mut event = MemoryEvent::new(MemoryOperation::Free, begin_ns, threads::boot_time_ns());
+        event.correlation = correlation;
+        threads::keeping_errno(|| describe(&mut event));
+        if event.address != 0 {
+            allocations::send(writer, event);
+        }
+    }
+    status
+}
+
+/// Declares a hook that passes its return address on, in the register of the fifth argument.
+macro_rules! with_return_address {
+    ($(#[$doc:meta])* $hook:ident, $body:ident) => {
+        $(#[$doc])*
+        #[unsafe(naked)]
+        pub unsafe extern "C" fn $hook<const PLACE: usize>() -> u32 {
+            naked_asm!(".cfi_startproc", "endbr64", "mov r8, [rsp]", "jmp {}", ".cfi_endproc", sym $body::<PLACE>)
+        }
+    };
+}
+
+with_return_address!(
+    /// For `hsa_amd_memory_pool_allocate`.
+    allocate_in_pool, allocate_in_pool_for
+);
+with_return_address!(
+    /// For `hsa_memory_allocate`.
+    allocate_in_region, allocate_in_region_for
+);
+with_return_address!(
+    /// For the functions that free either kind.
+    free, free_for
+);
+
+fn describe_allocation(event: &mut MemoryEvent, address: u64, bytes: u64) {
+    event.gpu = gpu_with(address).map(GpuId::KfdNode);
+    event.operation = match event.gpu {
+        Some(_) => MemoryOperation::Allocate,
+        None => MemoryOperation::HostAllocate,
+    };
+    (event.address, event.bytes) = (address, bytes);
+}
+
+unsafe extern "C" fn allocate_in_pool_for<const PLACE: usize>(
+    pool: u64,
+    bytes: u64,
+    flags: u32,
+    result: *mut u64,
+    return_address: u64,
+) -> u32 {
+    type Allocate = unsafe extern "C" fn(u64, u64, u32, *mut u64) -> u32;
+    // SAFETY: the runtime's function gets the program's arguments, and has written the result if
+    // it succeeds.
+    unsafe {
+        let call = || real::<PLACE, Allocate>()(pool, bytes, flags, result);
+        watch(return_address, call, |event| {
+            describe_allocation(event, result.read_unaligned(), bytes)
+        })
+    }
+}
+
+unsafe extern "C" fn allocate_in_region_for<const PLACE: usize>(
+    region: u64,
+    bytes: u64,
+    result: *mut u64,
+    _: u64,
+    return_address: u64,
+) -> u32 {
+    type Allocate = unsafe extern "C" fn(u64, u64, *mut u64) -> u32;
+    // SAFETY: the runtime's function gets the program's arguments, and has written the result if
+    // it succeeds.
+    unsafe {
+        let call = || real::<PLACE, Allocate>()(region, bytes, result);
+        watch(return_address, call, |event| {
+            describe_allocation(event, result.read_unaligned(), bytes)
+        })
+    }
+}
+
+unsafe extern "C" fn free_for<const PLACE: usize>(
+    address: u64,
+    _: u64,
+    _: u64,
+    _: u64,
+    return_address: u64,
+) -> u32 {
+    // SAFETY: the runtime's function gets the program's argument.
+    let call = || unsafe { real::<PLACE, unsafe extern "C" fn(u64) -> u32>()(address) };
+    let is_on_host =
+        is_wanted(return_address) && threads::keeping_errno(|| gpu_with(address)).is_none();
+    watch(return_address, call, |event| {
+        event.operation =
+            if is_on_host { MemoryOperation::HostFree } else { MemoryOperation::Free };
+        event.address = address;
+    })
+}
