@@ -12,6 +12,7 @@ RECORDS = {
     "COPY": "Memcpy",
     "PEER_COPY": "MemcpyPtoP",
     "FILL": "Memset",
+    "MEMORY": "Memory",
 }
 
 

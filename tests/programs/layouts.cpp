@@ -87,4 +87,31 @@ AT(hipHccModuleLaunchKernel, f, 0);
 AT(hipLaunchKernelExC, fPtr, 64);
 AT(hipDrvLaunchKernelEx, f, 64);
 
+#define TAKES(call, result, size) AT(call, result, 0); AT(call, size, 16)
+TAKES(hipMalloc, ptr, size);
+TAKES(hipExtMallocWithFlags, ptr, sizeBytes);
+TAKES(hipMallocManaged, dev_ptr, size);
+TAKES(hipMallocAsync, dev_ptr, size);
+TAKES(hipMallocFromPoolAsync, dev_ptr, size);
+TAKES(hipHostMalloc, ptr, size);
+TAKES(hipHostAlloc, ptr, size);
+TAKES(hipMallocHost, ptr, size);
+TAKES(hipMemAllocHost, ptr, size);
+TAKES(hipMemCreate, handle, size);
+TAKES(hipMallocPitch, ptr, pitch);
+TAKES(hipMemAllocPitch, dptr, pitch);
+AT(hipMallocPitch, height, 40);
+AT(hipMemAllocPitch, height, 40);
+AT(hipMalloc3D, extent.height, 48);
+AT(hipMalloc3D, extent.depth, 56);
+AT(hipMallocAsync, stream, 24);
+AT(hipMallocFromPoolAsync, stream, 32);
+AT(hipMemCreate, prop, 24);
+AT(hipMemRetainAllocationHandle, handle, 0);
+AT(hipMemMap, size, 8);
+AT(hipMemMap, handle, 24);
+AT(hipMemUnmap, size, 8);
+static_assert(offsetof(hipPitchedPtr, pitch) == 8 && offsetof(hipMemAllocationProp, location) == 8);
+static_assert(offsetof(hipMemLocation, id) == 4 && hipMemLocationTypeDevice == 1);
+
 int main() {}

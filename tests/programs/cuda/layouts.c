@@ -1,5 +1,5 @@
 // What the agent assumes of CUPTI and NVTX, held against NVIDIA's headers. The command line names this
-// release's records as KERNEL, COPY, PEER_COPY and FILL.
+// release's records as KERNEL, COPY, PEER_COPY, FILL and MEMORY.
 #include <cupti.h>
 #include <nvtx3/nvToolsExt.h>
 #include <stddef.h>
@@ -36,6 +36,13 @@ AT(COPY, correlationId, 44, 4);
 AT(FILL, correlationId, 44, 4);
 AT(PEER_COPY, copyKind, 4, 1);
 AT(PEER_COPY, correlationId, 60, 4);
+AT(MEMORY, memoryOperationType, 4, 4);
+AT(MEMORY, memoryKind, 8, 4);
+AT(MEMORY, correlationId, 12, 4);
+AT(MEMORY, address, 16, 8);
+AT(MEMORY, bytes, 24, 8);
+AT(MEMORY, timestamp, 32, 8);
+AT(MEMORY, deviceId, 52, 4);
 AT(CUpti_CallbackData, callbackSite, 0, 4);
 AT(CUpti_CallbackData, functionReturnValue, 24, 8);
 

@@ -14,6 +14,7 @@ struct Tool {
     void (*drop)(int records);
     void (*replay)(const char *path);
     const char *(*state)(void);
+    void (*use_memory)(void);
     // `node` counts a graph's kernels from 1, and is 0 for a launch of its own.
     void (*driver_kernel)(const char *name, unsigned blocks, unsigned threads, int node);
     void (*driver_copy)(int is_to_host, unsigned long bytes);

@@ -1,5 +1,5 @@
 // Stands in for libcupti, with NVIDIA's own declarations and the rules that its headers state.
-// The command line names this release's records as KERNEL, COPY, PEER_COPY and FILL.
+// The command line names this release's records as KERNEL, COPY, PEER_COPY, FILL and MEMORY.
 #include <cupti.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -184,6 +184,21 @@ static const char *state(void) {
     return is_tracing ? "tracing" : now.subscriber ? "subscribed" : "idle";
 }
 
+// On the GPU, 1 MB comes and goes and 2 MB stay. The rest is a module's, or the host's.
+static void use_memory(void) {
+    LOCKED;
+    enum { TAKE = CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION, GIVE = CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE };
+    int steps[][3] = {{TAKE, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE, 1}, {TAKE, CUPTI_ACTIVITY_MEMORY_KIND_MANAGED, 2},
+                      {TAKE, CUPTI_ACTIVITY_MEMORY_KIND_PINNED, 4}, {TAKE, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE_STATIC, 8},
+                      {GIVE, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE, 1}};
+    for (int i = 0; i < 5; i++) {
+        MEMORY memory = {.kind = CUPTI_ACTIVITY_KIND_MEMORY2, .memoryOperationType = steps[i][0],
+            .memoryKind = steps[i][1], .correlationId = ++calls, .address = (uint64_t)steps[i][2] << 32,
+            .bytes = steps[i][2] << 20, .timestamp = timestamp(), .processId = getpid(), .deviceId = 1};
+        emit(&memory, sizeof memory);
+    }
+}
+
 static void driver_kernel(const char *name, unsigned blocks, unsigned threads, int node) {
     LOCKED;
     uint64_t start = timestamp();
@@ -210,7 +225,7 @@ static void driver_copy(int is_to_host, unsigned long bytes) {
 }
 
 static const struct Tool tool = {count_devices, step, launch_graph, launch_endless, launch_beside,
-                                 release, synchronize, drop, replay, state, driver_kernel, driver_copy};
+                                 release, synchronize, drop, replay, state, use_memory, driver_kernel, driver_copy};
 
 static CUptiResult attach(void) {
     mock_tool = &tool;

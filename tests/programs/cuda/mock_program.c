@@ -61,6 +61,7 @@ int main(void) {
         else if IS("steps") steps((void *)count);
         else if IS("thread") pthread_create(&thread, NULL, steps, (void *)count), pthread_join(thread, NULL);
         else if IS("graph") GPU(launch_graph);
+        else if IS("memory") GPU(use_memory);
         else if IS("endless") GPU(launch_endless);
         else if IS("beside") GPU(launch_beside, count);
         else if IS("release") GPU(release);
