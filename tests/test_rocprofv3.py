@@ -65,7 +65,7 @@ class Attach(unittest.TestCase):
                 *("--sys-trace", "--output-format", "csv"),
             )
             prefix = f"{socket.gethostname()}/{process.pid}"
-            kinds = "kernel", "hip_api", "hsa_api", "memory_copy"
+            kinds = "kernel", "hip_api", "hsa_api", "memory_copy", "memory_allocation"
             expected = {f"{prefix}_{kind}_trace.csv" for kind in kinds}
             self.assertEqual(files(place), expected | {f"{prefix}_agent_info.csv"})
             kernels = counted(place / f"{prefix}_kernel_trace.csv", "Kernel_Name")
