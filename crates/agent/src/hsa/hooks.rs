@@ -126,7 +126,7 @@ pub fn take_out(image: &Image<OwnMemory>) {
 
 /// Whether the hook at `place` was reached straight from the table. A tool that has just come in
 /// front of it hides the caller, so HIP's work would be counted twice.
-fn is_first(place: usize) -> bool {
+pub fn is_first(place: usize) -> bool {
     let entry = ENTRIES.get(place).map(|entry| ProcessAddress(entry.load(Relaxed)));
     // SAFETY: the entry was stored before its hook was put in, and is in the library that is being called.
     entry.is_some_and(|entry| libraries::is_in_agent(unsafe { imports::read(entry) }))

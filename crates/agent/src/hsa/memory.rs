@@ -6,7 +6,7 @@ use core::ffi::c_void;
 use latchprof_wire::{Correlation, GpuId, MemoryEvent, MemoryOperation};
 
 use super::abi::SUCCESS;
-use super::hooks::real;
+use super::hooks::{is_first, real};
 use super::{api, copies};
 use crate::{allocations, calls, hip, libraries, session, threads};
 
@@ -45,21 +45,23 @@ pub fn gpu_at_pci_address(wanted: [u32; 3]) -> Option<u32> {
     found.filter(|_| count == 1)
 }
 
-/// Whether a call that returns to `return_address` is the program's. HIP's own are left to the
-/// calls of HIP that cause them, as long as those are seen.
-fn is_wanted(return_address: u64) -> bool {
+/// Whether a call of the hook at `place` that returns to `return_address` is the program's. HIP's own
+/// are left to the calls of HIP that cause them, as long as those are seen.
+fn is_wanted(place: usize, return_address: u64) -> bool {
     let caller = calls::caller(return_address);
     let is_for_hip = hip::reports_work_of(caller) && !hip::lacks_calls();
-    api::is_open() && !is_for_hip && !libraries::is_in_agent(caller)
+    api::is_open() && is_first(place) && !is_for_hip && !libraries::is_in_agent(caller)
 }
 
 /// Makes `call`, and if that succeeds, sends the event that `describe` fills in.
 fn watch(
+    place: usize,
     return_address: u64,
     call: impl FnOnce() -> u32,
     describe: impl FnOnce(&mut MemoryEvent),
 ) -> u32 {
-    let writer = threads::keeping_errno(|| is_wanted(return_address).then(session::writer)?);
+    let writer =
+        threads::keeping_errno(|| is_wanted(place, return_address).then(session::writer)?);
     let Some(writer) = writer else { return call() };
     let is_traced = calls::caller(return_address) != return_address;
     let correlation = if is_traced { writer.last_correlation() } else { Correlation(0) };
@@ -121,7 +123,7 @@ unsafe extern "C" fn allocate_in_pool_for<const PLACE: usize>(
     // it succeeds.
     unsafe {
         let call = || real::<PLACE, Allocate>()(pool, bytes, flags, result);
-        watch(return_address, call, |event| {
+        watch(PLACE, return_address, call, |event| {
             describe_allocation(event, result.read_unaligned(), bytes)
         })
     }
@@ -139,7 +141,7 @@ unsafe extern "C" fn allocate_in_region_for<const PLACE: usize>(
     // it succeeds.
     unsafe {
         let call = || real::<PLACE, Allocate>()(region, bytes, result);
-        watch(return_address, call, |event| {
+        watch(PLACE, return_address, call, |event| {
             describe_allocation(event, result.read_unaligned(), bytes)
         })
     }
@@ -155,8 +157,8 @@ unsafe extern "C" fn free_for<const PLACE: usize>(
     // SAFETY: the runtime's function gets the program's argument.
     let call = || unsafe { real::<PLACE, unsafe extern "C" fn(u64) -> u32>()(address) };
     let is_on_host =
-        is_wanted(return_address) && threads::keeping_errno(|| gpu_with(address)).is_none();
-    watch(return_address, call, |event| {
+        is_wanted(PLACE, return_address) && threads::keeping_errno(|| gpu_with(address)).is_none();
+    watch(PLACE, return_address, call, |event| {
         event.operation =
             if is_on_host { MemoryOperation::HostFree } else { MemoryOperation::Free };
         event.address = address;
