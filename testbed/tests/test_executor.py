@@ -62,6 +62,8 @@ class Gfx942(unittest.TestCase):
 
     def counts(self, body: str, groups: int, size: int, **settings: str) -> Any:
         file = scratch_directory() / "counts"
+        # HIP 7 would copy the result back with a kernel of its own, which would be the last.
+        settings["GPU_FORCE_BLIT_COPY_SIZE"] = "0"
         self.words(body, groups, size, TESTBED_COUNTS=str(file), **settings)
         return json.loads(file.read_text().splitlines()[-1])
 
