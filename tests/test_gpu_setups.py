@@ -8,6 +8,7 @@ from support import (
     Recorder,
     attached,
     calls,
+    parts,
     program,
     query,
     record,
@@ -74,7 +75,7 @@ class HiddenGpus(unittest.TestCase):
                     job.ask("launch 3")
                     # Only a process that lives shows which devices it has open.
                     wait_until(
-                        lambda run=job.run: calls(run, "kernels"),
+                        lambda run=job.run: parts(run) and calls(run, "kernels"),
                         "a kernel has arrived",
                     )
                     job.input.close()
