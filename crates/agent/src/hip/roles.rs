@@ -178,8 +178,7 @@ pub fn origin_of_packet(writer: &Writer, is_internal: bool) -> Option<Origin> {
     current.is_copying.store(false, Relaxed);
     let stream = StreamKey(current.named_stream.load(Relaxed));
     let by = Submitter { cause: Correlation(call), stream, graph_node: is_graph.then_some(node) };
-    // The recorder takes all of a call's kernels from their signals or none, so it has to have just one.
-    let may_go_unreported = !is_graph && stream != StreamKey::UNKNOWN && silence::watches_launch();
+    let may_go_unreported = !is_graph && silence::watches_launch();
     Some(if is_graph { Origin::Graph(by) } else { Origin::Call { by, may_go_unreported } })
 }
 

@@ -15,12 +15,14 @@ const TYPE_INVALID: u8 = 1;
 const TYPE_DISPATCH: u8 = 2;
 /// The vendor's packet with which gfx1250 launches kernels.
 const FORMAT_EXTENDED_DISPATCH: u8 = 3;
+const KIND_COOPERATIVE: u32 = 2;
 const PROFILING: u32 = 1 << 3;
 
 /// The start of `amd_queue_t`.
 #[repr(C)]
 pub struct Queue {
-    kind: u64,
+    kind: u32,
+    features: u32,
     ring: *const [AtomicU64; 8],
     doorbell: u64,
     size: u32,
@@ -64,6 +66,11 @@ impl Queue {
     /// The index of the first packet whose slot the GPU has yet to give back.
     pub fn read_index(&self) -> u64 {
         self.read_index.load(Acquire)
+    }
+
+    /// Whether it is the GPU's one queue for cooperative launches.
+    pub fn is_cooperative(&self) -> bool {
+        self.kind == KIND_COOPERATIVE
     }
 
     /// Whether the GPU is asked to write times into its packets' signals.

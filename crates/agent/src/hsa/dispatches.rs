@@ -1,6 +1,6 @@
 //! From a packet to an event.
 
-use latchprof_wire::{Correlation, Dispatch, Event, GpuEvent, Submitter};
+use latchprof_wire::{Correlation, Dispatch, Event, GpuEvent, StreamKey, Submitter};
 
 use super::abi::{Packet, Queue};
 use super::kernels::{self, Kernel};
@@ -33,7 +33,11 @@ pub fn of_hip(writer: &Writer, queue: &Queue, packet: &Packet) {
     match hip::origin_of_packet(writer, kernel.is_internal) {
         Some(Origin::Call { by, may_go_unreported }) => {
             let dispatch = packet.dispatch(kernel.number, queue);
-            if !(may_go_unreported && watch(writer, packet, kernel, dispatch, by)) {
+            // HIP's time for a cooperative launch includes the barriers around it.
+            let needs_signal = may_go_unreported || queue.is_cooperative();
+            // The recorder takes all of a call's kernels from their signals or none, so it has to have one.
+            let is_only_one = by.stream != StreamKey::UNKNOWN;
+            if !(needs_signal && is_only_one && watch(writer, packet, kernel, dispatch, by)) {
                 let (sequence, stream) = (by.cause.sequence(), by.stream);
                 let event = GpuEvent::Launched { sequence, stream, dispatch };
                 writer.with_output(|out| out.send(Event::Gpu(event)));
