@@ -200,7 +200,9 @@ class OpenMp(unittest.TestCase):
     def test_a_program_s_copy_runs_its_probes(self) -> None:
         def executed(path: Path) -> int:
             counts = temporary_directory() / "counts"
-            result = succeed(TESTBED, path, TESTBED_COUNTS=str(counts))
+            # This libomptarget finds no GPU on later releases.
+            settings = {"TESTBED_ROCM": "6.3", "TESTBED_COUNTS": str(counts)}
+            result = succeed(TESTBED, path, **settings)
             self.assertEqual(int(result.stdout), sum(3 * i + 1 for i in range(128)))
             lines = counts.read_text().splitlines()
             return sum(json.loads(line)["executed"] for line in lines)
