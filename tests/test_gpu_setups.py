@@ -37,8 +37,8 @@ class Cooperative(unittest.TestCase):
                 self.assertEqual(
                     [row[:2] for row in rows], [("exchange", GROUPS * 64)] * 9
                 )
-                # HIP's time includes that of a barrier before the kernel.
-                self.assertGreater(min(row[2] for row in rows), 69_000)
+                for *_, duration_ns in rows:
+                    self.assertAlmostEqual(duration_ns, 70_000, delta=500)
                 self.assertEqual(warnings(run), "")
 
     def test_probes_by_attach_count_its_waves_and_leave_it_right(self):
