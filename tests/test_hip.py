@@ -241,6 +241,10 @@ class Launch(unittest.TestCase):
                     causes = "select a.name from copies join api_calls a using (correlation_id)"
                     self.assertEqual(query(run, causes), [("hipMemcpy",)] * 2)
 
+    def test_copies_that_hip_7_has_end_before_they_begin_are_kept(self) -> None:
+        run = launched("launch 2500", *["push 3000000"] * 40, "launch 0")
+        self.assertEqual((copies(run), warnings(run)), ({"HostToDevice": 120e6}, ""))
+
     def test_each_kernel_follows_its_own_call_on_one_clock(self) -> None:
         with Recorder("--", TESTBED, app()) as recorder:
             before = int(recorder.ask("launch 0"))

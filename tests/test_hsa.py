@@ -266,6 +266,19 @@ class OtherRuntimes(Timed):
                 self.assertEqual(warnings(run), "")
                 self.assertEqual(parts(run)[0]["gpu_runtime"], "HSA")
 
+    def test_probes_go_into_their_kernels_by_launch(self):
+        # Each launch has two workgroups: of two waves in OpenMP, and of one in OpenCL.
+        for compiler, source, release, order, waves in [
+            ("ompcc", "offload_sums.c", "6.3", "add 4", 5 * 4),
+            ("clcc", "opencl_sums.c", "7.2", "profiled 4", 4 * 2),
+        ]:
+            with self.subTest(source):
+                words = ["--probe=blocks", "--no-selftest", "-F", 0, "--", TESTBED]
+                command = built_with(compiler, source)
+                run = record(*words, *command, stdin=order, TESTBED_ROCM=release)
+                entries = 'select waves from blocks where "offset" = 0'
+                self.assertEqual(query(run, entries), [(waves,)])
+
 
 class Hip(Timed):
     def test_a_graph_of_two_streams_has_each_kernel_s_time_and_node(self):

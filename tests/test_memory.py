@@ -152,6 +152,9 @@ class Hip(unittest.TestCase):
         row = only(launched("keep 8", "reset", "keep 2"))
         self.assertEqual(megabytes(row), [8, 0, 2])
 
+    def test_the_agent_s_own_question_to_hip_is_no_lost_event(self):
+        self.assertEqual(report(launched("reset"))["lost_events"], 0)
+
     def test_each_gpu_has_a_row_which_the_filter_chooses(self):
         run = launched("keep 1", "gpu 1", "keep 2", "give", TESTBED_GPUS="2")
         rows = {row["gpu"]: figures(row) for row in report(run)["memory"]}
@@ -215,6 +218,18 @@ class OtherRuntimes(unittest.TestCase):
             wait_until_traced([process.pid])
             process.ask("add 5")
         self.assertEqual(by_caller(only(run)), {"add": (5, 5 / 1024, 1 / 1024, 0)})
+
+    def test_what_a_runtime_takes_for_itself_is_not_the_program_s(self):
+        unpooled = {"LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD": "0"}
+        for compiler, source, release, size in [
+            ("ompcc", "offload_sums.c", "6.3", 1024),
+            ("clcc", "opencl_sums.c", "7.2", 512),
+        ]:
+            with self.subTest(source):
+                command = built_with(compiler, source)
+                words = ["-F", 0, "--", TESTBED, *command]
+                run = record(*words, TESTBED_ROCM=release, **unpooled)
+                self.assertEqual(only(run)["peak_bytes"], size)
 
     def test_cuda_on_a_mock_of_cupti(self):
         for release in "12.0", "13.5":

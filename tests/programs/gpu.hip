@@ -58,11 +58,12 @@ static void copy(long bytes, bool pinned, hipMemcpyKind there, hipMemcpyKind bac
     HIP(hipFree(device));
 }
 
-// Copies to the host, with no call that waits in another way.
-static void fetch(long bytes) {
+// Copies one way, with no call that waits in another way.
+static void transfer(long bytes, hipMemcpyKind kind) {
     static char *device, *host = (char *)malloc(bytes);
     if (!device) HIP(hipMalloc(&device, bytes));
-    HIP(hipMemcpy(host, device, bytes, hipMemcpyDeviceToHost));
+    if (kind == hipMemcpyDeviceToHost) HIP(hipMemcpy(host, device, bytes, kind));
+    else HIP(hipMemcpy(device, host, bytes, kind));
 }
 
 static void launch_from_threads(long count) {
@@ -110,7 +111,8 @@ extern "C" long carry_out(const char *order, long number) {
     else if (IS("threads")) launch_from_threads(number);
     else if (IS("copy")) copy(number, false, hipMemcpyHostToDevice, hipMemcpyDeviceToHost);
     else if (IS("pinned")) copy(number, true, hipMemcpyHostToDevice, hipMemcpyDeviceToHost);
-    else if (IS("fetch")) fetch(number);
+    else if (IS("fetch")) transfer(number, hipMemcpyDeviceToHost);
+    else if (IS("push")) transfer(number, hipMemcpyHostToDevice), launch(1);
     else if (IS("device")) HIP(hipSetDevice(number));
     else if (IS("prepare")) prepare_input(number);
     else if (IS("fail")) CHECK(hipSetDevice(99) == hipErrorInvalidDevice);

@@ -2,6 +2,7 @@
 
 use core::ffi::c_int;
 use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
@@ -58,14 +59,19 @@ pub fn current() -> Option<Recording> {
 }
 
 /// Runs `work` on the arena, for the thread that owns `hazard`. A signal handler that interrupts it
-/// is kept out, so that the thread's ring has one writer, and its event is counted as lost.
+/// is kept out, so that the thread's ring has one writer, and its event is counted as lost. So is
+/// a call that the agent makes itself kept out, while the thread `is_muted`, but nothing is lost then.
 #[inline(always)]
-pub fn with_hazard<T>(hazard: &Hazard, work: impl FnOnce(Arena) -> T) -> Option<T> {
+pub fn with_hazard<T>(
+    hazard: &Hazard,
+    is_muted: &AtomicBool,
+    work: impl FnOnce(Arena) -> T,
+) -> Option<T> {
     match hazard.protect(&PUBLISHED) {
         // SAFETY: the hazard pointer keeps it mapped until `protected` is dropped, after the work.
         Ok(protected) => Some(work(unsafe { arena_at(protected.address) })),
         Err(Refusal::Nested) => {
-            count_over(Limit::SignalHandler, 1);
+            count_over(Limit::SignalHandler, (!is_muted.load(Relaxed)).into());
             None
         }
         Err(Refusal::Withdrawn) => None,

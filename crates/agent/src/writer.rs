@@ -148,6 +148,7 @@ impl Writer {
     pub fn with_output<T>(&self, work: impl FnOnce(Output) -> T) -> Option<T> {
         recording::with_hazard(
             &self.hazard,
+            &self.is_muted,
             #[inline(always)]
             |arena| work(Output { arena, writer: self }),
         )

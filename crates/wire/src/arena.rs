@@ -150,6 +150,8 @@ pub struct Header {
     pub rings_in_use: AtomicU32,
     /// What `hipRuntimeGetVersion` answered, or 0.
     pub hip_version: AtomicU32,
+    /// 1 once ROCr has started and the agent is in its table.
+    pub is_hsa_watched: AtomicU32,
     phase: AtomicU32,
     tsc: AtomicU32,
     /// Events that never reached a ring, other than those counted by [`Self::over_limit`].

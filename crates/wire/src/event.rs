@@ -136,9 +136,8 @@ impl Ring<'_> {
             Event::Gpu(event) => event.encode(
                 #[inline(always)]
                 |kind, number, words, more| {
-                    let length = words.len() + more.len();
-                    let first = first_word(tag::GPU + kind, length as u16, number);
-                    self.push(1 + length, [&first].into_iter().chain(words).chain(more).copied())
+                    let length = (words.len() + more.len()) as u16;
+                    self.push_parts([&[first_word(tag::GPU + kind, length, number)], words, more])
                 },
             ),
             Event::Memory(event) => {

@@ -53,17 +53,41 @@ impl<'a> Ring<'a> {
     /// Appends one event whole, or returns false if there is no room for it.
     #[inline(always)]
     pub fn push(&self, length: usize, event: impl IntoIterator<Item = u64>) -> bool {
+        self.append(length, |head| self.write(head, event))
+    }
+
+    /// Does the same for an event in `parts`, which compiles to less than a chain of them does.
+    #[inline(always)]
+    pub fn push_parts(&self, [first, second, third]: [&[u64]; 3]) -> bool {
+        self.append(
+            first.len() + second.len() + third.len(),
+            #[inline(always)]
+            |head| {
+                let after_first = head.wrapping_add(first.len() as u64);
+                self.write(head, first.iter().copied());
+                self.write(after_first, second.iter().copied());
+                self.write(after_first.wrapping_add(second.len() as u64), third.iter().copied());
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn write(&self, position: u64, values: impl IntoIterator<Item = u64>) {
+        for (offset, value) in values.into_iter().enumerate() {
+            if let Some(word) = self.word(position.wrapping_add(offset as u64)) {
+                word.store(value, Relaxed);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn append(&self, length: usize, write: impl FnOnce(u64)) -> bool {
         let head = self.control.writer.0.head.load(Relaxed);
         let used = head.wrapping_sub(self.control.tail.0.load(Acquire));
         if used.saturating_add(length as u64) > self.words.len() as u64 {
             return false;
         }
-        // A chain of arrays becomes straight code under `for_each`, and not in a `for` loop.
-        event.into_iter().enumerate().for_each(|(offset, value)| {
-            if let Some(word) = self.word(head.wrapping_add(offset as u64)) {
-                word.store(value, Relaxed);
-            }
-        });
+        write(head);
         self.prefetch(head.wrapping_add(PREFETCH_WORDS));
         self.control.writer.0.head.store(head.wrapping_add(length as u64), Release);
         true

@@ -26,19 +26,25 @@ fn direction(kind: u32) -> Direction {
     }
 }
 
+/// The answer to a record that is null, which asks whether we want such records, or 1, which
+/// announces one. The runtime asks several times in each launch.
+#[inline(never)]
+pub fn on_question(operation: u32) -> c_int {
+    if operation != DISPATCH && operation != COPY {
+        return SKIP;
+    }
+    exit::note_work();
+    roles::note_queued(operation == COPY);
+    TRACE
+}
+
 /// The answer to an event about a kernel or a copy.
 ///
 /// # Safety
 /// `record` is what the runtime passed for this domain.
 pub unsafe fn on_work(operation: u32, record: *const WorkRecord) -> c_int {
-    if operation != DISPATCH && operation != COPY {
-        return SKIP;
-    }
-    // Null asks whether we want such records, and 1 announces one.
-    if record.addr() <= 1 {
-        exit::note_work();
-        roles::note_queued(operation == COPY);
-        return TRACE;
+    if record.addr() <= 1 || operation != DISPATCH && operation != COPY {
+        return on_question(operation);
     }
     // SAFETY: anything else is a finished record.
     let record = unsafe { &*record };

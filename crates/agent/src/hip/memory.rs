@@ -128,8 +128,10 @@ fn node_of(writer: &Writer, ordinal: u32) -> Option<u32> {
     let known = NODES.get(ordinal as usize)?;
     if known.load(Relaxed) == 0 {
         // A call that is made inside `with_output` is not traced.
-        let place = writer.with_output(|_| runtime::pci_address(ordinal))??;
-        known.store(hsa::gpu_at_pci_address(place)?.wrapping_add(1), Relaxed);
+        writer.is_muted.store(true, Relaxed);
+        let place = writer.with_output(|_| runtime::pci_address(ordinal));
+        writer.is_muted.store(false, Relaxed);
+        known.store(hsa::gpu_at_pci_address(place??)?.wrapping_add(1), Relaxed);
     }
     known.load(Relaxed).checked_sub(1)
 }

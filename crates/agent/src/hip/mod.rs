@@ -29,7 +29,7 @@ use self::slot::{Occupant, Slot};
 use crate::hook::Hook;
 use crate::libraries::{self, OwnMemory};
 use crate::source::Source;
-use crate::{imports, session};
+use crate::{imports, recording, session};
 
 /// How the runtime's file name begins.
 pub const LIBRARY: &[u8] = b"libamdhip64";
@@ -202,6 +202,9 @@ unsafe extern "C" fn answer(domain: u32, operation: u32, data: *mut c_void) -> c
             && let Some(answer) = calls::on_usual_call(operation, data.cast())
         {
             return answer;
+        }
+        if domain == DOMAIN_GPU_WORK && data.addr() <= 1 && recording::is_active() {
+            return activity::on_question(operation);
         }
         on_any_event(domain, operation, data)
     }

@@ -46,9 +46,10 @@ pub fn note_wait(is_silent: bool) {
     }
 }
 
-/// Whether the parts of a copy are to be timed from their signals.
+/// Whether the parts of a copy are to be timed from their signals. HIP 7 also has some copies end
+/// before they begin.
 pub fn watches_copies() -> bool {
-    !RELIES_ON_REPORTS.load(Relaxed)
+    !RELIES_ON_REPORTS.load(Relaxed) || are_copies_silent()
 }
 
 /// Counts a launch, and returns whether it is to be timed from its signal.

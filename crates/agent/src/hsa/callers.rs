@@ -43,6 +43,11 @@ pub fn forget() {
     ENQUEUER.store(0, Relaxed);
 }
 
+pub fn is_opencl(caller: u64) -> bool {
+    let [start, end] = &OPENCL_CODE;
+    (start.load(Relaxed)..end.load(Relaxed)).contains(&caller)
+}
+
 fn note_enqueuing(_: [u64; 4]) {
     if let Some(writer) = session::writer() {
         writer.with_output(|out| out.announce());
@@ -56,8 +61,8 @@ fn note_enqueuing(_: [u64; 4]) {
 /// What caused the work of the HSA call that returns to `return_address`, unless that is the call
 /// itself and it is not being traced.
 pub fn cause(writer: &Writer, return_address: u64) -> Option<Correlation> {
-    let (caller, [start, end]) = (calls::caller(return_address), &OPENCL_CODE);
-    if (start.load(Relaxed)..end.load(Relaxed)).contains(&caller) {
+    let caller = calls::caller(return_address);
+    if is_opencl(caller) {
         return Some(match ENQUEUER.load(Relaxed) {
             0 | SEVERAL => Correlation(0),
             ring => Correlation::of_thread(ring as usize - 1),

@@ -13,7 +13,7 @@ const EXTENDED: &str = "The GPU takes kernels in a form of packet that this latc
     those that do not go through HIP are missing, and HIP's have no registers.";
 
 /// The kernel that `packet` launches, if it is a dispatch.
-#[inline]
+#[inline(always)]
 fn kernel_of(writer: &Writer, queue: &Queue, packet: &Packet) -> Option<Kernel> {
     // The GPU clears the type of a packet that it has taken, but only a dispatch names a kernel.
     if !packet.is_dispatch() && !packet.is_invalid() {
@@ -27,7 +27,7 @@ fn kernel_of(writer: &Writer, queue: &Queue, packet: &Packet) -> Option<Kernel> 
 }
 
 /// Takes a packet that this thread has written inside HIP.
-#[inline]
+#[inline(always)]
 pub fn of_hip(writer: &Writer, queue: &Queue, packet: &Packet) {
     let Some(kernel) = kernel_of(writer, queue, packet) else { return };
     match hip::origin_of_packet(writer, kernel.is_internal) {

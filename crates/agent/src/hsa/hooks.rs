@@ -10,8 +10,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use latchprof_loaded_elf::{Image, ProcessAddress};
 
 use super::abi::{Queue, Signal};
+use super::executables::{destroy_executable, freeze};
 use super::memory::{allocate_in_pool, allocate_in_region, free};
-use super::{api, callers, copies, kernels, queues, signals};
+use super::{api, callers, copies, queues, signals};
 use crate::libraries::{self, OwnMemory};
 use crate::lock::AGENT_LOCK;
 use crate::{calls, hip, hsa_table, imports, session, threads};
@@ -23,7 +24,19 @@ macro_rules! hooks {
     };
 }
 
-const HOOKS: [(&CStr, *const ()); 31] = hooks![
+/// Declares a hook that passes its return address on, in the register of the fifth argument.
+macro_rules! with_return_address {
+    ($(#[$doc:meta])* $hook:ident, $body:ident) => {
+        $(#[$doc])*
+        #[unsafe(naked)]
+        pub unsafe extern "C" fn $hook<const PLACE: usize>() -> u32 {
+            core::arch::naked_asm!(".cfi_startproc", "endbr64", "mov r8, [rsp]", "jmp {}", ".cfi_endproc", sym $body::<PLACE>)
+        }
+    };
+}
+pub(super) use with_return_address;
+
+const HOOKS: [(&CStr, *const ()); 32] = hooks![
     0 c"hsa_signal_store_relaxed" store,
     1 c"hsa_signal_store_screlease" store,
     2 c"hsa_signal_silent_store_relaxed" store_silently,
@@ -55,6 +68,7 @@ const HOOKS: [(&CStr, *const ()); 31] = hooks![
     28 c"hsa_memory_allocate" allocate_in_region,
     29 c"hsa_amd_memory_pool_free" free,
     30 c"hsa_memory_free" free,
+    31 c"hsa_executable_freeze" freeze,
 ];
 const RECTANGLE_COPY: usize = 26;
 /// A tool that has this entry gives the program queues of its own making.
@@ -292,17 +306,6 @@ unsafe extern "C" fn destroy_queue<const PLACE: usize>(queue: Option<&Queue>) ->
     }
     // SAFETY: the runtime's function gets the program's argument.
     unsafe { real::<PLACE, unsafe extern "C" fn(Option<&Queue>) -> u32>()(queue) }
-}
-
-unsafe extern "C" fn destroy_executable<const PLACE: usize>(executable: u64) -> u32 {
-    if api::is_open() {
-        threads::keeping_errno(|| {
-            queues::read_the_rest();
-            kernels::forget_executable(executable);
-        });
-    }
-    // SAFETY: the runtime's function gets the program's argument.
-    unsafe { real::<PLACE, unsafe extern "C" fn(u64) -> u32>()(executable) }
 }
 
 /// Only the last of the program's calls shuts the runtime down, and nothing says which that is.

@@ -54,7 +54,7 @@ static NAME: Pages<[AtomicU64; MAX_NAME_BYTES / 8]> = unsafe { Pages::new() };
 pub static LEARNING: Lock<u32> = Lock::new(0);
 
 /// The kernel whose descriptor is at `object`, if it has been seen before.
-#[inline]
+#[inline(always)]
 pub fn known(object: u64) -> Option<Kernel> {
     let entries = KNOWN.get().filter(|_| object != 0)?;
     let mut each = places(object, ENTRIES).filter_map(|place| entries.get(place));

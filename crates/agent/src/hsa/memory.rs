@@ -1,14 +1,15 @@
 //! Memory that a program asks of ROCr itself, and which GPU a pointer or a PCI address is of.
 
-use core::arch::naked_asm;
 use core::ffi::c_void;
 
+use latchprof_loaded_elf::glob_matches;
 use latchprof_wire::{Correlation, GpuId, MemoryEvent, MemoryOperation};
 
 use super::abi::SUCCESS;
-use super::hooks::{is_first, real};
-use super::{api, copies};
-use crate::{allocations, calls, hip, libraries, session, threads};
+use super::hooks::{is_first, real, with_return_address};
+use super::{api, callers, copies, executables};
+use crate::lock::AGENT_LOCK;
+use crate::{allocations, calls, environment, hip, libraries, session, threads};
 
 const AGENT_BDFID: u32 = 0xa006;
 const AGENT_DOMAIN: u32 = 0xa00f;
@@ -53,6 +54,26 @@ fn is_wanted(place: usize, return_address: u64) -> bool {
     api::is_open() && is_first(place) && !is_for_hip && !libraries::is_in_agent(caller)
 }
 
+/// Whether `caller` asks for memory that its runtime needs whatever the program does: OpenCL's pools
+/// of kernel arguments, or the heap that LLVM's OpenMP runtime gives the GPU with its first code.
+fn is_runtime_s_own(caller: u64, bytes: u64, flags: u32) -> bool {
+    const EXECUTABLE: u32 = 4;
+    const DEFAULT_HEAP_BYTES: u64 = 512 << 20;
+    let is_heap = || {
+        let setting = str::from_utf8(environment::variable(c"LIBOMPTARGET_HEAP_SIZE")).ok();
+        let heap_bytes = setting.and_then(|text| text.parse().ok()).unwrap_or(DEFAULT_HEAP_BYTES);
+        // SAFETY: the caller's code stays loaded until its call has returned.
+        let library = || unsafe { libraries::around(caller) };
+        bytes == heap_bytes
+            && executables::take_new_code()
+            && AGENT_LOCK
+                .lock_unless_held_here()
+                .and_then(|_locked| library())
+                .is_some_and(|(path, _)| glob_matches(b"*libomptarget*", path))
+    };
+    flags & EXECUTABLE != 0 && callers::is_opencl(caller) || threads::keeping_errno(is_heap)
+}
+
 /// Makes `call`, and if that succeeds, sends the event that `describe` fills in.
 fn watch(
     place: usize,
@@ -76,17 +97,6 @@ fn watch(
         }
     }
     status
-}
-
-/// Declares a hook that passes its return address on, in the register of the fifth argument.
-macro_rules! with_return_address {
-    ($(#[$doc:meta])* $hook:ident, $body:ident) => {
-        $(#[$doc])*
-        #[unsafe(naked)]
-        pub unsafe extern "C" fn $hook<const PLACE: usize>() -> u32 {
-            naked_asm!(".cfi_startproc", "endbr64", "mov r8, [rsp]", "jmp {}", ".cfi_endproc", sym $body::<PLACE>)
-        }
-    };
 }
 
 with_return_address!(
@@ -123,6 +133,9 @@ unsafe extern "C" fn allocate_in_pool_for<const PLACE: usize>(
     // it succeeds.
     unsafe {
         let call = || real::<PLACE, Allocate>()(pool, bytes, flags, result);
+        if is_runtime_s_own(calls::caller(return_address), bytes, flags) {
+            return call();
+        }
         watch(PLACE, return_address, call, |event| {
             describe_allocation(event, result.read_unaligned(), bytes)
         })

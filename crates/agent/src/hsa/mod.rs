@@ -7,12 +7,15 @@ mod api;
 mod callers;
 mod copies;
 mod dispatches;
+mod executables;
 mod hooks;
 mod kernels;
 mod memory;
 mod pages;
 mod queues;
 mod signals;
+
+use core::sync::atomic::Ordering::Release;
 
 use latchprof_loaded_elf::Image;
 use latchprof_wire::Arena;
@@ -56,7 +59,9 @@ impl Source for Hsa {
                 arena.header().gpu_runtime.post("HSA");
             }
             callers::prepare(arena);
-            Some(watch(image).inspect_err(|warning| arena.warn(warning)))
+            let watched = watch(image).inspect_err(|warning| arena.warn(warning));
+            arena.header().is_hsa_watched.fetch_or(api::is_open().into(), Release);
+            Some(watched)
         });
     }
 

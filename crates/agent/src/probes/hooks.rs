@@ -1,4 +1,4 @@
-//! Hearing when HIP loads or unloads code, and when the process ends.
+//! Hearing when a runtime loads or unloads code, and when the process ends.
 
 use core::ffi::c_char;
 use core::mem::transmute;
@@ -63,21 +63,32 @@ fn notify(notification: Notification) {
     }
 }
 
-unsafe extern "C" fn on_freeze(executable: u64, options: *const c_char) -> Status {
-    // SAFETY: the real one was stored before this was bound, and gets the caller's arguments.
-    let status =
-        unsafe { transmute::<usize, Freeze>(REAL_FREEZE.load(Relaxed))(executable, options) };
+pub fn around_freeze(freeze: impl FnOnce() -> Status) -> Status {
+    let status = freeze();
     threads::keeping_errno(|| notify(Notification::Loaded));
     status
 }
 
-unsafe extern "C" fn on_destroy(executable: u64) -> Status {
+pub fn around_destroy(executable: u64, destroy: impl FnOnce() -> Status) -> Status {
     threads::keeping_errno(|| notify(Notification::Unloading(executable)));
     // With the state held, nothing can begin to write to the executable as it goes.
     let mut state = STATE.lock();
     state.forget(executable);
+    destroy()
+}
+
+unsafe extern "C" fn on_freeze(executable: u64, options: *const c_char) -> Status {
+    // SAFETY: the real one was stored before this was bound, and gets the caller's arguments.
+    around_freeze(|| unsafe {
+        transmute::<usize, Freeze>(REAL_FREEZE.load(Relaxed))(executable, options)
+    })
+}
+
+unsafe extern "C" fn on_destroy(executable: u64) -> Status {
     // SAFETY: the real function was stored before this was bound, and gets the caller's argument.
-    unsafe { transmute::<usize, Destroy>(REAL_DESTROY.load(Relaxed))(executable) }
+    around_destroy(executable, || unsafe {
+        transmute::<usize, Destroy>(REAL_DESTROY.load(Relaxed))(executable)
+    })
 }
 
 /// Lets the recorder read the last counts. It is registered once the runtime has started, and so

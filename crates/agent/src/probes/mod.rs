@@ -18,6 +18,16 @@ use crate::source::Source;
 
 static IS_HOOKED: AtomicBool = AtomicBool::new(false);
 
+/// Runs `freeze`, with which a runtime other than HIP makes an executable ready to run.
+pub fn around_freeze(freeze: impl FnOnce() -> u32) -> u32 {
+    if IS_HOOKED.load(Relaxed) { hooks::around_freeze(freeze) } else { freeze() }
+}
+
+/// Runs `destroy`, with which such a runtime unloads `executable`.
+pub fn around_destroy(executable: u64, destroy: impl FnOnce() -> u32) -> u32 {
+    if IS_HOOKED.load(Relaxed) { hooks::around_destroy(executable, destroy) } else { destroy() }
+}
+
 /// The source of probes' counts, which the recorder reads by requests.
 pub struct Probes;
 
@@ -36,7 +46,9 @@ impl Source for Probes {
             && let Some(hsa) = Hsa::find()
         {
             IS_HOOKED.store(true, Relaxed);
-            mailbox.is_hooked.store(hooks::set(&hsa, true).into(), Release);
+            let is_hooked =
+                hooks::set(&hsa, true) || arena.header().is_hsa_watched.load(Acquire) == 1;
+            mailbox.is_hooked.store(is_hooked.into(), Release);
         }
     }
 

@@ -11,7 +11,7 @@ use latchprof_amdgpu::{CodeObject, Kernel, stand_in};
 use latchprof_run::Origin;
 use latchprof_run::tables::Probed;
 use latchprof_wire::futex::{wait, wake};
-use latchprof_wire::{LoadedObject, Notification, Request};
+use latchprof_wire::{Header, LoadedObject, Notification, Request};
 
 use super::admitted::Admitted;
 use super::agent::{Agent, Failure, Result};
@@ -43,8 +43,8 @@ pub struct Work {
     /// Whether there may be code that has not been listed.
     is_stale: bool,
     /// A launched program joins before its libraries' constructors, and HSA crashes if it is called
-    /// before its own. Code may have been loaded by the time that HIP is known to have started.
-    awaits_hip: bool,
+    /// before its own. Code may have been loaded by the time that a runtime is known to have started.
+    awaits_runtime: bool,
     has_chosen: bool,
     /// Whether chosen kernels may have been launched before they had their probes.
     is_late: bool,
@@ -67,7 +67,7 @@ impl Work {
             modules: Vec::new(),
             has_listed: false,
             is_stale: store.template.origin == Origin::Attach,
-            awaits_hip: store.template.origin != Origin::Attach,
+            awaits_runtime: store.template.origin != Origin::Attach,
             has_chosen: false,
             is_late: false,
             heartbeat: None,
@@ -281,13 +281,15 @@ impl Work {
             None if self.read_at.elapsed() > READ_EVERY => {
                 self.modules.iter_mut().for_each(|module| _ = module.read(&mut self.agent));
                 self.is_stale |=
-                    !self.awaits_hip && self.agent.mailbox().is_hooked.load(Relaxed) == 0;
+                    !self.awaits_runtime && self.agent.mailbox().is_hooked.load(Relaxed) == 0;
                 self.read_at = Instant::now();
             }
             None => {}
         }
-        if self.awaits_hip && self.agent.memory().arena().header().hip_version.load(Relaxed) != 0 {
-            self.awaits_hip = false;
+        let memory = self.agent.memory();
+        let Header { hip_version, is_hsa_watched, .. } = memory.arena().header();
+        if self.awaits_runtime && hip_version.load(Relaxed) | is_hsa_watched.load(Acquire) != 0 {
+            self.awaits_runtime = false;
             self.is_stale = true;
         }
         if self.is_stale && !self.is_over && now_ns() >= self.store.template.start_ns {

@@ -135,6 +135,12 @@ impl Correlator {
                     self.copy_parts.insert(ticket, (call, GpuId::KfdNode(gpu)));
                 }
             }
+            // A part goes ahead of the report of its copy, which may be waiting already.
+            GpuEvent::Completed { ticket, begin_ns, end_ns }
+                if self.copy_parts.contains_key(&ticket) =>
+            {
+                self.note_part_done(ticket, begin_ns, end_ns)
+            }
             GpuEvent::Completed { ticket, begin_ns, end_ns } => {
                 self.hold(Work::Completed { ticket, begin_ns, end_ns })
             }
@@ -182,6 +188,16 @@ impl Correlator {
             rows.devices.learn_nodes(process);
         }
         self.latest_ns = self.latest_ns.max(work.end_ns);
+    }
+
+    fn note_part_done(&mut self, ticket: u64, begin_ns: u64, end_ns: u64) {
+        if let Some((correlation, gpu)) = self.copy_parts.remove(&ticket)
+            && let Some(ring) =
+                correlation.ring().filter(|_| valid_span(begin_ns, end_ns).is_some())
+        {
+            let queue = GpuWork::NO_QUEUE;
+            self.ring(ring).note_part_done(GpuWork { correlation, begin_ns, end_ns, gpu, queue });
+        }
     }
 
     fn hold(&mut self, work: Work) {
@@ -242,18 +258,8 @@ impl Correlator {
             Some(Work::Completed { ticket, begin_ns, end_ns }) => {
                 if let Some(submission) = self.submissions.take(ticket) {
                     self.write_submitted(submission, (begin_ns, end_ns), now, rows, writer);
-                } else if let Some((correlation, gpu)) = self.copy_parts.remove(&ticket)
-                    && let Some(ring) =
-                        correlation.ring().filter(|_| valid_span(begin_ns, end_ns).is_some())
-                {
-                    let queue = GpuWork::NO_QUEUE;
-                    self.ring(ring).note_part_done(GpuWork {
-                        correlation,
-                        begin_ns,
-                        end_ns,
-                        gpu,
-                        queue,
-                    });
+                } else {
+                    self.note_part_done(ticket, begin_ns, end_ns);
                 }
             }
             None => {}
@@ -262,14 +268,19 @@ impl Correlator {
 
     fn write_reported(
         &mut self,
-        (work, kind): (GpuWork, WorkKind),
+        (mut work, kind): (GpuWork, WorkKind),
         is_batched: bool,
         now: Now,
         rows: &mut Rows,
         writer: &mut PartWriter,
     ) {
-        let ring = work.correlation.ring().and_then(|ring| self.rings.get(ring));
-        let is_watched = ring.is_some_and(|ring| ring.is_watched(work.correlation.sequence()));
+        let (sequence, mut is_watched) = (work.correlation.sequence(), false);
+        if let Some(ring) = work.correlation.ring().and_then(|ring| self.rings.get_mut(ring)) {
+            is_watched = ring.is_watched(sequence);
+            if let (WorkKind::Copy(..), Some(parts)) = (kind, ring.times_of_parts(sequence)) {
+                (work.begin_ns, work.end_ns) = (parts.begin_ns, parts.end_ns);
+            }
+        }
         match kind {
             WorkKind::Kernel(..) if is_watched => _ = self.cause_of(&work, kind),
             WorkKind::Kernel(name, _) if is_batched => {

@@ -24,7 +24,7 @@ struct Request {
     parts: Parts,
 }
 
-/// What the signals of a copy's parts have said, which stands in for a report that never comes.
+/// What the signals of a copy's parts have said, which is surer than HIP's report, if that comes.
 #[derive(Clone, Copy, Default)]
 struct Parts {
     /// How many have no times, or none yet.
@@ -119,6 +119,11 @@ impl Requests {
             whole.end_ns = whole.end_ns.max(part.end_ns);
             parts.untimed = parts.untimed.saturating_sub(1);
         }
+    }
+
+    /// When the copy of call number `sequence` ran, if all its parts say and it has not been reported.
+    pub fn times_of_parts(&mut self, sequence: u64) -> Option<GpuWork> {
+        self.find(sequence).filter(|it| !it.is_reported && it.parts.untimed == 0)?.parts.whole
     }
 
     /// The copies that were never reported, and of which every part has a time.
