@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from support import (
+from support import attempt, (
     DEPS,
     LATCHPROF,
     PROGRAMS,
@@ -62,8 +62,12 @@ def rewritten(original: Path, probe: str, *options: str) -> tuple[Path, int]:
         path,
         *options,
     ]
-    kernels = json.loads(succeed(*command, "--format", "json").stdout)["kernels"]
-    return path, sum(own["status"] == "instrumented" for own in kernels)
+    result = attempt(*command, "--format", "json")
+    kernels = json.loads(result.stdout)["kernels"]
+    count = sum(own["status"] == "instrumented" for own in kernels)
+    # It fails exactly when no kernel took the probe.
+    assert result.returncode == (count == 0), result.stderr
+    return path, count
 
 
 @functools.cache

@@ -182,7 +182,9 @@ class Launch(unittest.TestCase):
         self.assertEqual(calls(run, "kernels"), {"plain()": 2500})
         self.assertEqual(parts(run)[0]["unreported_kernels"], {"_Z5plainv": 100})
         self.assertIn("no time: 100 of plain()", warnings(run))
-        self.assertIn("the program had queued 3 that", warnings(run))
+        self.assertEqual(copies(run), {"DeviceToDevice": 3 * 4})
+        older = killed("launch 2500", f"die {EVENT}", TESTBED_ROCM="6.3")
+        self.assertIn("the program had queued 3 that", warnings(older))
 
     def test_a_program_that_waits_only_by_copying_has_all_its_work(self) -> None:
         for release in RELEASES:

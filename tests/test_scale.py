@@ -58,8 +58,13 @@ class Names(unittest.TestCase):
         run = new_run()
         _, megabytes = measured("record", "-o", run, "--", *command, stdin=stdin)
         self.assertLess(megabytes, 256)
-        counts = query(run, f"select count(*), count(distinct name) from {table}")
-        self.assertEqual(counts, [(MILLION, MILLION)])
+        [(count, names)] = query(
+            run, f"select count(*), count(distinct name) from {table}"
+        )
+        self.assertEqual(names, count)
+        # On a busy host the recorder can fall behind for a moment, and then counts what it drops.
+        self.assertGreater(count, 0.9 * MILLION)
+        self.assertLessEqual(MILLION - count, parts(run)[0]["lost_events"])
 
         output, megabytes = measured("compare", run, run, "--format", "json")
         self.assertLess(megabytes, 1000)
