@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from support import attempt, (
+from support import (
     DEPS,
     LATCHPROF,
     PROGRAMS,
