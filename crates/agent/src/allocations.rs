@@ -87,7 +87,7 @@ impl Walk {
     /// Takes the next frame's return address, and returns whether it wants another.
     fn take(&mut self, address: u64) -> bool {
         self.frames += 1;
-        if libraries::is_in_agent(address) || crate::hip::has_code_at(address) {
+        if libraries::is_in_agent(address) {
             return self.frames < MOST_FRAMES;
         }
         // SAFETY: code that is on this thread's stack stays loaded until the hook has returned.

@@ -42,6 +42,11 @@ pub trait Source: Sync {
     /// moment. It holds no lock.
     fn after_wait(&self) {}
 
+    /// The driver's node for a GPU, if this source can tell. It runs in a call of a GPU's runtime.
+    fn node_of(&self, _gpu: WhichGpu) -> Option<u32> {
+        None
+    }
+
     /// Runs on the agent's thread without the lock as the recording ends, while events can be sent.
     fn finish(&self) {}
 
@@ -53,6 +58,15 @@ pub trait Source: Sync {
 
     /// Forgets the recording, after `stop` or in a forked child, which keeps its hooks.
     fn reset(&self) {}
+}
+
+/// A way to name a GPU.
+#[derive(Clone, Copy)]
+pub enum WhichGpu {
+    /// The one whose memory has this address.
+    Holding(u64),
+    /// The one with this PCI domain, bus and device.
+    AtPci([u32; 3]),
 }
 
 type Sources = &'static [&'static dyn Source];
@@ -68,6 +82,11 @@ pub fn register(sources: &'static Sources) {
 pub fn all() -> impl DoubleEndedIterator<Item = &'static dyn Source> {
     // SAFETY: the pointer is null, or the static reference that was registered.
     unsafe { SOURCES.load(Acquire).as_ref() }.copied().unwrap_or_default().iter().copied()
+}
+
+/// The driver's node for `gpu`, from whichever source knows it.
+pub fn node_of(gpu: WhichGpu) -> Option<u32> {
+    all().find_map(|source| source.node_of(gpu))
 }
 
 /// The functions that any source observes.

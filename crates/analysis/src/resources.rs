@@ -59,7 +59,7 @@ impl ResourceTally {
 pub struct KernelResources(FxHashMap<String, Resources>);
 
 impl KernelResources {
-    /// Those of the kernel that is shown with this `name`.
+    /// The resources of the kernel that is shown with this `name`.
     pub fn of(&self, name: &str) -> Resources {
         self.0.get(name).copied().unwrap_or_default()
     }
@@ -78,7 +78,7 @@ impl KernelResources {
         other.0.into_iter().for_each(|(name, resources)| self.add(name, resources));
     }
 
-    /// The same, by the names that are shown.
+    /// Groups the kernels by the names that are shown, in place of their symbols.
     pub(crate) fn demangled(self) -> Self {
         let mut shown = Self::default();
         self.0.into_iter().for_each(|(name, it)| shown.add(demangle(&name).into(), it));

@@ -167,7 +167,7 @@ pub struct Header {
 impl Header {
     /// The operations of short [`Call`](crate::Event::Call) events are numbered below this.
     pub const OPERATIONS: usize = 1024;
-    /// Those below this are HIP's own numbers, and the rest are for HSA's doorbells.
+    /// Operations below this are HIP's own numbers, and the rest are for HSA's doorbells.
     pub const HIP_OPERATIONS: usize = Self::OPERATIONS - 2;
 
     /// How many events were dropped at `limit`.

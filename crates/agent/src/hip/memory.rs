@@ -12,8 +12,9 @@ use latchprof_wire::MemoryOperation::{self, *};
 use latchprof_wire::{Correlation, GpuId, MemoryEvent, RING_COUNT};
 
 use super::runtime;
+use crate::source::{self, WhichGpu};
 use crate::writer::Writer;
-use crate::{allocations, hsa, threads};
+use crate::{allocations, threads};
 
 /// No pointer or handle has this value.
 const UNSET: u64 = 0xdead_0000_0000_0001;
@@ -131,7 +132,7 @@ fn node_of(writer: &Writer, ordinal: u32) -> Option<u32> {
         writer.is_muted.store(true, Relaxed);
         let place = writer.with_output(|_| runtime::pci_address(ordinal));
         writer.is_muted.store(false, Relaxed);
-        known.store(hsa::gpu_at_pci_address(place??)?.wrapping_add(1), Relaxed);
+        known.store(source::node_of(WhichGpu::AtPci(place??))?.wrapping_add(1), Relaxed);
     }
     known.load(Relaxed).checked_sub(1)
 }
@@ -177,11 +178,12 @@ impl Place {
         // SAFETY: the runtime has accepted the stream.
         let of_stream = |stream| node_of(writer, unsafe { runtime::gpu_of(stream) });
         Ok(match self {
-            Self::Owner => hsa::gpu_with(address).or_else(|| of_stream(0)),
+            Self::Owner => source::node_of(WhichGpu::Holding(address)).or_else(|| of_stream(0)),
             Self::CurrentGpu => of_stream(0),
             Self::Stream(word) => {
                 let stream = arguments.get(word).copied().filter(|&it| it > LAST_DEFAULT_STREAM);
-                hsa::gpu_with(address).or_else(|| of_stream(stream.unwrap_or(0)))
+                source::node_of(WhichGpu::Holding(address))
+                    .or_else(|| of_stream(stream.unwrap_or(0)))
             }
             Self::Properties => {
                 // SAFETY: the runtime has just read the properties.

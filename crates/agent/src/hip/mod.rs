@@ -54,7 +54,7 @@ static CODE: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 /// Whether `address` is in the code of the runtime that is hooked.
 #[inline]
-pub fn has_code_at(address: u64) -> bool {
+fn has_code_at(address: u64) -> bool {
     let [start, end] = &CODE;
     (start.load(Relaxed)..end.load(Relaxed)).contains(&address)
 }

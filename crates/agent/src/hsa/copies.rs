@@ -6,7 +6,8 @@ use latchprof_wire::{Correlation, Direction, Event, GpuEvent, GpuId, GpuWork};
 
 use super::abi::Packet;
 use super::api::{self, Api};
-use super::{callers, signals};
+use super::callers;
+use super::signals::{self, Transfer};
 use crate::writer::Writer;
 use crate::{calls, hip, markers, session, threads};
 
@@ -20,14 +21,6 @@ pub struct Call {
     return_address: u64,
     /// The function with the fewest arguments has two here. The rest is then its caller's.
     on_stack: [u64; 4],
-}
-
-/// A copy that has been asked for. Its work begins at the time of the call.
-#[derive(Clone, Copy)]
-pub struct Transfer {
-    pub work: GpuWork,
-    pub direction: Direction,
-    pub bytes: u64,
 }
 
 /// `hsa_amd_pointer_info_t`, as far as every release has it.

@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::hooks::{real, with_return_address};
+use super::entries::{real, with_return_address};
 use super::{api, kernels, queues};
 use crate::{calls, libraries, probes, threads};
 

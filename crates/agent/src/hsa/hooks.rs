@@ -3,13 +3,12 @@
 
 use core::arch::naked_asm;
 use core::ffi::CStr;
-use core::mem::transmute_copy;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use latchprof_loaded_elf::{Image, ProcessAddress};
 
 use super::abi::{Queue, Signal};
+use super::entries::{ENTRIES, PLACES, REAL, is_first, real};
 use super::executables::{destroy_executable, freeze};
 use super::memory::{allocate_in_pool, allocate_in_region, free};
 use super::{api, callers, copies, queues, signals};
@@ -24,19 +23,7 @@ macro_rules! hooks {
     };
 }
 
-/// Declares a hook that passes its return address on, in the register of the fifth argument.
-macro_rules! with_return_address {
-    ($(#[$doc:meta])* $hook:ident, $body:ident) => {
-        $(#[$doc])*
-        #[unsafe(naked)]
-        pub unsafe extern "C" fn $hook<const PLACE: usize>() -> u32 {
-            core::arch::naked_asm!(".cfi_startproc", "endbr64", "mov r8, [rsp]", "jmp {}", ".cfi_endproc", sym $body::<PLACE>)
-        }
-    };
-}
-pub(super) use with_return_address;
-
-const HOOKS: [(&CStr, *const ()); 32] = hooks![
+const HOOKS: [(&CStr, *const ()); PLACES] = hooks![
     0 c"hsa_signal_store_relaxed" store,
     1 c"hsa_signal_store_screlease" store,
     2 c"hsa_signal_silent_store_relaxed" store_silently,
@@ -73,10 +60,6 @@ const HOOKS: [(&CStr, *const ()); 32] = hooks![
 const RECTANGLE_COPY: usize = 26;
 /// A tool that has this entry gives the program queues of its own making.
 const QUEUE_CREATE: &CStr = c"hsa_queue_create";
-
-static REAL: [AtomicU64; HOOKS.len()] = [const { AtomicU64::new(0) }; HOOKS.len()];
-/// Where the entry of each hook is.
-static ENTRIES: [AtomicU64; HOOKS.len()] = [const { AtomicU64::new(0) }; HOOKS.len()];
 
 /// Whose functions are in the entries that the agent needs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -138,29 +121,10 @@ pub fn take_out(image: &Image<OwnMemory>) {
     }
 }
 
-/// Whether the hook at `place` was reached straight from the table. A tool that has just come in
-/// front of it hides the caller, so HIP's work would be counted twice.
-pub fn is_first(place: usize) -> bool {
-    let entry = ENTRIES.get(place).map(|entry| ProcessAddress(entry.load(Relaxed)));
-    // SAFETY: the entry was stored before its hook was put in, and is in the library that is being called.
-    entry.is_some_and(|entry| libraries::is_in_agent(unsafe { imports::read(entry) }))
-}
-
 /// Reads all packets and times that no hook has come across.
 pub fn catch_up() {
     api::while_open(queues::read_the_rest);
     signals::catch_up();
-}
-
-/// The runtime's function that the hook at `PLACE` stands in for.
-///
-/// # Safety
-/// `F` is a pointer to a function with that one's signature.
-#[inline(always)]
-pub unsafe fn real<const PLACE: usize, F>() -> F {
-    let address = REAL.get(PLACE).map_or(0, |real| real.load(Relaxed));
-    // SAFETY: the address was stored before the hook was put in, and the caller vouches for the type.
-    unsafe { transmute_copy(&address) }
 }
 
 /// Passes the caller's address on, since that tells HIP's doorbells from others.

@@ -6,7 +6,7 @@ use latchprof_loaded_elf::glob_matches;
 use latchprof_wire::{Correlation, GpuId, MemoryEvent, MemoryOperation};
 
 use super::abi::SUCCESS;
-use super::hooks::{is_first, real, with_return_address};
+use super::entries::{is_first, real, with_return_address};
 use super::{api, callers, copies, executables};
 use crate::lock::AGENT_LOCK;
 use crate::{allocations, calls, environment, hip, libraries, session, threads};

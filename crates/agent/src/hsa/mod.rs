@@ -7,6 +7,7 @@ mod api;
 mod callers;
 mod copies;
 mod dispatches;
+mod entries;
 mod executables;
 mod hooks;
 mod kernels;
@@ -21,10 +22,9 @@ use latchprof_loaded_elf::Image;
 use latchprof_wire::Arena;
 
 use self::hooks::Holder;
-pub use self::memory::{gpu_at_pci_address, gpu_with};
 use crate::hook::{Hook, Real};
 use crate::libraries::{self, OwnMemory};
-use crate::source::Source;
+use crate::source::{Source, WhichGpu};
 use crate::{hip, hsa_table, session};
 
 const TAKEN: &str = "Another tool, such as rocprofv3, was in ROCr's table of functions and was left in \
@@ -68,6 +68,13 @@ impl Source for Hsa {
     fn after_wait(&self) {
         if api::is_open() {
             signals::collect_awaited();
+        }
+    }
+
+    fn node_of(&self, gpu: WhichGpu) -> Option<u32> {
+        match gpu {
+            WhichGpu::Holding(address) => memory::gpu_with(address),
+            WhichGpu::AtPci(place) => memory::gpu_at_pci_address(place),
         }
     }
 

@@ -8,11 +8,10 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use core::time::Duration;
 
-use latchprof_wire::{Event, GpuEvent, GpuWork};
+use latchprof_wire::{Direction, Event, GpuEvent, GpuWork};
 
 use super::abi::{SUCCESS, Signal};
 use super::api;
-use super::copies::Transfer;
 use super::pages::{Pages, places};
 use crate::lock::{Guard, Lock};
 use crate::{session, threads};
@@ -25,6 +24,14 @@ const MAX_RUNNING: usize = 64;
 const MAX_COLLECTED: usize = 512;
 /// How far the runtime's conversion of a GPU's ticks may be off.
 const CLOCK_ERROR_NS: u64 = 1_000_000;
+
+/// A copy that has been asked for. Its work begins at the time of the call.
+#[derive(Clone, Copy)]
+pub struct Transfer {
+    pub work: GpuWork,
+    pub direction: Direction,
+    pub bytes: u64,
+}
 
 #[derive(Clone, Copy)]
 enum Work {

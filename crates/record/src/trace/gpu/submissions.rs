@@ -36,7 +36,7 @@ impl Submissions {
         self.by_ticket.remove(&ticket)
     }
 
-    /// Those that were not seen to end.
+    /// The submissions that were not seen to end.
     pub fn remaining(&self) -> impl Iterator<Item = &Submission> {
         self.by_ticket.values()
     }
