@@ -4,30 +4,12 @@ use std::path::Path;
 
 use latchprof_run::tables::{CUT_CALLERS, Frame, Location, PYTHON_MODULE, Stack};
 use latchprof_run::{Error, Name, Names, Part, Table};
-use latchprof_symbols::Library;
+use latchprof_symbols::{
+    Library, is_python_library, is_runtime_module, is_system_module, is_system_source,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::python::Sampled;
-
-/// Libraries and headers whose functions say less about a program than their callers do.
-const SYSTEM_MODULES: [&str; 12] = [
-    "libc.so",
-    "libc-2.",
-    "libm.so",
-    "libm-2.",
-    "libmvec.",
-    "libstdc++.",
-    "libc++.",
-    "libgcc_s.",
-    "libgfortran.",
-    "libpthread",
-    "ld-linux",
-    "[vdso]",
-];
-const SYSTEM_SOURCES: [&str; 3] = ["/usr/include/", "/include/c++/", "/rustc/"];
-/// Time in Python's standard library and installed packages goes to the function that called them.
-const PYTHON_LIBRARIES: [&str; 5] =
-    ["/lib/python2.", "/lib/python3", "/lib64/python", "-packages/", "<frozen "];
 
 /// A library that spins while it waits, so that its processor time is not work.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,7 +29,7 @@ impl Spinner {
 }
 
 /// A function on a stack.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Entry {
     /// Its name.
     pub function: Name,
@@ -55,7 +37,15 @@ pub struct Entry {
     pub source: Option<(Name, i64)>,
     /// Whether it is in a language's standard library.
     pub is_system: bool,
+    /// Whether it is a function of Python.
+    pub is_python: bool,
+    /// Whether it is in a library that only waits because its caller asked it to.
+    pub(crate) is_runtime: bool,
     pub(crate) spinner: Option<Spinner>,
+    /// The name of its program or library, without the directory.
+    pub(crate) module: Option<Name>,
+    /// The imported function that it has called.
+    pub(crate) callee: Option<Name>,
 }
 
 /// All the stacks of one part.
@@ -63,6 +53,8 @@ pub struct Entry {
 pub struct CallTree {
     /// What entries refer to.
     pub names: Names,
+    /// Whether any stack is Python's.
+    pub(crate) has_python: bool,
     nodes: FxHashMap<i64, Stack>,
     /// Innermost first.
     entries: FxHashMap<i64, Vec<Entry>>,
@@ -78,7 +70,7 @@ impl CallTree {
 
     /// Reads them.
     pub fn load(part: &Part) -> Result<Self, Error> {
-        let Self { mut names, mut nodes, mut entries } = Self::default();
+        let Self { mut names, mut nodes, mut entries, .. } = Self::default();
         let (mut frames, mut locations) = (Vec::<Frame>::new(), Vec::<Location>::new());
         part.scan(Table::Stacks, &mut names, |node: Stack, _| {
             _ = nodes.insert(node.stack_id, node)
@@ -92,20 +84,22 @@ impl CallTree {
         let in_python: FxHashSet<_> =
             locations.iter().filter(is_python).map(|frame| frame.location_id).collect();
         frames.sort_by_key(|frame| (frame.location_id, frame.depth));
-        for Frame { location_id, function, file, line, .. } in frames {
-            let is_in = |places: &[&str]| {
-                file.map(|file| places.iter().any(|place| names[file].contains(place)))
-            };
-            let is_system = if in_python.contains(&location_id) {
-                is_in(&PYTHON_LIBRARIES).unwrap_or(true)
+        for Frame { location_id, function, file, line, callee, .. } in frames {
+            let is_python = in_python.contains(&location_id);
+            let is_system = if is_python {
+                file.is_none_or(|file| is_python_library(&names[file]))
             } else {
-                is_in(&SYSTEM_SOURCES).unwrap_or(&names[function] == CUT_CALLERS)
+                file.map_or(&names[function] == CUT_CALLERS, |file| is_system_source(&names[file]))
             };
             entries.entry(location_id).or_default().push(Entry {
                 function,
                 source: file.zip(line),
                 is_system,
-                spinner: None,
+                is_python,
+                // The program's entry point is the C library's code, though it is in the program.
+                is_runtime: &names[function] == "_start",
+                callee,
+                ..Entry::default()
             });
         }
         for Location { location_id, module, address } in locations {
@@ -113,7 +107,8 @@ impl CallTree {
                 Some(Path::new(&names[module]).file_name()?.to_str()?.to_owned())
             });
             let file = module.as_deref().unwrap_or_default();
-            let in_system_module = SYSTEM_MODULES.iter().any(|start| file.starts_with(start));
+            let in_system_module = is_system_module(file);
+            let (in_runtime, file_name) = (is_runtime_module(file), names.intern(file));
             let spinner = Library::of_module(file).and_then(Spinner::of);
             // Made at run time, or the recorder was killed before it had named it.
             let unnamed = || {
@@ -121,18 +116,15 @@ impl CallTree {
                     (Some(module), Some(address)) => format!("{module}+{address:#x}"),
                     (module, _) => format!("[{}]", module.as_deref().unwrap_or("unknown")),
                 };
-                vec![Entry {
-                    function: names.intern(&name),
-                    source: None,
-                    is_system: false,
-                    spinner,
-                }]
+                vec![Entry { function: names.intern(&name), ..Entry::default() }]
             };
             entries.entry(location_id).or_insert_with(unnamed).iter_mut().for_each(|entry| {
-                (entry.is_system, entry.spinner) = (entry.is_system || in_system_module, spinner)
+                entry.is_system |= in_system_module;
+                entry.is_runtime |= in_runtime;
+                (entry.spinner, entry.module) = (spinner, Some(file_name));
             });
         }
-        Ok(Self { names, nodes, entries })
+        Ok(Self { names, has_python: !in_python.is_empty(), nodes, entries })
     }
 
     /// The functions on a stack that are not a standard library's, innermost first. If all are, it

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use latchprof_run::{Error, Name, Names, Run};
 use rustc_hash::FxHashMap;
 
-use crate::CallTree;
+use crate::{CallTree, Clock, TimedStack};
 
 /// A function, as reached by one path.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,7 +14,7 @@ pub struct FlameNode<'a> {
     pub depth: usize,
     /// Its name.
     pub function: &'a str,
-    /// For each side: its processor time with all that it calls, in the mean run.
+    /// For each side: its time with all that it calls, in the mean run.
     pub ns: Vec<f64>,
 }
 
@@ -26,6 +26,8 @@ struct Node {
 
 /// The stacks of one run, or of the sides of a comparison.
 pub struct Flame {
+    /// Which time it shows.
+    pub clock: Clock,
     names: Names,
     nodes: Vec<Node>,
     by_path: FxHashMap<(usize, Name), usize>,
@@ -35,11 +37,17 @@ pub struct Flame {
 
 impl Flame {
     /// With no stacks yet.
-    pub fn new(sides: usize) -> Self {
+    pub fn new(sides: usize, clock: Clock) -> Self {
         let mut names = Names::default();
         let root =
             Node { function: names.intern("all"), children: Vec::new(), ns: vec![0.0; sides] };
-        Self { names, nodes: vec![root], by_path: FxHashMap::default(), runs: vec![0; sides] }
+        Self {
+            clock,
+            names,
+            nodes: vec![root],
+            by_path: FxHashMap::default(),
+            runs: vec![0; sides],
+        }
     }
 
     /// Adds a run to side number `side`.
@@ -47,17 +55,17 @@ impl Flame {
         let mut repeats = BTreeSet::new();
         for part in run.parts() {
             let part = part?;
-            let Some(period_ns) = part.info.sample_period_ns else { continue };
+            if part.info.sample_period_ns.is_none() {
+                continue;
+            }
             repeats.insert(part.info.repeat);
             let tree = CallTree::load(&part)?;
-            for (stack_id, samples) in CallTree::samples_by_stack(&part)? {
-                let (stack, ns) =
-                    (Vec::from_iter(tree.stack(stack_id)), samples as f64 * period_ns as f64);
+            for TimedStack { functions, ns } in tree.timed_stacks(&part, self.clock)? {
                 let mut place = 0;
-                self.nodes[place].ns[side] += ns;
-                for entry in stack.into_iter().rev() {
-                    place = self.child(place, &tree.names[entry.function]);
-                    self.nodes[place].ns[side] += ns;
+                self.nodes[place].ns[side] += ns as f64;
+                for function in functions {
+                    place = self.child(place, &function);
+                    self.nodes[place].ns[side] += ns as f64;
                 }
             }
         }

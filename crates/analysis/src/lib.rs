@@ -34,6 +34,7 @@ mod tables;
 mod timed;
 mod totals;
 mod tracks;
+mod waits;
 mod wall;
 mod warnings;
 
@@ -62,4 +63,8 @@ pub use summary::{GpuUse, Summary, summarize};
 pub use timed::{ByName, Timed};
 pub use totals::Totals;
 pub use tracks::{Lane, OnThread, Stretch, Track, Tracks};
+pub use waits::{
+    Clock, CodePlace, Doing, Role, ThreadTime, TimeSpent, TimedStack, Unfinished, UnfinishedKind,
+    WaitPlace, WallTime, Whereabouts,
+};
 pub use warnings::about_parts as warnings_about_parts;

@@ -5,7 +5,7 @@ use latchprof_run::{Error, EventKind, Origin, PerKind, Run};
 use crate::metrics::Metrics;
 use crate::{
     BusySplit, Doubt, Filter, Function, IdleCause, KernelResources, MemoryUse, Probes, ProcessUse,
-    Ranks, RegionTree, RegionUse, Share, Steps, Timed, Totals,
+    Ranks, RegionTree, RegionUse, Share, Steps, Timed, Totals, WallTime,
 };
 
 /// Everything that a report shows.
@@ -45,6 +45,8 @@ pub struct Summary {
     pub metrics: Option<Metrics>,
     /// What probes found in kernels.
     pub probes: Probes,
+    /// Where its threads ran and waited, and what had not ended.
+    pub wall_time: WallTime,
     /// Most samples of their own first.
     pub functions: Vec<Function>,
     /// How many samples there are.

@@ -17,6 +17,7 @@ use crate::python::Sampled;
 use crate::shares::Watch;
 use crate::stragglers::AllWaits;
 use crate::tables::Tables;
+use crate::waits::{ProcessTime, WallTime};
 use crate::wall::{WallTimes, wall_times};
 use crate::warnings::{self, Caveats};
 use crate::{BusySplit, Doubt, Filter, GpuUse, Probes, Ranks, Share, Summary, Timed, host};
@@ -61,6 +62,8 @@ pub struct Totals {
     infos: Vec<PartInfo>,
     /// For each of those.
     loads: Vec<Load>,
+    /// For each of those too.
+    times: Vec<ProcessTime>,
     waits: AllWaits,
     python_readings: u64,
     squared_python_weights: f64,
@@ -88,6 +91,7 @@ impl Totals {
     pub fn merge(&mut self, other: Self) {
         self.infos.extend(other.infos);
         self.loads.extend(other.loads);
+        self.times.extend(other.times);
         self.waits.merge(other.waits);
         self.python_readings += other.python_readings;
         self.squared_python_weights += other.squared_python_weights;
@@ -115,6 +119,7 @@ impl Totals {
             self.memory.extend(memory::of(part, filter)?);
             let (info, tree) = (&part.info, CallTree::load(part)?);
             let (sampled, load) = (Sampled::of(part)?, &mut loads[index]);
+            self.times.push(ProcessTime::of(part, &tree)?);
             load.is_probed = is_probed(part)?;
             for (id, count) in self.tables.add_untimed_kernels(part, filter)? {
                 load.untimed_kernels += count;
@@ -175,6 +180,7 @@ impl Totals {
         let Self {
             infos,
             loads,
+            times,
             waits,
             python_readings,
             mut tables,
@@ -234,6 +240,7 @@ impl Totals {
             memory,
             metrics: None,
             probes,
+            wall_time: WallTime::of(&infos, times),
             functions: functions.into_rows(self.squared_python_weights, samples),
             samples,
             sampled_ns,

@@ -7,7 +7,7 @@ use latchprof_run::tables::{CUT_CALLERS, UNREAD_PYTHON, UNSURE_CALLERS};
 use latchprof_run::{Origin, PartInfo};
 use latchprof_symbols::demangle;
 
-use crate::{Filter, Summary};
+use crate::{Filter, Summary, UnfinishedKind};
 
 /// Below this, the first launch after an attach is simply the next one.
 const LONG_WAIT_NS: u64 = 50_000_000;
@@ -124,12 +124,12 @@ pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filt
     let came_late = |info: &PartInfo| info.origin == Origin::Attach && info.gpu_runtime.is_some();
     if infos.iter().any(came_late)
         && summary.gpus.is_empty()
+        && summary.wall_time.unfinished.iter().all(|row| row.kind == UnfinishedKind::Call)
         && infos.iter().all(|info| info.unreported_launches == 0)
     {
         warnings.push(
-            "The GPU may have been busy: work that was queued before the \
-            attach is never seen, nor is a call that was already waiting for it. Record \
-            for longer to see the next launches."
+            "The GPU may have been busy: work that was queued before the attach has no times. \
+            Record for longer to see the next launches."
                 .into(),
         );
     }
@@ -198,6 +198,7 @@ pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filt
     if summary.events.iter().all(|(_, rows)| rows.is_empty())
         && summary.regions.is_empty()
         && summary.samples == 0
+        && summary.wall_time.spent.is_empty()
         && !is_filtered
     {
         warnings.push(why_empty(summary, infos));

@@ -33,6 +33,8 @@ enum Target {
     Rocprofv3Csv,
     /// Sampled stacks, for flame graphs
     Folded,
+    /// The same by the wall clock, with the stacks in which threads waited, in microseconds
+    FoldedWall,
     /// A directory of regions, like papi_hl_output
     Papi,
 }
@@ -45,6 +47,7 @@ pub fn run(Arguments { input, to, output }: Arguments) -> Result<()> {
         Target::Rocpd => Format::Rocpd,
         Target::Rocprofv3Csv => Format::Rocprofv3Csv,
         Target::Folded => Format::Folded,
+        Target::FoldedWall => Format::FoldedWall,
         Target::Papi => Format::Papi,
     };
     let warnings = export(&input::open(&input)?, format, &output)

@@ -46,6 +46,7 @@ pub fn run(Arguments { input, view, pool, mut metrics }: Arguments) -> Result<()
             Pictures::TIMELINE_STRETCHES,
         )?);
         pictures.flame.add(0, &run)?;
+        pictures.wall_flame.add(0, &run)?;
     }
     let csv = |top| {
         if request.selection.is_given() {

@@ -30,6 +30,11 @@ pub fn own_cpu_time() -> Duration {
     Duration::from_nanos(read(ClockId::CLOCK_THREAD_CPUTIME_ID) as u64)
 }
 
+/// Any time up to `longest`.
+pub fn by_chance(longest: Duration) -> Duration {
+    longest.mul_f64(f64::from(crc32fast::hash(&now_ns().to_le_bytes())) / f64::from(u32::MAX))
+}
+
 /// What to add to the run's clock to get Unix time.
 pub fn unix_offset_ns() -> i64 {
     let attempts = (0..8).map(|_| (now_ns(), read(ClockId::CLOCK_REALTIME), now_ns()));

@@ -3,9 +3,11 @@
 //! Each job has its own thread, so that a slow disk or a large debug file never holds up draining.
 
 mod attach;
+mod blocked;
 mod clock;
 mod code;
 mod doctor;
+mod edges;
 mod job;
 mod launch;
 mod limits;
@@ -19,6 +21,7 @@ mod session;
 mod signals;
 mod store;
 mod trace;
+mod waits;
 mod workers;
 
 use std::time::Duration;

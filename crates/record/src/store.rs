@@ -14,6 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::Progress;
 use crate::clock::now_ns;
+use crate::edges::Edges;
 use crate::job::rank_of;
 use crate::workers::{Periodic, spawn};
 
@@ -34,6 +35,7 @@ pub struct Part {
     end_ns: AtomicI64,
     /// Whether an agent has been in the process. One that was only watched is `gpu_traced` too.
     pub had_agent: AtomicBool,
+    pub edges: Mutex<Edges>,
 }
 
 impl Part {
@@ -45,6 +47,7 @@ impl Part {
             postponed: Mutex::default(),
             end_ns: STILL_RUNNING.into(),
             had_agent: false.into(),
+            edges: Mutex::default(),
         }
     }
 
@@ -89,6 +92,8 @@ pub struct Store {
     pub only: Option<Process>,
     pub events: AtomicU64,
     pub lost: AtomicU64,
+    /// When the agents were told to stop. Stacks from after that say nothing of open calls.
+    pub tracing_end_ns: AtomicI64,
     /// When the recording ended. A part that is made after that ends then too.
     end_ns: AtomicI64,
     by_process: Mutex<HashMap<Process, Weak<Part>>>,
@@ -137,8 +142,19 @@ pub fn has_ended(process: Process) -> bool {
 impl Store {
     pub fn new(template: PartInfo, only: Option<Process>) -> Self {
         let (events, lost, by_process, new_parts, watermarks, failure) = Default::default();
-        let end_ns = STILL_RUNNING.into();
-        Self { template, only, events, lost, end_ns, by_process, new_parts, watermarks, failure }
+        let (end_ns, tracing_end_ns) = (STILL_RUNNING.into(), STILL_RUNNING.into());
+        Self {
+            template,
+            only,
+            events,
+            lost,
+            tracing_end_ns,
+            end_ns,
+            by_process,
+            new_parts,
+            watermarks,
+            failure,
+        }
     }
 
     /// Holds back the completion of parts for as long as the result lasts.
@@ -176,6 +192,7 @@ impl Store {
         }
         let info = PartInfo {
             pid: Some(process.0),
+            parent_pid: process.status().ok().and_then(|status| status.numbers("PPid").next()),
             command: command_of(process),
             rank: rank_of(process).or(self.template.rank),
             start_ns,
@@ -289,6 +306,10 @@ impl Flusher {
             drop(by_process);
 
             let mut writer = open.part.writer();
+            if complete {
+                let end_ns = open.part.end_ns.load(Relaxed);
+                std::mem::take(&mut *open.part.edges.lock()).write(end_ns, &mut writer);
+            }
             let counted_bytes = writer.pending_bytes();
             open.segment_bytes += counted_bytes;
             let last = complete

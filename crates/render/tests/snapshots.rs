@@ -32,7 +32,7 @@ fn rank(rank: u32, gemm_ms: i64) -> PartWriter {
     for (id, function) in [(1, "main"), (2, "decode_image")] {
         let (module, function) = (Some(part.name("train")), part.name(function));
         part.push(Location { location_id: id, module, address: Some(id) });
-        part.push(Frame { location_id: id, depth: 0, function, file: None, line: None });
+        part.push(Frame { location_id: id, function, ..Frame::default() });
         part.push(Stack { stack_id: id, parent_id: (id > 1).then_some(1), location_id: id });
     }
     for step in 0..STEPS {

@@ -70,6 +70,9 @@ pub struct PartInfo {
     pub host: String,
     /// The process's id on that machine.
     pub pid: Option<u32>,
+    /// The id of the process that started it, where that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_pid: Option<u32>,
     /// The process's rank in a parallel job.
     pub rank: Option<u32>,
     /// How many ranks the job has, if each was to be recorded into this run.

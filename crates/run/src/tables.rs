@@ -4,10 +4,12 @@
 mod direction;
 mod memory_operation;
 mod probes;
+mod waits;
 
 pub use self::direction::CopyDirection;
 pub use self::memory_operation::MemoryOperation;
 pub use self::probes::{AccessSite, Block, Probed, Wave};
+pub use self::waits::{KERNEL_IN_FLIGHT, RUNNING_KERNEL, UNFINISHED_CALL, Unfinished, Wait};
 use crate::{Column, Name, Row, row};
 
 /// A row with all of its table's columns.
@@ -68,6 +70,8 @@ tables! {
     Summaries "summaries" SummaryRow,
     Samples "samples" Sample,
     PythonSamples "python_samples" PythonSample,
+    Waits "waits" Wait,
+    Unfinished "unfinished" Unfinished,
     Stacks "stacks" Stack,
     Locations "locations" Location,
     Frames "frames" Frame,
@@ -440,6 +444,8 @@ row! {
         file: Option<Name>,
         /// The line in the source file.
         line: Option<i64>,
+        /// At depth 0, the imported function that the location calls.
+        callee: Option<Name>,
     }
 }
 

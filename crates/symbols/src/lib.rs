@@ -1,8 +1,15 @@
 //! What the name of a function or kernel says: how its programmer wrote it, which library it belongs
-//! to, and whether it waits for other ranks.
+//! to, and what it waits for.
 
 mod demangle;
 mod library;
+mod ownership;
+mod wait_reason;
 
 pub use demangle::{demangle, demangle_for_rocprof, demangle_type};
 pub use library::{Library, MpiCall, is_collective, is_fortran_mpi};
+pub use ownership::{
+    is_openmp_module, is_python_library, is_python_module, is_runtime_module, is_system_module,
+    is_system_source,
+};
+pub use wait_reason::{OUTSIDE_SYSTEM_CALLS, WAITING_FOR_CORE, WaitReason, WaitingFrame};

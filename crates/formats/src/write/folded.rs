@@ -5,25 +5,27 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use latchprof_analysis::CallTree;
+use latchprof_analysis::{CallTree, Clock, TimedStack};
 use latchprof_run::Run;
 
 use super::Result;
 
-pub fn write(run: &Run, path: &Path) -> Result<()> {
+/// The count is of samples for [`Clock::Cpu`], and of microseconds for [`Clock::Wall`].
+pub fn write(run: &Run, clock: Clock, path: &Path) -> Result<()> {
     let mut stacks = BTreeMap::<String, u64>::new();
     for part in run.parts() {
         let part = part?;
         let tree = CallTree::load(&part)?;
-        for (stack_id, count) in CallTree::samples_by_stack(&part)? {
+        let unit_ns = match clock {
+            Clock::Cpu => part.info.sample_period_ns.unwrap_or(0).max(1) as u64,
+            Clock::Wall => 1000,
+        };
+        for TimedStack { functions, ns } in tree.timed_stacks(&part, clock)? {
             // The format has no escapes, and Rust's `[u8; 4]` has its separator.
             let plain = |function: &str| function.replace(';', ",").replace(char::is_control, " ");
-            let mut functions: Vec<_> =
-                tree.stack(stack_id).map(|entry| plain(&tree.names[entry.function])).collect();
-            functions.reverse();
-            *stacks
-                .entry(if functions.is_empty() { "[unknown]".into() } else { functions.join(";") })
-                .or_default() += count;
+            let path = Vec::from_iter(functions.iter().map(|function| plain(function))).join(";");
+            let path = if functions.is_empty() { "[unknown]".into() } else { path };
+            *stacks.entry(path).or_default() += ns / unit_ns;
         }
     }
     let mut out = BufWriter::new(File::create(path)?);

@@ -18,6 +18,7 @@ mod statistics;
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
+use latchprof_analysis::Clock;
 use latchprof_run::{Run, RunDirectory, Table};
 use latchprof_symbols::{demangle, demangle_for_rocprof};
 
@@ -32,6 +33,8 @@ pub enum Format {
     Rocpd,
     Rocprofv3Csv,
     Folded,
+    /// The same, with the stacks in which threads waited.
+    FoldedWall,
     Papi,
 }
 
@@ -83,6 +86,7 @@ impl Format {
                 &[Kernels, ApiCalls, Copies, Allocations, Counters, Regions, Summaries]
             }
             Self::Folded => &[Samples],
+            Self::FoldedWall => &[Samples, Waits],
             Self::Papi => &[Regions, RegionValues],
         }
     }
@@ -115,7 +119,7 @@ pub fn export(run: &Run, format: Format, path: &Path) -> Result<Vec<String>> {
     }
     present.retain(|table| {
         !format.tables().contains(table)
-            && ![Stacks, Locations, Frames, Threads, Callers].contains(table)
+            && ![Stacks, Locations, Frames, Threads, Callers, Waits, Unfinished].contains(table)
     });
     if !present.is_empty() {
         notes.add(&format!("This format has no place for the input's {}.", names(&present)));
@@ -124,7 +128,7 @@ pub fn export(run: &Run, format: Format, path: &Path) -> Result<Vec<String>> {
     let destination = match format {
         Format::Run | Format::Rocprofv3Csv | Format::Papi => Destination::new_directory(path)?,
         Format::Rocpd => Destination::new_file(path)?,
-        Format::Perfetto | Format::Folded => Destination::any_file(path)?,
+        Format::Perfetto | Format::Folded | Format::FoldedWall => Destination::any_file(path)?,
     };
     let draft = destination.draft();
     match format {
@@ -132,7 +136,8 @@ pub fn export(run: &Run, format: Format, path: &Path) -> Result<Vec<String>> {
         Format::Perfetto => perfetto::write(run, draft, demangle, &mut notes)?,
         Format::Rocpd => rocpd::write(run, draft, demangle_for_rocprof, &mut notes)?,
         Format::Rocprofv3Csv => csv::write(run, draft, &mut notes)?,
-        Format::Folded => folded::write(run, draft)?,
+        Format::Folded => folded::write(run, Clock::Cpu, draft)?,
+        Format::FoldedWall => folded::write(run, Clock::Wall, draft)?,
         Format::Papi => papi::write(run, draft)?,
     }
     destination.publish()?;

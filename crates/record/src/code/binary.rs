@@ -5,7 +5,7 @@ use std::ops::{Deref, Range};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use addr2line::gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
 use framehop::ExplicitModuleSectionInfo;
@@ -40,6 +40,8 @@ pub struct Binary {
     file: File,
     data: Arc<Mmap>,
     fingerprint: Option<u32>,
+    /// The words in which the loader stores imports, in order, and where in the file each name is.
+    pub(super) imports: OnceLock<Vec<(FileAddress, Range<usize>)>>,
 }
 
 /// A checksum of the start of a file, which has the sizes of its segments and its build ID.
@@ -54,7 +56,8 @@ impl Binary {
         // would crash the target too.
         let data = Arc::new(unsafe { Mmap::map(&file) }.ok()?);
         let fingerprint = fingerprint(&file);
-        Elf::parse(&**data).is_ok().then_some(Self { path, root, file, data, fingerprint })
+        let imports = OnceLock::new();
+        Elf::parse(&**data).is_ok().then_some(Self { path, root, file, data, fingerprint, imports })
     }
 
     /// Whether the file has been given other contents since we opened it, as `cp` does to an unloaded plugin.

@@ -8,8 +8,7 @@ pub fn is_gpu_runtime(mapping: &Mapping) -> bool {
 
 /// CPython, as a program or a library.
 pub fn is_python(mapping: &Mapping) -> bool {
-    let name = mapping.path.file_name().unwrap_or_default().to_string_lossy();
-    let name = name.trim_end_matches(" (deleted)");
-    let version = name.strip_prefix("lib").unwrap_or(name).strip_prefix("python");
-    version.is_some_and(|version| version.is_empty() || version.starts_with(['2', '3']))
+    latchprof_symbols::is_python_module(
+        &mapping.path.file_name().unwrap_or_default().to_string_lossy(),
+    )
 }

@@ -2,8 +2,11 @@
 
 mod address_space;
 mod binary;
+mod call_sites;
 mod debug_file;
+mod frame_pointer;
 mod libraries;
+mod live_stack;
 mod mapped_files;
 mod symbols;
 mod unwinding;
@@ -11,6 +14,7 @@ mod unwinding;
 pub use address_space::AddressSpace;
 pub use binary::{Binary, FileAddress};
 pub use libraries::{is_gpu_runtime, is_python};
+pub use live_stack::LiveStack;
 pub use mapped_files::Binaries;
 pub use symbols::{SourceFrame, Symbols};
 pub use unwinding::{Cursor, StackCopy, StackFrame, UnwindCache, WalkEnd};

@@ -130,6 +130,12 @@ impl Symbols {
         frames
     }
 
+    /// The imported function that a caller at `address` is in. Its own frame may be gone from the
+    /// stack, as HIP's are: each jumps to a function that a stripped library has no name for.
+    pub fn callee(&self, address: FileAddress) -> Option<String> {
+        self.binary.imported_callee(address).map(|symbol| demangle(&symbol).into())
+    }
+
     /// Only a symbol that covers the address counts: the nearest one is often another function's.
     fn symbol(&self, address: FileAddress) -> Option<String> {
         let after = self.functions.partition_point(|function| function.range.start <= address);

@@ -34,8 +34,8 @@ pub struct StackFrame {
 /// The frame at which a walk begins, or goes on.
 #[derive(Clone, Copy)]
 pub struct Cursor {
-    address: FrameAddress,
-    registers: UnwindRegsX86_64,
+    pub(super) address: FrameAddress,
+    pub(super) registers: UnwindRegsX86_64,
 }
 
 /// Why a walk ended.

@@ -8,6 +8,7 @@ mod interpreter;
 mod spy;
 mod stacks;
 mod thread;
+mod thread_stacks;
 
 use std::collections::HashMap;
 use std::io;
@@ -17,10 +18,12 @@ use std::time::{Duration, Instant};
 
 use latchprof_inject::{Process, ask_for_prompt_wakeups};
 
+pub use self::callers::Line;
 pub use self::interpreter::Interpreter;
-use self::stacks::Stacks;
+pub use self::stacks::Stacks;
 use self::thread::Wakeup;
-use crate::clock::{nanoseconds, now_ns, own_cpu_time};
+pub use self::thread_stacks::ThreadStacks;
+use crate::clock::{by_chance, nanoseconds, now_ns, own_cpu_time};
 use crate::store::{Part, has_ended};
 use crate::workers::Periodic;
 
@@ -209,11 +212,6 @@ impl Reader {
         self.due_ns = now_ns() + nanoseconds(rest);
         rest
     }
-}
-
-/// Any time up to `longest`.
-fn by_chance(longest: Duration) -> Duration {
-    longest.mul_f64(f64::from(crc32fast::hash(&now_ns().to_le_bytes())) / f64::from(u32::MAX))
 }
 
 /// The thread that reads them. It ends once the sender of its news is gone.

@@ -35,7 +35,7 @@ impl Stacks {
                 let file = (!line.file.is_empty()).then(|| writer.name(&line.file));
                 let line = (line.number > 0).then_some(line.number.into());
                 writer.push(Location { location_id, module, address: None });
-                writer.push(Frame { location_id, depth: 0, function, file, line });
+                writer.push(Frame { location_id, function, file, line, ..Frame::default() });
                 location_id
             });
             parent_id = Some(*self.nodes.entry((parent_id, location_id)).or_insert_with(|| {

@@ -11,10 +11,9 @@ use latchprof_loaded_elf::{Memory, ProcessAddress};
 use latchprof_run::tables::{PythonSample, UNREAD_PYTHON};
 use nix::sys::resource::{UsageWho, getrusage};
 
-use super::by_chance;
 use super::callers::{Callers, Line};
 use super::spy::{Spy, ThreadState, Trace};
-use crate::clock::now_ns;
+use crate::clock::{by_chance, now_ns};
 use crate::sample::{Scheduled, Switches};
 use crate::trace::our_thread_id;
 
@@ -102,6 +101,21 @@ pub struct Thread {
     read_ns: i64,
 }
 
+/// The ids that glibc and Python have for the thread of `trace`, in the target's namespace.
+pub fn claimed_ids(process: Process, trace: &Trace) -> [Option<u32>; 2] {
+    // Python has the system's id only from 3.11, and some versions keep the parent's after a fork.
+    let from_glibc = trace.handle.checked_add(THREAD_ID_OFFSET);
+    let from_glibc = from_glibc.and_then(|address| process.u32(ProcessAddress(address)));
+    [from_glibc, trace.system_id.map(|id| id as u32)]
+}
+
+/// The first of `claimed_ids` that is a living thread of `process`, as we number threads.
+pub fn id_among(process: Process, claimed_ids: [Option<u32>; 2]) -> Option<Process> {
+    let lives = |thread: &Process| process.path(&format!("task/{thread}")).exists();
+    let ours = |id| our_thread_id(process, id).map(|id| Process(id as u32)).filter(lives);
+    claimed_ids.into_iter().flatten().find_map(ours)
+}
+
 /// How often the reader has been taken off its processor.
 fn own_interruptions() -> i64 {
     let usage = getrusage(UsageWho::RUSAGE_THREAD);
@@ -163,15 +177,10 @@ impl Thread {
 
     /// Takes a stack, and returns whether the state still belongs to the same thread.
     fn take(&mut self, process: Process, trace: Trace) -> bool {
-        // Python has the system's id only from 3.11, and some versions keep the parent's after a fork.
-        let from_glibc = trace.handle.checked_add(THREAD_ID_OFFSET);
-        let from_glibc = from_glibc.and_then(|address| process.u32(ProcessAddress(address)));
-        let claimed_ids = [from_glibc, trace.system_id.map(|id| id as u32)];
+        let claimed_ids = claimed_ids(process, &trace);
         let is_same = std::mem::replace(&mut self.claimed_ids, claimed_ids) == claimed_ids;
         if !is_same {
-            let lives = |thread: &Process| process.path(&format!("task/{thread}")).exists();
-            let ours = |id| our_thread_id(process, id).map(|id| Process(id as u32)).filter(lives);
-            self.id = claimed_ids.into_iter().flatten().find_map(ours);
+            self.id = id_among(process, claimed_ids);
             self.switches = None;
             self.since_ns = now_ns();
         }

@@ -9,11 +9,12 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::Duration;
 
-use latchprof_inject::ask_for_prompt_wakeups;
+use latchprof_inject::{Process, ask_for_prompt_wakeups};
 
 use super::Events;
 use super::records::Record;
 use crate::clock::now_ns;
+use crate::waits::Link;
 use crate::workers::spawn;
 
 /// While this much waits to be unwound, further samples are counted as lost.
@@ -24,7 +25,7 @@ const HURRY_NS: i64 = 100_000_000;
 /// The records of one pass over the buffers, in order of time.
 pub struct Batch {
     pub records: Vec<Record>,
-    /// No later batch has a record from before this.
+    /// No later batch has a record of the kernel's from before this.
     pub until_ns: i64,
 }
 
@@ -54,7 +55,13 @@ pub struct Batches {
 }
 
 impl Drain {
-    pub fn start(mut events: Events) -> io::Result<(Self, Batches)> {
+    /// Tells the reader of `waits` of new threads, of `only` that process if one is given, and
+    /// puts what it finds among the records.
+    pub fn start(
+        mut events: Events,
+        waits: Link,
+        only: Option<Process>,
+    ) -> io::Result<(Self, Batches)> {
         let (sender, queue) = mpsc::channel();
         let shared = Arc::<Shared>::default();
         let state = shared.clone();
@@ -62,7 +69,16 @@ impl Drain {
             ask_for_prompt_wakeups();
             loop {
                 let is_last = state.must_stop.load(Relaxed);
-                let (records, until_ns) = events.read();
+                // These are taken first, so that the code which they are in has its records.
+                let changes = Vec::from_iter(waits.changes.try_iter().map(Record::of_wait));
+                let (mut records, until_ns) = events.read();
+                let news = records.iter().filter_map(Record::news);
+                let wanted = news.filter(|news| only.is_none_or(|only| only == news.process));
+                wanted.for_each(|news| _ = waits.news.send(news));
+                if !changes.is_empty() {
+                    records.extend(changes);
+                    records.sort_by_key(|record| record.time_ns);
+                }
                 let mut batch = Batch { records, until_ns };
                 if state.queued_bytes.load(Relaxed) > MAX_QUEUED_BYTES {
                     batch.records.iter_mut().for_each(Record::lose_sample);

@@ -6,15 +6,18 @@ mod clock_event;
 mod coverage;
 mod drain;
 mod events;
+mod lasting;
 mod namer;
 mod per_processor;
 mod per_thread;
+mod process_state;
 mod processes;
 mod records;
 mod stacks;
 mod stitching;
 mod switches;
 mod thread_samples;
+mod waiting;
 
 use std::io;
 use std::sync::Arc;
@@ -32,6 +35,7 @@ pub use self::switches::{Scheduled, Switches};
 use crate::Options;
 use crate::python::PythonSampler;
 use crate::store::{Part, Store};
+use crate::waits::WaitSampler;
 use crate::workers::spawn;
 
 pub struct Sampler {
@@ -39,6 +43,7 @@ pub struct Sampler {
     unwinder: JoinHandle<Processes>,
     namer: Namer,
     python: Option<PythonSampler>,
+    waits: WaitSampler,
     root: Arc<Part>,
 }
 
@@ -57,7 +62,14 @@ impl Sampler {
         } else {
             events.launched(target);
         }
-        let (drain, batches) = Drain::start(events)?;
+        let (waits, link) = WaitSampler::start(
+            store.template.start_ns,
+            events.period(),
+            !options.no_python,
+            root.clone(),
+        )?;
+        surveys.iter().filter_map(Record::news).for_each(|news| _ = link.news.send(news));
+        let (drain, batches) = Drain::start(events, link, store.only)?;
         let (namer, to_name) = Namer::start()?;
         let python = options.sample_period.filter(|_| !options.no_python).map(PythonSampler::start);
         let (python, to_python) = python.transpose()?.unzip();
@@ -77,11 +89,12 @@ impl Sampler {
             processes.write_all();
             processes
         })?;
-        Ok(Self { drain, unwinder, namer, python, root: root.clone() })
+        Ok(Self { drain, unwinder, namer, python, waits, root: root.clone() })
     }
 
     /// Takes the last samples. Dropping the result waits until they are all named.
     pub fn stop(self) -> impl Sized {
+        self.waits.finish();
         let events = self.drain.finish();
         let mut processes =
             self.unwinder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));

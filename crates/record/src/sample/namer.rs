@@ -72,6 +72,7 @@ fn resident_kib() -> u32 {
 
 fn name(unnamed: &Unnamed, symbols: &Symbols) {
     let frames = symbols.frames(unnamed.address);
+    let mut callee = symbols.callee(unnamed.address);
     let mut writer = unnamed.part.writer();
     if symbols.too_large {
         let path = unnamed.binary.path.display();
@@ -83,12 +84,14 @@ fn name(unnamed: &Unnamed, symbols: &Symbols) {
     }
     for (SourceFrame { function, file, line }, depth) in frames.into_iter().zip(0..) {
         let (function, file) = (writer.name(&function), file.map(|file| writer.name(&file)));
+        let callee = callee.take().map(|callee| writer.name(&callee));
         writer.push(Frame {
             location_id: unnamed.location_id,
             depth,
             function,
             file,
             line: line.map(i64::from),
+            callee,
         });
     }
 }

@@ -2,20 +2,16 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use latchprof_inject::{Mapping, Process};
-use latchprof_run::Origin;
-use latchprof_run::tables::{Sample, Thread};
-use latchprof_wire::AGENT_THREAD;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::namer::Unnamed;
+use super::process_state::{ProcessState, ThreadState};
 use super::records::{self, Body, Record};
-use super::stacks::Stacks;
-use super::thread_samples::ThreadSamples;
 use crate::clock::now_ns;
 use crate::code::{AddressSpace, Binaries, StackFrame, UnwindCache, is_gpu_runtime, is_python};
 use crate::python::{News, RUNNING_NEWS_EVERY_NS};
@@ -23,77 +19,7 @@ use crate::store::{Part, Store, has_ended};
 
 /// How long a process is kept after it ends, for records that are still on their way.
 const LINGER_NS: i64 = 100_000_000;
-
-#[derive(Default)]
-struct ThreadState {
-    name: Option<String>,
-    written: bool,
-    /// Per processor, the event that is believed. A thread that started while the events were
-    /// being opened has an inherited one as well as its own.
-    events: FxHashMap<usize, u64>,
-    /// When the reader of Python stacks is next told that it runs.
-    next_news_ns: i64,
-}
-
-#[derive(Default)]
-struct ProcessState {
-    since_ns: i64,
-    space: AddressSpace,
-    stacks: Stacks,
-    threads: FxHashMap<u32, ThreadState>,
-    /// The threads whose samples are not all written yet.
-    sampled: FxHashMap<u32, ThreadSamples>,
-    /// Made at the first sample, so that a script's many brief commands leave no empty parts.
-    part: Option<Arc<Part>>,
-    last_exit_ns: Option<i64>,
-    /// While the kernel loads a new program, samples still have the old one's registers.
-    is_in_exec: bool,
-    /// Whether the reader of Python stacks has been told of it.
-    is_python: bool,
-    loaded_gpu_runtime: bool,
-}
-
-impl ProcessState {
-    /// Writes the samples that need not wait beyond `now_ns` for their callers.
-    fn write_samples(&mut self, now_ns: i64, to_name: &Sender<Unnamed>) {
-        let Some(part) = &self.part else { return };
-        self.sampled.retain(|&thread, samples| {
-            while let Some((time_ns, frames)) = samples.next(now_ns, &self.space) {
-                let stack_id = self.stacks.intern(&frames, &self.space, part, to_name);
-                let sample = Sample { time_ns, thread: thread.into(), stack_id };
-                part.write_later(move |writer| writer.push(sample));
-            }
-            samples.is_in_use()
-        });
-    }
-
-    /// Call this before any address changes its meaning.
-    fn close_stacks(&mut self, to_name: &Sender<Unnamed>) {
-        self.write_samples(i64::MAX, to_name);
-        self.stacks.forget();
-    }
-
-    /// Call this when no more will be recorded of it.
-    fn own_up_if_untraced(&self, root: &Part) {
-        let had_agent = |part: &Part| part.had_agent.load(std::sync::atomic::Ordering::Relaxed);
-        let wanted_agents = || {
-            let info = &root.writer().info;
-            info.origin == Origin::Attach && info.gpu_traced
-        };
-        if self.loaded_gpu_runtime
-            && wanted_agents()
-            && !self.part.as_deref().is_some_and(had_agent)
-        {
-            if let Some(part) = self.part.as_deref().filter(|&part| !std::ptr::eq(part, root)) {
-                part.writer().info.gpu_traced = false;
-            }
-            root.writer().warn(
-                "Some processes loaded a GPU runtime but were not entered, so their GPU work is \
-                missing. For processes that end within moments, record by launch.",
-            );
-        }
-    }
-}
+const WRITE_WAITS_EVERY_NS: i64 = 30_000_000;
 
 pub struct Processes {
     target: Process,
@@ -108,6 +34,7 @@ pub struct Processes {
     sampled: FxHashSet<Process>,
     /// All that the kernel took, kept or not.
     samples: u64,
+    next_waits_ns: i64,
 }
 
 impl Processes {
@@ -118,8 +45,7 @@ impl Processes {
         to_name: Sender<Unnamed>,
         to_python: Option<Sender<News>>,
     ) -> Self {
-        let state =
-            ProcessState { since_ns: i64::MIN, part: Some(root.clone()), ..Default::default() };
+        let state = ProcessState::new(i64::MIN, AddressSpace::default(), Some(root.clone()));
         let states = FxHashMap::from_iter([(target, state)]);
         Self {
             target,
@@ -132,6 +58,7 @@ impl Processes {
             cache: UnwindCache::new(),
             sampled: FxHashSet::default(),
             samples: 0,
+            next_waits_ns: 0,
         }
     }
 
@@ -161,26 +88,31 @@ impl Processes {
             Body::Mapped(mapping) => self.map(process, mapping, time_ns),
             Body::Named { name, exec } => {
                 if exec {
-                    self.exec(process);
+                    self.exec(process, time_ns);
                 }
                 let Some(state) = self.states.get_mut(&process) else { return };
                 let known = state.threads.entry(thread).or_default();
-                (known.name, known.written) = (Some(name), false);
+                (known.name, known.is_name_written) = (Some(name), false);
             }
             Body::Exited => {
                 let Some(state) = self.states.get_mut(&process) else { return };
-                state.threads.remove(&thread);
+                state.end_thread(thread, time_ns, &self.to_name);
                 if thread == process.0 || state.last_exit_ns.is_some() {
                     state.last_exit_ns = Some(time_ns);
                 }
             }
             Body::Sample(sample) => self.add_sample(process, thread, time_ns, &sample),
+            Body::Waited(change) => {
+                let Some(state) = self.states.get_mut(&process) else { return };
+                let (store, cache, to_name) = (&self.store, &mut self.cache, &self.to_name);
+                state.change_wait((process, thread), (time_ns, change), store, cache, to_name);
+            }
         }
     }
 
     /// Follows a process that has mapped code of which no record tells.
     fn survey(&mut self, process: Process, mut mappings: Vec<Mapping>, time_ns: i64) {
-        let new = || ProcessState { since_ns: time_ns, ..Default::default() };
+        let new = || ProcessState::new(time_ns, AddressSpace::default(), None);
         let state = self.states.entry(process).or_insert_with(new);
         mappings.retain(|mapping| !state.space.has(mapping));
         state.close_stacks(&self.to_name);
@@ -203,11 +135,10 @@ impl Processes {
         state.space.map_file(mapping, binary);
     }
 
-    fn exec(&mut self, process: Process) {
+    fn exec(&mut self, process: Process, time_ns: i64) {
         let Some(state) = self.states.get_mut(&process) else { return };
-        state.close_stacks(&self.to_name);
+        state.end_program(time_ns, &self.to_name);
         state.space = AddressSpace::default();
-        state.threads.clear();
         state.is_in_exec = true;
         if let Some(to_python) = self.to_python.as_ref().filter(|_| state.is_python) {
             let _ = to_python.send(News::ReplacedProgram(process));
@@ -227,29 +158,15 @@ impl Processes {
     ) {
         let Some(state) = self.states.get_mut(&process) else { return };
         let known = state.threads.entry(thread).or_default();
-        if known.name.is_none() {
-            let status = Process(thread).status().ok();
-            known.name = status.and_then(|status| status.field("Name").map(String::from));
-        }
+        let is_agent = known.is_agent(thread);
         let is_duplicate = sample.source.is_some_and(|(processor, event)| {
             *known.events.entry(processor).or_insert(event) != event
         });
-        let is_agent = known.name.as_deref().map(str::as_bytes) == Some(AGENT_THREAD.to_bytes());
         if time_ns < self.store.template.start_ns || is_agent || is_duplicate {
             return;
         }
         let part = state.part.get_or_insert_with(|| self.store.part(process, state.since_ns));
-        if !std::mem::replace(&mut known.written, true)
-            && let Some(name) = known.name.clone()
-        {
-            part.write_later(move |writer| {
-                if writer.info.command.is_empty() {
-                    writer.info.command.push(name.clone());
-                }
-                let name = writer.name(&name);
-                writer.push(Thread { thread: thread.into(), name });
-            });
-        }
+        known.write_name(thread, part);
         self.store.events.fetch_add(1, Relaxed);
         self.sampled.insert(process);
         let samples = state.sampled.entry(thread).or_default();
@@ -259,7 +176,11 @@ impl Processes {
         }
 
         let space = &state.space;
-        let tell_python = |frames: &[StackFrame]| {
+        let is_traced = time_ns < self.store.tracing_end_ns.load(Acquire);
+        let inspect = |frames: &[StackFrame]| {
+            if is_traced {
+                known.lasting.add(time_ns, frames);
+            }
             let Some(to_python) = self.to_python.as_ref().filter(|_| space.has_python) else {
                 return;
             };
@@ -274,7 +195,7 @@ impl Processes {
                     to_python.send(News::Ran { process, thread: Process(thread), in_interpreter });
             }
         };
-        samples.add(process, time_ns, &sample.stack(), space, &mut self.cache, tell_python);
+        samples.add(process, time_ns, &sample.stack(), space, &mut self.cache, inspect);
     }
 
     /// Looks for the callers of each thread's latest sample, if that was cut. Returns whether it
@@ -302,18 +223,14 @@ impl Processes {
         let Some(creator) = self.states.get(&parent) else { return };
         let name = creator.threads.get(&parent_thread).and_then(|known| known.name.clone());
         if process != parent {
-            let state = ProcessState {
-                since_ns: time_ns,
-                space: creator.space.clone(),
-                ..Default::default()
-            };
+            let state = ProcessState::new(time_ns, creator.space.clone(), None);
             if let Some(mut old) = self.states.insert(process, state) {
-                old.close_stacks(&self.to_name);
+                old.end_program(old.last_exit_ns.unwrap_or(time_ns), &self.to_name);
                 old.part.iter().for_each(|part| part.ended_by(old.last_exit_ns.unwrap_or(time_ns)));
             }
         }
         if let Some(state) = self.states.get_mut(&process) {
-            state.threads.insert(thread, ThreadState { name, ..Default::default() });
+            state.threads.insert(thread, ThreadState::named(name));
         }
     }
 
@@ -338,19 +255,28 @@ impl Processes {
 
     /// Call this after the last record.
     pub fn write_all(&mut self) {
+        let end_ns = now_ns();
         self.catch_up(i64::MAX);
+        self.states.values_mut().for_each(|state| state.end_program(end_ns, &self.to_name));
     }
 
     /// Call this once all the records up to `now_ns` have been taken.
     pub fn catch_up(&mut self, now_ns: i64) {
         self.write_samples(now_ns);
+        let writes_waits = (self.next_waits_ns..i64::MAX).contains(&now_ns);
+        if writes_waits {
+            self.next_waits_ns = now_ns + WRITE_WAITS_EVERY_NS;
+        }
         self.states.retain(|&process, state| {
+            if writes_waits {
+                state.write_waits(process, now_ns, &self.store, &self.to_name);
+            }
             let is_due = |exit_ns: &i64| now_ns >= exit_ns + LINGER_NS;
             let Some(exit_ns) = state.last_exit_ns.filter(|ns| is_due(ns) && has_ended(process))
             else {
                 return true;
             };
-            state.close_stacks(&self.to_name);
+            state.end_program(exit_ns, &self.to_name);
             state.part.iter().for_each(|part| part.ended_by(exit_ns));
             state.own_up_if_untraced(&self.root);
             false

@@ -8,7 +8,8 @@ use latchprof_loaded_elf::ProcessAddress;
 use perf_event_open_sys::bindings as perf;
 
 use crate::clock::now_ns;
-use crate::code::StackCopy;
+use crate::code::{StackCopy, is_python};
+use crate::waits::{About, Change, News};
 
 pub const SAMPLE_FIELDS: u64 = (perf::PERF_SAMPLE_TID
     | perf::PERF_SAMPLE_TIME
@@ -58,6 +59,8 @@ pub enum Body {
     Throttled,
     /// All of the process's code. We read it from `/proc` where the kernel's records have a gap.
     Surveyed(Vec<Mapping>),
+    /// From the reader of waits.
+    Waited(Change),
 }
 
 impl Record {
@@ -70,14 +73,42 @@ impl Record {
 
     /// The memory that it takes.
     pub fn bytes(&self) -> usize {
-        let stack = if let Body::Sample(sample) = &self.body { sample.bytes.len() } else { 0 };
+        let stack = match &self.body {
+            Body::Sample(sample) => sample.bytes.len(),
+            Body::Waited(Change::Began(_, place)) => place.stack.as_ref().map_or(0, |it| it.len()),
+            _ => 0,
+        };
         size_of::<Self>() + stack
     }
 
-    /// If it is a sample, it is counted as lost instead.
+    pub fn of_wait(About { time_ns, process, thread, what }: About<Change>) -> Self {
+        Self { time_ns, process, thread: thread.0, body: Body::Waited(what) }
+    }
+
+    /// What it tells the reader of waits, if anything.
+    pub fn news(&self) -> Option<About<News>> {
+        let what = match &self.body {
+            Body::Surveyed(code) => News::Exists { has_python: code.iter().any(is_python) },
+            &Body::Started { parent, .. } => News::Started { parent },
+            Body::Mapped(mapping) if is_python(mapping) => News::MappedPython,
+            Body::Named { exec: true, .. } => News::ReplacedProgram,
+            Body::Exited => News::Exited,
+            _ => return None,
+        };
+        Some(About {
+            time_ns: self.time_ns,
+            process: self.process,
+            thread: Process(self.thread),
+            what,
+        })
+    }
+
+    /// If it is a sample, it is counted as lost instead. A wait loses its stack.
     pub fn lose_sample(&mut self) {
-        if let Body::Sample(_) = self.body {
-            self.body = Body::Lost(1);
+        match &mut self.body {
+            Body::Sample(_) => self.body = Body::Lost(1),
+            Body::Waited(Change::Began(_, place)) => place.stack = None,
+            _ => {}
         }
     }
 }

@@ -5,11 +5,8 @@ use latchprof_loaded_elf::ProcessAddress;
 
 use super::stitching::{Stitcher, Walked};
 use crate::clock::now_ns;
-use crate::code::{AddressSpace, Cursor, StackCopy, StackFrame, UnwindCache, WalkEnd};
+use crate::code::{AddressSpace, Cursor, LiveStack, StackCopy, StackFrame, UnwindCache, WalkEnd};
 use crate::trace::returns_of;
-
-/// How much of a live stack is read at a time.
-const WINDOW_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
 pub struct ThreadSamples {
@@ -62,17 +59,8 @@ impl ThreadSamples {
     ) -> bool {
         let Some(cursor) = self.cursor.take() else { return false };
         let returns = returns_of(process);
-        let (mut window, mut start) = (Vec::new(), 0);
-        let read = |address: u64| {
-            if address < start || (address - start).saturating_add(8) > window.len() as u64 {
-                window.resize(WINDOW_BYTES, 0);
-                let length = thread.read(ProcessAddress(address), &mut window).unwrap_or(0);
-                window.truncate(length);
-                start = address;
-            }
-            let word = window.get((address - start) as usize..)?.first_chunk()?;
-            Some(returns.restore(u64::from_le_bytes(*word)))
-        };
+        let mut live = LiveStack::of(thread);
+        let read = |address| live.word(address).map(|word| returns.restore(word));
         let (frames, WalkEnd::Outermost) = space.walk(*cursor, read, cache) else { return false };
         self.stitcher.add_reading(&frames[1..], now_ns());
         true

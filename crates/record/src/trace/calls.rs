@@ -60,6 +60,11 @@ impl Calls {
         self.open.pop_back()
     }
 
+    /// The call that the thread is in, or the outermost of several.
+    pub fn outermost(&self) -> Option<&OpenCall> {
+        self.open.front()
+    }
+
     /// How many calls the thread has left without returning from them.
     pub fn abandoned(&self) -> u64 {
         self.forgotten + self.passed.len() as u64

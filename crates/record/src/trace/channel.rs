@@ -148,6 +148,10 @@ impl Channel {
         warnings::name_skipped(self.memory.arena().calls(), &mut writer);
         self.decoder.finish(now(), self.lost > 0, &mut writer);
         take_tally(&mut self.decoder, store, &mut writer);
+        drop(writer);
+        let end_ns = store.tracing_end_ns.load(Acquire).min(now_ns());
+        let traced = self.decoder.traced(self.memory.arena(), end_ns, self.lost > 0);
+        self.part.edges.lock().traced = Some(traced);
         if self.process_ended {
             self.part.ended_by(now_ns());
         }

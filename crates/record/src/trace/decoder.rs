@@ -17,6 +17,7 @@ use super::rows::{Now, Rows};
 use super::threads::our_thread_id;
 use super::warnings::text_of;
 use crate::clock::AgentClock;
+use crate::edges::{EnteredCall, Traced};
 
 /// A limit on what a target, which is not trusted, can make the recorder hold.
 const MAX_NAMES: usize = 3_000_000;
@@ -179,6 +180,21 @@ impl Decoder {
         self.gpu.end_pass(now, &mut self.rows, writer);
         self.ranges.end_pass();
         self.rows.tally.unusable += std::mem::take(&mut self.ranges.dropped);
+    }
+
+    /// What tells which calls crossed the edges of a recording that ended at `end_ns`.
+    pub fn traced(&mut self, arena: Arena, end_ns: i64, has_lost_events: bool) -> Traced {
+        let entered = |ring: &RingState| {
+            let call = ring.calls.outermost().filter(|_| ring.lost == 0)?;
+            Some(EnteredCall { thread: ring.thread?, name: call.name, start_ns: call.start_ns })
+        };
+        let names = (0..FUNCTION_COUNT).map(|function| text_of(arena.calls().name(function)));
+        Traced {
+            end_ns,
+            entered: self.rings.iter().filter_map(entered).collect(),
+            whole: Some(std::mem::take(&mut self.rows.whole_calls)).filter(|_| !has_lost_events),
+            rebound: names.take_while(|name| !name.is_empty()).collect(),
+        }
     }
 
     /// Writes all that waits, and warns of what was left unfinished. Call this after the last pass.

@@ -189,6 +189,7 @@ impl Tracer {
                 scope.spawn(|| prober.finish());
             }
         });
+        self.store.tracing_end_ns.store(now_ns(), Release);
         drop(self.arriving);
         let mut drainer = self.drainer.finish();
         drainer.channels.iter_mut().for_each(|channel| channel.decoder.gpu.await_reports());

@@ -9,6 +9,7 @@ use latchprof_wire::{Direction, GpuId, GpuWork, KernelDetails, LaunchSize};
 use super::devices::Devices;
 use super::labels::Labels;
 use super::packet::Packet;
+use crate::edges::WholeCalls;
 
 /// The count of a process's programs goes above the bits of a call's id.
 const PROGRAM_SHIFT: u32 = 51;
@@ -58,13 +59,15 @@ pub struct Cause {
     pub stream: Option<i64>,
 }
 
-/// Writes the rows of one program of one process. Whatever began before `start_ns` is left out.
+/// Writes the rows of one program of one process. A call counts from `start_ns` at the earliest,
+/// and whatever else began before that is left out.
 #[derive(Default)]
 pub struct Rows {
     pub start_ns: i64,
     pub tally: Tally,
     pub devices: Devices,
     pub labels: Labels,
+    pub whole_calls: WholeCalls,
     programs_before: u64,
     dispatches: i64,
 }
@@ -95,8 +98,11 @@ impl Rows {
         nested_ns: Option<i64>,
         writer: &mut PartWriter,
     ) {
-        if span_ns.start >= self.start_ns {
-            let (start_ns, duration_ns) = (span_ns.start, span_ns.end - span_ns.start);
+        if span_ns.end >= self.start_ns {
+            let start_ns = span_ns.start.max(self.start_ns);
+            let duration_ns = span_ns.end - start_ns;
+            let nested_ns = nested_ns.map(|ns| ns.min(duration_ns));
+            self.whole_calls.add(thread, name, start_ns, span_ns.end);
             // The middle of a call is least likely to be misplaced by a difference between clocks.
             self.labels.note_call(id, thread, start_ns + duration_ns / 2);
             let correlation_id = Some(self.stored_id(id));

@@ -1,7 +1,7 @@
 //! What only a page can draw.
 
 use latchprof_analysis::metrics::{KernelMetrics, Metrics};
-use latchprof_analysis::{Flame, Histogram, MemoryUse, ProbedKernel, Tracks};
+use latchprof_analysis::{Clock, Flame, Histogram, MemoryUse, ProbedKernel, Tracks};
 
 use super::Tone;
 
@@ -14,6 +14,8 @@ pub struct Pictures {
     pub timelines: Vec<Tracks>,
     /// The samples of all sides.
     pub flame: Flame,
+    /// The samples and the waits of a report.
+    pub wall_flame: Flame,
     pub(crate) read_source: fn(&str) -> Option<String>,
 }
 
@@ -23,7 +25,8 @@ impl Pictures {
 
     /// Empty ones. `read_source` gives the text of a file that a run names.
     pub fn new(sides: usize, read_source: fn(&str) -> Option<String>) -> Self {
-        Self { timelines: Vec::new(), flame: Flame::new(sides), read_source }
+        let [flame, wall_flame] = [Clock::Cpu, Clock::Wall].map(|clock| Flame::new(sides, clock));
+        Self { timelines: Vec::new(), flame, wall_flame, read_source }
     }
 }
 

@@ -14,6 +14,8 @@ mod ranks;
 mod regions;
 mod stragglers;
 mod timed;
+mod unfinished;
+mod waits;
 
 use latchprof_analysis::Summary;
 use latchprof_run::EventKind;
@@ -30,14 +32,17 @@ pub fn report<'a>(
 ) -> Document<'a> {
     let timelines =
         pictures.timelines.iter().map(|tracks| Picture::Timeline { tracks, label: None });
-    let flame = Picture::Flame { flame: &pictures.flame, against: None };
+    let has_waits = summary.wall_time.waits().next().is_some();
+    let flames = [&pictures.flame].into_iter().chain(has_waits.then_some(&pictures.wall_flame));
+    let flames = flames.map(|flame| Picture::Flame { flame, against: None });
     let mut sections = vec![
         opening::findings(summary),
         Section::new("Findings", summary.warnings.iter().cloned().map(Block::Warning)),
         Section::new("Timeline", timelines.map(Block::Picture)),
-        Section::new("Flame graph", [Block::Picture(flame)]),
+        Section::new("Flame graph", flames.map(Block::Picture)),
         gpus::unsure(summary),
         gpus::all(summary, length),
+        unfinished::section(summary, length),
         ranks::section(summary, length),
         limits::section(summary, length),
         limits::roofline(summary),
@@ -52,6 +57,8 @@ pub fn report<'a>(
     sections.extend(other_kinds.map(|&kind| timed::section(summary, kind, length)));
     sections.extend([
         memory::section(summary, length),
+        waits::thread_times(summary),
+        waits::section(summary, length),
         functions::section(summary, functions::Language::Python, length),
         functions::section(summary, functions::Language::Native, length),
         processes::section(summary, length),

@@ -1,9 +1,9 @@
 //! The report's opening: what ran, for how long, and what it was waiting for.
 
-use latchprof_analysis::{Steps, Summary};
+use latchprof_analysis::{Steps, Summary, Unfinished, UnfinishedKind};
 use latchprof_run::Origin;
 
-use super::{gpus, stragglers};
+use super::{gpus, stragglers, unfinished, waits};
 use crate::document::{Block, Section};
 use crate::names::shorten;
 use crate::units::{count, duration};
@@ -12,10 +12,19 @@ const NAME_WIDTH: usize = 40;
 
 pub fn findings(summary: &Summary) -> Section<'_> {
     let mut blocks = vec![Block::Paragraph(facts(summary))];
+    blocks.extend(unfinished::findings(summary).into_iter().map(Block::Finding));
     blocks.extend(summary.steps.as_ref().map(steps).map(Block::Finding));
-    blocks.extend(stragglers::opening(summary).into_iter().map(Block::Finding));
+    // Totals cannot show that a rank never came, and must not be heard to deny it.
+    if !unfinished::dominates(summary) || !summary.ranks.findings().is_empty() {
+        blocks.extend(stragglers::opening(summary).into_iter().map(Block::Finding));
+    }
     blocks.extend(gpus::findings(summary));
-    if summary.gpus.is_empty() && summary.kernels().is_empty() && summary.origin != Origin::Import {
+    blocks.extend(waits::findings(summary));
+    let is_kernel = |row: &Unfinished| row.kind != UnfinishedKind::Call;
+    let has_gpu_work = !summary.gpus.is_empty()
+        || !summary.kernels().is_empty()
+        || summary.wall_time.unfinished.iter().any(is_kernel);
+    if !has_gpu_work && summary.origin != Origin::Import {
         let why =
             if summary.gpu_traced { "No GPU work was seen" } else { "The GPU was not traced" };
         blocks.push(Block::Note(why.into()));

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use latchprof_analysis::{Flame, Lane, OnThread, Track, Tracks};
+use latchprof_analysis::{Clock, Flame, Lane, OnThread, Track, Tracks};
 use latchprof_run::PartInfo;
 use latchprof_symbols::demangle;
 use latchprof_text::file_name;
@@ -124,6 +124,7 @@ pub fn flame(flame: &Flame, against: Option<&(usize, String)>) -> Markup {
     if nodes.is_empty() {
         return html! {};
     }
+    let is_wall = flame.clock == Clock::Wall;
     let sides = [0].into_iter().chain(against.map(|&(side, _)| side));
     let nodes: Vec<_> = (nodes.iter())
         .map(|node| {
@@ -134,7 +135,8 @@ pub fn flame(flame: &Flame, against: Option<&(usize, String)>) -> Markup {
         })
         .collect();
     html! {
-        figure.flame {
+        figure.flame.wall[is_wall] {
+            @if is_wall { h3 { "Wall clock" } }
             @if let Some((_, label)) = against { h3 { (printable(label)) } }
             div.tools {
                 input type="search" placeholder="Find a function" aria-label="Find a function";
@@ -143,7 +145,8 @@ pub fn flame(flame: &Flame, against: Option<&(usize, String)>) -> Markup {
             div.frame { canvas tabindex="0" role="application" aria-label="Flame graph" {} }
             figcaption aria-live="polite" {}
             p.note {
-                "CPU time by call stack, callers above. "
+                @if is_wall { "Threads' time, running or waiting," } @else { "CPU time" }
+                " by call stack, callers above. "
                 @if against.is_some() {
                     "Widths are both sides' together. " span.bad { "Red" } " grew and "
                     span.good { "blue" } " shrank, by the samples alone: the verdicts are in the table."

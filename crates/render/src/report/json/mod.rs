@@ -4,6 +4,7 @@ mod memory;
 mod probes;
 mod ranks;
 mod regions;
+mod waits;
 
 use latchprof_analysis::{Activity, Doubt, Function, GpuUse, IdleCause, Steps, Summary, Timed};
 use latchprof_run::EventKind;
@@ -35,6 +36,9 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
     }
     let code = json!({
         "functions": list(&summary.functions, top, function),
+        "waits": waits::waits(&summary.wall_time, top),
+        "thread_times": waits::thread_times(&summary.wall_time),
+        "unfinished": list(&summary.wall_time.unfinished, top, waits::unfinished),
         "memory": list(&summary.memory, top, |row| memory::row(row, top)),
         "blocks": probes::blocks(summary, top),
         "probes": probes::kernels(summary, top),

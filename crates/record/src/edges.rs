@@ -1,0 +1,173 @@
+//! The calls that were in progress when a recording began or ended. Each counts up to that edge.
+
+use latchprof_run::tables::{ApiCall, UNFINISHED_CALL, Unfinished};
+use latchprof_run::{Name, Origin, PartWriter};
+use latchprof_symbols::Library;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Stacks cannot tell a briefer call from its neighbours. Any healthy program is in some such call.
+pub const MIN_EDGE_NS: i64 = 10_000_000;
+/// A thread whose first stack comes later than this was not seen at the recording's start.
+const FIRST_STACK_NS: i64 = 500_000_000;
+/// Calls are traced from about this soon after an attach. Until then, many may look like one.
+const UNTRACED_NS: i64 = 100_000_000;
+/// The threads of a process that is killed end within this time of each other.
+const LAST_MOMENTS_NS: i64 = 200_000_000;
+/// A limit on what a target, which is not trusted, can make the recorder hold.
+const MAX_KEPT: usize = 1 << 16;
+
+/// A function that was on all of a thread's stacks from one time to another.
+pub struct SeenCall {
+    pub thread: i64,
+    /// Its symbol.
+    pub name: String,
+    pub first_ns: i64,
+    pub last_ns: i64,
+    /// Whether it was on the thread's first stack, and on its last.
+    pub is_first: bool,
+    pub is_open: bool,
+}
+
+/// A call that the agent saw begin and not end.
+pub struct EnteredCall {
+    pub thread: i64,
+    pub name: Name,
+    pub start_ns: i64,
+}
+
+/// For each thread and function, when its first whole call began and its last ended.
+#[derive(Default)]
+pub struct WholeCalls(FxHashMap<(Option<i64>, Name), (i64, i64)>);
+
+impl WholeCalls {
+    #[inline]
+    pub fn add(&mut self, thread: Option<i64>, name: Name, start_ns: i64, end_ns: i64) {
+        if let Some((_, last_ns)) = self.0.get_mut(&(thread, name)) {
+            *last_ns = end_ns.max(*last_ns);
+        } else if self.0.len() < MAX_KEPT {
+            self.0.insert((thread, name), (start_ns, end_ns));
+        }
+    }
+}
+
+/// What the agent of a process's latest program traced.
+pub struct Traced {
+    pub end_ns: i64,
+    /// The outermost of each thread.
+    pub entered: Vec<EnteredCall>,
+    /// `None` if events were lost, so that whole calls may be missing.
+    pub whole: Option<WholeCalls>,
+    /// The symbols of the functions that were rebound.
+    pub rebound: FxHashSet<String>,
+}
+
+/// What the sampler and the tracer know of one process's edges.
+#[derive(Default)]
+pub struct Edges {
+    /// Each with the time until which its thread was followed.
+    seen: Vec<(SeenCall, i64)>,
+    pub traced: Option<Traced>,
+}
+
+/// A call that crosses an edge, as far as it is within the recording.
+struct Crossing {
+    thread: i64,
+    name: Name,
+    start_ns: i64,
+    end_ns: i64,
+    is_open: bool,
+}
+
+impl Edges {
+    /// Adds those of one thread, outermost first. It was followed until `end_ns`.
+    pub fn add_seen(&mut self, calls: Vec<SeenCall>, end_ns: i64) {
+        if self.seen.len() == MAX_KEPT {
+            self.seen.retain(|&(_, until_ns)| until_ns >= end_ns - LAST_MOMENTS_NS);
+        }
+        let room = MAX_KEPT - self.seen.len();
+        self.seen.extend(calls.into_iter().take(room).map(|call| (call, end_ns)));
+    }
+
+    /// Call this once the sampler and the tracer have finished with the process, which is
+    /// recorded until `end_ns`.
+    pub fn write(self, end_ns: i64, writer: &mut PartWriter) {
+        let Some(traced) = self.traced else { return };
+        let (start_ns, end_ns) = (writer.info.start_ns, end_ns.min(traced.end_ns));
+        let mut crossings = Vec::new();
+        // For each thread and edge, only the outermost call counts.
+        let mut taken = FxHashSet::default();
+        let whole = traced.whole.as_ref().filter(|whole| whole.0.len() < MAX_KEPT);
+        let entered = FxHashMap::from_iter(traced.entered.iter().map(|it| (it.thread, it)));
+        for (seen, until_ns) in self.seen.iter().filter(|(seen, _)| traced.traces(&seen.name)) {
+            let is_open = seen.is_open && *until_ns >= end_ns - LAST_MOMENTS_NS;
+            let name = writer.name(&seen.name);
+            let Some(whole) = whole.map(|whole| whole.0.get(&(Some(seen.thread), name))) else {
+                break;
+            };
+            let entered = entered.get(&seen.thread).filter(|call| call.name == name);
+            let next_ns = whole.map(|&(first_ns, _)| first_ns).or(entered.map(|it| it.start_ns));
+            let came_late = writer.info.origin != Origin::Launch;
+            let is_leading =
+                came_late && seen.is_first && seen.first_ns < start_ns + FIRST_STACK_NS;
+            let mut add = |start_ns, end_ns, is_open| {
+                if end_ns - start_ns >= MIN_EDGE_NS && taken.insert((seen.thread, is_open)) {
+                    crossings.push(Crossing {
+                        thread: seen.thread,
+                        name,
+                        start_ns,
+                        end_ns,
+                        is_open,
+                    });
+                }
+            };
+            match next_ns {
+                None if is_leading && is_open => {
+                    add(start_ns, end_ns, true);
+                    taken.insert((seen.thread, false));
+                    continue;
+                }
+                Some(next_ns) if next_ns < seen.last_ns && next_ns < start_ns + UNTRACED_NS => {}
+                _ if is_leading => {
+                    add(start_ns, seen.last_ns.min(next_ns.unwrap_or(end_ns)), false)
+                }
+                _ => {}
+            }
+            let since_ns = whole.map_or(seen.first_ns, |&(_, last_ns)| last_ns.max(seen.first_ns));
+            if is_open && entered.is_none() && seen.last_ns - since_ns >= MIN_EDGE_NS {
+                add(since_ns, end_ns, true);
+            }
+        }
+        for &EnteredCall { thread, name, start_ns: since_ns } in &traced.entered {
+            let start_ns = since_ns.max(start_ns);
+            // ROCr's waits are made by the runtimes' own threads, or inside a call that is named.
+            let is_inner = Library::of_call(&writer.text(name)) == Some(Library::Hsa)
+                && !self
+                    .seen
+                    .iter()
+                    .any(|(seen, _)| seen.thread == thread && *seen.name == *writer.text(name));
+            if end_ns - start_ns >= MIN_EDGE_NS && !is_inner && taken.insert((thread, true)) {
+                crossings.push(Crossing { thread, name, start_ns, end_ns, is_open: true });
+            }
+        }
+        crossings.into_iter().for_each(|crossing| crossing.write(writer));
+    }
+}
+
+impl Traced {
+    fn traces(&self, symbol: &str) -> bool {
+        let is_runtime_s = matches!(Library::of_call(symbol), Some(Library::Hip | Library::Cuda));
+        is_runtime_s || self.rebound.contains(symbol)
+    }
+}
+
+impl Crossing {
+    fn write(self, writer: &mut PartWriter) {
+        let Self { name, start_ns, .. } = self;
+        let (duration_ns, thread) = (self.end_ns - start_ns, Some(self.thread));
+        writer.push(ApiCall { name, start_ns, duration_ns, thread, ..ApiCall::default() });
+        if self.is_open {
+            let kind = writer.name(UNFINISHED_CALL);
+            writer.push(Unfinished { kind, name, start_ns, duration_ns, thread });
+        }
+    }
+}
