@@ -20,8 +20,10 @@ from . import (
     regions,
     report,
     sampling,
+    stacks,
     throughput,
 )
+from .field import hangs
 from .gpu_code import corpus, overhead, rewrite
 from .imports import kernel_csv, kernel_json, papi
 
@@ -39,7 +41,9 @@ GROUPS: dict[str, Callable[[Workshop], Iterator[Row]]] = {
     "page": page.measure,
     "ranks": ranks.measure,
     "compare": compare.measure,
+    "stacks": stacks.measure,
     "field": field.measure,
+    "hangs": hangs.measure,
     "memory": memory.measure,
     "regions": regions.measure,
     "csv": kernel_csv.measure,

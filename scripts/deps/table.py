@@ -33,6 +33,7 @@ TABLE: dict[str, Recipe] = {
     "dask": Venv(requirements=("distributed==2026.11.0", "pyarrow==27.0.0")),
     "maturin": Venv(requirements=("maturin==1.17.0", "ziglang==0.15.2")),
     "playwright": Venv(requirements=("playwright==1.66.1",)),
+    "py-spy": Venv(requirements=("py-spy==0.4.3",)),
     # A peer of the benchmarks alone.
     "pandas": Venv(
         requirements=(

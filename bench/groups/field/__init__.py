@@ -15,7 +15,7 @@ from statistics import mean, median, stdev
 
 from ...table import Row
 from ...workshop import BenchError, Command, Workshop, output_of, say
-from . import faults, programs
+from . import faults, hangs, programs
 from .faults import Variant
 from .programs import Program
 
@@ -143,3 +143,4 @@ def trial(shop: Workshop, program: Program) -> Iterator[Row]:
 def measure(shop: Workshop) -> Iterator[Row]:
     for prepare in programs.ALL:
         yield from trial(shop, prepare(shop))
+    yield from hangs.measure(shop)

@@ -27,6 +27,7 @@ mod regions;
 mod resources;
 mod shares;
 mod spelling;
+pub mod stacks;
 mod steps;
 mod stragglers;
 mod summary;

@@ -21,6 +21,7 @@ mod sdk;
 mod selftest;
 mod sides;
 mod sources;
+mod stacks;
 mod status_line;
 mod turns;
 mod view;
@@ -42,6 +43,7 @@ static REGION_LIBRARY: &[u8] = include_bytes!(env!("PAPI_LIBRARY"));
   latchprof record -p 4242 -d 5s -o job.run
   latchprof record -o app.run -- ./app input.dat
   latchprof report app.run
+  latchprof stacks 4242
   latchprof compare before.run after.run --fail-above 5%")]
 struct Arguments {
     #[command(subcommand)]
@@ -56,6 +58,11 @@ enum Command {
   latchprof record --repeat 5 -o app.run -- ./app input.dat
   latchprof record -p 4242 --probe lanes -k gemm")]
     Record(record::Arguments),
+    /// Show where every thread and GPU queue of a job is now, and who waits for whom
+    #[command(after_help = "Examples:
+  latchprof stacks 4242
+  latchprof stacks $(pgrep -x solver) --format json")]
+    Stacks(stacks::Arguments),
     /// Show where a recording's time went
     #[command(after_help = "Examples:
   latchprof report job.run
@@ -159,6 +166,7 @@ fn main() -> ExitCode {
         Command::Instrument(arguments) => instrument::run(arguments).map(success),
         Command::List(subject) => list::run(subject).map(success),
         Command::Report(arguments) => report::run(arguments).map(success),
+        Command::Stacks(arguments) => stacks::run(arguments).map(success),
         Command::Completions { shell } => manual::completions(shell).map(success),
         Command::Man => manual::man().map(success),
         Command::Internal(step) => internal::run(step).map(success),

@@ -61,13 +61,25 @@ pub fn own_rank() -> Option<Rank> {
     })
 }
 
-pub fn rank_of(process: Process) -> Option<u32> {
+/// A way to look up the variables that `process` was started with.
+fn environment_of(process: Process) -> Option<impl Fn(&str) -> Option<String>> {
     let environment = std::fs::read(process.living().path("environ")).ok()?;
-    let value = |name: &str| {
+    Some(move |name: &str| {
         let mut entries = environment.split(|&byte| byte == 0);
         let value =
             entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
         Some(String::from_utf8_lossy(value?).into())
-    };
-    rank_in(value).map(|(rank, _)| rank)
+    })
+}
+
+pub fn rank_of(process: Process) -> Option<u32> {
+    rank_in(environment_of(process)?).map(|(rank, _)| rank)
+}
+
+/// The rank of `process` and the number of ranks, also where PyTorch's were started with no launcher.
+pub fn place_of(process: Process) -> Option<(u32, Option<u32>)> {
+    let value = environment_of(process)?;
+    let number = |name| value(name)?.parse().ok();
+    let by_hand = || Some((value("MASTER_ADDR").and(number("RANK"))?, Some(number("WORLD_SIZE")?)));
+    rank_in(&value).or_else(by_hand)
 }

@@ -8,6 +8,7 @@ mod clock;
 mod code;
 mod doctor;
 mod edges;
+mod gpu_queues;
 mod job;
 mod launch;
 mod limits;
@@ -19,6 +20,7 @@ mod regions;
 mod sample;
 mod session;
 mod signals;
+mod snapshot;
 mod store;
 mod trace;
 mod waits;
@@ -32,6 +34,7 @@ pub use job::own_rank;
 pub use launch::{AGENT_NAME, CannotStart, Launched, become_attachable, cache_directory, launch};
 pub use probe::{Admission, Choice, Probing};
 pub use signals::Signals;
+pub use snapshot::Inspector;
 pub use trace::Tracing;
 
 /// How the line begins with which `latchprof record` says that it is in a running process.

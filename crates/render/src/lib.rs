@@ -15,6 +15,7 @@ mod report;
 pub mod rocprof_compute;
 mod sdk;
 mod selftest;
+mod stacks;
 mod streamed;
 mod units;
 
@@ -35,6 +36,7 @@ pub use report::json::report_json;
 pub use report::{overview, report};
 pub use sdk::{sdk_json, sdk_text};
 pub use selftest::{SelftestRow, SelftestTable, selftest_json};
+pub use stacks::{stacks, stacks_json};
 pub use units::{count, duration};
 
 /// Text output fits a terminal this wide.

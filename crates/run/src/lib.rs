@@ -17,6 +17,7 @@ mod reader;
 mod region_rows;
 mod row;
 mod save;
+pub mod snapshot;
 mod spilled_names;
 pub mod tables;
 mod writer;

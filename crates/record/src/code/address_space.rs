@@ -117,6 +117,12 @@ impl AddressSpace {
             .then_some(Place { mapping: &region.mapping, in_file })
     }
 
+    /// The last file whose code begins before `address`, and what was added to its addresses.
+    pub(super) fn file_before(&self, address: ProcessAddress) -> Option<(&Binary, u64)> {
+        let mut earlier = self.regions.range(..=address).rev();
+        earlier.find_map(|(_, region)| region.file.as_ref()).map(|(file, bias)| (&**file, *bias))
+    }
+
     /// The extent of the function around `address`, as its file's unwind tables give it.
     pub fn function_at(&self, address: ProcessAddress) -> Option<Range<ProcessAddress>> {
         let (binary, in_file) = self.place(address)?.in_file?;

@@ -10,6 +10,7 @@ mod live_stack;
 mod mapped_files;
 mod symbols;
 mod unwinding;
+mod variables;
 
 pub use address_space::AddressSpace;
 pub use binary::{Binary, FileAddress};

@@ -34,7 +34,7 @@ pub struct Symbols {
     functions: Vec<Function>,
     dwarf: Option<Loader>,
     /// There is debug information, but too much of it to use.
-    pub too_large: bool,
+    too_large: bool,
 }
 
 impl Binary {
@@ -90,6 +90,17 @@ impl Symbols {
         });
         debug.release_pages();
         Self { binary, debug, functions, dwarf: dwarf.flatten(), too_large }
+    }
+
+    /// Why its frames have no source lines, if the user can change that.
+    pub fn warning(&self) -> Option<String> {
+        self.too_large.then(|| {
+            format!(
+                "No source lines for {}: its debug information is compressed and too large. \
+                `objcopy --decompress-debug-sections` makes it usable.",
+                self.binary.path.display()
+            )
+        })
     }
 
     /// Innermost first, and never empty.

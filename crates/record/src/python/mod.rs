@@ -5,6 +5,7 @@
 
 mod callers;
 mod interpreter;
+mod locks;
 mod spy;
 mod stacks;
 mod thread;
@@ -20,6 +21,8 @@ use latchprof_inject::{Process, ask_for_prompt_wakeups};
 
 pub use self::callers::Line;
 pub use self::interpreter::Interpreter;
+pub use self::locks::{PythonLocks, PythonThread, lock_name};
+pub use self::spy::Trace;
 pub use self::stacks::Stacks;
 use self::thread::Wakeup;
 pub use self::thread_stacks::ThreadStacks;

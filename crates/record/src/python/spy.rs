@@ -41,6 +41,8 @@ pub struct Trace {
     pub system_id: Option<u64>,
     /// Outermost first.
     pub frames: Vec<Line>,
+    /// For each frame, whether native code called it, and so it has a native frame of its own.
+    pub entries: Vec<bool>,
 }
 
 pub struct Spy {
@@ -152,11 +154,15 @@ impl Spy {
         let StackTrace { thread_id, os_thread_id, frames, .. } = traces.into_iter().next()?;
         let line =
             |frame: Frame| Line { function: frame.name, file: frame.filename, number: frame.line };
+        let has_shims = self.is_at_least(3, 12);
+        let is_entry = |frame: &Frame| frame.is_entry || has_shims && frame.is_shim_entry;
+        let entries = frames.iter().rev().map(is_entry).collect();
         let frames = frames.into_iter().rev().map(line).collect();
         self.is_linked(state).then_some(Trace {
             handle: thread_id,
             system_id: os_thread_id,
             frames,
+            entries,
         })
     }
 }

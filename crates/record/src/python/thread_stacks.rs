@@ -1,9 +1,11 @@
 //! The Python stack of a given thread, for a reader that knows the thread to stand still.
 
 use latchprof_inject::Process;
+use latchprof_loaded_elf::ProcessAddress;
 use rustc_hash::FxHashMap;
 
 use super::callers::Line;
+use super::locks::PythonThread;
 use super::spy::{Spy, ThreadState};
 use super::thread::{claimed_ids, id_among};
 use crate::clock::now_ns;
@@ -39,6 +41,19 @@ impl ThreadStacks {
             self.listed(thread)
         });
         frames.filter(|frames| !frames.is_empty())
+    }
+
+    /// Every thread that the interpreter has now.
+    pub fn all(&mut self) -> FxHashMap<Process, PythonThread> {
+        // The stack of a thread that runs may change too much while it is read.
+        const ATTEMPTS: usize = 3;
+        let states = self.spy.thread_states(|_| false).unwrap_or_default();
+        let read = |state: ThreadState| {
+            let trace = (0..ATTEMPTS).find_map(|_| self.spy.trace(state))?;
+            let thread = id_among(self.process, claimed_ids(self.process, &trace))?;
+            Some((thread, PythonThread { state: ProcessAddress(state.address), trace }))
+        };
+        states.into_iter().filter_map(read).collect()
     }
 
     fn listed(&mut self, thread: Process) -> Option<Vec<Line>> {

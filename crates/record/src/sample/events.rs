@@ -168,7 +168,7 @@ fn explain(error: &io::Error, target: Option<Process>) -> String {
     format!("No CPU samples: {}.", cause(error, target))
 }
 
-fn cause(error: &io::Error, target: Option<Process>) -> String {
+pub fn cause(error: &io::Error, target: Option<Process>) -> String {
     let denied = error.kind() == io::ErrorKind::PermissionDenied;
     match (target.and_then(crate::permission::foreign_owner), sysctl("perf_event_paranoid")) {
         _ if error.raw_os_error() == Some(libc::EMFILE) => {

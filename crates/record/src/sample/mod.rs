@@ -8,6 +8,7 @@ mod drain;
 mod events;
 mod lasting;
 mod namer;
+mod one_sample;
 mod per_processor;
 mod per_thread;
 mod process_state;
@@ -27,8 +28,9 @@ use latchprof_inject::Process;
 use latchprof_run::Origin;
 
 use self::drain::Drain;
-pub use self::events::Events;
+pub use self::events::{Events, cause as why_no_samples};
 use self::namer::Namer;
+pub use self::one_sample::OneSample;
 use self::processes::Processes;
 use self::records::Record;
 pub use self::switches::{Scheduled, Switches};

@@ -74,13 +74,8 @@ fn name(unnamed: &Unnamed, symbols: &Symbols) {
     let frames = symbols.frames(unnamed.address);
     let mut callee = symbols.callee(unnamed.address);
     let mut writer = unnamed.part.writer();
-    if symbols.too_large {
-        let path = unnamed.binary.path.display();
-        writer.warn(format!(
-            "No source lines for {path}: its debug information is \
-            compressed and too large. `objcopy --decompress-debug-sections` makes it \
-            usable."
-        ));
+    if let Some(warning) = symbols.warning() {
+        writer.warn(warning);
     }
     for (SourceFrame { function, file, line }, depth) in frames.into_iter().zip(0..) {
         let (function, file) = (writer.name(&function), file.map(|file| writer.name(&file)));

@@ -31,6 +31,7 @@ use parking_lot::Mutex;
 
 use self::callers::{Batch, CallerNamer};
 use self::channel::Channel;
+pub use self::devices::Devices;
 pub use self::memory::{SharedMemory, phase_of};
 pub use self::returns::returns_of;
 pub use self::selection::Tracing;
