@@ -25,6 +25,8 @@ pub enum Doubt {
     Pauses,
     /// Probes slowed kernels that it counts, or that it waited for.
     Probes,
+    /// It leaves out the work of processes or threads that were not selected.
+    OtherWork,
     /// It leaves out kernels that have no time.
     UntimedKernels,
     /// It compares the waits of ranks that may not have been waiting for each other.

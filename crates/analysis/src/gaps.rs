@@ -111,8 +111,13 @@ impl Gaps {
         }
     }
 
-    /// Returns the lowest correlation id whose call is wanted.
-    pub fn prepare(&mut self) -> i64 {
+    /// Returns the lowest correlation id whose call is wanted. Calls with an id below `first_id`
+    /// had returned before any of these gaps.
+    pub fn prepare(&mut self, first_id: i64) -> i64 {
+        if first_id > i64::MIN {
+            let launched_earlier = self.gaps.iter_mut().filter(|gap| gap.launch < first_id);
+            launched_earlier.for_each(|gap| gap.returned_ns = i64::MIN.into());
+        }
         self.samples.sort_by_key(|sample| sample.time_ns);
         if !self.gaps.is_sorted_by_key(|gap| gap.launch) {
             self.by_launch = (0..self.gaps.len() as u32).collect();

@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Filter;
 use crate::busy::{Launcher, NO_LAUNCH, Span, Timeline, WorkKind};
+use crate::first_calls::FirstCalls;
 use crate::gaps::{CallMeter, Gaps, TimeInCalls};
 use crate::idle::Account;
 use crate::innermost::{Innermost, Interval, Pass};
@@ -118,6 +119,7 @@ struct Reader<'a> {
     loads: Mutex<&'a mut [Load]>,
     gpus: BTreeMap<i64, HostGpu>,
     region_names: Names,
+    first_calls: FirstCalls,
 }
 
 /// Adds `parts` to `tables` and each to its place in `loads`.
@@ -139,6 +141,7 @@ pub fn read(
         loads: Mutex::new(loads),
         gpus: BTreeMap::new(),
         region_names: Names::default(),
+        first_calls: FirstCalls::of(parts)?,
     };
     let mut unread = &work[..];
     loop {
@@ -379,7 +382,10 @@ impl Reader<'_> {
         let mut lowest_ids = FxHashMap::<usize, i64>::default();
         for (launcher, gpus) in &mut batch {
             let lowest_id = lowest_ids.entry(launcher.part as usize).or_insert(NO_LAUNCH);
-            gpus.iter_mut().for_each(|(_, gaps)| *lowest_id = gaps.prepare().min(*lowest_id));
+            let first_id = self.first_calls.id_of(*launcher);
+            for (_, gaps) in gpus {
+                *lowest_id = gaps.prepare(first_id).min(*lowest_id);
+            }
         }
         let is_needed = |piece: &&mut Piece| {
             let may_launch = lowest_ids.get(&piece.part).is_some_and(|&id| id <= piece.highest_id);

@@ -10,6 +10,7 @@ mod doubt;
 mod durations;
 mod figures;
 mod filter;
+mod first_calls;
 mod flame;
 mod functions;
 mod gaps;

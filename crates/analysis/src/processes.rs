@@ -244,6 +244,7 @@ impl Ranks {
         let ranked = || parts.values().flatten().copied();
         let Verdict { waiting, delays } = waits.judge(&Vec::from_iter(parts.keys().copied()));
         let is_cut = |info: &PartInfo| match info.origin {
+            _ if info.excerpt.is_window() => true,
             Origin::Launch => !info.complete,
             Origin::Attach | Origin::DelayedLaunch => true,
             Origin::Import => waiting == Waiting::Unmatched,

@@ -20,15 +20,18 @@ impl Watch {
         // Other tools do not say when they were watching, and work not reported by the end is unseen.
         let seen_from_start = each().all(|info| info.origin != Origin::Import);
         let seen_to_end = each().all(|info| info.unreported_launches == 0 && info.complete);
+        // An edge of a window was watched if there is work beyond it.
+        let has_earlier_work = each().any(|info| info.excerpt.has_earlier_work);
+        let has_later_work = each().any(|info| info.excerpt.has_later_work);
         let start_ns = each().filter_map(|info| info.gpu_start_ns).min();
         let end_ns = each().filter_map(|info| info.gpu_end_ns).max();
         Self {
             start_ns: start_ns
                 .or(each().map(|info| info.start_ns).min())
-                .filter(|_| seen_from_start),
+                .filter(|_| seen_from_start || has_earlier_work),
             end_ns: end_ns
                 .or(each().map(|info| info.end_ns).max())
-                .filter(|_| seen_from_start && seen_to_end),
+                .filter(|_| seen_from_start && seen_to_end || has_later_work),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Where a run's time went.
 
-use latchprof_run::{Error, EventKind, Origin, PerKind, Run};
+use latchprof_run::{Error, EventKind, Origin, PerKind, Run, Selection};
 
 use crate::metrics::Metrics;
 use crate::{
@@ -13,6 +13,8 @@ use crate::{
 pub struct Summary {
     /// What the first process ran.
     pub command: Vec<String>,
+    /// The part of the run that the figures are of.
+    pub selection: Selection,
     /// How it was recorded.
     pub origin: Origin,
     /// The signal that a launched program died of.
@@ -119,5 +121,5 @@ pub fn summarize(run: &Run, filter: &Filter) -> Result<Summary, Error> {
     for share in Share::plan(run)? {
         totals.merge(Totals::of(run, &share, filter)?);
     }
-    Ok(totals.finish(filter))
+    Ok(Summary { selection: run.selection().clone(), ..totals.finish(filter) })
 }

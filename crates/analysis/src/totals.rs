@@ -144,7 +144,7 @@ impl Totals {
             }
             for (&id, gpu) in &mut gpus {
                 let totals = self.gpus.entry((info.host.clone(), id)).or_default();
-                if info.origin != Origin::Launch {
+                if info.origin != Origin::Launch && !info.excerpt.has_earlier_work {
                     totals.unsure_ns =
                         totals.unsure_ns.saturating_add(std::mem::take(&mut gpu.timeline.lead_ns));
                 }
@@ -162,12 +162,16 @@ impl Totals {
         for (id, gpu) in gpus {
             let may_use =
                 |info: &PartInfo| info.gpus.is_empty() || info.gpus.iter().any(|gpu| gpu.id == id);
+            let has_other_work =
+                together.iter().any(|part| part.info.excerpt.gpus_with_other_work.contains(&id));
             let users = together.iter().map(|part| &part.info).zip(&loads);
             self.gpus.entry((together[0].info.host.clone(), id)).or_default().merge(GpuTotals {
                 busy_ns: gpu.timeline.busy_ns,
                 idle_ns: gpu.timeline.idle_ns,
                 split: gpu.timeline.split(),
-                doubt: processes::taint(users.filter(|(info, _)| may_use(info))),
+                doubt: has_other_work
+                    .then_some(Doubt::OtherWork)
+                    .or(processes::taint(users.filter(|(info, _)| may_use(info)))),
                 ..GpuTotals::default()
             });
         }
@@ -204,6 +208,7 @@ impl Totals {
                 totals;
             // What looks idle may have been spent on the kernels that have no time.
             let is_partial = lacks_times && untimed_kernels > 0;
+            let is_explained = !is_partial && totals.doubt != Some(Doubt::OtherWork);
             GpuUse {
                 host,
                 id,
@@ -213,7 +218,7 @@ impl Totals {
                 idle_ns,
                 unsure_ns,
                 untimed_kernels,
-                idle_causes: if is_partial { Vec::new() } else { totals.causes.into_rows() },
+                idle_causes: if is_explained { totals.causes.into_rows() } else { Vec::new() },
                 doubt: is_partial.then_some(Doubt::UntimedKernels).or(totals.doubt),
             }
         };
@@ -250,6 +255,7 @@ impl Totals {
                 .zip(&loads)
                 .any(|(info, load)| processes::has_losses(info, load)),
             warnings: Vec::new(),
+            ..Summary::default()
         };
         let caveats = Caveats { has_gaps, has_summaries: tables.has_summaries };
         summary.warnings = warnings::of(&summary, &infos, caveats, filter);

@@ -121,7 +121,9 @@ pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filt
             the program with GPU_FORCE_QUEUE_PROFILING=1."
         ));
     }
-    let came_late = |info: &PartInfo| info.origin == Origin::Attach && info.gpu_runtime.is_some();
+    let came_late = |info: &PartInfo| {
+        info.origin == Origin::Attach && info.gpu_runtime.is_some() && info.excerpt.is_whole()
+    };
     if infos.iter().any(came_late)
         && summary.gpus.is_empty()
         && summary.wall_time.unfinished.iter().all(|row| row.kind == UnfinishedKind::Call)
@@ -210,6 +212,9 @@ fn why_empty(summary: &Summary, infos: &[PartInfo]) -> String {
     let Some(first) = infos.first() else {
         return "The recording is empty: it ended before any process was saved.".into();
     };
+    if infos.iter().any(|info| info.excerpt.is_window() || info.excerpt.lacks_threads) {
+        return "No kernel, call, region or CPU sample is in the selection.".into();
+    }
     let cpu = match first.sample_period_ns {
         _ if first.origin == Origin::Import => {
             return "The input is empty: it holds no \

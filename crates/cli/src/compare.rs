@@ -90,7 +90,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         mut metrics,
     } = arguments;
     inputs.extend(metrics.take_inputs());
-    let request = metrics.request()?;
+    let (request, selection) = (metrics.request()?, view.selection());
     let recorded = (!commands.is_empty())
         .then(|| turns::record(&commands, repeat.unwrap_or(DEFAULT_REPEATS)))
         .transpose()?;
@@ -125,7 +125,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let settings = Settings { noise_floor, fail_above, gate: Scope(gate), pairs, only_pairs };
     let has_pictures = view.has_pictures() && !only_pairs;
     let (mut sides, pictures) =
-        sides::read(&groups, &settings, view.filter(), request, has_pictures)?;
+        sides::read(&groups, &selection, &settings, view.filter(), request, has_pictures)?;
     if recorded.is_some() {
         sides.iter_mut().enumerate().for_each(|(place, side)| side.took_turns(place, groups.len()));
     }

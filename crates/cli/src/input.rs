@@ -7,12 +7,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use latchprof_record::is_in_foreground;
-use latchprof_run::Run;
+use latchprof_run::{Run, Selection};
 
 use crate::output::say;
 
 const QUIET_AT_FIRST: Duration = Duration::from_millis(500);
 const REDRAW_EVERY: Duration = Duration::from_millis(200);
+
+/// Opens an input, and narrows it to `selection`.
+pub fn open_narrowed(path: &Path, selection: &Selection) -> Result<Run> {
+    open(path)?.narrowed(selection).with_context(|| path.display().to_string())
+}
 
 pub fn open(path: &Path) -> Result<Run> {
     if path.is_dir() {

@@ -18,6 +18,7 @@ mod report;
 mod rocprof_compute;
 mod rocprofv3;
 mod sdk;
+mod selection;
 mod selftest;
 mod sides;
 mod sources;
@@ -66,6 +67,7 @@ enum Command {
     /// Show where a recording's time went
     #[command(after_help = "Examples:
   latchprof report job.run
+  latchprof report job.run --from 2s --to 5s --rank 3
   latchprof report job.run --format html -o job.html
   latchprof report workloads/app/MI300X -k gemm -b 2")]
     Report(report::Arguments),
@@ -76,8 +78,9 @@ enum Command {
   latchprof compare before.run after.run --format html -o change.html")]
     Compare(compare::Arguments),
     /// Convert a recording to another tool's format, or to latchprof's
-    #[command(after_help = "Example:
-  latchprof export job.run --to perfetto -o job.pftrace")]
+    #[command(after_help = "Examples:
+  latchprof export job.run --to perfetto -o job.pftrace
+  latchprof export job.run --to perfetto --from 2s --to 5s -o part.pftrace")]
     Export(export::Arguments),
     /// Show the GPU kernels in a program, library or code object
     #[command(after_help = "Example:

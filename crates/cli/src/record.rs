@@ -84,7 +84,7 @@ pub struct Arguments {
 }
 
 /// A bare number is seconds. The added zero lets `.5s` be read.
-fn parse_time(text: &str) -> Result<Duration, String> {
+pub fn parse_time(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds
         .or_else(|| humantime::parse_duration(&format!("0{}", text.trim())).ok())

@@ -33,7 +33,7 @@ pub fn run(Arguments { input, view, pool, mut metrics }: Arguments) -> Result<()
     };
     view.protect(&input)?;
     let (request, filter) = (Request { pool, ..metrics.request()? }, view.filter());
-    let run = input::open(&input)?;
+    let run = input::open_narrowed(&input, &view.selection())?;
     let mut summary = summarize(&run, &filter)?;
     summary.metrics = explain(&run, &filter, &request, &mut summary.warnings)?;
     let mut pictures = Pictures::new(1, sources::read);

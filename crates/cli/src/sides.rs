@@ -9,6 +9,7 @@ use latchprof_analysis::compare::{Folding, Settings, Side};
 use latchprof_analysis::metrics::{Request, explain};
 use latchprof_analysis::{Filter, Tracks};
 use latchprof_render::Pictures;
+use latchprof_run::Selection;
 
 use crate::{input, sources};
 
@@ -43,9 +44,13 @@ fn labels(paths: &[&Path]) -> Vec<String> {
 }
 
 /// Shows `folding` every input.
-fn survey(groups: &[&[PathBuf]], mut folding: Folding) -> Result<Arc<Folding>> {
+fn survey(
+    groups: &[&[PathBuf]],
+    selection: &Selection,
+    mut folding: Folding,
+) -> Result<Arc<Folding>> {
     for path in groups.iter().copied().flatten() {
-        folding.survey(&input::open(path)?)?;
+        folding.survey(&input::open_narrowed(path, selection)?)?;
     }
     Ok(folding.into())
 }
@@ -53,6 +58,7 @@ fn survey(groups: &[&[PathBuf]], mut folding: Folding) -> Result<Arc<Folding>> {
 /// Makes a side of each group of inputs.
 pub fn read(
     groups: &[&[PathBuf]],
+    selection: &Selection,
     settings: &Settings,
     mut filter: Filter,
     mut request: Request,
@@ -70,10 +76,10 @@ pub fn read(
             let side = sides.push_mut(Side::new(label, &filter));
             folding.iter().for_each(|folding| side.fold(folding));
             for path in *group {
-                let (run, mut of_metrics) = (input::open(path)?, Vec::new());
+                let (run, mut of_metrics) = (input::open_narrowed(path, selection)?, Vec::new());
                 if folding.is_none() && Folding::may_be_needed(&run)? {
                     drop(run);
-                    folding = Some(survey(groups, Folding::new(settings, &filter))?);
+                    folding = Some(survey(groups, selection, Folding::new(settings, &filter))?);
                     continue 'read;
                 }
                 side.add(&run, &filter)?;

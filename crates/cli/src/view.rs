@@ -7,9 +7,11 @@ use anyhow::Result;
 use clap::ValueEnum;
 use latchprof_analysis::{Dispatches, Filter};
 use latchprof_render::{Document, Length};
+use latchprof_run::Selection;
 use regex::Regex;
 
 use crate::output;
+use crate::selection::{HEADING, Narrowing, parse_ns};
 
 #[derive(clap::Args)]
 pub struct View {
@@ -34,6 +36,11 @@ pub struct View {
     /// Write the results to this file
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    narrowing: Narrowing,
+    /// Only what came before this time from the start of the run, like 5s
+    #[arg(long, value_name = "TIME", value_parser = parse_ns, help_heading = HEADING)]
+    to: Option<i64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -53,6 +60,10 @@ impl View {
             gpu: self.gpu.map(i64::from),
             step: self.step.clone(),
         }
+    }
+
+    pub fn selection(&self) -> Selection {
+        self.narrowing.until(self.to)
     }
 
     /// Whether the results will be a page, which takes more reading of the runs.

@@ -14,6 +14,7 @@ mod names;
 mod report;
 pub mod rocprof_compute;
 mod sdk;
+mod selection;
 mod selftest;
 mod stacks;
 mod streamed;

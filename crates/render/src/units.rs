@@ -19,6 +19,14 @@ pub fn duration(ns: f64) -> String {
     scaled(ns, &["ns", "us", "ms", "s"])
 }
 
+/// A time from the start of a run, with digits enough to give it to `--from`: `60.012 s` or `1.250 ms`.
+pub fn moment(ns: i64) -> String {
+    match ns as f64 / 1e6 {
+        ms @ ..1000.0 => format!("{ms:.3} ms"),
+        ms => format!("{:.3} s", ms / 1000.0),
+    }
+}
+
 /// Nanoseconds gained or lost, like `+12.3 ms`.
 pub fn duration_change(ns: f64) -> String {
     // Adding zero turns a rounded -0.0 into 0.0.

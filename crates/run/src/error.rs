@@ -17,6 +17,8 @@ pub enum Error {
     TooNew { path: PathBuf, version: u64 },
     #[error("{} is damaged ({reason}); copy it again from the original run", path.display())]
     Damaged { path: PathBuf, reason: String },
+    #[error("{0}")]
+    NotSelectable(String),
     #[error("cannot read {}: {cause}", path.display())]
     Read { path: PathBuf, cause: io::Error },
     #[error("cannot write {}: {cause}", path.display())]

@@ -1,6 +1,6 @@
 //! What a part says about itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +56,36 @@ pub struct Cpu {
     pub max_mhz: Option<u64>,
     /// The processor's lowest clock rate.
     pub min_mhz: Option<u64>,
+}
+
+/// What was left out of a part when its run was narrowed. The default is nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Excerpt {
+    /// Whether the recording began before the part's `start_ns`.
+    pub lacks_start: bool,
+    /// Whether the recording went on after the part's `end_ns`.
+    pub lacks_end: bool,
+    /// Whether only some of the process's threads were chosen.
+    pub lacks_threads: bool,
+    /// Whether GPU work was seen before `start_ns`, so that the GPU was surely watched from then on.
+    pub has_earlier_work: bool,
+    /// Whether GPU work was seen after `end_ns`, so that the GPU was surely watched until then.
+    pub has_later_work: bool,
+    /// The GPUs that also worked for a process or thread that was left out.
+    pub gpus_with_other_work: BTreeSet<i64>,
+}
+
+impl Excerpt {
+    /// Whether nothing was left out.
+    pub fn is_whole(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether some of the recording's time was left out.
+    pub fn is_window(&self) -> bool {
+        self.lacks_start || self.lacks_end
+    }
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -133,6 +163,9 @@ pub struct PartInfo {
     /// Whether GPU memory was taken or given back while recording was paused.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_unrecorded_allocations: bool,
+    /// What was left out, if the part is from a narrowed run.
+    #[serde(skip_serializing_if = "Excerpt::is_whole")]
+    pub excerpt: Excerpt,
     /// What a reader of the results needs to know.
     pub warnings: Vec<String>,
     /// False while the part is being recorded, and for good if the recorder was killed.

@@ -3,8 +3,10 @@
 //! A [`Run`] is a list of [`Part`]s, one per process. A part is a [`PartInfo`] and the rows of each
 //! [`Table`], which come in [`Chunk`]s that can be read one at a time and in parallel.
 
+mod chunk;
 pub mod counter_matrix;
 mod creation;
+mod cut;
 mod directory;
 mod error;
 mod info;
@@ -18,20 +20,26 @@ mod region_rows;
 mod row;
 mod save;
 pub mod snapshot;
+mod selection;
 mod spilled_names;
+mod start;
 pub mod tables;
 mod writer;
 
+pub use chunk::Chunk;
 pub use creation::Rank;
+pub use cut::Window;
 pub use directory::{PartFiles, RunDirectory, Segment};
 pub use error::Error;
-pub use info::{Cpu, Event, Gpu, Origin, PartInfo};
+pub use info::{Cpu, Event, Excerpt, Gpu, Origin, PartInfo};
 pub use journal::SEGMENT_BYTES;
 pub use kinds::{Bytes, EventKind, KindDescription, PerKind};
 pub use memory::MemoryPart;
 pub use names::{Name, Names};
-pub use reader::{Chunk, Part, Run};
+pub use reader::{Part, Run};
 pub use region_rows::RegionRows;
 pub use row::{Cell, Column, ColumnType, Row};
+pub use selection::Selection;
+pub use start::run_starts;
 pub use tables::Table;
 pub use writer::PartWriter;

@@ -120,17 +120,20 @@ fn write_columns(file: &File, journal: &Journal, table: Table) -> Result<()> {
     writer.close().map(drop)
 }
 
-/// The least value of an integer column, if the file's footer has it.
-pub(crate) fn minimum(file: File, column: &str) -> Option<i64> {
+/// The least and the greatest value of an integer column, if the file's footer has them.
+pub(crate) fn bounds(file: File, column: &str) -> Option<(i64, i64)> {
     let reader = SerializedFileReader::new(file).ok()?;
     let chunks = reader.metadata().row_groups().iter().flat_map(|group| group.columns());
-    let minima = chunks.filter(|chunk| chunk.column_descr().name() == column).map(|chunk| {
-        match chunk.statistics()? {
-            Statistics::Int64(statistics) => statistics.min_opt().copied(),
-            _ => None,
-        }
-    });
-    minima.min()?
+    let each =
+        chunks.filter(|chunk| chunk.column_descr().name() == column).map(|chunk| {
+            match chunk.statistics()? {
+                Statistics::Int64(statistics) => {
+                    Some((*statistics.min_opt()?, *statistics.max_opt()?))
+                }
+                _ => None,
+            }
+        });
+    each.collect::<Option<Vec<_>>>()?.into_iter().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
 }
 
 /// Takes a batch of columns, or says what is wrong with it.

@@ -1,29 +1,40 @@
 //! Opening a run, whether it is finished, in progress or cut short.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::chunk::{Chunk, Form};
 use crate::counter_matrix::CounterMatrix;
-use crate::directory::{Description, FORMAT, Manifest, VERSION, checksum, read_json};
-use crate::journal::{Journal, Translation};
+use crate::cut::{Cut, Placing};
+use crate::directory::{Description, FORMAT, Manifest, VERSION, read_json};
+use crate::journal::Journal;
 use crate::row::NULL;
 use crate::{
-    Column, ColumnType, Error, MemoryPart, Names, PartInfo, Row, RunDirectory, Table, parquet_file,
+    Column, Error, MemoryPart, Names, PartInfo, Row, RunDirectory, Selection, Table, Window,
+    run_starts,
 };
 
 /// A recording or an imported trace: a [`Part`] for each process.
 pub struct Run {
-    parts: Vec<Stored>,
+    pub(crate) parts: Vec<Stored>,
+    /// In a narrowed run, when the whole run began on each part's clock.
+    pub(crate) starts: Option<Vec<i64>>,
+    pub(crate) selection: Selection,
 }
 
 pub(crate) enum Stored {
     Files { run: RunDirectory, part: String },
     Memory { info: Box<PartInfo>, journals: Vec<Arc<Journal>>, matrix: Option<Arc<CounterMatrix>> },
+    Narrowed { whole: Box<Stored>, cut: Arc<Cut> },
 }
 
 impl Run {
+    fn of(parts: impl Iterator<Item = Stored>) -> Self {
+        Self { parts: parts.collect(), starts: None, selection: Selection::default() }
+    }
+
     /// Opens the run in the directory `path`.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let run = RunDirectory(path.into());
@@ -43,16 +54,14 @@ impl Run {
             return Err(Error::TooNew { path: path.into(), version: manifest.version });
         }
         let parts = stems(&run.parts(), "json")?.into_iter();
-        Ok(Self {
-            parts: parts.map(|(part, _)| Stored::Files { run: run.clone(), part }).collect(),
-        })
+        Ok(Self::of(parts.map(|(part, _)| Stored::Files { run: run.clone(), part })))
     }
 
     /// A run that is held in memory.
     pub fn in_memory(parts: impl IntoIterator<Item = impl Into<MemoryPart>>) -> Self {
         let mut parts: Vec<MemoryPart> = parts.into_iter().map(Into::into).collect();
         parts.sort_by(|a, b| a.writer.info.host.cmp(&b.writer.info.host));
-        Self { parts: parts.into_iter().map(MemoryPart::finish).collect() }
+        Self::of(parts.into_iter().map(MemoryPart::finish))
     }
 
     /// Whether `path` is a run's directory.
@@ -83,13 +92,29 @@ impl Run {
         self.parts.len()
     }
 
-    fn open_part(stored: &Stored) -> Result<Part, Error> {
+    /// What the run has been [narrowed](Self::narrowed) to.
+    pub fn selection(&self) -> &Selection {
+        &self.selection
+    }
+
+    /// For each part, what its clock read at the start of the run. `infos` are those of all the parts.
+    pub fn starts<'a>(&self, infos: impl IntoIterator<Item = &'a PartInfo> + Clone) -> Vec<i64> {
+        self.starts.clone().unwrap_or_else(|| run_starts(infos))
+    }
+
+    pub(crate) fn open_part(stored: &Stored) -> Result<Part, Error> {
         match stored {
+            Stored::Narrowed { whole, cut } => {
+                let whole = Self::open_part(whole)?;
+                Ok(Part { whole: Some(Arc::new(whole.clone())), ..whole.with_cut(cut.clone()) })
+            }
             Stored::Files { run, part } => Part::open(run, part),
             Stored::Memory { info, journals, matrix } => Ok(Part {
                 matrix: matrix.clone(),
                 info: (**info).clone(),
                 sealed: Vec::new(),
+                cuts: Vec::new(),
+                whole: None,
                 journals: journals
                     .iter()
                     .map(|journal| (PathBuf::new(), journal.clone()))
@@ -118,12 +143,16 @@ fn stems(directory: &Path, extension: &str) -> Result<Vec<(String, PathBuf)>, Er
 }
 
 /// One process's share of a run.
+#[derive(Clone)]
 pub struct Part {
     /// The process, and how it was recorded.
     pub info: PartInfo,
     sealed: Vec<(Table, PathBuf, u32)>,
     journals: Vec<(PathBuf, Arc<Journal>)>,
     matrix: Option<Arc<CounterMatrix>>,
+    /// What narrows its rows, the first to be applied first.
+    pub(crate) cuts: Vec<Arc<Cut>>,
+    whole: Option<Arc<Part>>,
 }
 
 impl Part {
@@ -159,23 +188,51 @@ impl Part {
                 }
             }
         }
-        Ok(Self { info, sealed, journals, matrix: None })
+        Ok(Self { info, sealed, journals, matrix: None, cuts: Vec::new(), whole: None })
+    }
+
+    /// The part as it was before its run was narrowed.
+    pub fn whole(&self) -> &Self {
+        self.whole.as_deref().unwrap_or(self)
+    }
+
+    /// What `cut` leaves of the part.
+    pub(crate) fn with_cut(&self, cut: Arc<Cut>) -> Self {
+        let mut part = self.chunks_during(&[cut.window]);
+        part.info = cut.info.clone();
+        part.cuts.extend(Some(cut).filter(|cut| !cut.keeps_all()));
+        part
+    }
+
+    /// The part without the files that have no row in any of `windows`. It may still have any other row.
+    pub fn chunks_during(&self, windows: &[Window]) -> Self {
+        let mut part = self.clone();
+        if windows != [Window::ALWAYS] {
+            part.sealed.retain(|&(table, ref path, checksum)| {
+                Chunk { table, path, form: Form::Parquet { checksum }, cuts: &[] }
+                    .may_overlap(windows)
+            });
+        }
+        part
     }
 
     /// The pieces of `table`, in the order that they were written.
     pub fn chunks(&self, table: Table) -> Vec<Chunk<'_>> {
-        let mut chunks = Vec::new();
+        let (mut chunks, cuts) = (Vec::new(), &self.cuts[..]);
+        if !cuts.is_empty() && Placing::of(table) == Placing::Sum {
+            return chunks;
+        }
         for &(_, ref path, checksum) in self.sealed.iter().filter(|(of, ..)| *of == table) {
-            chunks.push(Chunk { table, path, form: Form::Parquet { checksum } });
+            chunks.push(Chunk { table, path, form: Form::Parquet { checksum }, cuts });
         }
         for (path, journal) in &self.journals {
             if journal.batches(table).next().is_some() {
-                chunks.push(Chunk { table, path, form: Form::Journal(journal) });
+                chunks.push(Chunk { table, path, form: Form::Journal(journal), cuts });
             }
         }
         if let Some(matrix) = self.matrix.as_ref().filter(|_| table == Table::Counters) {
             let forms = matrix.stretches().map(|(first, end)| Form::Matrix(matrix, first, end));
-            chunks.extend(forms.map(|form| Chunk { table, path: Path::new(""), form }));
+            chunks.extend(forms.map(|form| Chunk { table, path: Path::new(""), form, cuts }));
         }
         chunks
     }
@@ -187,9 +244,12 @@ impl Part {
 
     /// The part's hardware counters, with a row for each dispatch, if it has any.
     pub fn counter_matrix(&self) -> Result<Option<Arc<CounterMatrix>>, Error> {
-        match &self.matrix {
-            None if self.has(Table::Counters) => Ok(Some(CounterMatrix::of(self)?.into())),
-            matrix => Ok(matrix.clone()),
+        match self.matrix.clone().filter(|_| self.cuts.is_empty()) {
+            None if self.has(Table::Counters) => {
+                let matrix = CounterMatrix::of(self)?;
+                Ok((!matrix.dispatches.is_empty()).then(|| matrix.into()))
+            }
+            matrix => Ok(matrix),
         }
     }
 
@@ -202,96 +262,19 @@ impl Part {
     ) -> Result<(), Error> {
         self.chunks(table).iter().try_for_each(|chunk| chunk.scan(names, &mut each))
     }
-}
 
-/// Some rows of one table.
-pub struct Chunk<'a> {
-    table: Table,
-    path: &'a Path,
-    form: Form<'a>,
-}
-
-#[derive(Clone, Copy)]
-enum Form<'a> {
-    Parquet {
-        checksum: u32,
-    },
-    Journal(&'a Journal),
-    /// A matrix's dispatches, from one row up to another.
-    Matrix(&'a CounterMatrix, usize, usize),
-}
-
-impl Chunk<'_> {
-    /// A value that no row is below in the column `name`. It is quick to find, and may be far below
-    /// them all.
-    pub fn lower_bound(&self, name: &'static str) -> i64 {
-        if let Form::Parquet { .. } = self.form {
-            let from_footer = latchprof_panics::catch(|| {
-                parquet_file::minimum(File::open(self.path).ok()?, name)
-            });
-            return from_footer.flatten().unwrap_or(i64::MIN);
-        }
-        let column = Column { name, column_type: ColumnType::Integer, optional: true };
-        let mut least = i64::MAX;
-        let scanned = self.scan_batches(&[column], &mut Names::default(), &mut |columns, _| {
-            least = columns[0].iter().copied().fold(least, i64::min);
-            Ok(())
-        });
-        scanned.map_or(i64::MIN, |()| least)
-    }
-
-    /// Gives `each` every row, adding their texts to `names`.
-    pub fn scan<R: Row>(
+    /// Gives `each` the values that one integer column of `table` has.
+    pub(crate) fn scan_column(
         &self,
-        names: &mut Names,
-        mut each: impl FnMut(R, &Names),
+        table: Table,
+        name: &'static str,
+        mut each: impl FnMut(i64),
     ) -> Result<(), Error> {
-        self.scan_batches(R::COLUMNS, names, &mut |columns, names| {
-            if let Some((column, _)) = R::COLUMNS
-                .iter()
-                .zip(columns)
-                .find(|(column, cells)| !column.optional && cells.contains(&NULL))
-            {
-                return Err(format!("a row has no {}", column.name));
-            }
-            (0..columns[0].len()).for_each(|index| each(R::at(columns, index), names));
-            Ok(())
+        self.chunks(table).iter().try_for_each(|chunk| {
+            chunk.scan_batches(&[Column::integer(name)], &mut Names::default(), &mut |cells, _| {
+                cells[0].iter().copied().filter(|&cell| cell != NULL).for_each(&mut each);
+                Ok(())
+            })
         })
-    }
-
-    pub(crate) fn scan_batches(
-        &self,
-        wanted: &[Column],
-        names: &mut Names,
-        each: &mut parquet_file::Batches,
-    ) -> Result<(), Error> {
-        let journal = match self.form {
-            Form::Journal(journal) => journal,
-            Form::Matrix(matrix, first, end) => {
-                let columns = matrix.as_table(first..end, wanted, names);
-                return each(&columns, names).map_err(|reason| Error::damaged(self.path, reason));
-            }
-            Form::Parquet { checksum: expected } => {
-                if checksum(self.path)? != expected {
-                    return Err(Error::damaged(self.path, "it has changed since it was written"));
-                }
-                let file = File::open(self.path).map_err(Error::reading(self.path))?;
-                return latchprof_panics::catch(|| parquet_file::read(file, wanted, names, each))
-                    .ok_or_else(|| Error::damaged(self.path, "its pages contradict each other"))?
-                    .map_err(|error| Error::damaged(self.path, error));
-            }
-        };
-        let (mut columns, mut translation) =
-            (vec![Vec::new(); wanted.len()], Translation::new(names));
-        for batch in journal.batches(self.table) {
-            for (column, cells) in wanted.iter().zip(&mut columns) {
-                journal
-                    .read(batch, column, &mut translation, cells)
-                    .ok_or_else(|| Error::damaged(self.path, "a name is missing"))?;
-            }
-            each(&columns, translation.names)
-                .map_err(|reason| Error::damaged(self.path, reason))?;
-        }
-        Ok(())
     }
 }

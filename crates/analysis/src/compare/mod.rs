@@ -113,6 +113,8 @@ impl Context<'_> {
 pub struct Comparison {
     /// Each side's label and number of runs. The baseline is first.
     pub sides: Vec<(String, usize)>,
+    /// The part of each run that was compared.
+    pub selection: latchprof_run::Selection,
     /// As given.
     pub settings: Settings,
     /// What sums of time are for.
@@ -183,6 +185,7 @@ pub fn compare(sides: &mut [Side], settings: &Settings) -> Result<Comparison, Pa
     let rows = rows::all(sides, &context, &mut warnings);
     let mut comparison = Comparison {
         sides: labels,
+        selection: sides[0].selection.clone(),
         settings: settings.clone(),
         basis: context.footing.basis,
         step: sides[0].step().map(String::from),

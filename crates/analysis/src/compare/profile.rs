@@ -82,7 +82,9 @@ pub struct Profile {
 }
 
 fn is_window(info: &PartInfo) -> bool {
-    matches!(info.origin, Origin::Attach | Origin::DelayedLaunch) || !info.complete
+    matches!(info.origin, Origin::Attach | Origin::DelayedLaunch)
+        || !info.complete
+        || info.excerpt.is_window()
 }
 
 impl Profile {

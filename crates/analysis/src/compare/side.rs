@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use latchprof_run::{Error, Origin, PartInfo, Run};
+use latchprof_run::{Error, Origin, PartInfo, Run, Selection};
 
 use super::entry::Entry;
 use super::folding::Folding;
@@ -26,6 +26,7 @@ pub struct Side {
     /// How many runs it had that were disturbed, and are no longer among the profiles.
     pub(super) left_out: usize,
     pub(super) only_kernels: bool,
+    pub(super) selection: Selection,
     folding: Arc<Folding>,
 }
 
@@ -40,6 +41,7 @@ impl Side {
             warnings: Vec::new(),
             left_out: 0,
             only_kernels: filter.narrows(),
+            selection: Selection::default(),
             folding: Arc::default(),
         }
     }
@@ -84,6 +86,7 @@ impl Side {
             repeats.entry(part.info.repeat).or_insert_with(new).add(&part, filter)?;
             infos.push(part.info);
         }
+        self.selection = run.selection().clone();
         let wall_ns = wall_times(&infos).by_repeat;
         for (repeat, profile) in &mut repeats {
             let infos = || infos.iter().filter(|info| info.repeat == *repeat);

@@ -154,7 +154,33 @@ fn entry(part: &Part, number: u64, row: Allocation, names: &Names) -> Option<Ent
 
 /// Gives `each` every change to the GPU memory that `part` holds, in order of time. Returns the
 /// number of frees of memory whose allocation is not in the run, which change nothing.
-pub fn memory_changes(part: &Part, each: impl FnMut(MemoryChange)) -> Result<u64, Error> {
+///
+/// Memory belongs to a process, so a narrowed part has that of all threads. What was held when its
+/// window began is taken at that moment.
+pub fn memory_changes(part: &Part, mut each: impl FnMut(MemoryChange)) -> Result<u64, Error> {
+    let (info, whole) = (&part.info, part.whole());
+    let from_ns = if whole.info.start_ns < info.start_ns { info.start_ns } else { i64::MIN };
+    let to_ns = if info.end_ns < whole.info.end_ns { info.end_ns } else { i64::MAX };
+    let mut held_before = BTreeMap::<Block, usize>::new();
+    let take_all = |held: &mut BTreeMap<Block, usize>, each: &mut dyn FnMut(MemoryChange)| {
+        for (block, count) in std::mem::take(held) {
+            (0..count).for_each(|_| each(MemoryChange { time_ns: from_ns, is_taken: true, block }));
+        }
+    };
+    let unmatched_frees = all_changes(whole, |change| {
+        if change.time_ns < from_ns {
+            let count = held_before.entry(change.block).or_default();
+            *count = if change.is_taken { *count + 1 } else { count.saturating_sub(1) };
+        } else if change.time_ns < to_ns {
+            take_all(&mut held_before, &mut each);
+            each(change);
+        }
+    })?;
+    take_all(&mut held_before, &mut each);
+    Ok(unmatched_frees)
+}
+
+fn all_changes(part: &Part, each: impl FnMut(MemoryChange)) -> Result<u64, Error> {
     let (by_address, by_handle, mappings) = Default::default();
     let mut ledger = Ledger { by_address, by_handle, mappings, unmatched_frees: 0, each };
     let chunks = part.chunks(Table::Allocations);

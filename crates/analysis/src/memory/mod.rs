@@ -205,14 +205,16 @@ pub(crate) fn of(part: &Part, filter: &Filter) -> Result<Vec<MemoryUse>, Error> 
         }
     })?;
     let has_losses = info.lost_events > info.lost_samples.unwrap_or(0) || !info.complete;
+    let stored = &part.whole().info.excerpt;
     let process = MemoryUse {
         host: info.host.clone(),
         pid: info.pid,
         rank: info.rank,
         repeat: info.repeat,
         // Another tool's files do not say when it began, but a free of unknown memory gives that away.
-        is_from_start: info.origin == Origin::Launch
-            || info.origin == Origin::Import && unmatched_frees == 0,
+        is_from_start: !(stored.lacks_start || stored.lacks_threads)
+            && (info.origin == Origin::Launch
+                || info.origin == Origin::Import && unmatched_frees == 0),
         unmatched_frees,
         recorded_ns: since_start(info.end_ns),
         doubt: has_losses

@@ -71,7 +71,9 @@ pub(crate) fn find(part: &Part, asked: Option<&Regex>) -> Result<Found, Error> {
             choice = survey.asked(pattern, &unnumbered);
         }
     }
-    let series = choice.map(|choice| Series::read(part, survey, choice)).transpose()?;
+    // A step that crosses the edge of a window would count as a short one.
+    let uncut = part.without_cut_rows();
+    let series = choice.map(|choice| Series::read(&uncut, survey, choice)).transpose()?;
     // PAPI's files have no start times. Their regions keep their names, as in PAPI's own summary.
     if !has_timeline {
         unnumbered.clear();

@@ -106,7 +106,7 @@ impl Waits {
             rank,
             repeat: info.repeat,
             host: info.host.clone(),
-            origin: info.origin,
+            origin: if info.excerpt.is_window() { Origin::DelayedLaunch } else { info.origin },
             clock_offset_ns: info.clock_offset_ns.unwrap_or(0),
             recorded_from_ns: info.start_ns,
             window_ns: (start_ns, reader.finalize_ns.unwrap_or(reader.reached_ns)),
@@ -198,10 +198,16 @@ impl Reader {
     }
 }
 
+/// A collective that outlasts a window may not have begun in it on the late ranks, so it would not pair up.
+fn has_ended(event: &Event, part: &Part) -> bool {
+    !part.info.excerpt.lacks_end || event.interval.end_ns < part.info.end_ns
+}
+
 fn read_kernels(part: &Part, room: usize, names: &mut Names) -> Result<Reader, Error> {
     let mut communicates = PerName::default();
-    let keep =
-        |event: &Event, names: &Names| communicates.get(event.interval.name, names, is_collective);
+    let keep = |event: &Event, names: &Names| {
+        communicates.get(event.interval.name, names, is_collective) && has_ended(event, part)
+    };
     let mut reader = Reader::default();
     in_order::scan(part, &[Table::Kernels], names, keep, |Event { interval, .. }, names| {
         if reader.window_start_ns.is_none() {
@@ -217,7 +223,7 @@ fn read_kernels(part: &Part, room: usize, names: &mut Names) -> Result<Reader, E
 fn read_mpi(part: &Part, room: usize, names: &mut Names) -> Result<(Option<i64>, Reader), Error> {
     let (mut is_mpi, mut kinds) = (PerName::default(), PerName::default());
     let keep = |event: &Event, names: &Names| {
-        is_mpi.get(event.interval.name, names, MpiCall::of).is_some()
+        is_mpi.get(event.interval.name, names, MpiCall::of).is_some() && has_ended(event, part)
     };
     let mut threads = FxHashMap::<Option<i64>, Reader>::default();
     in_order::scan(

@@ -99,6 +99,7 @@ pub fn compare_json(comparison: &Comparison, top: Option<usize>) -> String {
         "schema": 1,
         "warnings": comparison.warnings,
         "runs": comparison.sides.iter().map(|(label, _)| &**label).collect::<Value>(),
+        "selection": crate::selection::json(&comparison.selection),
         "basis": match comparison.basis {
             Basis::WholeRun => "run",
             Basis::Step => "step",

@@ -13,6 +13,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::document::{Block, Document, Length, Picture, Pictures, Section};
 use crate::names::{printable, without_middle};
+use crate::selection;
 
 /// A comparison of `sides`: for each, the totals and the gate first, and then the rows that moved most.
 pub fn comparison<'a>(
@@ -32,6 +33,11 @@ pub fn comparison<'a>(
         timelines.map(|(tracks, (label, _))| Picture::Timeline { tracks, label: Some(label) });
 
     let mut sections = Vec::from_iter(pairs.iter().map(findings::section));
+    if let Some((first, text)) =
+        sections.first_mut().zip(selection::sentence(&comparison.selection))
+    {
+        first.blocks.insert(0, Block::Paragraph(text));
+    }
     sections.push(gate::section(comparison, length));
     sections
         .push(Section::new("Findings", comparison.warnings.iter().cloned().map(Block::Warning)));

@@ -9,6 +9,7 @@ pub fn key(doubt: Doubt) -> &'static str {
     match doubt {
         Doubt::FewSamples => "few_samples",
         Doubt::LostEvents => "lost_events",
+        Doubt::OtherWork => "other_work",
         Doubt::Pauses => "pauses",
         Doubt::Probes => "probes",
         Doubt::UntimedKernels => "untimed_kernels",
@@ -21,6 +22,7 @@ pub fn reason(doubt: Doubt) -> &'static str {
     match doubt {
         Doubt::FewSamples => "there are too few samples",
         Doubt::LostEvents => "events were lost",
+        Doubt::OtherWork => "the selection leaves out some of its work",
         Doubt::Pauses => "recording was paused",
         Doubt::Probes => "probes slowed kernels",
         Doubt::UntimedKernels => "kernels have no time",

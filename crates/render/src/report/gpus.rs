@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use latchprof_analysis::{Activity, BusySplit, GpuUse, IdleCause, Summary};
+use latchprof_analysis::{Activity, BusySplit, Doubt, GpuUse, IdleCause, Summary};
 use latchprof_text::file_name;
 
 use super::doubts;
@@ -92,7 +92,9 @@ fn card(gpu: &GpuUse, names_host: bool) -> Card<'_> {
     }
     // "At least" makes no sense before "<0.1%".
     let fraction = gpu.busy_fraction();
-    let may_be_more = gpu.may_have_been_busier() || gpu.untimed_kernels > 0;
+    let may_be_more = gpu.may_have_been_busier()
+        || gpu.untimed_kernels > 0
+        || gpu.doubt == Some(Doubt::OtherWork);
     let is_lower_bound = may_be_more && (fraction == 0.0 || fraction >= 0.0005);
     finding += &format!(
         " was busy {}{} of {}{}",

@@ -6,12 +6,14 @@ use latchprof_run::Origin;
 use super::{gpus, stragglers, unfinished, waits};
 use crate::document::{Block, Section};
 use crate::names::shorten;
+use crate::selection;
 use crate::units::{count, duration};
 
 const NAME_WIDTH: usize = 40;
 
 pub fn findings(summary: &Summary) -> Section<'_> {
     let mut blocks = vec![Block::Paragraph(facts(summary))];
+    blocks.extend(selection::sentence(&summary.selection).map(Block::Paragraph));
     blocks.extend(unfinished::findings(summary).into_iter().map(Block::Finding));
     blocks.extend(summary.steps.as_ref().map(steps).map(Block::Finding));
     // Totals cannot show that a rank never came, and must not be heard to deny it.

@@ -20,6 +20,7 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
     let mut report = json!({
         "schema": 1,
         "warnings": summary.warnings,
+        "selection": crate::selection::json(&summary.selection),
         "wall_ns": summary.wall_ns,
         "exit_signal": summary.exit_signal,
         "steps": summary.steps.as_ref().map(steps),
