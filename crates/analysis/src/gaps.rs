@@ -164,6 +164,10 @@ impl Gaps {
     fn add_time_in(&self, calls: &[Interval], time: &mut TimeInCalls) {
         let first_ns = calls.first().map_or(0, |call| call.start_ns);
         let mut first = self.gaps.partition_point(|gap| gap.end_ns <= first_ns);
+        let last_ns = calls.last().map_or(0, |call| call.end_ns);
+        if self.gaps.get(first).is_none_or(|gap| gap.start_ns >= last_ns) {
+            return;
+        }
         let later_samples = self.samples.partition_point(|sample| sample.time_ns < first_ns);
         let mut samples = self.samples[later_samples..].iter().peekable();
         for call in calls {

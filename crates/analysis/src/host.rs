@@ -18,6 +18,7 @@ use crate::first_calls::FirstCalls;
 use crate::gaps::{CallMeter, Gaps, TimeInCalls};
 use crate::idle::Account;
 use crate::innermost::{Innermost, Interval, Pass};
+use crate::long_gaps::GapSieve;
 use crate::per_name::PerName;
 use crate::processes::Load;
 use crate::resources::{Launch, ResourceTally};
@@ -64,6 +65,7 @@ row! {
 pub struct HostGpu {
     pub timeline: Timeline,
     pub accounts: FxHashMap<Launcher, Account>,
+    pub sieve: GapSieve,
 }
 
 /// How the GPUs of some processes were used.
@@ -110,8 +112,16 @@ fn pieces<'a>(parts: &'a [Part], tables: &[Table], time_column: &'static str) ->
     pieces
 }
 
+/// Which account some gaps are for.
+#[derive(Clone, Copy)]
+struct Purpose {
+    gpu: i64,
+    /// The start of one long gap, which is measured a second time by itself.
+    long_gap_ns: Option<i64>,
+}
+
 /// Per thread, its gaps on each GPU.
-type Batch = FxHashMap<Launcher, Vec<(i64, Gaps)>>;
+type Batch = FxHashMap<Launcher, Vec<(Purpose, Gaps)>>;
 
 struct Reader<'a> {
     filter: &'a Filter,
@@ -125,7 +135,7 @@ struct Reader<'a> {
 /// Adds `parts` to `tables` and each to its place in `loads`.
 pub fn read(
     parts: &[Part],
-    Watch { start_ns, end_ns }: Watch,
+    watch: Watch,
     filter: &Filter,
     tables: &mut Tables,
     loads: &mut [Load],
@@ -147,11 +157,10 @@ pub fn read(
     loop {
         let batch;
         (batch, unread) = unread.split_at(unread.len().min(CHUNKS_PER_BATCH));
-        reader.read_work(batch, start_ns)?;
+        reader.read_work(batch, watch.start_ns)?;
 
         let horizon_ns = unread.first().map_or(i64::MAX, |next| next.earliest_ns);
-        let (mut gaps, mut from_ns) =
-            reader.settle(horizon_ns, end_ns.filter(|_| unread.is_empty()));
+        let (mut gaps, mut from_ns) = reader.settle(horizon_ns, watch, unread.is_empty());
         loop {
             let begun = regions.partition_point(|piece| piece.earliest_ns <= from_ns);
             let beyond = regions.get(begun + REGION_CHUNKS_PER_WINDOW * parts.len());
@@ -176,8 +185,8 @@ pub fn read(
 
 /// Takes out of `batch` all from `time_ns` on.
 fn split_off(batch: &mut Batch, time_ns: i64) -> Batch {
-    let later = |gpus: &mut Vec<(i64, Gaps)>| {
-        gpus.iter_mut().map(|(gpu, gaps)| (*gpu, gaps.split_off(time_ns))).collect()
+    let later = |gpus: &mut Vec<(Purpose, Gaps)>| {
+        gpus.iter_mut().map(|(purpose, gaps)| (*purpose, gaps.split_off(time_ns))).collect()
     };
     batch.iter_mut().map(|(&launcher, gpus)| (launcher, later(gpus))).collect()
 }
@@ -305,6 +314,7 @@ impl Reader<'_> {
             let new = || HostGpu {
                 timeline: Timeline::starting_at(start_ns),
                 accounts: FxHashMap::default(),
+                sieve: GapSieve::default(),
             };
             let timeline = &mut self.gpus.entry(id).or_insert_with(new).timeline;
             WorkKind::ALL
@@ -315,8 +325,8 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// The gaps before `horizon_ns`, and up to `end_ns` if that is given, and when the first began.
-    fn settle(&mut self, horizon_ns: i64, end_ns: Option<i64>) -> (Batch, i64) {
+    /// The gaps before `horizon_ns`, or at the last up to the end of the watch, and when the first began.
+    fn settle(&mut self, horizon_ns: i64, watch: Watch, is_last: bool) -> (Batch, i64) {
         let (mut batch, mut from_ns) = (Batch::default(), i64::MAX);
         for (&id, gpu) in &mut self.gpus {
             let mut idle = FxHashMap::<Launcher, Gaps>::default();
@@ -324,10 +334,31 @@ impl Reader<'_> {
                 from_ns = from_ns.min(span.start_ns);
                 idle.entry(span.launcher).or_default().add(span);
             };
-            gpu.timeline.settle(horizon_ns, &mut add);
-            end_ns.and_then(|end_ns| gpu.timeline.end_at(end_ns)).into_iter().for_each(add);
+            let HostGpu { timeline, sieve, .. } = gpu;
+            let earlier_gaps = sieve.lengths.count();
+            timeline.settle(horizon_ns, |span| {
+                add(span);
+                let is_lead = Some(span.start_ns) == watch.start_ns;
+                if !is_lead || watch.starts_in_gap {
+                    sieve.offer(span, is_lead);
+                }
+            });
+            if let Some(tail) = watch.end_ns.filter(|_| is_last).and_then(|ns| timeline.end_at(ns))
+            {
+                add(tail);
+                if watch.ends_in_gap {
+                    sieve.offer(tail, true);
+                }
+            }
             for (launcher, gaps) in idle {
-                batch.entry(launcher).or_default().push((id, gaps));
+                let purpose = Purpose { gpu: id, long_gap_ns: None };
+                batch.entry(launcher).or_default().push((purpose, gaps));
+            }
+            for span in sieve.longest_after(earlier_gaps) {
+                let (purpose, mut gaps) =
+                    (Purpose { gpu: id, long_gap_ns: Some(span.start_ns) }, Gaps::default());
+                gaps.add(span);
+                batch.entry(span.launcher).or_default().push((purpose, gaps));
             }
         }
         (batch, from_ns)
@@ -410,24 +441,24 @@ impl Reader<'_> {
             needed.into_par_iter().map(read).collect::<Result<Vec<_>, Error>>()?
         {
             for (launcher, times) in threads {
-                for ((gpu, gaps), mut time) in batch[&launcher].iter().zip(times) {
+                for ((purpose, gaps), mut time) in batch[&launcher].iter().zip(times) {
                     gaps.settle(&mut time);
-                    self.account(*gpu, launcher).add_calls(time, &names);
+                    self.account(*purpose, launcher).add_calls(time, &names);
                 }
             }
         }
         for (launcher, gpus) in batch {
-            gpus.iter().for_each(|(gpu, gaps)| self.account(*gpu, launcher).add_gaps(gaps));
+            gpus.iter().for_each(|(purpose, gaps)| self.account(*purpose, launcher).add_gaps(gaps));
         }
         Ok(())
     }
 
-    fn account(&mut self, gpu: i64, launcher: Launcher) -> &mut Account {
-        self.gpus
-            .get_mut(&gpu)
-            .expect("its gaps came from it")
-            .accounts
-            .entry(launcher)
-            .or_default()
+    fn account(&mut self, purpose: Purpose, launcher: Launcher) -> &mut Account {
+        let gpu = self.gpus.get_mut(&purpose.gpu).expect("its gaps came from it");
+        let mut longest = gpu.sieve.longest.iter_mut();
+        match longest.find(|gap| Some(gap.span.start_ns) == purpose.long_gap_ns) {
+            Some(gap) => &mut gap.account,
+            None => gpu.accounts.entry(launcher).or_default(),
+        }
     }
 }

@@ -47,7 +47,7 @@ pub enum Activity {
 }
 
 /// A share of a GPU's idle time.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IdleCause {
     /// What the launching thread did.
     pub activity: Activity,

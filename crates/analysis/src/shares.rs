@@ -12,6 +12,10 @@ use crate::wall::together;
 pub struct Watch {
     pub start_ns: Option<i64>,
     pub end_ns: Option<i64>,
+    /// Whether the time before the first work is a gap after earlier work, and not the program's start.
+    pub starts_in_gap: bool,
+    /// Whether the time after the last work is a gap that had yet to end, and not the program's exit.
+    pub ends_in_gap: bool,
 }
 
 impl Watch {
@@ -25,7 +29,12 @@ impl Watch {
         let has_later_work = each().any(|info| info.excerpt.has_later_work);
         let start_ns = each().filter_map(|info| info.gpu_start_ns).min();
         let end_ns = each().filter_map(|info| info.gpu_end_ns).max();
+        let has_exited = |info: &PartInfo| {
+            info.exit_status.is_some() && info.exit_signal.is_none() && !info.excerpt.lacks_end
+        };
         Self {
+            starts_in_gap: has_earlier_work,
+            ends_in_gap: has_later_work || !each().any(has_exited),
             start_ns: start_ns
                 .or(each().map(|info| info.start_ns).min())
                 .filter(|_| seen_from_start || has_earlier_work),
@@ -41,6 +50,8 @@ impl Watch {
 pub struct Share {
     /// Their places in the run.
     pub(crate) parts: Vec<usize>,
+    /// For each of those, what its clock read at the start of the run.
+    pub(crate) run_starts: Vec<i64>,
     pub(crate) watch: Watch,
 }
 
@@ -63,6 +74,7 @@ impl Share {
             let is_known = part.info.complete && has_work != gpus.is_empty();
             members.push(Member { place, gpus: is_known.then_some(gpus), info: part.info });
         }
+        let starts = run.starts(members.iter().map(|member| &member.info));
         members.sort_by(|a, b| {
             let [a, b] = [a, b].map(|one| (&one.info.host, one.info.repeat, one.info.start_ns));
             a.cmp(&b)
@@ -71,7 +83,10 @@ impl Share {
         while !later.is_empty() {
             let (count, _) = together(later.iter().map(|member| &member.info));
             let watch = Watch::of(later[..count].iter().map(|member| &member.info));
-            shares.extend(by_gpu(&later[..count]).into_iter().map(|parts| Self { parts, watch }));
+            for parts in by_gpu(&later[..count]) {
+                let run_starts = parts.iter().map(|&place| starts[place]).collect();
+                shares.push(Self { parts, run_starts, watch });
+            }
             later = &later[count..];
         }
         Ok(shares)

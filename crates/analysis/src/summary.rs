@@ -4,7 +4,7 @@ use latchprof_run::{Error, EventKind, Origin, PerKind, Run, Selection};
 
 use crate::metrics::Metrics;
 use crate::{
-    BusySplit, Doubt, Filter, Function, IdleCause, KernelResources, MemoryUse, Probes, ProcessUse,
+    BusySplit, Doubt, Filter, Function, IdleCause, KernelResources, LongGap, MemoryUse, Probes, ProcessUse,
     Ranks, RegionTree, RegionUse, Share, Steps, Timed, Totals, WallTime,
 };
 
@@ -94,6 +94,10 @@ pub struct GpuUse {
     pub untimed_kernels: u64,
     /// They add up to the idle time, unless many kernels have no time. Longest first.
     pub idle_causes: Vec<IdleCause>,
+    /// The length of the usual gap between its work.
+    pub median_gap_ns: Option<f64>,
+    /// Longest first. There are none where the idle time is not explained.
+    pub longest_gaps: Vec<LongGap>,
     /// What taints all these figures.
     pub doubt: Option<Doubt>,
 }

@@ -61,9 +61,8 @@ impl Tables {
         Ok(by_gpu)
     }
 
-    /// Adds all but the calls and the GPU's work, which `host::read` adds as it builds the timeline.
+    /// Adds all but the regions, and the calls and GPU work that `host::read` adds as it builds the timeline.
     pub fn add_others(&mut self, part: &Part, filter: &Filter) -> Result<(), Error> {
-        self.regions.add(part, filter)?;
         let keeps = |kind: EventKind, gpu| filter.keeps_gpu(gpu) || !kind.table().has_column("gpu");
         let mut names = Names::default();
         for &kind in EventKind::ALL {

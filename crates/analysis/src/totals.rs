@@ -11,10 +11,10 @@ use crate::call_tree::{CallTree, Spinner};
 use crate::functions::Functions;
 use crate::host::HostUse;
 use crate::idle::Causes;
+use crate::long_gaps::GapTotals;
 use crate::memory::{self, MemoryUse};
 use crate::processes::{self, Load};
 use crate::python::Sampled;
-use crate::shares::Watch;
 use crate::stragglers::AllWaits;
 use crate::tables::Tables;
 use crate::waits::{ProcessTime, WallTime};
@@ -31,6 +31,7 @@ struct GpuTotals {
     untimed_kernels: u64,
     split: BusySplit,
     causes: Causes,
+    gaps: GapTotals,
     doubt: Option<Doubt>,
 }
 
@@ -43,6 +44,7 @@ impl GpuTotals {
         self.untimed_kernels += other.untimed_kernels;
         self.split.add(other.split);
         self.causes.merge(other.causes);
+        self.gaps.merge(other.gaps);
         self.doubt = self.doubt.or(other.doubt);
     }
 }
@@ -79,7 +81,7 @@ impl Totals {
     pub fn of(run: &Run, share: &Share, filter: &Filter) -> Result<Self, Error> {
         let parts = share.parts.iter().filter_map(|&place| run.part(place));
         let (parts, mut totals) = (parts.collect::<Result<Vec<_>, _>>()?, Self::default());
-        totals.add_together(&parts, share.watch, filter)?;
+        totals.add_together(&parts, share, filter)?;
         for (part, load) in parts.iter().zip(&totals.loads) {
             totals.waits.add(part, load, run.part_count())?;
         }
@@ -107,13 +109,15 @@ impl Totals {
     fn add_together(
         &mut self,
         together: &[Part],
-        watch: Watch,
+        share: &Share,
         filter: &Filter,
     ) -> Result<(), Error> {
         let mut loads = vec![Load::default(); together.len()];
         let HostUse { mut gpus, region_names } =
-            host::read(together, watch, filter, &mut self.tables, &mut loads)?;
+            host::read(together, share.watch, filter, &mut self.tables, &mut loads)?;
         for (index, part) in together.iter().enumerate() {
+            let run_start_ns = share.run_starts[index];
+            self.tables.regions.add(part, filter, run_start_ns)?;
             self.tables.add_others(part, filter)?;
             self.probes.add(part, filter)?;
             self.memory.extend(memory::of(part, filter)?);
@@ -157,6 +161,8 @@ impl Totals {
                 {
                     account.explain(launcher, info, (&tree, &region_names), &mut totals.causes);
                 }
+                let names = (&tree, &region_names);
+                totals.gaps.merge(gpu.sieve.explain((index, info), run_start_ns, names));
             }
         }
         for (id, gpu) in gpus {
@@ -169,6 +175,7 @@ impl Totals {
                 busy_ns: gpu.timeline.busy_ns,
                 idle_ns: gpu.timeline.idle_ns,
                 split: gpu.timeline.split(),
+                gaps: GapTotals { lengths: gpu.sieve.lengths, longest: Vec::new() },
                 doubt: has_other_work
                     .then_some(Doubt::OtherWork)
                     .or(processes::taint(users.filter(|(info, _)| may_use(info)))),
@@ -209,7 +216,10 @@ impl Totals {
             // What looks idle may have been spent on the kernels that have no time.
             let is_partial = lacks_times && untimed_kernels > 0;
             let is_explained = !is_partial && totals.doubt != Some(Doubt::OtherWork);
+            let gaps = if is_explained { totals.gaps } else { GapTotals::default() };
             GpuUse {
+                median_gap_ns: (gaps.lengths.count() > 0).then(|| gaps.lengths.median()),
+                longest_gaps: gaps.into_rows(busy_ns.saturating_add(idle_ns)),
                 host,
                 id,
                 name,

@@ -70,10 +70,11 @@ impl Regions {
         self.times.add_summary(self.names.intern(name), figures);
     }
 
-    pub fn add(&mut self, part: &Part, filter: &Filter) -> Result<(), Error> {
+    /// `run_start_ns` is on the clock of `part`.
+    pub fn add(&mut self, part: &Part, filter: &Filter, run_start_ns: i64) -> Result<(), Error> {
         let Found { unnumbered, series } = steps::find(part, filter.step.as_ref())?;
         if let Some(series) = series {
-            self.steps.add(&series, part.info.repeat);
+            self.steps.add(&series, part, run_start_ns)?;
         }
         if !part.has(Table::Regions) {
             return Ok(());

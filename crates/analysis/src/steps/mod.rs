@@ -1,20 +1,23 @@
 //! Steps: the passes of a job's main loop. `docs/report.md` says how they are found.
 
 mod names;
+mod slow;
 mod survey;
 
 use std::collections::BTreeMap;
 
-use latchprof_run::{Error, Part, Table};
+use latchprof_run::{Error, Part, Table, Window};
 use regex::Regex;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::names::without_step_number;
+pub use self::slow::SlowStep;
+use self::slow::StepSieve;
 use self::survey::{Choice, Reason, Survey};
 use crate::Durations;
 use crate::busy::length;
-use crate::innermost::Pass;
+use crate::innermost::{Interval, Pass};
 
 /// Rows come nearly in order of time, so this many starts are sorted at once.
 const STARTS_IN_BATCH: usize = 1 << 16;
@@ -34,6 +37,8 @@ pub struct Steps {
     pub p99_ns: f64,
     /// The longest.
     pub max_ns: u64,
+    /// The longest few, the longest first.
+    pub slowest: Vec<SlowStep>,
 }
 
 /// The steps of one process.
@@ -46,6 +51,8 @@ pub(crate) struct Series {
     pub durations: Durations,
     /// The time from each pass's start to the next one's.
     pub periods: Durations,
+    thread: Option<i64>,
+    sieve: StepSieve,
 }
 
 /// What a process's regions, calls and kernels say about steps.
@@ -85,11 +92,15 @@ impl Series {
     fn read(part: &Part, mut survey: Survey, choice: Choice) -> Result<Self, Error> {
         let (mut durations, mut periods) = (Durations::default(), Durations::default());
         let mut starts = Vec::new();
+        let (mut passes, mut between_starts) = (StepSieve::default(), StepSieve::default());
         let mut measure = |starts: &mut Vec<i64>, kept: usize| {
             starts.sort_unstable();
             let settled = starts.len().saturating_sub(kept);
             for pair in starts.windows(2).take(settled) {
                 periods.add(length(pair[0], pair[1]));
+                if choice.is_marker {
+                    between_starts.offer(Window { from_ns: pair[0], to_ns: pair[1] });
+                }
             }
             starts.drain(..settled);
         };
@@ -98,14 +109,19 @@ impl Series {
             if is_step && pass.instances.is_none() {
                 durations.add(pass.duration_ns.max(0) as u64);
                 starts.extend(pass.start_ns);
+                if pass.has_times() && !choice.is_marker {
+                    let Interval { start_ns, end_ns, .. } = pass.interval();
+                    passes.offer(Window { from_ns: start_ns, to_ns: end_ns });
+                }
                 if starts.len() == STARTS_IN_BATCH {
                     measure(&mut starts, STARTS_IN_BATCH / 2);
                 }
             }
         })?;
         measure(&mut starts, 0);
-        let Choice { title: name, reason, is_marker, .. } = choice;
-        Ok(Self { name, reason, is_marker, durations, periods })
+        let Choice { title: name, reason, is_marker, thread, .. } = choice;
+        let sieve = if is_marker { between_starts } else { passes };
+        Ok(Self { name, reason, is_marker, durations, periods, thread, sieve })
     }
 
     /// How long each step took.
@@ -125,6 +141,7 @@ struct Sums {
     times: Durations,
     /// For each repeat, the most steps that one process made.
     counts: BTreeMap<u32, u64>,
+    slowest: Vec<SlowStep>,
 }
 
 /// The steps of many processes, by why they were chosen, their name, and whether they are markers.
@@ -132,16 +149,19 @@ struct Sums {
 pub(crate) struct StepTotals(BTreeMap<(Reason, String, bool), Sums>);
 
 impl StepTotals {
-    pub fn add(&mut self, series: &Series, repeat: u32) {
-        let times = series.times().clone();
-        let sums = Sums { counts: [(repeat, times.count())].into(), times };
+    /// `run_start_ns` is on the clock of `part`.
+    pub fn add(&mut self, series: &Series, part: &Part, run_start_ns: i64) -> Result<(), Error> {
+        let (times, slowest) = (series.times().clone(), slow::slowest(part, series, run_start_ns)?);
+        let sums = Sums { counts: [(part.info.repeat, times.count())].into(), times, slowest };
         self.merge(Self([((series.reason, series.name.clone(), series.is_marker), sums)].into()));
+        Ok(())
     }
 
     pub fn merge(&mut self, other: Self) {
         for (key, more) in other.0 {
             let sums = self.0.entry(key).or_default();
             sums.times.merge(&more.times);
+            slow::merge(&mut sums.slowest, more.slowest);
             for (repeat, count) in more.counts {
                 let most = sums.counts.entry(repeat).or_default();
                 *most = count.max(*most);
@@ -151,7 +171,7 @@ impl StepTotals {
 
     pub fn finish(self) -> Option<Steps> {
         let all = self.0.into_iter();
-        let ((_, name, is_marker), Sums { times, counts }) =
+        let ((_, name, is_marker), Sums { times, counts, slowest }) =
             all.max_by_key(|((reason, ..), sums)| (*reason, sums.times.total()))?;
         Some(Steps {
             name,
@@ -160,6 +180,7 @@ impl StepTotals {
             median_ns: times.median(),
             p99_ns: times.percentile(99),
             max_ns: times.extremes().1,
+            slowest,
         })
     }
 }

@@ -7,12 +7,12 @@ use latchprof_symbols::demangle;
 
 use super::matching::{self, Collective};
 use super::phases::{self, Phase};
-use super::spending::{self, Contrast};
 use super::waits::{Transport, Waits};
 use super::{
-    CauseKind, Collectives, Delay, Excess, Lateness, MIN_HOST_NS, MIN_MAX_OVER_MEAN, MIN_SHARE,
-    MIN_STEADY_SHARE, Verdict, Waiting, mean,
+    Collectives, Delay, Lateness, MIN_HOST_NS, MIN_MAX_OVER_MEAN, MIN_SHARE, MIN_STEADY_SHARE,
+    Verdict, Waiting, mean,
 };
+use crate::spending::{self, CauseKind, Contrast, Excess};
 use crate::{Doubt, Measure, Spread};
 
 /// A late rank's spending is compared with that of this many others at most.

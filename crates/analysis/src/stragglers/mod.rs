@@ -4,7 +4,6 @@
 //! their collectives, and `phases` finds those to which the same ranks keep coming late. Where that
 //! finds none, the ranks' total waits are compared, and last of all their `work`.
 
-mod in_order;
 mod job;
 mod matching;
 mod phases;
@@ -16,10 +15,9 @@ use latchprof_run::{Error, Names, Part};
 use serde::{Deserialize, Serialize};
 
 use self::job::Job;
-pub use self::spending::{CauseKind, Excess};
 use self::waits::{Transport, Waits};
 use crate::processes::Load;
-use crate::{Doubt, Spread};
+use crate::{Doubt, Excess, Spread};
 
 /// A rank is late only if its time is this many times the mean of all ranks.
 pub const MIN_MAX_OVER_MEAN: f64 = 1.1;

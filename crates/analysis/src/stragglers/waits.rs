@@ -10,11 +10,12 @@ use latchprof_symbols::{MpiCall, is_collective};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::in_order::{self, Event};
-use super::spending::{self, Spending};
+use super::spending;
 use crate::busy::length;
+use crate::in_order::{self, Event};
 use crate::innermost::Interval;
 use crate::per_name::PerName;
+use crate::spending::Spending;
 
 /// The collectives kept over all processes, and the bounds for one process.
 const KEPT_IN_ALL: usize = 1 << 16;

@@ -23,6 +23,8 @@ pub enum Cell {
     Duration(f64),
     /// Nanoseconds gained or lost, always with a sign.
     DurationChange(f64),
+    /// Nanoseconds from the start of the run.
+    Moment(i64),
     Bytes(f64),
     BytesPerSecond(f64),
     /// A part and its whole.
@@ -58,7 +60,9 @@ impl Cell {
         match *self {
             Self::Missing | Self::Words(_) | Self::Share(_, 0) => None,
             Self::Count(count) => Some(count as f64),
-            Self::Id(number) | Self::SignedCount(number) => Some(number as f64),
+            Self::Id(number) | Self::SignedCount(number) | Self::Moment(number) => {
+                Some(number as f64)
+            }
             Self::Number(value)
             | Self::Ratio(value)
             | Self::Duration(value)
@@ -86,6 +90,7 @@ impl Display for Cell {
             Self::Ratio(ratio) => format!("{ratio:.2}"),
             Self::Duration(ns) => units::duration(ns),
             Self::DurationChange(ns) => units::duration_change(ns),
+            Self::Moment(ns) => units::moment(ns),
             Self::Bytes(bytes) => units::bytes(bytes),
             Self::BytesPerSecond(rate) => units::bytes(rate) + "/s",
             Self::Share(part, whole) => units::percent(part, whole),

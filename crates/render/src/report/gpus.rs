@@ -1,17 +1,11 @@
 //! How each GPU spent its time.
 
-use std::cmp::Reverse;
+use latchprof_analysis::{BusySplit, Doubt, GpuUse, Summary};
 
-use latchprof_analysis::{Activity, BusySplit, Doubt, GpuUse, IdleCause, Summary};
-use latchprof_text::file_name;
-
-use super::doubts;
-use crate::WIDTH;
-use crate::document::{Block, Card, Cell, Layout, Length, Row, Section, Table};
-use crate::names::{shorten, without_middle};
+use super::{causes, doubts};
+use crate::document::{Block, Card, Cell, Length, Row, Section, Table};
 use crate::units::{duration, percent};
 
-const MAX_IDLE_CAUSES: usize = 5;
 /// With more GPUs than this, only the idlest has its idle time explained.
 const MAX_EXPLAINED_GPUS: usize = 2;
 /// With more GPUs than this, the idlest get a sentence each, and a table has them all.
@@ -123,82 +117,9 @@ fn split(gpu: &GpuUse) -> Option<String> {
     Some(Vec::from_iter(parts).join(", "))
 }
 
-/// The largest causes of a GPU's idle time, if any is known. Those that rest on too few samples are
-/// not named, and share one row.
 fn idle_time(gpu: &GpuUse) -> Vec<Block<'_>> {
-    let (thin, sound): (Vec<_>, Vec<_>) =
-        gpu.idle_causes.iter().partition(|cause| cause.has_few_samples());
-    let says_something = |cause: &&IdleCause| {
-        cause.region.is_some() || !matches!(cause.activity, Activity::Unknown | Activity::Unsampled)
-    };
-    if !sound.iter().any(says_something) {
-        return Vec::new();
-    }
-    let largest = sound.into_iter().take(MAX_IDLE_CAUSES);
-    let mut causes = Vec::from_iter(largest.map(|cause| (describe(cause), cause.duration_ns)));
-    let thin_ns = thin.iter().map(|cause| cause.duration_ns).fold(0, u64::saturating_add);
-    causes
-        .push((("outside traced calls, with too few samples to say where".into(), None), thin_ns));
-    causes.retain(|&(_, ns)| ns > 0 && ns >= gpu.idle_ns / 100);
-    if causes.is_empty() {
-        return Vec::new();
-    }
-    causes.sort_by_key(|&(_, ns)| Reverse(ns));
-    let rows = causes.into_iter().take(MAX_IDLE_CAUSES).map(|((what, callers), ns)| {
-        Row::about(what, [Cell::Share(ns, gpu.idle_ns), Cell::nanoseconds(ns)]).with_aside(callers)
-    });
+    let Some(table) = causes::table(&gpu.idle_causes, gpu.idle_ns) else { return Vec::new() };
     let idle = duration(gpu.idle_ns as f64);
-    vec![
-        Block::Paragraph(format!("While it sat idle for {idle}, the launching thread was:")),
-        Block::Table(Table::new("doing", &["share", "time"], rows).with_layout(Layout::Unheaded)),
-    ]
-}
-
-/// What the launching thread was doing, and as many of its callers as fit on the line.
-fn describe(cause: &IdleCause) -> (String, Option<String>) {
-    let activity = match &cause.activity {
-        Activity::Queued => "not late: the next work was already queued".into(),
-        Activity::Call(name) => format!("in {}", shorten(name, 55)),
-        Activity::Function(name) => format!("running {}", shorten(name, 50)),
-        Activity::Python(code) => {
-            let verb = if code.is_running { "running" } else { "waiting in" };
-            let file = code.file.as_deref().map(file_name);
-            let place = file
-                .zip(cause.line)
-                .map(|(file, line)| format!(" at {}:{line}", without_middle(file, 18)));
-            format!("{verb} {}{}", shorten(&code.function, 28), place.unwrap_or_default())
-        }
-        Activity::Waiting => "off the CPU: asleep, blocked or waiting for a core".into(),
-        Activity::WaitingOrInKernel => "off the CPU or in a system call".into(),
-        Activity::Unsampled => "outside traced calls".into(),
-        Activity::Unknown => "not known".into(),
-    };
-    let region = cause
-        .region
-        .as_deref()
-        .map(|name| if name.is_empty() { "an unnamed region" } else { name });
-    let name = match (region, &cause.activity) {
-        (None, _) => activity,
-        (Some(region), Activity::Unsampled) => format!("in {}", without_middle(region, 55)),
-        (Some(region), Activity::Waiting) => {
-            format!("in {}, off the CPU", without_middle(region, 42))
-        }
-        (Some(region), _) => {
-            let room = 53_usize.saturating_sub(activity.chars().count()).max(12);
-            format!("in {}, {activity}", without_middle(region, room))
-        }
-    };
-    let callers: Vec<_> = cause
-        .callers
-        .iter()
-        .take_while(|&caller| caller != "_start")
-        .take(2)
-        .map(|caller| format!("< {}", shorten(caller, 20)))
-        .collect();
-    let room = (WIDTH - 22).saturating_sub(name.chars().count());
-    let aside = (1..=callers.len())
-        .rev()
-        .map(|shown| callers[..shown].join(" "))
-        .find(|aside| aside.chars().count() <= room);
-    (name, aside)
+    let lead = format!("While it sat idle for {idle}, the launching thread was:");
+    vec![Block::Paragraph(lead), Block::Table(table)]
 }

@@ -1,5 +1,6 @@
 //! What `report` shows. Each module makes the sections on one topic, and [`report`] lists them.
 
+mod causes;
 pub mod csv;
 mod doubts;
 mod functions;
@@ -8,6 +9,7 @@ pub mod json;
 mod limits;
 mod memory;
 mod opening;
+mod outliers;
 mod probes;
 mod processes;
 mod ranks;
@@ -43,6 +45,8 @@ pub fn report<'a>(
         gpus::unsure(summary),
         gpus::all(summary, length),
         unfinished::section(summary, length),
+        outliers::step_section(summary, length),
+        outliers::gap_section(summary, length),
         ranks::section(summary, length),
         limits::section(summary, length),
         limits::roofline(summary),

@@ -1,14 +1,12 @@
 //! Which ranks the others wait for, in words.
 
-use latchprof_analysis::{CauseKind, Delay, Excess, Measure, Ranks, Summary, Waiting};
+use latchprof_analysis::{Delay, Excess, Measure, Ranks, Summary, Waiting};
 
-use super::doubts;
-use crate::names::{shorten, without_middle};
+use super::{causes, doubts};
 use crate::units::{count, duration};
 
 const MAX_PHASES: usize = 4;
 const MAX_LISTED_RANKS: usize = 6;
-const NAME_WIDTH: usize = 40;
 /// Ranks that wait for less than this share of their time are said to keep pace.
 pub const SLIGHT_WAITING: f64 = 0.05;
 
@@ -173,14 +171,5 @@ fn lateness(subject: &str, delay: &Delay) -> String {
 }
 
 fn cause_text(cause: &Excess) -> String {
-    let name = cause.name.as_deref().unwrap_or_default();
-    let place = match cause.kind {
-        CauseKind::Kernels => "in kernels".into(),
-        CauseKind::Kernel => format!("in the kernel {}", shorten(name, NAME_WIDTH)),
-        CauseKind::Region => format!("in {}", without_middle(name, NAME_WIDTH)),
-        CauseKind::Call | CauseKind::Python => format!("in {}", shorten(name, NAME_WIDTH)),
-        CauseKind::Function => format!("running {}", shorten(name, NAME_WIDTH)),
-        CauseKind::OffCpu => "off the CPU or in system calls".into(),
-    };
-    format!("{} more {place}", duration(cause.excess_ns as f64))
+    format!("{} more {}", duration(cause.excess_ns as f64), causes::of_excess(cause))
 }

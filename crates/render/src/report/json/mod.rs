@@ -1,6 +1,7 @@
 //! A report for programs. These keys are public: `docs/report.md` lists them, and none may change.
 
 mod memory;
+mod outliers;
 mod probes;
 mod ranks;
 mod regions;
@@ -23,7 +24,7 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
         "selection": crate::selection::json(&summary.selection),
         "wall_ns": summary.wall_ns,
         "exit_signal": summary.exit_signal,
-        "steps": summary.steps.as_ref().map(steps),
+        "steps": summary.steps.as_ref().map(|row| steps(row, top)),
         "gpus": list(&summary.gpus, usize::MAX, |row| gpu(row, top)),
         "processes": list(&summary.each_process, top, ranks::process_json),
         "ranks": list(&summary.ranks.each, top, ranks::rank_json),
@@ -70,13 +71,14 @@ fn list<T>(rows: &[T], top: usize, each: impl Fn(&T) -> Value) -> Value {
     rows.iter().take(top).map(each).collect()
 }
 
-fn steps(steps: &Steps) -> Value {
+fn steps(steps: &Steps, top: usize) -> Value {
     json!({
         "name": steps.name,
         "count": steps.count,
         "median_ns": steps.median_ns,
         "p99_ns": steps.p99_ns,
         "max_ns": steps.max_ns,
+        "slowest": list(&steps.slowest, top, outliers::step),
     })
 }
 
@@ -94,6 +96,8 @@ fn gpu(gpu: &GpuUse, top: usize) -> Value {
         "unsure_ns": gpu.unsure_ns,
         "untimed_kernels": gpu.untimed_kernels,
         "idle_causes": list(&gpu.idle_causes, top, |cause| idle_cause(cause, gpu.doubt)),
+        "median_gap_ns": gpu.median_gap_ns,
+        "longest_gaps": list(&gpu.longest_gaps, top, |gap| outliers::gap(gap, gpu.doubt, top)),
     })
 }
 

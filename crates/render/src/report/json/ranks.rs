@@ -54,17 +54,18 @@ pub fn spread_json(spread: &Spread) -> Value {
     })
 }
 
-pub fn delay_json(delay: &Delay) -> Value {
-    let cause = |cause: &Excess| {
-        let kind = match cause.kind {
-            CauseKind::Kernels | CauseKind::Kernel => "kernel",
-            CauseKind::Region => "region",
-            CauseKind::Call => "api_call",
-            CauseKind::Python | CauseKind::Function => "function",
-            CauseKind::OffCpu => "waiting",
-        };
-        json!({ "kind": kind, "name": cause.name, "excess_ns": cause.excess_ns })
+pub fn excess_json(cause: &Excess) -> Value {
+    let kind = match cause.kind {
+        CauseKind::Kernels | CauseKind::Kernel => "kernel",
+        CauseKind::Region => "region",
+        CauseKind::Call => "api_call",
+        CauseKind::Python | CauseKind::Function => "function",
+        CauseKind::Wait | CauseKind::OffCpu => "waiting",
     };
+    json!({ "kind": kind, "name": cause.name, "source": cause.source, "excess_ns": cause.excess_ns })
+}
+
+pub fn delay_json(delay: &Delay) -> Value {
     let collectives = delay.collectives.as_ref();
     let mut value = spread_json(&delay.spread);
     value["ranks"] = json!(delay.ranks);
@@ -72,7 +73,7 @@ pub fn delay_json(delay: &Delay) -> Value {
     value["collective"] = json!(collectives.and_then(|collectives| collectives.name.as_ref()));
     value["collectives"] = json!(collectives.map(|collectives| collectives.count));
     value["is_sampled"] = is_sampled(delay).into();
-    value["causes"] = delay.causes.iter().map(cause).collect();
+    value["causes"] = delay.causes.iter().map(excess_json).collect();
     value["doubt"] = delay.doubt.map(doubts::key).into();
     value
 }
