@@ -38,7 +38,9 @@ class Gaps(unittest.TestCase):
         first, second, *_ = report(source)["gpus"][0]["longest_gaps"]
         began_us = start_us(59) + 9100
         self.assertEqual(first["start_ns"], 1000 * began_us)
-        self.assertEqual(first["duration_ns"], 1000 * (start_us(60) + 301_100 - began_us))
+        self.assertEqual(
+            first["duration_ns"], 1000 * (start_us(60) + 301_100 - began_us)
+        )
         self.assertEqual(first["cause"], "in save_checkpoint")
         self.assertEqual(
             sum(cause["total_ns"] for cause in first["causes"]), first["duration_ns"]
@@ -50,25 +52,37 @@ class Gaps(unittest.TestCase):
             self.assertRegex(text, r"(?s)Longest GPU gaps.*302 ms.*save\\?_checkpoint")
         table = latchprof("report", source, "--format", "csv").stdout
         row = next(r for r in csv.DictReader(io.StringIO(table)) if r["kind"] == "gap")
-        self.assertEqual((row["name"], int(row["start_ns"])), (first["cause"], 1000 * began_us))
+        self.assertEqual(
+            (row["name"], int(row["start_ns"])), (first["cause"], 1000 * began_us)
+        )
 
     def test_a_window_keeps_the_run_s_times_and_says_that_a_gap_is_cut(self) -> None:
         source = training({60: 300_000}).file()
         gap = report(source, "--from", "700ms")["gpus"][0]["longest_gaps"][0]
         self.assertEqual((gap["start_ns"], gap["is_cut"]), (700_000_000, True))
-        self.assertIn("at least 201 ms at 700.000 ms", opening(source, "--from", "700ms"))
+        self.assertIn(
+            "at least 201 ms at 700.000 ms", opening(source, "--from", "700ms")
+        )
 
     def test_a_steady_job_gets_no_findings_and_no_tables(self) -> None:
         source = training({}).file()
-        self.assertNotRegex(latchprof("report", source).stdout, "stands? out|Longest|Slowest")
+        self.assertNotRegex(
+            latchprof("report", source).stdout, "stands? out|Longest|Slowest"
+        )
         self.assertEqual(len(report(source)["gpus"][0]["longest_gaps"]), 10)
-        self.assertIn("Longest GPU gaps", latchprof("report", source, "--top", 5).stdout)
+        self.assertIn(
+            "Longest GPU gaps", latchprof("report", source, "--top", 5).stdout
+        )
 
-    def test_a_stall_that_comes_all_the_time_is_listed_and_does_not_stand_out(self) -> None:
+    def test_a_stall_that_comes_all_the_time_is_listed_and_does_not_stand_out(
+        self,
+    ) -> None:
         source = training(dict.fromkeys(range(0, 100, 3), 300_000)).file()
         self.assertNotRegex(opening(source), "stands? out")
         text = latchprof("report", source).stdout
-        self.assertEqual(text.split("Longest GPU gaps")[1].split("\n\n")[0].count("save_"), 3)
+        self.assertEqual(
+            text.split("Longest GPU gaps")[1].split("\n\n")[0].count("save_"), 3
+        )
 
 
 class Steps(unittest.TestCase):
@@ -89,9 +103,13 @@ class Steps(unittest.TestCase):
         )
 
     def test_a_step_of_twice_the_time_stands_out_alone(self) -> None:
-        self.assertIn("One step stands out: 21.0 ms", opening(training({49: 11_000}).file()))
+        self.assertIn(
+            "One step stands out: 21.0 ms", opening(training({49: 11_000}).file())
+        )
 
-    def test_a_step_that_holds_up_all_ranks_is_listed_once_with_its_own_rank(self) -> None:
+    def test_a_step_that_holds_up_all_ranks_is_listed_once_with_its_own_rank(
+        self,
+    ) -> None:
         timelines = [Timeline(rank) for rank in range(3)]
         start = 0
         for step in range(30):
@@ -103,5 +121,11 @@ class Steps(unittest.TestCase):
                 arrival = start + 1000 + own_us + LAUNCH_US
                 timeline.work(ALL_REDUCE, arrival, 8000 + late_us - own_us)
             start += STEP_US + late_us
-        slow = [row for row in report(job(timelines))["steps"]["slowest"] if row["stands_out"]]
-        self.assertEqual([(row["rank"], row["cause"]) for row in slow], [(1, "in read_shard")])
+        slow = [
+            row
+            for row in report(job(timelines))["steps"]["slowest"]
+            if row["stands_out"]
+        ]
+        self.assertEqual(
+            [(row["rank"], row["cause"]) for row in slow], [(1, "in read_shard")]
+        )

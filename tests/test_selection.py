@@ -43,7 +43,9 @@ def steady(kernel_us: int = 600, slow_from: int = 99, rank: int = 0) -> Timeline
     timeline = Timeline(rank)
     for step in range(20):
         timeline.region(f"ProfilerStep#{step}", 1000 * step, 1000)
-        timeline.work("gemm", 1000 * step + 100, 850 if step >= slow_from else kernel_us)
+        timeline.work(
+            "gemm", 1000 * step + 100, 850 if step >= slow_from else kernel_us
+        )
     return timeline
 
 
@@ -58,7 +60,9 @@ class Window(unittest.TestCase):
         self.assertEqual(found["selection"]["from_ns"], 2_400_000)
         self.assertIn("Selected: from 2.400 ms to 7.300 ms", opening(source, *options))
         # The two steps that are cut would otherwise count as short ones.
-        self.assertEqual((found["steps"]["count"], found["steps"]["median_ns"]), (4, 1e6))
+        self.assertEqual(
+            (found["steps"]["count"], found["steps"]["median_ns"]), (4, 1e6)
+        )
 
     def test_an_edge_in_a_gap_counts_as_idle_and_is_not_unsure(self) -> None:
         [gpu] = report(steady().file(), *window(2800, 3900))["gpus"]
@@ -67,7 +71,9 @@ class Window(unittest.TestCase):
             [600_000, 500_000, 0],
         )
 
-    def test_work_that_was_queued_before_the_window_is_not_the_host_s_fault(self) -> None:
+    def test_work_that_was_queued_before_the_window_is_not_the_host_s_fault(
+        self,
+    ) -> None:
         timeline = Timeline()
         timeline.work("first", 1000, 100, launched=0)
         timeline.work("second", 5000, 100, launched=10)
@@ -179,7 +185,9 @@ class Parts(unittest.TestCase):
             result = latchprof("report", source, *options)
             self.assertEqual(result.returncode, status, options)
             self.assertIn(words, result.stderr)
-        self.assertIn("names no ranks", latchprof("report", FIXTURE, "--rank", 0).stderr)
+        self.assertIn(
+            "names no ranks", latchprof("report", FIXTURE, "--rank", 0).stderr
+        )
 
 
 class Commands(unittest.TestCase):

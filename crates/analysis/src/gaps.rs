@@ -8,11 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
 
 use latchprof_run::Name;
+use latchprof_run::tables::Wait;
 use rustc_hash::FxHashMap;
 
 use crate::busy::{NO_LAUNCH, Span, length};
+use crate::idle_waits::BRIEF_NS;
 use crate::innermost::Interval;
 use crate::per_name::slot;
+use crate::waits::WaitKey;
 
 /// The launching call has not been read yet, or was not traced.
 const NOT_SEEN: i64 = i64::MAX;
@@ -44,13 +47,31 @@ impl Gap {
     }
 }
 
-pub struct IdleSample {
+/// What a thread was seen to do in a gap.
+#[derive(Clone, Copy)]
+pub enum Seen {
+    Sample {
+        stack_id: i64,
+    },
+    /// A reading of Python's stack, which stands for `ns`.
+    Python {
+        stack_id: i64,
+        ns: u64,
+        is_running: bool,
+    },
+    /// The `ns` of a wait that were in the gap. It counts as seen in their middle.
+    Wait {
+        key: WaitKey,
+        ns: u64,
+        is_brief: bool,
+    },
+}
+
+struct IdleSample {
     time_ns: i64,
     /// The place of its gap.
     gap: usize,
-    pub stack_id: i64,
-    /// For a reading of Python's stack, the time that it stands for and whether the thread ran.
-    pub python: Option<(u64, bool)>,
+    seen: Seen,
     in_call: AtomicBool,
 }
 
@@ -104,10 +125,24 @@ impl Gaps {
         }
     }
 
-    pub fn offer_sample(&mut self, time_ns: i64, stack_id: i64, python: Option<(u64, bool)>) {
+    pub fn offer_sample(&mut self, time_ns: i64, seen: Seen) {
         let gap = self.gaps.partition_point(|gap| gap.end_ns <= time_ns);
         if self.gaps.get(gap).is_some_and(|gap| gap.start_ns <= time_ns) {
-            self.samples.push(IdleSample { time_ns, gap, stack_id, python, in_call: false.into() });
+            self.samples.push(IdleSample { time_ns, gap, seen, in_call: false.into() });
+        }
+    }
+
+    pub fn offer_wait(&mut self, wait: &Wait) {
+        let (from_ns, to_ns) = (wait.start_ns, wait.start_ns.saturating_add(wait.duration_ns));
+        let key = (wait.call, wait.stack_id, wait.python_stack_id);
+        let is_brief = wait.duration_ns < BRIEF_NS && wait.continues == 0;
+        let first = self.gaps.partition_point(|gap| gap.end_ns <= from_ns);
+        let overlapping = self.gaps[first..].iter().take_while(|gap| gap.start_ns < to_ns);
+        for (gap, place) in overlapping.zip(first..) {
+            let (start_ns, end_ns) = (gap.start_ns.max(from_ns), gap.end_ns.min(to_ns));
+            let seen = Seen::Wait { key, ns: length(start_ns, end_ns), is_brief };
+            let time_ns = start_ns.midpoint(end_ns);
+            self.samples.push(IdleSample { time_ns, gap: place, seen, in_call: false.into() });
         }
     }
 
@@ -212,13 +247,11 @@ impl Gaps {
     }
 
     /// The samples in the host's part of the gaps but in no call, each with its region.
-    pub fn samples_of_host_outside_calls(
-        &self,
-    ) -> impl Iterator<Item = (Option<Name>, &IdleSample)> {
+    pub fn samples_of_host_outside_calls(&self) -> impl Iterator<Item = (Option<Name>, Seen)> {
         let is_wanted = |sample: &&IdleSample| {
             !sample.in_call.load(Relaxed) && sample.time_ns < self.gaps[sample.gap].host_end_ns()
         };
-        self.samples.iter().filter(is_wanted).map(|sample| (self.region(sample.gap), sample))
+        self.samples.iter().filter(is_wanted).map(|sample| (self.region(sample.gap), sample.seen))
     }
 }
 

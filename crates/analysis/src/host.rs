@@ -1,12 +1,12 @@
 //! Reading the processes that ran together on one host, and so shared its clock and its GPUs.
 //!
 //! GPU work is read in batches, in order of time. Each batch settles some idle gaps, and the
-//! regions, samples and calls that can fall within those are read next.
+//! regions, samples, waits and calls that can fall within those are read next.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use latchprof_run::tables::{PythonSample, Sample};
+use latchprof_run::tables::{PythonSample, Sample, Wait};
 use latchprof_run::{Chunk, Error, EventKind, Name, Names, Part, Table, row};
 use latchprof_symbols::{Library, is_collective, is_fortran_mpi};
 use rayon::prelude::*;
@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use crate::Filter;
 use crate::busy::{Launcher, NO_LAUNCH, Span, Timeline, WorkKind};
 use crate::first_calls::FirstCalls;
-use crate::gaps::{CallMeter, Gaps, TimeInCalls};
+use crate::gaps::{CallMeter, Gaps, Seen, TimeInCalls};
 use crate::idle::Account;
 use crate::innermost::{Innermost, Interval, Pass};
 use crate::long_gaps::GapSieve;
@@ -71,8 +71,8 @@ pub struct HostGpu {
 /// How the GPUs of some processes were used.
 pub struct HostUse {
     pub gpus: BTreeMap<i64, HostGpu>,
-    /// The names of the regions in the GPUs' accounts.
-    pub region_names: Names,
+    /// The names of the regions and system calls in the GPUs' accounts.
+    pub names: Names,
 }
 
 struct Piece<'a> {
@@ -128,7 +128,7 @@ struct Reader<'a> {
     tables: Mutex<&'a mut Tables>,
     loads: Mutex<&'a mut [Load]>,
     gpus: BTreeMap<i64, HostGpu>,
-    region_names: Names,
+    names: Names,
     first_calls: FirstCalls,
 }
 
@@ -143,14 +143,15 @@ pub fn read(
     let work = pieces(parts, &Vec::from_iter(EventKind::gpu_work_tables()), "start_ns");
     let mut calls = pieces(parts, &[Table::ApiCalls], "start_ns");
     let mut samples = pieces(parts, &[Table::Samples, Table::PythonSamples], "time_ns");
-    let mut regions =
-        if work.is_empty() { Vec::new() } else { pieces(parts, &[Table::Regions], "start_ns") };
+    let [mut regions, mut waits] = [Table::Regions, Table::Waits].map(|table| {
+        if work.is_empty() { Vec::new() } else { pieces(parts, &[table], "start_ns") }
+    });
     let mut reader = Reader {
         filter,
         tables: Mutex::new(tables),
         loads: Mutex::new(loads),
         gpus: BTreeMap::new(),
-        region_names: Names::default(),
+        names: Names::default(),
         first_calls: FirstCalls::of(parts)?,
     };
     let mut unread = &work[..];
@@ -172,13 +173,17 @@ pub fn read(
                     .iter_mut()
                     .filter(|piece| piece.is_needed(from_ns, until_ns))
                     .try_for_each(|piece| read_samples(piece, &mut gaps))?;
+                waits
+                    .iter_mut()
+                    .filter(|piece| piece.is_needed(from_ns, until_ns))
+                    .try_for_each(|piece| read_waits(piece, &mut gaps, &mut reader.names))?;
             }
             reader.read_calls(&mut calls, (from_ns, until_ns), gaps)?;
             let Some(later) = later else { break };
             (gaps, from_ns) = (later, until_ns);
         }
         if unread.is_empty() {
-            return Ok(HostUse { gpus: reader.gpus, region_names: reader.region_names });
+            return Ok(HostUse { gpus: reader.gpus, names: reader.names });
         }
     }
 }
@@ -193,23 +198,32 @@ fn split_off(batch: &mut Batch, time_ns: i64) -> Batch {
 
 fn read_samples(piece: &mut Piece, batch: &mut Batch) -> Result<(), Error> {
     let latest_ns = piece.latest_ns.insert(i64::MIN);
-    let mut offer = |time_ns: i64, thread, stack_id, python| {
+    let mut offer = |time_ns: i64, thread, seen| {
         *latest_ns = time_ns.max(*latest_ns);
         for (_, gaps) in
             batch.get_mut(&Launcher::new(piece.part, Some(thread))).into_iter().flatten()
         {
-            gaps.offer_sample(time_ns, stack_id, python);
+            gaps.offer_sample(time_ns, seen);
         }
     };
     let names = &mut Names::default();
     if piece.table == Table::Samples {
-        return piece
-            .chunk
-            .scan(names, |row: Sample, _| offer(row.time_ns, row.thread, row.stack_id, None));
+        return piece.chunk.scan(names, |row: Sample, _| {
+            offer(row.time_ns, row.thread, Seen::Sample { stack_id: row.stack_id })
+        });
     }
     piece.chunk.scan(names, |row: PythonSample, _| {
-        let python = (row.duration_ns.max(0) as u64, row.is_running != 0);
-        offer(row.time_ns, row.thread, row.stack_id, Some(python));
+        let (ns, is_running) = (row.duration_ns.max(0) as u64, row.is_running != 0);
+        offer(row.time_ns, row.thread, Seen::Python { stack_id: row.stack_id, ns, is_running });
+    })
+}
+
+fn read_waits(piece: &mut Piece, batch: &mut Batch, names: &mut Names) -> Result<(), Error> {
+    let latest_ns = piece.latest_ns.insert(i64::MIN);
+    piece.chunk.scan(names, |wait: Wait, _| {
+        *latest_ns = wait.start_ns.saturating_add(wait.duration_ns).max(*latest_ns);
+        let launcher = Launcher::new(piece.part, Some(wait.thread));
+        batch.get_mut(&launcher).into_iter().flatten().for_each(|(_, gaps)| gaps.offer_wait(&wait));
     })
 }
 
@@ -383,7 +397,7 @@ impl Reader<'_> {
                 let launcher = Launcher::new(piece.part, pass.thread);
                 let is_in_window = from_ns < region.end_ns && region.start_ns < until_ns;
                 if is_in_window && launcher.thread != 0 && batch.contains_key(&launcher) {
-                    let intern = |name: &str| self.region_names.intern(without_step_number(name));
+                    let intern = |name: &str| self.names.intern(without_step_number(name));
                     let name = shown.get(region.name, names, intern);
                     threads.entry(launcher).or_default().push(Interval { name, ..region });
                 }

@@ -1,18 +1,20 @@
 //! What a GPU was waiting for. Each gap is put down to the thread that launched the work which ended
 //! it, until that launch returned. The thread's time is split between its traced calls and, outside
-//! them, its regions and samples.
+//! them, its regions, samples and waits.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use latchprof_run::{Name, Names, PartInfo};
+use latchprof_run::{Name, Names, Part, Table};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::busy::{Launcher, length};
 use crate::call_tree::CallTree;
 use crate::doubt::MIN_SAMPLES;
-use crate::gaps::{Gaps, TimeInCalls};
+use crate::gaps::{Gaps, Seen, TimeInCalls};
+use crate::idle_waits::{IdleWait, IdleWaits};
+use crate::waits::CodePlace;
 
 /// A Python function in which a launching thread was.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -36,9 +38,17 @@ pub enum Activity {
     Function(String),
     /// It was in this Python function, or in libraries from it.
     Python(PythonCode),
-    /// It was outside traced calls and off the processor: asleep, blocked, or waiting its turn.
+    /// It was asleep or blocked at this line, or in libraries from it.
+    WaitingAt(CodePlace),
+    /// It was ready to run, and had no core.
+    WaitingForCore,
+    /// It waited for Python's GIL.
+    WaitingForGil,
+    /// Neither a sample nor a wait with a stack accounts for it.
+    Unplaced,
+    /// In a run with no waits: it was asleep, blocked, or waiting its turn, outside traced calls.
     Waiting,
-    /// It was outside traced calls, and either off the processor or in a system call, where it could not be sampled.
+    /// In a run with no waits: it did not run, or was in a system call, where it could not be sampled.
     WaitingOrInKernel,
     /// It was outside traced calls, and there are no samples to say where.
     Unsampled,
@@ -80,6 +90,7 @@ struct RegionAccount {
     stacks: FxHashMap<i64, u64>,
     /// The readings outside calls and their time, by Python stack and whether the thread ran.
     python: BTreeMap<(i64, bool), (u64, u64)>,
+    waits: IdleWaits,
 }
 
 /// All the idle time of one GPU that one thread answers for.
@@ -113,26 +124,30 @@ impl Account {
                 self.queued_ns = self.queued_ns.saturating_add(length(host_end_ns, gap.end_ns));
             }
         }
-        for (region, sample) in gaps.samples_of_host_outside_calls() {
+        for (region, seen) in gaps.samples_of_host_outside_calls() {
             let account = self.regions.entry(region).or_default();
-            let Some((ns, is_running)) = sample.python else {
-                *account.stacks.entry(sample.stack_id).or_default() += 1;
-                continue;
-            };
-            let (readings, sum) = account.python.entry((sample.stack_id, is_running)).or_default();
-            *readings += 1;
-            *sum = sum.saturating_add(ns);
+            match seen {
+                Seen::Sample { stack_id } => *account.stacks.entry(stack_id).or_default() += 1,
+                Seen::Python { stack_id, ns, is_running } => {
+                    let (readings, sum) = account.python.entry((stack_id, is_running)).or_default();
+                    *readings += 1;
+                    *sum = sum.saturating_add(ns);
+                }
+                Seen::Wait { key, ns, is_brief } => account.waits.add(key, is_brief, ns),
+            }
         }
     }
 
+    /// `names` has the names of the regions and system calls.
     pub fn explain(
         self,
         launcher: Launcher,
-        info: &PartInfo,
-        (tree, region_names): (&CallTree, &Names),
+        part: &Part,
+        (tree, names): (&CallTree, &Names),
         causes: &mut Causes,
     ) {
-        let has_python = self.python_says_more();
+        let (info, has_waits) = (&part.info, part.whole().has(Table::Waits));
+        let (has_python, has_calls) = (self.python_says_more(), !self.calls.is_empty());
         causes.add((None, Activity::Queued), Cause::exact(self.queued_ns));
         for (name, ns) in self.calls {
             causes.add((None, Activity::Call(name)), Cause::exact(ns));
@@ -142,22 +157,32 @@ impl Account {
             _ if launcher.thread == 0 => Activity::Unknown,
             _ if has_python => Activity::Unsampled,
             0 => Activity::Unsampled,
+            _ if has_waits => Activity::Unplaced,
             _ if info.samples_include_kernel => Activity::Waiting,
             _ => Activity::WaitingOrInKernel,
         };
         for (region, account) in self.regions {
-            let region = region.map(|name| region_names[name].to_owned());
+            let region = region.map(|name| names[name].to_owned());
             let mut left_ns = account.outside_calls_ns();
+            let running_ns = account.stacks.values().sum::<u64>().saturating_mul(period_ns);
+            let off_cpu_ns = left_ns.saturating_sub(running_ns);
+            let waits = account.waits.share_out(off_cpu_ns, has_calls, (tree, names));
+            let waited_ns = waits.iter().map(|wait| wait.duration_ns).fold(0, u64::saturating_add);
             let sampled = if has_python {
-                account.in_python(tree)
+                account.in_python(tree, left_ns.saturating_sub(waited_ns), has_waits)
             } else {
                 account.in_functions(tree, period_ns)
             };
-            for (activity, cause) in sampled {
+            for (activity, cause) in
+                sampled.into_iter().chain(waits.into_iter().map(Cause::of_wait))
+            {
                 left_ns = left_ns.saturating_sub(cause.duration_ns);
                 causes.add((region.clone(), activity), cause);
             }
-            let is_off_cpu = matches!(rest, Activity::Waiting | Activity::WaitingOrInKernel);
+            let is_off_cpu = matches!(
+                rest,
+                Activity::Waiting | Activity::WaitingOrInKernel | Activity::Unplaced
+            );
             let samples = is_off_cpu.then(|| left_ns as f64 / period_ns as f64);
             causes.add((region, rest.clone()), Cause { samples, ..Cause::exact(left_ns) });
         }
@@ -178,11 +203,14 @@ impl RegionAccount {
         self.idle_ns.saturating_sub(self.in_calls_ns)
     }
 
-    fn in_python(&self, tree: &CallTree) -> Vec<(Activity, Cause)> {
-        let python_ns = self.python.values().map(|&(_, ns)| ns).fold(0, u64::saturating_add);
-        let scale = (self.outside_calls_ns() as f64 / python_ns as f64).min(1.0);
+    /// They come to `room_ns` at most. If the run `has_waits`, those stand for the readings of a thread
+    /// that did not run.
+    fn in_python(&self, tree: &CallTree, room_ns: u64, has_waits: bool) -> Vec<(Activity, Cause)> {
+        let wanted = self.python.iter().filter(|&(&(_, is_running), _)| is_running || !has_waits);
+        let python_ns = wanted.clone().map(|(_, &(_, ns))| ns).fold(0, u64::saturating_add);
+        let scale = (room_ns as f64 / python_ns as f64).min(1.0);
         let mut causes = Vec::new();
-        for (&(stack_id, is_running), &(readings, ns)) in &self.python {
+        for (&(stack_id, is_running), &(readings, ns)) in wanted {
             let Some(entry) = tree.program_stack(stack_id).next() else { continue };
             let (file, line) = entry.source.unzip();
             let code = PythonCode {
@@ -235,6 +263,11 @@ struct Cause {
 impl Cause {
     fn exact(duration_ns: u64) -> Self {
         Self { duration_ns, samples: None, callers: Vec::new(), ns_by_line: BTreeMap::new() }
+    }
+
+    fn of_wait(wait: IdleWait) -> (Activity, Self) {
+        let IdleWait { activity, duration_ns, readings, callers } = wait;
+        (activity, Self { samples: Some(readings), callers, ..Self::exact(duration_ns) })
     }
 
     fn merge(&mut self, other: Self) {

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use latchprof_run::{Names, Origin, PartInfo};
+use latchprof_run::{Names, Origin, Part};
 use serde::{Deserialize, Serialize};
 
 use crate::busy::{Span, length};
@@ -84,16 +84,17 @@ impl GapSieve {
     /// Takes out the longest gaps that the part number `index` answers for, with their causes.
     pub fn explain(
         &mut self,
-        (index, info): (usize, &PartInfo),
+        (index, part): (usize, &Part),
         run_start_ns: i64,
         names: (&CallTree, &Names),
     ) -> GapTotals {
+        let info = &part.info;
         let is_launched = info.origin == Origin::Launch && !info.excerpt.lacks_start;
         let all = self.lengths.count();
         let explained = |gap: Candidate| {
             let (duration_ns, is_early, mut causes) =
                 (gap.ns(), gap.is_early(all), Causes::default());
-            gap.account.explain(gap.span.launcher, info, names, &mut causes);
+            gap.account.explain(gap.span.launcher, part, names, &mut causes);
             LongGap {
                 place: Place::new(info, gap.span.start_ns, run_start_ns),
                 duration_ns,

@@ -4,8 +4,9 @@ use latchprof_run::{Error, EventKind, Origin, PerKind, Run, Selection};
 
 use crate::metrics::Metrics;
 use crate::{
-    BusySplit, Doubt, Filter, Function, IdleCause, KernelResources, LongGap, MemoryUse, Probes, ProcessUse,
-    Ranks, RegionTree, RegionUse, Share, Steps, Timed, Totals, WallTime,
+    BusySplit, Callers, Doubt, Filter, Function, IdleCause, KernelResources, LongGap, MemoryUse,
+    Probes, ProcessUse, Ranks, RegionTree, RegionUse, Share, Steps, Timed, Totals, UnevenTeam,
+    WallTime,
 };
 
 /// Everything that a report shows.
@@ -51,6 +52,10 @@ pub struct Summary {
     pub wall_time: WallTime,
     /// Most samples of their own first.
     pub functions: Vec<Function>,
+    /// Who calls the functions that were asked for. [`summarize`] leaves it to [`Callers::of`].
+    pub callers: Option<Callers>,
+    /// The teams of threads whose work is uneven, the costliest first.
+    pub uneven_teams: Vec<UnevenTeam>,
     /// How many samples there are.
     pub samples: u64,
     /// How many readings of Python's stacks the figures of its functions rest on.

@@ -17,6 +17,7 @@ use crate::processes::{self, Load};
 use crate::python::Sampled;
 use crate::stragglers::AllWaits;
 use crate::tables::Tables;
+use crate::teams::{self, UnevenTeam};
 use crate::waits::{ProcessTime, WallTime};
 use crate::wall::{WallTimes, wall_times};
 use crate::warnings::{self, Caveats};
@@ -73,6 +74,7 @@ pub struct Totals {
     functions: Functions,
     probes: Probes,
     memory: Vec<MemoryUse>,
+    teams: Vec<UnevenTeam>,
     gpus: BTreeMap<(String, i64), GpuTotals>,
 }
 
@@ -101,6 +103,7 @@ impl Totals {
         self.functions.merge(other.functions);
         self.probes.merge(other.probes);
         self.memory.extend(other.memory);
+        self.teams.extend(other.teams);
         for (key, gpu) in other.gpus {
             self.gpus.entry(key).or_default().merge(gpu);
         }
@@ -113,7 +116,7 @@ impl Totals {
         filter: &Filter,
     ) -> Result<(), Error> {
         let mut loads = vec![Load::default(); together.len()];
-        let HostUse { mut gpus, region_names } =
+        let HostUse { mut gpus, names } =
             host::read(together, share.watch, filter, &mut self.tables, &mut loads)?;
         for (index, part) in together.iter().enumerate() {
             let run_start_ns = share.run_starts[index];
@@ -124,6 +127,7 @@ impl Totals {
             let (info, tree) = (&part.info, CallTree::load(part)?);
             let (sampled, load) = (Sampled::of(part)?, &mut loads[index]);
             self.times.push(ProcessTime::of(part, &tree)?);
+            self.teams.extend(teams::of(part, &tree)?);
             load.is_probed = is_probed(part)?;
             for (id, count) in self.tables.add_untimed_kernels(part, filter)? {
                 load.untimed_kernels += count;
@@ -159,10 +163,9 @@ impl Totals {
                 for (launcher, account) in
                     gpu.accounts.extract_if(|launcher, _| launcher.part as usize == index)
                 {
-                    account.explain(launcher, info, (&tree, &region_names), &mut totals.causes);
+                    account.explain(launcher, part, (&tree, &names), &mut totals.causes);
                 }
-                let names = (&tree, &region_names);
-                totals.gaps.merge(gpu.sieve.explain((index, info), run_start_ns, names));
+                totals.gaps.merge(gpu.sieve.explain((index, part), run_start_ns, (&tree, &names)));
             }
         }
         for (id, gpu) in gpus {
@@ -199,6 +202,7 @@ impl Totals {
             probes,
             gpus,
             mut memory,
+            mut teams,
             ..
         } = self;
         let each_process = processes::list(&infos, &loads);
@@ -236,6 +240,7 @@ impl Totals {
         let steps = std::mem::take(&mut tables.regions.steps).finish();
         let (regions, region_tree, about_regions) = tables.regions.finish();
         memory.sort_by_key(|row| std::cmp::Reverse(row.total.peak_bytes));
+        teams.sort_by_key(|team| std::cmp::Reverse(team.excess_ns()));
         let mut summary = Summary {
             command: first.map(|info| info.command.clone()).unwrap_or_default(),
             origin: first.map(|info| info.origin).unwrap_or_default(),
@@ -259,6 +264,7 @@ impl Totals {
             functions: functions.into_rows(self.squared_python_weights, samples),
             samples,
             sampled_ns,
+            uneven_teams: teams,
             lost_events: infos.iter().fold(0, |sum, info| info.lost_events.saturating_add(sum)),
             has_losses: infos
                 .iter()

@@ -64,7 +64,7 @@ pub fn about_parts(infos: &[PartInfo]) -> Vec<String> {
     if let lost_samples @ 1.. = sum(|info| info.lost_samples.unwrap_or(0)) {
         warnings.push(format!(
             "{lost_samples} CPU samples were lost because the kernel's buffers filled before the \
-            recorder could run. CPU times may be too low, and off-CPU times too high. Give it a free \
+            recorder could run. CPU times may be too low, and waiting times too high. Give it a free \
             core, or record with a lower --frequency."
         ));
     }

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use latchprof_analysis::metrics::{Request, explain};
-use latchprof_analysis::{Tracks, summarize};
+use latchprof_analysis::{Callers, Tracks, summarize};
 use latchprof_render::{Pictures, metrics_csv, report, report_csv, report_json};
+use regex::Regex;
 
 use crate::metric_options::{METRICS_HEADING, MetricOptions};
 use crate::view::View;
@@ -18,6 +19,9 @@ pub struct Arguments {
     /// profiler or PAPI
     #[arg(required_unless_present = "block")]
     input: Option<PathBuf>,
+    /// Show who calls the functions that match this pattern, where they run and where they wait
+    #[arg(long, value_name = "REGEX")]
+    callers: Option<Regex>,
     #[command(flatten)]
     view: View,
     /// Give the metrics of all selected dispatches together, not of each kernel
@@ -27,7 +31,7 @@ pub struct Arguments {
     metrics: MetricOptions,
 }
 
-pub fn run(Arguments { input, view, pool, mut metrics }: Arguments) -> Result<()> {
+pub fn run(Arguments { input, callers, view, pool, mut metrics }: Arguments) -> Result<()> {
     let Some(input) = input.or_else(|| metrics.take_inputs().pop()) else {
         output::wrong_usage("give the INPUT to report on")
     };
@@ -36,6 +40,8 @@ pub fn run(Arguments { input, view, pool, mut metrics }: Arguments) -> Result<()
     let run = input::open_narrowed(&input, &view.selection())?;
     let mut summary = summarize(&run, &filter)?;
     summary.metrics = explain(&run, &filter, &request, &mut summary.warnings)?;
+    summary.callers = callers.map(|pattern| Callers::of(&run, &pattern)).transpose()?;
+    summary.warnings.extend(summary.callers.as_ref().and_then(Callers::warning));
     let mut pictures = Pictures::new(1, sources::read);
     if view.has_pictures() {
         let straggler = summary.ranks.findings().first().map(|delay| delay.spread.slowest);

@@ -2,18 +2,20 @@
 
 use std::cmp::Reverse;
 
-use latchprof_run::tables::{PythonSample, Sample};
+use latchprof_run::tables::{PythonSample, Sample, Wait};
 use latchprof_run::{Error, Name, Names, Part, Table, Window};
-use latchprof_symbols::{MpiCall, is_collective};
+use latchprof_symbols::{MpiCall, WaitReason, is_collective};
 use rustc_hash::FxHashMap;
 
-use super::{Amount, CauseKind, Item, Spending};
+use super::{Amount, BEFORE_SOURCE, CauseKind, Item, Spending};
 use crate::busy::length;
 use crate::call_tree::{CallTree, Spinner};
+use crate::idle_waits::READING_NS;
 use crate::in_order::{self, Event};
 use crate::innermost::{Innermost, Interval, Pass};
 use crate::per_name::PerName;
 use crate::steps::without_step_number;
+use crate::waits::WaitPlace;
 
 /// How many entries of each kind are kept for a step.
 const KEPT_PER_STEP: usize = 64;
@@ -29,8 +31,12 @@ pub enum Scope<'a> {
 
 impl Scope<'_> {
     fn has(self, other: Option<i64>) -> bool {
+        self.thread().is_none() || other == self.thread()
+    }
+
+    fn thread(self) -> Option<i64> {
         let (Self::Work { thread } | Self::Steps { thread, .. }) = self;
-        thread.is_none() || other == thread
+        thread
     }
 
     fn has_communication(self) -> bool {
@@ -104,7 +110,9 @@ impl Ledgers {
         add_kernels(&mut ledgers, part, scope, names)?;
         add_regions_and_calls(&mut ledgers, part, scope, only, names)?;
         if let Some(period_ns) = part.info.sample_period_ns.filter(|&ns| ns > 0) {
-            add_samples(&mut ledgers, part, period_ns as u64, scope, names)?;
+            let tree = CallTree::load(part)?;
+            add_samples(&mut ledgers, (part, &tree), period_ns as u64, scope, names)?;
+            add_waits(&mut ledgers, (part, &tree), scope, names)?;
         }
         Ok(ledgers)
     }
@@ -193,14 +201,56 @@ fn add_regions_and_calls(
     Ok(())
 }
 
+fn wait_item(WaitPlace { code, reason, .. }: WaitPlace, names: &mut Names) -> Option<Item> {
+    let name = match (reason, &code.source) {
+        (WaitReason::Core, _) => return Some((CauseKind::Core, None)),
+        (WaitReason::Gil, _) => return Some((CauseKind::Gil, None)),
+        // These are the effects of other ranks' work or the GPU's, and their calls account for them.
+        (WaitReason::Mpi | WaitReason::Gpu, _) => return None,
+        _ if !code.is_known() => return None,
+        (_, Some((file, line))) => format!("{}{BEFORE_SOURCE}{file}:{line}", code.function),
+        (_, None) => code.function,
+    };
+    Some((CauseKind::Wait, Some(names.intern(&name))))
+}
+
+/// Most threads only ever wait, so a scope with no thread has the waits of the main one.
+fn add_waits(
+    ledgers: &mut Ledgers,
+    (part, tree): (&Part, &CallTree),
+    scope: Scope,
+    names: &mut Names,
+) -> Result<(), Error> {
+    let thread = scope.thread().or(part.info.pid.map(i64::from));
+    let mut items = FxHashMap::default();
+    part.scan(Table::Waits, &mut Names::default(), |wait: Wait, calls| {
+        let Wait { start_ns, call, stack_id, python_stack_id, .. } = wait;
+        if Some(wait.thread) != thread {
+            return;
+        }
+        let item = items.entry((call, stack_id, python_stack_id)).or_insert_with(|| {
+            wait_item(tree.wait_place(&calls[call], stack_id, python_stack_id), names)
+        });
+        let (Some(item), end_ns) = (*item, start_ns.saturating_add(wait.duration_ns)) else {
+            return;
+        };
+        for ledger in ledgers.overlapping(start_ns, end_ns) {
+            let ns = length(start_ns.max(ledger.start_ns), end_ns.min(ledger.end_ns));
+            // A wait is off by one reading however long it is, as the square of its readings in
+            // random samples would be.
+            let readings = u32::try_from(ns / READING_NS).unwrap_or(u32::MAX);
+            ledger.add(item, ns, readings.saturating_mul(readings).max(1));
+        }
+    })
+}
+
 fn add_samples(
     ledgers: &mut Ledgers,
-    part: &Part,
+    (part, tree): (&Part, &CallTree),
     period_ns: u64,
     scope: Scope,
     names: &mut Names,
 ) -> Result<(), Error> {
-    let tree = CallTree::load(part)?;
     let mut functions = FxHashMap::<i64, Option<Name>>::default();
     let mut add = |kind, thread, stack_id, time_ns, ns| {
         let function = *functions.entry(stack_id).or_insert_with(|| {

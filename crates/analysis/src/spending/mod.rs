@@ -39,7 +39,11 @@ pub enum CauseKind {
     Function,
     /// Being asleep or blocked in a function of the program.
     Wait,
-    /// Being asleep, blocked or without a core, outside MPI.
+    /// Being ready to run, with no core.
+    Core,
+    /// Waiting for Python's GIL.
+    Gil,
+    /// All the time outside MPI that no sample stands for. It is named only where no wait is.
     OffCpu,
 }
 
@@ -186,12 +190,16 @@ pub fn causes(contrasts: &[Contrast], late_ns: f64, names: &Names) -> Vec<Excess
         return vec![largest(&[Kernel], 1.0).unwrap_or(kernels)];
     }
     let mut causes = Vec::from_iter(largest(&[Region, Call], 1.0));
+    let wait = largest(&[Wait, Core, Gil], 1.0);
     if let Some(python) = largest(&[Python], 1.0) {
-        causes.push(python);
+        causes.extend(
+            Some(python).filter(|python| wait.as_ref().is_none_or(|it| it.name != python.name)),
+        );
+        causes.extend(wait);
         return causes;
     }
     causes.extend(largest(&[Function], share));
-    causes.extend(largest(&[OffCpu], 1.0));
+    causes.extend(wait.or_else(|| largest(&[OffCpu], 1.0)));
     causes
 }
 
@@ -205,6 +213,10 @@ pub fn differences(contrasts: &[Contrast], late_ns: f64, names: &Names) -> Vec<D
         [(CauseKind::Kernel, CauseKind::Kernels), (CauseKind::Python, CauseKind::Function)]
             .map(|(better, worse)| has(better).then_some(worse));
     all.retain(|row| !redundant.contains(&Some(row.excess.kind)));
+    // A Python function's time includes its waits, which have their lines.
+    let waits = all.iter().filter(|row| row.excess.kind == CauseKind::Wait);
+    let waiting = Vec::from_iter(waits.map(|row| row.excess.name.clone()));
+    all.retain(|row| row.excess.kind != CauseKind::Python || !waiting.contains(&row.excess.name));
     all.truncate(MAX_DIFFERENCES);
     all
 }

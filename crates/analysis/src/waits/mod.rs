@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use self::place::{CodePlace, WaitPlace};
 pub use self::process::ProcessTime;
 use self::process::Spent;
+pub(crate) use self::threads::WaitKey;
 pub use self::unfinished::{Unfinished, UnfinishedKind, Whereabouts};
 pub use self::wall_stacks::{Clock, TimedStack};
 

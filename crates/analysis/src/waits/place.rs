@@ -20,6 +20,13 @@ pub struct CodePlace {
     pub is_own: bool,
 }
 
+impl CodePlace {
+    /// False where it only says that a stack was not read.
+    pub fn is_known(&self) -> bool {
+        ![UNREAD_WAIT, UNREAD_PYTHON].contains(&&*self.function)
+    }
+}
+
 /// Where a thread waits.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct WaitPlace {

@@ -1,6 +1,7 @@
 //! What a thread was doing when it kept a GPU, a step or other ranks waiting, in words.
 
 use std::cmp::Reverse;
+use std::fmt::Display;
 
 use latchprof_analysis::{Activity, CauseKind, Excess, IdleCause, LongGap, SlowStep};
 use latchprof_text::file_name;
@@ -11,6 +12,15 @@ use crate::names::{shorten, without_middle};
 
 const MAX_IDLE_CAUSES: usize = 5;
 const NAME_WIDTH: usize = 40;
+const FOR_CORE: &str = "waiting for a core";
+const FOR_GIL: &str = "waiting for the GIL";
+
+/// Like `waiting in read_shard at train.py:7`.
+fn at_line(verb: &str, function: &str, source: Option<(&str, impl Display)>) -> String {
+    let place =
+        source.map(|(file, line)| format!(" at {}:{line}", without_middle(file_name(file), 18)));
+    format!("{verb} {}{}", shorten(function, 28), place.unwrap_or_default())
+}
 
 /// Like `in load_batch` or `running decode`.
 pub fn of_excess(cause: &Excess) -> String {
@@ -21,8 +31,13 @@ pub fn of_excess(cause: &Excess) -> String {
         CauseKind::Region => format!("in {}", without_middle(name, NAME_WIDTH)),
         CauseKind::Call | CauseKind::Python => format!("in {}", shorten(name, NAME_WIDTH)),
         CauseKind::Function => format!("running {}", shorten(name, NAME_WIDTH)),
-        CauseKind::Wait => format!("waiting in {}", shorten(name, NAME_WIDTH)),
-        CauseKind::OffCpu => "off the CPU or in system calls".into(),
+        CauseKind::Wait => {
+            let source = cause.source.as_deref().and_then(|source| source.rsplit_once(':'));
+            at_line("waiting in", name, source)
+        }
+        CauseKind::Core => FOR_CORE.into(),
+        CauseKind::Gil => FOR_GIL.into(),
+        CauseKind::OffCpu => "waiting or in system calls".into(),
     }
 }
 
@@ -75,14 +90,17 @@ fn describe(cause: &IdleCause) -> (String, Option<String>) {
         Activity::Function(name) => format!("running {}", shorten(name, 50)),
         Activity::Python(code) => {
             let verb = if code.is_running { "running" } else { "waiting in" };
-            let file = code.file.as_deref().map(file_name);
-            let place = file
-                .zip(cause.line)
-                .map(|(file, line)| format!(" at {}:{line}", without_middle(file, 18)));
-            format!("{verb} {}{}", shorten(&code.function, 28), place.unwrap_or_default())
+            at_line(verb, &code.function, code.file.as_deref().zip(cause.line))
         }
-        Activity::Waiting => "off the CPU: asleep, blocked or waiting for a core".into(),
-        Activity::WaitingOrInKernel => "off the CPU or in a system call".into(),
+        Activity::WaitingAt(code) => {
+            let source = code.source.as_ref().map(|(file, line)| (&**file, line));
+            at_line("waiting in", &code.function, source)
+        }
+        Activity::WaitingForCore => FOR_CORE.into(),
+        Activity::WaitingForGil => FOR_GIL.into(),
+        Activity::Unplaced => "in system calls, or in waits too brief to place".into(),
+        Activity::Waiting => "asleep, blocked or waiting for a core".into(),
+        Activity::WaitingOrInKernel => "waiting, or in a system call".into(),
         Activity::Unsampled => "outside traced calls".into(),
         Activity::Unknown => "not known".into(),
     };
@@ -94,7 +112,7 @@ fn describe(cause: &IdleCause) -> (String, Option<String>) {
         (None, _) => activity,
         (Some(region), Activity::Unsampled) => format!("in {}", without_middle(region, 55)),
         (Some(region), Activity::Waiting) => {
-            format!("in {}, off the CPU", without_middle(region, 42))
+            format!("in {}, waiting", without_middle(region, 46))
         }
         (Some(region), _) => {
             let room = 53_usize.saturating_sub(activity.chars().count()).max(12);

@@ -1,5 +1,6 @@
 //! What `report` shows. Each module makes the sections on one topic, and [`report`] lists them.
 
+mod callers;
 mod causes;
 pub mod csv;
 mod doubts;
@@ -15,6 +16,7 @@ mod processes;
 mod ranks;
 mod regions;
 mod stragglers;
+mod teams;
 mod timed;
 mod unfinished;
 mod waits;
@@ -40,6 +42,7 @@ pub fn report<'a>(
     let mut sections = vec![
         opening::findings(summary),
         Section::new("Findings", summary.warnings.iter().cloned().map(Block::Warning)),
+        callers::section(summary, length),
         Section::new("Timeline", timelines.map(Block::Picture)),
         Section::new("Flame graph", flames.map(Block::Picture)),
         gpus::unsure(summary),
@@ -48,6 +51,7 @@ pub fn report<'a>(
         outliers::step_section(summary, length),
         outliers::gap_section(summary, length),
         ranks::section(summary, length),
+        teams::section(summary, length),
         limits::section(summary, length),
         limits::roofline(summary),
         probes::section(summary, pictures, length),

@@ -3,7 +3,7 @@
 use latchprof_analysis::{Steps, Summary, Unfinished, UnfinishedKind};
 use latchprof_run::Origin;
 
-use super::{gpus, outliers, stragglers, unfinished, waits};
+use super::{gpus, outliers, stragglers, teams, unfinished, waits};
 use crate::document::{Block, Section};
 use crate::names::shorten;
 use crate::selection;
@@ -20,6 +20,7 @@ pub fn findings(summary: &Summary) -> Section<'_> {
     if !unfinished::dominates(summary) || !summary.ranks.findings().is_empty() {
         blocks.extend(stragglers::opening(summary).into_iter().map(Block::Finding));
     }
+    blocks.extend(teams::finding(summary).map(Block::Finding));
     blocks.extend(outliers::findings(summary));
     blocks.extend(gpus::findings(summary));
     blocks.extend(waits::findings(summary));

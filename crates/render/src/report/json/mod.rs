@@ -12,7 +12,7 @@ use latchprof_run::EventKind;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::doubts;
+use super::{callers, doubts, teams};
 use crate::metrics::data::counted;
 
 /// The report, with each list cut to `top` rows if that is given.
@@ -41,6 +41,8 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
         "waits": waits::waits(&summary.wall_time, top),
         "thread_times": waits::thread_times(&summary.wall_time),
         "unfinished": list(&summary.wall_time.unfinished, top, waits::unfinished),
+        "callers": callers::json(summary, top),
+        "uneven_teams": list(&summary.uneven_teams, top, teams::json),
         "memory": list(&summary.memory, top, |row| memory::row(row, top)),
         "blocks": probes::blocks(summary, top),
         "probes": probes::kernels(summary, top),
@@ -109,11 +111,21 @@ fn idle_cause(cause: &IdleCause, taint: Option<Doubt>) -> Value {
         Activity::Python(code) => {
             (if code.is_running { "function" } else { "waiting" }, Some(&code.function))
         }
+        Activity::WaitingAt(code) => ("waiting", Some(&code.function)),
+        Activity::WaitingForCore | Activity::WaitingForGil | Activity::Unplaced => {
+            ("waiting", None)
+        }
         Activity::Waiting | Activity::WaitingOrInKernel => ("waiting", None),
         Activity::Unsampled | Activity::Unknown => ("unknown", None),
     };
     let source = match &cause.activity {
         Activity::Python(code) => code.file.as_ref().zip(cause.line),
+        Activity::WaitingAt(code) => code.source.as_ref().map(|(file, line)| (file, *line)),
+        _ => None,
+    };
+    let waits_for = match cause.activity {
+        Activity::WaitingForCore => Some("core"),
+        Activity::WaitingForGil => Some("gil"),
         _ => None,
     };
     let source = source.map(|(file, line)| format!("{file}:{line}"));
@@ -122,6 +134,7 @@ fn idle_cause(cause: &IdleCause, taint: Option<Doubt>) -> Value {
         "kind": kind,
         "name": name,
         "source": source,
+        "waits_for": waits_for,
         "total_ns": cause.duration_ns,
         "samples": cause.samples,
         "doubt": doubt.map(doubts::key),

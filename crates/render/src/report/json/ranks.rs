@@ -60,9 +60,14 @@ pub fn excess_json(cause: &Excess) -> Value {
         CauseKind::Region => "region",
         CauseKind::Call => "api_call",
         CauseKind::Python | CauseKind::Function => "function",
-        CauseKind::Wait | CauseKind::OffCpu => "waiting",
+        CauseKind::Wait | CauseKind::Core | CauseKind::Gil | CauseKind::OffCpu => "waiting",
     };
-    json!({ "kind": kind, "name": cause.name, "source": cause.source, "excess_ns": cause.excess_ns })
+    let waits_for = match cause.kind {
+        CauseKind::Core => Some("core"),
+        CauseKind::Gil => Some("gil"),
+        _ => None,
+    };
+    json!({ "kind": kind, "waits_for": waits_for, "name": cause.name, "source": cause.source, "excess_ns": cause.excess_ns })
 }
 
 pub fn delay_json(delay: &Delay) -> Value {
