@@ -18,6 +18,8 @@ const GAPS_FOR_EACH_OUTLIER: u64 = 5;
 const GAPS_FOR_EACH_IN_WARM_UP: u64 = 50;
 const FEWEST_IN_WARM_UP: u64 = 4;
 const MOST_IN_WARM_UP: u64 = 100;
+/// Such a gap is also this many times as long as any later one.
+const WARM_UP_LEAD: u64 = 2;
 
 /// One stretch in which a GPU had no work.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -144,6 +146,12 @@ impl GapTotals {
         let most = (self.lengths.count() / GAPS_FOR_EACH_OUTLIER).min(KEPT as u64) as usize;
         let outliers = settled.windows(2).take(most).rposition(leads_next).map_or(0, |at| at + 1);
         settled[..outliers].iter_mut().for_each(|gap| gap.stands_out = true);
+        // An early gap that is like the later ones belongs to the program's loop.
+        let later_ns =
+            self.longest.iter().find(|gap| !gap.is_warm_up).map_or(0, |gap| gap.duration_ns);
+        for gap in &mut self.longest {
+            gap.is_warm_up &= gap.duration_ns / WARM_UP_LEAD > later_ns;
+        }
         self.longest
     }
 }

@@ -3,7 +3,7 @@
 use latchprof_analysis::{Filter, MemoryUse, summarize};
 use latchprof_run::tables::Allocation;
 use latchprof_run::tables::MemoryOperation::{self, *};
-use latchprof_run::{Gpu, MemoryPart, PartInfo, PartWriter, Run};
+use latchprof_run::{Gpu, MemoryPart, PartInfo, PartWriter, Run, Selection};
 
 /// An operation, its start and its duration, its address and its size.
 type Row = (MemoryOperation, [i64; 2], i64, i64);
@@ -11,7 +11,13 @@ type Row = (MemoryOperation, [i64; 2], i64, i64);
 const HANDLE: i64 = 0x77;
 
 fn memory_of(rows: impl IntoIterator<Item = Row>) -> MemoryUse {
-    let info = PartInfo { gpus: vec![Gpu::default()], complete: true, ..Default::default() };
+    memory_in(rows, Selection::default())
+}
+
+fn memory_in(rows: impl IntoIterator<Item = Row>, selection: Selection) -> MemoryUse {
+    let end_ns = selection.to_ns.map_or(0, |ns| 2 * ns);
+    let info =
+        PartInfo { gpus: vec![Gpu::default()], end_ns, complete: true, ..Default::default() };
     let mut part = MemoryPart::from(PartWriter::new(info));
     for (operation, [start_ns, duration_ns], address, bytes) in rows {
         let name = part.writer.name(operation.name());
@@ -27,11 +33,28 @@ fn memory_of(rows: impl IntoIterator<Item = Row>) -> MemoryUse {
             ..Default::default()
         });
     }
-    summarize(&Run::in_memory([part]), &Filter::default()).unwrap().memory.remove(0)
+    let run = Run::in_memory([part]).narrowed(&selection).unwrap();
+    summarize(&run, &Filter::default()).unwrap().memory.remove(0)
 }
 
 fn amounts(memory: &MemoryUse) -> Vec<u64> {
     memory.steps.iter().map(|&(_, bytes)| bytes).collect()
+}
+
+#[test]
+fn a_window_begins_with_what_was_held_then_and_has_its_own_peak() {
+    let rows = [
+        (Allocate, [0, 1], 64, 8),
+        (Allocate, [2, 1], 1024, 500),
+        (Free, [5, 1], 1024, 0),
+        (Allocate, [20, 1], 128, 4),
+        (Free, [30, 1], 64, 0),
+        (Allocate, [70, 1], 1024, 900),
+    ];
+    let window = Selection { from_ns: Some(10), to_ns: Some(50), ..Default::default() };
+    let memory = memory_in(rows, window);
+    assert_eq!(memory.steps, [(0, 8), (11, 12), (20, 4)]);
+    assert_eq!((memory.total.peak_bytes, memory.is_from_start), (12, true));
 }
 
 #[test]

@@ -46,7 +46,7 @@ fn stacks(writer: &mut PartWriter, functions: &[(&str, &str)]) {
     for (&(module, function), id) in functions.iter().zip(1..) {
         let (module, function) = (Some(writer.name(module)), writer.name(function));
         writer.push(Location { location_id: id, module, address: Some(id) });
-        writer.push(Frame { location_id: id, depth: 0, function, file: None, line: None });
+        writer.push(Frame { location_id: id, function, ..Default::default() });
         writer.push(Stack { stack_id: id, parent_id: (id > 1).then_some(id - 1), location_id: id });
     }
 }

@@ -12,6 +12,7 @@ use crate::names::{shorten, without_middle};
 
 const MAX_IDLE_CAUSES: usize = 5;
 const NAME_WIDTH: usize = 40;
+const OUTSIDE_CALLS: &str = "outside traced calls";
 const FOR_CORE: &str = "waiting for a core";
 const FOR_GIL: &str = "waiting for the GIL";
 
@@ -49,8 +50,8 @@ pub fn of_step(step: &SlowStep) -> Option<String> {
 
 /// The largest cause of a gap, if it is known. One that is under half of the gap says its share.
 pub fn of_gap(gap: &LongGap) -> Option<String> {
-    let largest = gap.causes.first().filter(|cause| !cause.has_few_samples())?;
-    let (words, _) = describe(says_something(&largest).then_some(largest)?);
+    let largest = gap.causes.first().filter(|cause| cause.activity != Activity::Unknown)?;
+    let words = if largest.has_few_samples() { OUTSIDE_CALLS.into() } else { describe(largest).0 };
     let percent = 100.0 * largest.duration_ns as f64 / gap.duration_ns as f64;
     Some(if percent < 50.0 { format!("{percent:.0}% {words}") } else { words })
 }
@@ -101,7 +102,7 @@ fn describe(cause: &IdleCause) -> (String, Option<String>) {
         Activity::Unplaced => "in system calls, or in waits too brief to place".into(),
         Activity::Waiting => "asleep, blocked or waiting for a core".into(),
         Activity::WaitingOrInKernel => "waiting, or in a system call".into(),
-        Activity::Unsampled => "outside traced calls".into(),
+        Activity::Unsampled => OUTSIDE_CALLS.into(),
         Activity::Unknown => "not known".into(),
     };
     let region = cause

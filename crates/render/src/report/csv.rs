@@ -29,7 +29,13 @@ pub fn report_csv(summary: &Summary, top: Option<usize>) -> String {
         cells.extend([Cell::words(""), Cell::Missing]);
         text += &line(cells);
     }
-    for step in summary.steps.iter().flat_map(|steps| &steps.slowest).take(top) {
+    for step in summary
+        .steps
+        .iter()
+        .flat_map(|steps| &steps.slowest)
+        .filter(|step| step.is_slow())
+        .take(top)
+    {
         text += &outlier("slow_step", causes::of_step(step), &step.place, step.duration_ns);
     }
     for gap in summary.gpus.iter().flat_map(|gpu| gpu.longest_gaps.iter().take(top)) {

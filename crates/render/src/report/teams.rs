@@ -23,12 +23,14 @@ pub fn finding(summary: &Summary) -> Option<String> {
         (Some(rank), _) => format!(" of rank {rank}"),
         (None, pid) => pid.map(|pid| format!(" of process {pid}")).unwrap_or_default(),
     };
+    // The least busy thread has few samples where the ratio is large.
+    let ratio = team.max_ns() as f64 / team.min_ns() as f64;
+    let decimals = usize::from(ratio < 3.0);
     Some(format!(
-        "{} {}threads{whose} have uneven work, {:.1} to 1, in {}{}: the busiest ran for {}, and the \
+        "{} {}threads{whose} have uneven work, about {ratio:.decimals$} to 1, in {}{}: the busiest ran for {}, and the \
         least busy for {}. Even shares would take {}",
         team.threads.len(),
         if team.is_openmp { "OpenMP " } else { "" },
-        team.max_ns() as f64 / team.min_ns() as f64,
         shorten(&team.function, NAME_WIDTH),
         line(team).map(|line| format!(" at {line}")).unwrap_or_default(),
         duration(team.max_ns() as f64),

@@ -160,7 +160,7 @@ impl Cut {
             }
         }
         if window != Window::ALWAYS {
-            cut.nested = NestedTimes::of(&part.chunks_during(&[window]), window)?;
+            cut.nested = NestedTimes::of(part, window)?;
         }
         cut.describe_edges(part);
         cut.warn_of_sums(part)?;
@@ -221,6 +221,14 @@ impl Part {
     /// The part's events in `window`, cut off at its edges. Its description stays as it is.
     pub(crate) fn during(&self, window: Window) -> Self {
         self.with_cut(Arc::new(Cut::plain(&self.info, window, &[])))
+    }
+
+    /// The part from its `start_ns` on, for one whose tables also have earlier rows.
+    pub fn clipped_at_start(&self) -> Result<Self, Error> {
+        let (mut longer, from_ns) = (self.clone(), self.info.start_ns);
+        longer.info.start_ns = i64::MIN;
+        let cut = Cut::of(&longer, Window { from_ns, ..Window::ALWAYS }, &[])?;
+        Ok(self.with_cut(cut.into()))
     }
 
     /// A narrowed part without the rows that cross an edge of its window, whose times are not their own.

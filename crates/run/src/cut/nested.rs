@@ -33,13 +33,18 @@ pub struct NestedTimes(BTreeMap<[i64; 3], i64>);
 impl NestedTimes {
     /// A call's nested time is the sum of the own times of all the calls inside it.
     pub fn of(part: &Part, window: Window) -> Result<Self, Error> {
+        let edges = [window.from_ns, window.to_ns].map(|ns| Window { from_ns: ns, to_ns: ns });
         let mut crossing = Vec::new();
-        part.scan(Table::ApiCalls, &mut Names::default(), |call: Call, _| {
-            let (start_ns, end_ns) = (call.start_ns, call.end_ns());
-            if window.overlaps(start_ns, end_ns) && !window.holds(start_ns, end_ns) {
-                crossing.push((call, 0_i64));
-            }
-        })?;
+        part.chunks_during(&edges).scan(
+            Table::ApiCalls,
+            &mut Names::default(),
+            |call: Call, _| {
+                let (start_ns, end_ns) = (call.start_ns, call.end_ns());
+                if window.overlaps(start_ns, end_ns) && !window.holds(start_ns, end_ns) {
+                    crossing.push((call, 0_i64));
+                }
+            },
+        )?;
         if crossing.iter().all(|(call, _)| call.nested_ns.is_none()) {
             return Ok(Self::default());
         }
@@ -53,12 +58,19 @@ impl NestedTimes {
                 *nested_ns = nested_ns.saturating_add(own_ns.max(0));
             }
         };
-        part.scan(Table::ApiCalls, &mut Names::default(), |call: Call, _| {
-            if window.holds(call.start_ns, call.end_ns()) {
-                let own_ns = call.duration_ns.saturating_sub(call.nested_ns.unwrap_or(0));
-                add(&mut crossing, &call, own_ns);
-            }
-        })?;
+        let spans = crossing
+            .iter()
+            .map(|(call, _)| Window { from_ns: call.start_ns, to_ns: call.end_ns() });
+        part.chunks_during(&Vec::from_iter(spans)).scan(
+            Table::ApiCalls,
+            &mut Names::default(),
+            |call: Call, _| {
+                if window.holds(call.start_ns, call.end_ns()) {
+                    let own_ns = call.duration_ns.saturating_sub(call.nested_ns.unwrap_or(0));
+                    add(&mut crossing, &call, own_ns);
+                }
+            },
+        )?;
         let mut times = BTreeMap::new();
         for place in 0..crossing.len() {
             let (call, nested_ns) = crossing[place];

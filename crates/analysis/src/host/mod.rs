@@ -3,19 +3,24 @@
 //! GPU work is read in batches, in order of time. Each batch settles some idle gaps, and the
 //! regions, samples, waits and calls that can fall within those are read next.
 
+mod first_calls;
+mod pieces;
+
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use latchprof_run::tables::{PythonSample, Sample, Wait};
-use latchprof_run::{Chunk, Error, EventKind, Name, Names, Part, Table, row};
-use latchprof_symbols::{Library, is_collective, is_fortran_mpi};
+use latchprof_run::{Error, EventKind, Name, Names, Part, Table, row};
+use latchprof_symbols::is_collective;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use self::first_calls::FirstCalls;
+use self::pieces::{
+    Batch, Piece, Purpose, pieces, read_samples, read_waits, scan_calls, split_off,
+};
 use crate::Filter;
 use crate::busy::{Launcher, NO_LAUNCH, Span, Timeline, WorkKind};
-use crate::first_calls::FirstCalls;
-use crate::gaps::{CallMeter, Gaps, Seen, TimeInCalls};
+use crate::gaps::Gaps;
 use crate::idle::Account;
 use crate::innermost::{Innermost, Interval, Pass};
 use crate::long_gaps::GapSieve;
@@ -51,17 +56,6 @@ row! {
     }
 }
 
-row! {
-    struct ThreadCall {
-        name: Name,
-        start_ns: i64,
-        duration_ns: i64,
-        thread: Option<i64>,
-        correlation_id: Option<i64>,
-        nested_ns: Option<i64>,
-    }
-}
-
 pub struct HostGpu {
     pub timeline: Timeline,
     pub accounts: FxHashMap<Launcher, Account>,
@@ -74,54 +68,6 @@ pub struct HostUse {
     /// The names of the regions and system calls in the GPUs' accounts.
     pub names: Names,
 }
-
-struct Piece<'a> {
-    chunk: Chunk<'a>,
-    table: Table,
-    part: usize,
-    earliest_ns: i64,
-    /// Known once it has been read.
-    latest_ns: Option<i64>,
-    /// For calls that have been read, their highest correlation id.
-    highest_id: i64,
-}
-
-impl Piece<'_> {
-    fn is_needed(&self, from_ns: i64, horizon_ns: i64) -> bool {
-        self.earliest_ns <= horizon_ns
-            && self.latest_ns.is_none_or(|latest_ns| latest_ns >= from_ns)
-    }
-}
-
-fn pieces<'a>(parts: &'a [Part], tables: &[Table], time_column: &'static str) -> Vec<Piece<'a>> {
-    let mut pieces = Vec::new();
-    for (part, source) in parts.iter().enumerate() {
-        for &table in tables {
-            let piece = |chunk: Chunk<'a>| Piece {
-                earliest_ns: chunk.lower_bound(time_column),
-                chunk,
-                table,
-                part,
-                latest_ns: None,
-                highest_id: i64::MIN,
-            };
-            pieces.extend(source.chunks(table).into_iter().map(piece));
-        }
-    }
-    pieces.sort_by_key(|piece| piece.earliest_ns);
-    pieces
-}
-
-/// Which account some gaps are for.
-#[derive(Clone, Copy)]
-struct Purpose {
-    gpu: i64,
-    /// The start of one long gap, which is measured a second time by itself.
-    long_gap_ns: Option<i64>,
-}
-
-/// Per thread, its gaps on each GPU.
-type Batch = FxHashMap<Launcher, Vec<(Purpose, Gaps)>>;
 
 struct Reader<'a> {
     filter: &'a Filter,
@@ -186,101 +132,6 @@ pub fn read(
             return Ok(HostUse { gpus: reader.gpus, names: reader.names });
         }
     }
-}
-
-/// Takes out of `batch` all from `time_ns` on.
-fn split_off(batch: &mut Batch, time_ns: i64) -> Batch {
-    let later = |gpus: &mut Vec<(Purpose, Gaps)>| {
-        gpus.iter_mut().map(|(purpose, gaps)| (*purpose, gaps.split_off(time_ns))).collect()
-    };
-    batch.iter_mut().map(|(&launcher, gpus)| (launcher, later(gpus))).collect()
-}
-
-fn read_samples(piece: &mut Piece, batch: &mut Batch) -> Result<(), Error> {
-    let latest_ns = piece.latest_ns.insert(i64::MIN);
-    let mut offer = |time_ns: i64, thread, seen| {
-        *latest_ns = time_ns.max(*latest_ns);
-        for (_, gaps) in
-            batch.get_mut(&Launcher::new(piece.part, Some(thread))).into_iter().flatten()
-        {
-            gaps.offer_sample(time_ns, seen);
-        }
-    };
-    let names = &mut Names::default();
-    if piece.table == Table::Samples {
-        return piece.chunk.scan(names, |row: Sample, _| {
-            offer(row.time_ns, row.thread, Seen::Sample { stack_id: row.stack_id })
-        });
-    }
-    piece.chunk.scan(names, |row: PythonSample, _| {
-        let (ns, is_running) = (row.duration_ns.max(0) as u64, row.is_running != 0);
-        offer(row.time_ns, row.thread, Seen::Python { stack_id: row.stack_id, ns, is_running });
-    })
-}
-
-fn read_waits(piece: &mut Piece, batch: &mut Batch, names: &mut Names) -> Result<(), Error> {
-    let latest_ns = piece.latest_ns.insert(i64::MIN);
-    piece.chunk.scan(names, |wait: Wait, _| {
-        *latest_ns = wait.start_ns.saturating_add(wait.duration_ns).max(*latest_ns);
-        let launcher = Launcher::new(piece.part, Some(wait.thread));
-        batch.get_mut(&launcher).into_iter().flatten().for_each(|(_, gaps)| gaps.offer_wait(&wait));
-    })
-}
-
-/// What one piece's calls came to.
-struct ScannedCalls {
-    names: Names,
-    tally: Tally,
-    latest_ns: i64,
-    highest_id: i64,
-    /// For each thread, the idle time in its calls on each of its GPUs.
-    idle_times: Vec<(Launcher, Vec<TimeInCalls>)>,
-    /// If not, those times need larger blocks.
-    in_order: bool,
-}
-
-impl ScannedCalls {
-    fn mpi_ns(&self) -> u64 {
-        let is_mpi = |call: &str| Library::of_call(call) == Some(Library::Mpi);
-        let (_, ns) = self.tally.sum_of(&self.names, is_mpi);
-        // MPICH's Fortran calls make the C ones, which would count twice.
-        ns.saturating_sub(self.tally.nested_in(&self.names, is_fortran_mpi))
-    }
-}
-
-fn scan_calls(piece: &Piece, batch: &Batch, block_calls: usize) -> Result<ScannedCalls, Error> {
-    let (mut names, mut tally) = (Names::default(), Tally::default());
-    let (mut latest_ns, mut highest_id) = (i64::MIN, i64::MIN);
-    let mut meters: Vec<_> = batch
-        .iter()
-        .filter(|(launcher, _)| launcher.part as usize == piece.part && launcher.thread != 0)
-        .map(|(&launcher, gpus)| {
-            (launcher, CallMeter::new(gpus.iter().map(|(_, gaps)| gaps), block_calls))
-        })
-        .collect();
-    meters.sort_by_key(|(launcher, _)| launcher.thread);
-    // A thread's calls come in long runs.
-    let (mut last_thread, mut place) = (None, None);
-    piece.chunk.scan(&mut names, |call: ThreadCall, _| {
-        let ThreadCall { name, start_ns, duration_ns, thread, correlation_id, nested_ns } = call;
-        let end_ns = start_ns.saturating_add(duration_ns);
-        latest_ns = latest_ns.max(end_ns);
-        highest_id = highest_id.max(correlation_id.unwrap_or(i64::MIN));
-        tally.add(name, duration_ns, None);
-        nested_ns.into_iter().for_each(|nested_ns| tally.add_nested(name, nested_ns));
-        if thread != last_thread {
-            let wanted = Launcher::new(piece.part, thread).thread;
-            place = meters.binary_search_by_key(&wanted, |(launcher, _)| launcher.thread).ok();
-            last_thread = thread;
-        }
-        if let Some(place) = place {
-            meters[place].1.add(Interval { start_ns, end_ns, name }, correlation_id);
-        }
-    })?;
-    let idle_times =
-        meters.iter_mut().map(|(launcher, meter)| (*launcher, meter.finish())).collect();
-    let in_order = meters.iter().all(|(_, meter)| meter.in_order);
-    Ok(ScannedCalls { names, tally, latest_ns, highest_id, idle_times, in_order })
 }
 
 impl Reader<'_> {
