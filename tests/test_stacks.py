@@ -97,7 +97,7 @@ class Locks(unittest.TestCase):
 
     def test_frames_agree_with_gdb_and_no_thread_is_woken(self):
         tool("gdb")
-        for flags in [], ["-O0"]:
+        for flags in [], ["-O0"], ["-static"]:
             with (
                 self.subTest(flags),
                 running(program("stuck.c", *flags), "cycle") as job,

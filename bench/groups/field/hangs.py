@@ -22,8 +22,9 @@ TRIES = 10
 # Enough work to outlast the tries, and the time that a program takes to get going.
 WORK = 200
 STARTING_SECONDS = 3
-# We replace the interpreter's frames, and name libc's by their public aliases.
-NOT_COMPARED = r"^(lib)?python|^libc\.so"
+# We replace the interpreter's frames, and name libc's by their public aliases. The simulated
+# GPU's are Rust's, which gdb spells in its own way.
+NOT_COMPARED = r"^(lib)?python|^libc\.so|testbed"
 
 
 def stacks(shop: Workshop, pid: int) -> Any:
@@ -68,8 +69,9 @@ def false_alarms(shop: Workshop, name: str, pid: int) -> Row:
 
 def stem(function: str) -> str:
     """A name without what demanglers and aliases differ in."""
-    bare = re.split(r"[(<\[@.]", function.replace("(anonymous namespace)", ""))[0]
-    return bare.split(" ")[-1].lstrip("_P")
+    bare = re.split(r"[(<\[@]", function.replace("(anonymous namespace)", ""))[0]
+    # gdb reads a double underscore as Ada's dot.
+    return re.split(r" |::", bare)[-1].lstrip("_P").replace("__", ".")
 
 
 def shared(ours: Sequence[Frame], theirs: Sequence[Frame]) -> int:

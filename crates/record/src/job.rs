@@ -62,7 +62,7 @@ pub fn own_rank() -> Option<Rank> {
 }
 
 /// A way to look up the variables that `process` was started with.
-fn environment_of(process: Process) -> Option<impl Fn(&str) -> Option<String>> {
+pub fn environment_of(process: Process) -> Option<impl Fn(&str) -> Option<String>> {
     let environment = std::fs::read(process.living().path("environ")).ok()?;
     Some(move |name: &str| {
         let mut entries = environment.split(|&byte| byte == 0);

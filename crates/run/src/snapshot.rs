@@ -49,7 +49,7 @@ pub struct Thread {
     pub frames: Vec<Arc<Frame>>,
     /// Whether the frames end before the thread's first function.
     pub is_cut: bool,
-    /// In an MPI call, a checksum of the caller's variables. It tells one call from the next.
+    /// In an MPI call, a checksum of its callers' variables. It tells one call from the next.
     pub caller_checksum: Option<u32>,
 }
 
@@ -80,6 +80,8 @@ pub struct Frame {
     pub function: String,
     /// The path of its program or library. A Python function has none.
     pub module: Option<String>,
+    /// Whether that library is in `LD_PRELOAD`, and so is a tool's and not the program's.
+    pub is_preloaded: bool,
     /// The path of its source.
     pub file: Option<String>,
     /// The line that it has reached.

@@ -16,7 +16,7 @@ const TORCH_DISTRIBUTED: &str = "torch/distributed/distributed_c10d.py";
 pub enum Author {
     Program,
     Library,
-    /// A language's standard library, or a runtime that waits on its caller's behalf.
+    /// A language's standard library, a tool, or a runtime that waits on its caller's behalf.
     Runtime,
 }
 
@@ -28,7 +28,8 @@ pub fn author(frame: &Frame) -> Author {
     };
     let module = file_name(path);
     if is_runtime_module(module)
-        || is_startup(frame)
+        || frame.is_preloaded
+        || is_system(frame)
         || frame.file.as_deref().is_some_and(is_system_source)
     {
         Author::Runtime
@@ -39,10 +40,15 @@ pub fn author(frame: &Frame) -> Author {
     }
 }
 
-/// Whether `frame`, among a stack's outermost, only starts the program or the thread.
-pub fn is_startup(frame: &Frame) -> bool {
-    let is_system = |path: &str| is_system_module(file_name(path));
-    frame.module.as_deref().is_some_and(|path| frame.function == "_start" || is_system(path))
+/// Whether `frame` is of a language's standard library, or is the program's entry point.
+pub fn is_system(frame: &Frame) -> bool {
+    let is_standard = |path: &str| is_system_module(file_name(path));
+    frame.module.as_deref().is_some_and(|path| frame.function == "_start" || is_standard(path))
+}
+
+/// Whether `frame` is known only by its file and address.
+pub fn is_nameless(frame: &Frame) -> bool {
+    frame.module.is_some() && frame.function.contains("+0x")
 }
 
 /// A call in which a thread waits for something outside its process.
@@ -100,7 +106,7 @@ pub fn lineless(frame: &Frame) -> Frame {
 /// Where a thread is, in a few words.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
-    /// Its innermost frame of the program's own code or, failing that, of a library's.
+    /// Its innermost frame in the program's own source or, failing that, outside the runtimes.
     pub frame: Option<Arc<Frame>>,
     /// The function of MPI, a GPU's runtime or PyTorch that it has called.
     pub call: Option<String>,
@@ -110,9 +116,12 @@ impl Place {
     pub(super) fn of(frames: &[Arc<Frame>], is_main: bool) -> Self {
         let call = call(frames, is_main);
         let outside = &frames[call.map_or(0, |call| call.depth + 1)..];
-        let is_nameless = |frame: &Frame| frame.function.contains("+0x");
-        let frame =
-            outside.iter().min_by_key(|it| (author(it), is_startup(it), is_nameless(it))).cloned();
+        // With no source lines, a program's `main` says less than the library that it has called.
+        let vagueness = |frame: &&Arc<Frame>| {
+            let is_own_line = author(frame) == Author::Program && frame.file.is_some();
+            (!is_own_line, author(frame) == Author::Runtime, is_system(frame), is_nameless(frame))
+        };
+        let frame = outside.iter().min_by_key(vagueness).cloned();
         Self { frame, call: call.map(|call| frames[call.depth].function.clone()) }
     }
 }

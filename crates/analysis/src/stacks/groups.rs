@@ -51,7 +51,7 @@ impl<'a> Key<'a> {
         }
         // Where a thread spins inside a runtime is chance. One that is only there keeps its entry.
         let outside = frames.iter().position(|frame| author(frame) != Author::Runtime);
-        let outside = outside.or_else(|| frames.iter().rposition(|it| !frames::is_startup(it)));
+        let outside = outside.or_else(|| frames.iter().rposition(|it| !frames::is_system(it)));
         let (moving_in, frames) = match frames[outside.unwrap_or(0)..].split_first() {
             Some((innermost, callers)) => (Some(lineless(innermost)), callers),
             None => (None, frames),
@@ -93,7 +93,7 @@ pub fn of(threads: &[Watched], blamed: &HashSet<u32>, waiting: &HashSet<u32>) ->
     let mut groups = Vec::from_iter(gathered.map(|(key, all)| Group::of(&all, key.is_idle)));
     groups.sort_by_cached_key(|group| {
         let lacks = |ids: &HashSet<u32>| !group.threads.iter().any(|it| ids.contains(&it.tid));
-        let is_library = group.place.frame.as_deref().map(author) != Some(Author::Program);
+        let is_library = group.frames.iter().all(|frame| author(frame) != Author::Program);
         // A thread that waits for its own workers says less than they do.
         let defers = matches!(group.reason, Some(WaitReason::Thread | WaitReason::Child));
         (group.is_idle, lacks(blamed), lacks(waiting), is_library, group.threads.len(), defers)

@@ -14,7 +14,7 @@ use std::collections::HashSet;
 
 use latchprof_run::snapshot::{Queue, Snapshot, State};
 
-pub use self::frames::{Place, is_startup};
+pub use self::frames::{Place, is_nameless, is_system};
 pub use self::gpus::StillQueues;
 pub use self::groups::Group;
 pub use self::locks::{Contention, LockWait};

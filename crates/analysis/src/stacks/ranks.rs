@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use latchprof_run::snapshot::Position;
+use latchprof_run::snapshot::{Position, State};
 use latchprof_symbols::is_collective;
 
 use super::frames::{Author, Place, author};
@@ -30,6 +30,9 @@ pub struct Party {
 
 /// Where `thread` has waited for other ranks since the first look, if it has.
 fn wait_of(thread: &Watched, still: &Still) -> Option<Place> {
+    if matches!(thread.now.state, State::Stopped { .. }) {
+        return None;
+    }
     if waits_for_gpu(thread) {
         let kernel = still.get(&thread.id.pid)?.iter().find_map(|queue| match &queue.position {
             Position::Kernel(name) if is_collective(name) => Some(name.clone()),

@@ -89,19 +89,25 @@ pub fn watch(looks: &[Snapshot]) -> Vec<Watched<'_>> {
         for now in &process.threads {
             let id = ThreadId { pid: process.pid, tid: now.tid, rank, name: now.name.clone() };
             let all = history.remove(&(id.pid, id.tid)).filter(|all| all.len() == looks.len());
+            let all = without_misses(all.unwrap_or_default());
+            let now = all.last().copied().unwrap_or(now);
             let call = frames::call(&now.frames, id.is_main());
             let is_idle = call.is_none() && (is_launcher || idles(now, id.is_main()));
-            watched.push(Watched {
-                id,
-                process,
-                now,
-                looks: all.unwrap_or_default(),
-                call,
-                is_idle,
-            });
+            watched.push(Watched { id, process, now, looks: all, call, is_idle });
         }
     }
     watched
+}
+
+/// A running thread is now and then not caught, or caught where it cannot be unwound. That does not
+/// show that it has moved, so such `looks` are dropped if they are fewer than the rest.
+fn without_misses(mut looks: Vec<&Thread>) -> Vec<&Thread> {
+    let is_miss =
+        |look: &Thread| look.state == State::Running && (look.is_cut || look.frames.is_empty());
+    if 2 * looks.iter().filter(|look| is_miss(look)).count() < looks.len() {
+        looks.retain(|look| !is_miss(look));
+    }
+    looks
 }
 
 /// The first thread of each process, which is its main one unless that has ended.

@@ -137,14 +137,18 @@ impl Binary {
     /// The extent of the function around `address`. Unwind tables give it, and survive stripping.
     pub fn function_at(&self, address: FileAddress) -> Option<Range<FileAddress>> {
         let sections = self.unwind_sections();
-        let bases = BaseAddresses::default()
-            .set_eh_frame_hdr(sections.eh_frame_hdr_svma?.start)
-            .set_eh_frame(sections.eh_frame_svma?.start);
-        let (index, frames) = (sections.eh_frame_hdr?, sections.eh_frame?);
-        let index = EhFrameHdr::new(&index, LittleEndian).parse(&bases, 8).ok()?;
+        let bases = BaseAddresses::default().set_eh_frame(sections.eh_frame_svma?.start);
+        let frames = sections.eh_frame?;
         let frames = EhFrame::new(&frames, LittleEndian);
-        let entry =
-            index.table()?.fde_for_address(&frames, &bases, address.0, EhFrame::cie_from_offset);
+        let entry = match sections.eh_frame_hdr.zip(sections.eh_frame_hdr_svma) {
+            Some((index, place)) => {
+                let bases = bases.set_eh_frame_hdr(place.start);
+                let index = EhFrameHdr::new(&index, LittleEndian).parse(&bases, 8).ok()?;
+                index.table()?.fde_for_address(&frames, &bases, address.0, EhFrame::cie_from_offset)
+            }
+            // A static program has no index.
+            None => frames.fde_for_address(&bases, address.0, EhFrame::cie_from_offset),
+        };
         entry
             .ok()
             .map(|entry| FileAddress(entry.initial_address())..FileAddress(entry.end_address()))

@@ -3,11 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use latchprof_inject::Process;
 use latchprof_loaded_elf::ProcessAddress;
 use latchprof_run::snapshot::Frame;
+use latchprof_text::file_name;
 use rustc_hash::FxHashMap;
 
 use crate::code::{AddressSpace, Binary, FileAddress, StackFrame, Symbols};
+use crate::job::environment_of;
+
+const MAX_PRELOADED: usize = 64;
 
 /// What is at one address.
 #[derive(Clone)]
@@ -23,6 +28,8 @@ pub struct Names {
     /// Each keeps its binary alive, so no other gets that address. Damaged files have `None`.
     symbols: FxHashMap<*const Binary, (Arc<Binary>, Option<Symbols>)>,
     named: FxHashMap<(*const Binary, FileAddress), Named>,
+    /// The file names in any process's `LD_PRELOAD`.
+    preloaded: BTreeSet<String>,
     warnings: BTreeSet<String>,
 }
 
@@ -33,6 +40,13 @@ fn is_alias(one: &str, other: &str) -> bool {
 }
 
 impl Names {
+    /// Call this before any of the frames of `process` are named.
+    pub fn note_preloaded(&mut self, process: Process) {
+        let list = environment_of(process).and_then(|value| value("LD_PRELOAD"));
+        let paths = list.iter().flat_map(|list| list.split([':', ' '])).take(MAX_PRELOADED);
+        self.preloaded.extend(paths.map(|path| file_name(path).into()));
+    }
+
     /// The frames of a stack, innermost first.
     pub fn frames(&mut self, space: &AddressSpace, stack: &[StackFrame]) -> Vec<Arc<Frame>> {
         let mut frames: Vec<Arc<Frame>> = Vec::new();
@@ -42,8 +56,8 @@ impl Names {
             if let Some((function, inner)) = named.callee.zip(frames.last())
                 && !is_alias(&function, &inner.function)
             {
-                let module = inner.module.clone();
-                frames.push(Arc::new(Frame { function, module, ..Frame::default() }));
+                let frame = Frame { function, file: None, line: None, ..Frame::clone(inner) };
+                frames.push(Arc::new(frame));
             }
             frames.extend(named.frames);
         }
@@ -71,10 +85,12 @@ impl Names {
         });
         let Some(symbols) = symbols else { return unknown() };
         self.warnings.extend(symbols.warning());
+        let is_preloaded = self.preloaded.contains(file_name(&binary.path.to_string_lossy()));
         let look_up = || {
             let frames = symbols.frames(address).into_iter().map(|frame| Frame {
                 function: frame.function,
                 module: module.clone(),
+                is_preloaded,
                 file: frame.file,
                 line: frame.line,
             });

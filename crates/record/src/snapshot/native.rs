@@ -15,8 +15,8 @@ use crate::code::{AddressSpace, StackCopy, StackFrame, WalkEnd};
 
 /// A call pushes its return address, and the callee up to six of its caller's registers.
 const SAVED_BYTES: u64 = 56;
-/// The checksum covers no more of a caller's frame than this.
-const MAX_CHECKED_BYTES: u64 = 4096;
+/// The checksum covers no more of the stack than this.
+const MAX_CHECKED_BYTES: u64 = 32 << 10;
 
 pub struct NativeStack {
     /// Innermost first.
@@ -78,8 +78,8 @@ impl NativeStack {
     }
 }
 
-/// A checksum of the frame and the saved registers of the function that called MPI. Ranks spin in MPI
-/// whether or not they get on, but a loop that gets on changes its variables.
+/// A checksum of the frames and saved registers of the functions that led to an MPI call. Ranks spin in
+/// MPI whether or not they get on, but a loop that gets on changes its variables.
 fn caller_checksum(
     space: &AddressSpace,
     stack: &[StackFrame],
@@ -89,9 +89,9 @@ fn caller_checksum(
         let name = space.place(frame.address).and_then(|place| place.mapping.path.file_name());
         name.and_then(|name| Library::of_module(name.to_str()?)) == Some(Library::Mpi)
     };
-    let [callee, caller, outer] = stack[stack.iter().rposition(is_mpi)?..].first_chunk()?;
+    let [callee, caller] = stack[stack.iter().rposition(is_mpi)?..].first_chunk()?;
     let start = caller.stack_pointer.0.saturating_sub(SAVED_BYTES).max(callee.stack_pointer.0);
-    let end = outer.stack_pointer.0.min(start.saturating_add(MAX_CHECKED_BYTES));
+    let end = stack.last()?.stack_pointer.0.min(start.saturating_add(MAX_CHECKED_BYTES));
     let mut checksum = crc32fast::Hasher::new();
     for address in (start..end).step_by(8) {
         checksum.update(&read(address)?.to_le_bytes());

@@ -57,6 +57,7 @@ impl Inspected {
             Err(Errno::EPERM | Errno::ENOSYS) => return Err(why_ptrace_is_denied(self.living)),
             _ => {}
         }
+        shared.names.note_preloaded(self.living);
         let mappings = self.living.mappings().unwrap_or_default();
         for mapping in mappings.into_iter().filter(|mapping| mapping.executable) {
             self.space.map(self.living, mapping, &mut shared.binaries);

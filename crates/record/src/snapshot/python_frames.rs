@@ -24,6 +24,7 @@ fn frame(line: &Line) -> Arc<Frame> {
     Arc::new(Frame {
         function: line.function.clone(),
         module: None,
+        is_preloaded: false,
         file: Some(line.file.clone()).filter(|file| !file.is_empty()),
         line: u32::try_from(line.number).ok().filter(|&number| number > 0),
     })

@@ -8,8 +8,9 @@ use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
-use latchprof_analysis::stacks::{Group, Stacks, ThreadId, is_startup};
+use latchprof_analysis::stacks::{Group, Stacks, ThreadId, is_nameless, is_system};
 use latchprof_run::snapshot::{Frame, Position, Queue, State};
+use latchprof_symbols::WaitReason;
 use latchprof_text::file_name;
 
 pub use self::json::stacks_json;
@@ -81,7 +82,7 @@ impl View<'_> {
         let mut lines = Vec::from_iter(shown.iter().map(|(owner, it)| self.queue(owner, it)));
         lines.extend(left_out);
         let empty = all.len() - busy;
-        lines.extend((empty > 0).then(|| counted(empty, ["is empty.", "are empty."])));
+        lines.extend((empty > 0).then(|| counted(empty, ["queue is empty.", "queues are empty."])));
         Section::new("Queues", [Block::List(lines)]).titled("GPU queues")
     }
 
@@ -123,12 +124,16 @@ impl View<'_> {
             (State::Running, _) => "running".into(),
             (State::Stopped { .. }, _) => "stopped".into(),
             (State::Uninterruptible { .. }, _) => "uninterruptible".into(),
+            (State::Sleeping, Some(WaitReason::Sleep)) => "sleeping".into(),
             (State::Sleeping, Some(reason)) => format!("waiting for {}", reason.awaited()),
             (State::Sleeping, None) => "waiting".into(),
         });
-        let end = group.frames.iter().rposition(|frame| !is_startup(frame));
-        let end = end.filter(|_| !self.shows_all).map_or(group.frames.len(), |last| last + 1);
-        let mut rows = Vec::from_iter(group.frames[..end].chunk_by(Arc::eq).map(frame_row));
+        let frames = if self.shows_all { &group.frames } else { telling(&group.frames) };
+        let is_one_row = |one: &Arc<Frame>, next: &Arc<Frame>| {
+            let are_nameless = is_nameless(one) && is_nameless(next) && one.module == next.module;
+            one == next || are_nameless && !self.shows_all
+        };
+        let mut rows = Vec::from_iter(frames.chunk_by(is_one_row).map(frame_row));
         if rows.len() > FRAMES + 1 && !self.shows_all {
             let middle = FRAMES / 2..rows.len() - FRAMES / 2;
             let gap = format!("… {} more frames (--all shows them)", count(middle.len() as u64));
@@ -166,10 +171,23 @@ fn shared_name(group: &Group) -> Option<&str> {
     group.threads.iter().all(|thread| thread.name == *name).then_some(name)
 }
 
-/// One frame, or the equal frames of a recursion.
+/// `frames` without what the standard library does inside the call to it, and before the thread starts.
+fn telling(frames: &[Arc<Frame>]) -> &[Arc<Frame>] {
+    let is_other = |frame: &Arc<Frame>| !is_system(frame);
+    match frames.iter().position(is_other).zip(frames.iter().rposition(is_other)) {
+        Some((first, last)) => &frames[first.saturating_sub(1)..=last],
+        None => frames,
+    }
+}
+
+/// One frame, the equal frames of a recursion, or some nameless frames of one library.
 fn frame_row(same: &[Arc<Frame>]) -> Row {
     let frame = &same[0];
     let module = frame.module.as_deref().map(file_name);
+    if same.iter().any(|other| other != frame) {
+        let module = module.unwrap_or_default();
+        return Row::about(format!("… {} nameless frames in {module}", same.len()), []);
+    }
     let module = module.filter(|name| !name.is_empty() && !frame.function.starts_with(name));
     let aside = words::source(frame).or(module.map(|name| format!("({name})")));
     let prefix = (same.len() > 1).then(|| format!("{} ×", count(same.len() as u64)));
