@@ -22,6 +22,7 @@ TRIES = 10
 # Enough work to outlast the tries, and the time that a program takes to get going.
 WORK = 200
 STARTING_SECONDS = 3
+COMPILING_SECONDS = 120
 # We replace the interpreter's frames, and name libc's by their public aliases. The simulated
 # GPU's are Rust's, which gdb spells in its own way.
 NOT_COMPARED = r"^(lib)?python|^libc\.so|testbed"
@@ -146,16 +147,19 @@ def measure(shop: Workshop) -> Iterator[Row]:
         pattern = "^Rank 1 is stopped.* rank 0 waits in MPI_"
         yield from hung(shop, "LAMMPS, a stopped rank", pid, pattern, is_python=False)
 
-    say("hangs: rocRAND")
+    say("hangs: rocRAND and CLBlast")
     rocrand = programs.rocrand(shop)
     with job(shop, launched(rocrand), rocrand.environment) as pid:
         yield false_alarms(shop, rocrand.name, pid)
-    endless = rocrand.environment | {"TESTBED_KERNEL_TIMES": "generate_kernel=1e8"}
-    with job(shop, launched(rocrand), endless) as pid:
-        pattern = "waits in hip.* for the kernel .*generate_kernel"
-        yield from hung(
-            shop, "rocRAND, an endless kernel", pid, pattern, is_python=False
-        )
+    clblast = programs.clblast(shop)
+    endless = clblast.environment | {"TESTBED_KERNEL_TIMES": "Xgemv=1e9"}
+    with job(shop, launched(clblast), endless) as pid:
+        # OpenCL compiles its kernels first.
+        deadline = time.monotonic() + COMPILING_SECONDS
+        while not stacks(shop, pid)["findings"] and time.monotonic() < deadline:
+            time.sleep(1)
+        pattern = "waits in clFinish .* for the kernel Xgemv"
+        yield from hung(shop, "CLBlast, an endless kernel", pid, pattern, is_python=False)
 
     say("hangs: PyTorch")
     [home] = fetched("pytorch")

@@ -59,6 +59,11 @@ pub struct Call {
     pub is_for_gpu: bool,
 }
 
+fn is_opencl(frame: &Frame) -> bool {
+    matches!(frame.function.as_bytes(), [b'c', b'l', b'A'..=b'Z', ..])
+        && author(frame) == Author::Runtime
+}
+
 /// The outermost call that a program has made to MPI, a GPU's runtime or PyTorch's collectives.
 pub fn call(frames: &[Arc<Frame>], is_main: bool) -> Option<Call> {
     let library_of = |frame: &Frame| {
@@ -78,6 +83,7 @@ pub fn call(frames: &[Arc<Frame>], is_main: bool) -> Option<Call> {
         let is_for_gpu = match library_of(frame) {
             Some(library) => !matches!(library, Library::Mpi | Library::Rccl),
             None if is_torch(frame) => false,
+            None if is_opencl(frame) => true,
             None => return None,
         };
         Some(Call { depth, is_for_gpu })
@@ -118,10 +124,15 @@ impl Place {
         let outside = &frames[call.map_or(0, |call| call.depth + 1)..];
         // With no source lines, a program's `main` says less than the library that it has called.
         let vagueness = |frame: &&Arc<Frame>| {
-            let is_own_line = author(frame) == Author::Program && frame.file.is_some();
-            (!is_own_line, author(frame) == Author::Runtime, is_system(frame), is_nameless(frame))
+            (author(frame) != Author::Program || frame.file.is_none(), is_nameless(frame))
         };
-        let frame = outside.iter().min_by_key(vagueness).cloned();
+        let callers = outside.iter().filter(|frame| author(frame) != Author::Runtime);
+        // A runtime's own thread is best known by the function that it was started for.
+        let is_entry = |frame: &&Arc<Frame>| {
+            !is_system(frame) && !frame.file.as_deref().is_some_and(is_system_source)
+        };
+        let entry = || outside.iter().rfind(is_entry).or(outside.first());
+        let frame = callers.min_by_key(vagueness).or_else(entry).cloned();
         Self { frame, call: call.map(|call| frames[call.depth].function.clone()) }
     }
 }

@@ -9,7 +9,8 @@ use super::gathered;
 use super::threads::{ThreadId, Watched, firsts};
 
 /// The calls that wait for a queue have one of these in their names. Others may wait for a lock.
-const WAITING_CALLS: [&str; 4] = ["Synchronize", "Memcpy", "Free", "signal_wait"];
+const WAITING_CALLS: [&str; 7] =
+    ["Synchronize", "Memcpy", "Free", "signal_wait", "clFinish", "clWait", "clEnqueueRead"];
 
 /// Queues that were at the same packet at every look, in processes that are alike in this.
 pub struct StillQueues {

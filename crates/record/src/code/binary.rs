@@ -140,10 +140,10 @@ impl Binary {
         let bases = BaseAddresses::default().set_eh_frame(sections.eh_frame_svma?.start);
         let frames = sections.eh_frame?;
         let frames = EhFrame::new(&frames, LittleEndian);
-        let entry = match sections.eh_frame_hdr.zip(sections.eh_frame_hdr_svma) {
+        let entry = match sections.eh_frame_hdr.as_deref().zip(sections.eh_frame_hdr_svma) {
             Some((index, place)) => {
                 let bases = bases.set_eh_frame_hdr(place.start);
-                let index = EhFrameHdr::new(&index, LittleEndian).parse(&bases, 8).ok()?;
+                let index = EhFrameHdr::new(index, LittleEndian).parse(&bases, 8).ok()?;
                 index.table()?.fde_for_address(&frames, &bases, address.0, EhFrame::cie_from_offset)
             }
             // A static program has no index.
