@@ -22,6 +22,7 @@ mod kokkos;
 mod launch;
 mod libraries;
 mod lock;
+mod mapping;
 mod markers;
 mod nvtx;
 mod own_imports;

@@ -117,7 +117,7 @@ pub fn activate(
     // SAFETY: the mapping is new, and is the agent's alone until it is published.
     unsafe {
         // Mapped without access first: after `mlockall` the kernel would fill all of it at once.
-        let base = libc::mmap(ptr::null_mut(), bytes, libc::PROT_NONE, MAP_SHARED, descriptor, 0);
+        let base = crate::mapping::map(bytes, libc::PROT_NONE, MAP_SHARED, descriptor, 0);
         if base == MAP_FAILED {
             return None;
         }
@@ -199,7 +199,7 @@ pub fn refuse(descriptor: c_int) {
     let bytes = size_of::<Header>();
     // SAFETY: the mapping is new, is as large as a header, and is not used after it is unmapped.
     unsafe {
-        let header = libc::mmap(ptr::null_mut(), bytes, READ_WRITE, MAP_SHARED, descriptor, 0);
+        let header = crate::mapping::map(bytes, READ_WRITE, MAP_SHARED, descriptor, 0);
         if header != MAP_FAILED {
             (*header.cast::<Header>()).set_phase(Phase::Busy);
             libc::munmap(header, bytes);

@@ -25,6 +25,7 @@ mod sources;
 mod stacks;
 mod status_line;
 mod turns;
+mod until;
 mod view;
 
 use std::ffi::OsString;

@@ -10,13 +10,13 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{ArgGroup, value_parser};
 use latchprof_amdgpu::manifest::Probe;
-use latchprof_analysis::{Filter, summarize, warnings_about_parts};
+use latchprof_analysis::{Filter, step_naming, summarize, warnings_about_parts};
 use latchprof_record::{
-    ATTACHED, Admission, CannotStart, Choice, Observer, Options, Probing, Progress, Signals,
-    Tracing, attach, launch, own_rank,
+    ATTACHED, Admission, CannotStart, Choice, Flight, Observer, Options, Probing, Progress,
+    Signals, StepLimit, Tracing, Until, attach, launch, own_rank,
 };
 use latchprof_render::{count, duration, overview, printable, shell_word};
-use latchprof_run::{Error, Rank, Run, RunDirectory};
+use latchprof_run::{Error, PartInfo, Rank, Run, RunDirectory};
 use latchprof_selftest::Gate;
 use regex::Regex;
 
@@ -48,6 +48,12 @@ pub struct Arguments {
     /// Wait this long before recording
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     delay: Option<Duration>,
+    /// Keep only the latest stretch of this length, so that recording can go on for days
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, conflicts_with = "probe")]
+    last: Option<Duration>,
+    /// With --last, stop at a stall: 'gap>200ms' on a GPU, or 'step>2x' or 'step>1s'
+    #[arg(long, value_name = "TRIGGER", value_parser = crate::until::parse, requires = "last")]
+    until: Option<Until>,
     /// Run the command, or attach, this many times into one run
     #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(u32).range(1..))]
     repeat: u32,
@@ -152,6 +158,17 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     if arguments.no_gpu && arguments.frequency == 0 {
         wrong_usage("--no-gpu with --frequency 0 leaves nothing to record");
     }
+    match (arguments.until, arguments.last) {
+        (Some(Until::Gap(_)), _) if arguments.no_gpu => {
+            wrong_usage("--no-gpu sees no gap for --until")
+        }
+        (Some(Until::Gap(ns) | Until::Step(StepLimit::Nanoseconds(ns))), Some(last))
+            if ns as u128 >= last.as_nanos() =>
+        {
+            wrong_usage("--last has to be longer than the stall that --until waits for")
+        }
+        _ => {}
+    }
     let gate = arguments.probe.filter(|_| !arguments.no_selftest);
     let gate =
         gate.map(|probe| Arc::new(Gate::new(probe, |text| say(&format!("{}\n", printable(text))))));
@@ -229,6 +246,7 @@ fn record(
             sample_period: Duration::from_secs(1).checked_div(arguments.frequency),
             delay: arguments.delay.unwrap_or_default(),
             duration: arguments.duration,
+            flight: arguments.last.map(|last| Flight { last, until: arguments.until, step_naming }),
             children: !arguments.no_children,
             no_python: arguments.no_python,
             repeat,
@@ -308,7 +326,12 @@ fn print_summary(path: &Path, events: u64, console: &mut Console) -> Result<()> 
     let infos = run.infos()?;
     let lost = infos.iter().map(|info| info.lost_events).fold(0, u64::saturating_add);
     let names = infos.iter().map(|info| info.names).fold(0, u64::saturating_add);
-    if events <= MAX_SUMMARISED_EVENTS
+    let kept = |info: &PartInfo| {
+        let kept_ns = info.end_ns.abs_diff(info.start_ns) as f64;
+        if info.dropped_ns == 0 { 1.0 } else { kept_ns / (kept_ns + info.dropped_ns as f64) }
+    };
+    let kept_share = infos.iter().map(kept).fold(1.0, f64::min);
+    if events as f64 * kept_share <= MAX_SUMMARISED_EVENTS as f64
         && names <= MAX_SUMMARISED_NAMES
         && infos.len() <= MAX_SUMMARISED_PROCESSES
     {

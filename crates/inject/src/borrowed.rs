@@ -153,7 +153,7 @@ impl Borrowed {
                     if registers.rip == self.stubs.returning().0 {
                         return Ok(registers);
                     }
-                    self.glibc.refuse_heap(self.thread(), &registers)?;
+                    self.glibc.steer(self.thread(), &registers)?;
                 }
                 Stop::Cloned => self.started = self.stopped.cloned().ok(),
                 // A positive code says that the kernel raised it, and that nobody sent it.

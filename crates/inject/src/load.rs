@@ -123,13 +123,7 @@ impl Plan {
             syscall: function(c"syscall")?,
             pthread_create: function(c"pthread_create")?,
             least_stack: function(c"__pthread_get_minstack").ok(),
-            glibc: Glibc(
-                mappings
-                    .iter()
-                    .filter(|mapping| mapping.is_libc())
-                    .map(|mapping| mapping.range.clone())
-                    .collect(),
-            ),
+            glibc: Glibc::among(mappings),
             routine,
         })
     }

@@ -6,8 +6,10 @@ mod attach;
 mod blocked;
 mod clock;
 mod code;
+mod disk;
 mod doctor;
 mod edges;
+mod flight;
 mod gpu_queues;
 mod job;
 mod launch;
@@ -30,6 +32,7 @@ use std::time::Duration;
 
 pub use attach::{INJECTOR_ARGUMENT, attach, is_in_foreground, run_injector};
 pub use doctor::examine;
+pub use flight::{Flight, StepLimit, StepNaming, Until};
 pub use job::own_rank;
 pub use launch::{AGENT_NAME, CannotStart, Launched, become_attachable, cache_directory, launch};
 pub use probe::{Admission, Choice, Probing};
@@ -57,6 +60,8 @@ pub struct Options {
     pub delay: Duration,
     /// How long to record, if not until the target ends.
     pub duration: Option<Duration>,
+    /// What to keep, if not all of it.
+    pub flight: Option<Flight>,
     /// Whether to record processes that the target starts.
     pub children: bool,
     /// Which of several recordings into one run this is.

@@ -1,5 +1,6 @@
 //! What launching and attaching share: starting the sources, and stopping them in order.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -9,9 +10,10 @@ use latchprof_run::{Origin, PartInfo, RunDirectory};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::clock::{nanoseconds, now_ns, unix_offset_ns};
+use crate::disk::DiskWriter;
 use crate::regions::{self, Regions};
 use crate::sample::{Events, Sampler};
-use crate::store::{DiskWriter, Part, Store, Watermark};
+use crate::store::{Part, Store, Watermark};
 use crate::trace::Tracer;
 use crate::{Observer, Options, Progress, nvidia};
 
@@ -64,7 +66,8 @@ impl Session {
             gpu_traced: gpu_traced || origin == Origin::Attach && options.agent.is_some(),
             ..PartInfo::default()
         };
-        let store = Arc::new(Store::new(template, (!options.children).then_some(process)));
+        let store =
+            Arc::new(Store::new(template, (!options.children).then_some(process), options.flight));
         let root = store.part(process, i64::MIN);
         root.writer().info.warnings = warnings;
         root.writer().info.gpu_traced = gpu_traced;
@@ -107,9 +110,11 @@ impl Session {
         self.deadline_ns = self.deadline_ns.saturating_add(now_ns() - began_ns);
     }
 
-    /// Whether its time is up, or it cannot write.
+    /// Whether its time is up, or it cannot write, or its trigger has fired.
     pub fn must_end(&self) -> bool {
-        now_ns() >= self.deadline_ns || self.store.has_failed()
+        now_ns() >= self.deadline_ns
+            || self.store.has_failed()
+            || self.store.trigger.get().is_some()
     }
 
     /// How long the caller may wait before asking [`Self::must_end`] again.
@@ -122,6 +127,16 @@ impl Session {
     }
 
     pub fn finish(self, observer: &mut dyn Observer) -> Result<()> {
+        let until = self.store.flight.and_then(|flight| flight.until);
+        match (self.store.trigger.get(), until) {
+            (Some(cause), _) => {
+                self.root.writer().info.trigger = Some(cause.clone()).filter(|it| !it.is_empty())
+            }
+            (None, Some(until)) if !self.store.is_armed.load(Relaxed) => {
+                self.root.writer().warn(until.never_armed())
+            }
+            _ => {}
+        }
         self.tracer.finish(&self.root);
         let sampler = self.sampler.map(Sampler::stop);
         let end_ns = now_ns();

@@ -1,26 +1,21 @@
-//! The parts being recorded, and the threads that put them on disk.
+//! The parts being recorded, and what their sources share.
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
-use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Weak};
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use latchprof_inject::Process;
-use latchprof_run::{Error, PartFiles, PartInfo, PartWriter, RunDirectory, SEGMENT_BYTES, Segment};
+use latchprof_run::{Error, PartInfo, PartWriter};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::Progress;
 use crate::clock::now_ns;
 use crate::edges::Edges;
+use crate::flight::Flight;
 use crate::job::rank_of;
-use crate::workers::{Periodic, spawn};
 
-/// With the sources' own delays, this keeps what a kill can lose under 200 ms.
-const FLUSH_EVERY: Duration = Duration::from_millis(50);
-const SEGMENT_AGE: Duration = Duration::from_secs(600);
 /// The description is written with every flush, so it has to stay small.
 const MAX_COMMAND_BYTES: usize = 2048;
 const STILL_RUNNING: i64 = i64::MAX;
@@ -29,13 +24,15 @@ type Change = Box<dyn FnOnce(&mut PartWriter) + Send>;
 
 /// One process's rows. It is completed once it has ended and nothing but the store holds it.
 pub struct Part {
-    process: Process,
+    pub process: Process,
     writer: Mutex<PartWriter>,
     postponed: Mutex<Vec<Change>>,
     end_ns: AtomicI64,
     /// Whether an agent has been in the process. One that was only watched is `gpu_traced` too.
     pub had_agent: AtomicBool,
     pub edges: Mutex<Edges>,
+    /// When the oldest launch was made that its GPU runtime has yet to report.
+    pub oldest_launch_ns: AtomicI64,
 }
 
 impl Part {
@@ -48,6 +45,7 @@ impl Part {
             end_ns: STILL_RUNNING.into(),
             had_agent: false.into(),
             edges: Mutex::default(),
+            oldest_launch_ns: i64::MAX.into(),
         }
     }
 
@@ -79,6 +77,11 @@ impl Part {
         }
     }
 
+    /// When it ended, or `i64::MAX`.
+    pub fn end_ns(&self) -> i64 {
+        self.end_ns.load(Relaxed)
+    }
+
     fn has_ended_by(&self, time_ns: i64) -> bool {
         self.end_ns.load(Relaxed) <= time_ns
     }
@@ -90,6 +93,11 @@ pub struct Store {
     pub template: PartInfo,
     /// The only process to record, if children are not wanted.
     pub only: Option<Process>,
+    pub flight: Option<Flight>,
+    /// What has ended a flight recording. It is empty if that was another rank's trigger.
+    pub trigger: OnceLock<String>,
+    /// Whether the trigger has seen enough to be able to fire.
+    pub is_armed: AtomicBool,
     pub events: AtomicU64,
     pub lost: AtomicU64,
     /// When the agents were told to stop. Stacks from after that say nothing of open calls.
@@ -140,12 +148,15 @@ pub fn has_ended(process: Process) -> bool {
 }
 
 impl Store {
-    pub fn new(template: PartInfo, only: Option<Process>) -> Self {
+    pub fn new(template: PartInfo, only: Option<Process>, flight: Option<Flight>) -> Self {
         let (events, lost, by_process, new_parts, watermarks, failure) = Default::default();
         let (end_ns, tracing_end_ns) = (STILL_RUNNING.into(), STILL_RUNNING.into());
         Self {
             template,
             only,
+            flight,
+            trigger: OnceLock::new(),
+            is_armed: false.into(),
             events,
             lost,
             tracing_end_ns,
@@ -165,7 +176,7 @@ impl Store {
     }
 
     /// The time that every source with a [`Watermark`] has passed.
-    fn settled_ns(&self) -> i64 {
+    pub fn settled_ns(&self) -> i64 {
         let watermarks = self.watermarks.lock();
         let times =
             watermarks.iter().filter_map(Weak::upgrade).map(|time_ns| time_ns.load(Acquire));
@@ -253,121 +264,41 @@ impl Store {
         self.failure.lock().is_some()
     }
 
-    fn note(&self, result: Result<(), Error>) {
+    /// Why writing has failed, if it has.
+    pub fn take_failure(&self) -> Option<Error> {
+        self.failure.lock().take()
+    }
+
+    /// The parts that have been made since the last call.
+    pub fn take_new_parts(&self) -> Vec<Arc<Part>> {
+        std::mem::take(&mut *self.new_parts.lock())
+    }
+
+    /// Now, or the end of the recording.
+    pub fn recorded_until_ns(&self) -> i64 {
+        self.end_ns.load(Relaxed).min(now_ns())
+    }
+
+    /// Whether `part` ended by `settled_ns` and only the caller holds it. If so, nobody gets it again.
+    pub fn close_if_complete(&self, part: &Arc<Part>, settled_ns: i64) -> bool {
+        let is_unheld = || Arc::strong_count(part) == 1;
+        if is_unheld() && !part.has_ended_by(now_ns()) && has_ended(part.process) {
+            part.ended_by(now_ns());
+        }
+        let mut by_process = self.by_process.lock();
+        let is_latest = by_process.get(&part.process).map(Weak::as_ptr) == Some(Arc::as_ptr(part));
+        let is_complete = is_unheld() && part.has_ended_by(settled_ns);
+        if is_complete && is_latest {
+            by_process.remove(&part.process);
+        }
+        is_complete
+    }
+
+    /// Keeps the first failure.
+    pub fn note(&self, result: Result<(), Error>) {
         if let Err(error) = result {
             self.failure.lock().get_or_insert(error);
         }
-    }
-}
-
-struct OpenPart {
-    part: Arc<Part>,
-    files: PartFiles,
-    segment_bytes: usize,
-    segment_began: Instant,
-}
-
-struct Flusher {
-    run: RunDirectory,
-    store: Arc<Store>,
-    open: Vec<OpenPart>,
-    to_seal: Sender<Segment>,
-}
-
-impl Flusher {
-    fn flush(&mut self) -> Result<(), Error> {
-        let settled_ns = self.store.settled_ns();
-        let new_parts = std::mem::take(&mut *self.store.new_parts.lock());
-        for part in new_parts {
-            let info = part.writer().info.clone();
-            let files = self.run.add_part(&info)?;
-            part.writer().spill_names_into(self.run.path());
-            self.open.push(OpenPart {
-                part,
-                files,
-                segment_bytes: 0,
-                segment_began: Instant::now(),
-            });
-        }
-        for index in (0..self.open.len()).rev() {
-            let open = &mut self.open[index];
-            let (part, process) = (&open.part, open.part.process);
-            let is_unheld = || Arc::strong_count(part) == 1;
-            if is_unheld() && !part.has_ended_by(now_ns()) && has_ended(process) {
-                part.ended_by(now_ns());
-            }
-            // Once it is out of the map, nobody can get hold of an unheld part again.
-            let mut by_process = self.store.by_process.lock();
-            let is_latest = by_process.get(&process).map(Weak::as_ptr) == Some(Arc::as_ptr(part));
-            let complete = is_unheld() && part.has_ended_by(settled_ns);
-            if complete && is_latest {
-                by_process.remove(&process);
-            }
-            drop(by_process);
-
-            let mut writer = open.part.writer();
-            if complete {
-                let end_ns = open.part.end_ns.load(Relaxed);
-                std::mem::take(&mut *open.part.edges.lock()).write(end_ns, &mut writer);
-            }
-            let counted_bytes = writer.pending_bytes();
-            open.segment_bytes += counted_bytes;
-            let last = complete
-                || open.segment_bytes > SEGMENT_BYTES
-                || open.segment_began.elapsed() > SEGMENT_AGE;
-            writer.info.end_ns =
-                open.part.end_ns.load(Relaxed).min(now_ns()).max(writer.info.start_ns);
-            writer.info.complete = complete;
-            let entries = if last { writer.take_and_end_journal() } else { writer.take() };
-            drop(writer);
-
-            open.files.append(&entries)?;
-            open.segment_bytes += entries.len().saturating_sub(counted_bytes);
-            if last {
-                (open.segment_bytes, open.segment_began) = (0, Instant::now());
-                let _ = self.to_seal.send(open.files.end_segment());
-            }
-            if complete {
-                self.open.swap_remove(index);
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Appends to the journals, and seals them behind it.
-pub struct DiskWriter {
-    store: Arc<Store>,
-    flusher: Periodic<Flusher>,
-    sealer: JoinHandle<()>,
-}
-
-impl DiskWriter {
-    pub fn start(run: &RunDirectory, store: &Arc<Store>) -> std::io::Result<Self> {
-        let (to_seal, segments) = mpsc::channel::<Segment>();
-        let shared = store.clone();
-        let sealer = spawn("seal", move || {
-            // Sealing can wait, since the journal is already safe. The target and draining cannot.
-            // SAFETY: no preconditions. On Linux it applies to this thread alone.
-            unsafe { libc::nice(10) };
-            shared.note(segments.iter().try_for_each(|segment| segment.seal()));
-        })?;
-        let flusher = Flusher { run: run.clone(), store: store.clone(), open: Vec::new(), to_seal };
-        let flusher = Periodic::start("flush", flusher, |flusher| {
-            if !flusher.store.has_failed() {
-                let result = flusher.flush();
-                flusher.store.note(result);
-            }
-            FLUSH_EVERY
-        })?;
-        Ok(Self { store: store.clone(), flusher, sealer })
-    }
-
-    /// Completes the parts, which nothing else may hold any more.
-    pub fn finish(self) -> Result<(), Error> {
-        drop(self.flusher.finish());
-        self.sealer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        self.store.failure.lock().take().map_or(Ok(()), Err)
     }
 }
 

@@ -162,6 +162,16 @@ impl RunDirectory {
         }
     }
 
+    /// Tells the job's other ranks that a flight recorder's trigger has fired.
+    pub fn announce_trigger(&self) {
+        let _ = private_file(&self.ranks().join("triggered"));
+    }
+
+    /// Whether any rank has done so.
+    pub fn is_triggered(&self) -> bool {
+        self.ranks().join("triggered").exists()
+    }
+
     /// Notes that `rank` has finished, and how many `events` it had. Once all ranks have, just one
     /// of them is given the sum.
     pub fn finish_rank(&self, rank: Rank, events: u64) -> Option<u64> {

@@ -151,9 +151,9 @@ impl PartFiles {
 /// One stretch of a part: a journal at first, then a Parquet file for each table.
 #[derive(Clone)]
 pub struct Segment {
-    run: RunDirectory,
-    part: String,
-    number: u64,
+    pub(crate) run: RunDirectory,
+    pub(crate) part: String,
+    pub(crate) number: u64,
 }
 
 impl Segment {
@@ -161,7 +161,7 @@ impl Segment {
         self.run.journals(&self.part).join(format!("{:06}.journal", self.number))
     }
 
-    fn describe(&self, description: &Description) -> Result<(), Error> {
+    pub(crate) fn describe(&self, description: &Description) -> Result<(), Error> {
         publish(&self.run.info(&self.part), |mut file| file.write_all(&json(description)))
     }
 

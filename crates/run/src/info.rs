@@ -120,6 +120,12 @@ pub struct PartInfo {
     pub exit_signal: Option<String>,
     /// When recording began, on the clock of every time in this part.
     pub start_ns: i64,
+    /// How much earlier than that a flight recorder began. Tables may still have rows of that time.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub dropped_ns: u64,
+    /// What ended a flight recording, such as `a gap on GPU 2`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<String>,
     /// The last moment that the recording covers.
     pub end_ns: i64,
     /// Add this to a time to get nanoseconds since the Unix epoch.

@@ -35,6 +35,37 @@ pub struct PartWriter {
     /// How many rows of a table are encoded together.
     pub(crate) batch_rows: usize,
     encoded: Vec<u8>,
+    /// The rows that [`Self::take_spans`] has yet to give, once it has been called.
+    spans: Option<Vec<Span>>,
+}
+
+/// When a kernel, a copy or a region was.
+#[derive(Clone, Copy)]
+#[expect(missing_docs)]
+pub struct Span {
+    pub table: Table,
+    pub name: Name,
+    pub start_ns: i64,
+    pub duration_ns: i64,
+    pub gpu: Option<i64>,
+    pub thread: Option<i64>,
+}
+
+/// The rows with a start in the `columns` of `table`.
+fn spans_of(table: Table, columns: &[Vec<i64>]) -> impl Iterator<Item = Span> {
+    let [name, start, duration, gpu, thread] = ["name", "start_ns", "duration_ns", "gpu", "thread"]
+        .map(|name| table.columns().iter().position(|column| column.name == name));
+    (0..columns[0].len()).filter_map(move |row| {
+        let cell = |place: Option<usize>| Some(columns[place?][row]).filter(|&cell| cell != NULL);
+        Some(Span {
+            table,
+            name: Name(cell(name)? as u32),
+            start_ns: cell(start)?,
+            duration_ns: cell(duration)?,
+            gpu: cell(gpu),
+            thread: cell(thread),
+        })
+    })
 }
 
 fn text_of<'a>(name: Name, kept: &'a Names, spilled: Option<&SpilledNames>) -> Cow<'a, str> {
@@ -59,6 +90,7 @@ impl PartWriter {
             batches,
             batch_rows: MAX_BATCH_ROWS,
             encoded: Vec::new(),
+            spans: None,
         }
     }
 
@@ -155,8 +187,18 @@ impl PartWriter {
                 journal::put_name(&mut self.encoded, name, &text);
             }
         }
+        if let Some(spans) = &mut self.spans
+            && matches!(table, Table::Kernels | Table::Copies | Table::Regions)
+        {
+            spans.extend(spans_of(table, columns));
+        }
         journal::put_rows(&mut self.encoded, table, columns);
         columns.iter_mut().for_each(Vec::clear);
+    }
+
+    /// The kernels, copies and regions that [`Self::take`] has given since the last call, if any.
+    pub fn take_spans(&mut self) -> Vec<Span> {
+        std::mem::take(self.spans.get_or_insert_default())
     }
 
     /// Roughly how much [`Self::take`] would return, with what its names would add to sealing it.

@@ -75,3 +75,7 @@ pub const NVIDIA_DEVICES: [&CStr; 2] = [c"/dev/nvidiactl", c"/dev/dxg"];
 /// The warning for a CUDA program with no driver. Both sides may give it, and a part keeps one.
 pub const NO_NVIDIA_DRIVER: &str = "No GPU data: the program is built for CUDA, but there is no \
     NVIDIA driver here. See that `nvidia-smi` works; a container needs `--gpus all` or `--nv`.";
+
+/// How far below a target's other mappings latchprof asks for its own. ROCr unmaps a page twice as it
+/// starts and as it shuts down, and whatever another thread has just mapped there is lost.
+pub const APART_BYTES: u64 = 8 << 30;

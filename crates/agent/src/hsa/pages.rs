@@ -26,10 +26,7 @@ impl<T: Sync> Pages<T> {
     pub fn get_or_map(&self) -> Option<&T> {
         if self.get().is_none() {
             let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-            // SAFETY: the mapping is new.
-            let start = unsafe {
-                libc::mmap(ptr::null_mut(), size_of::<T>(), PROT_READ | PROT_WRITE, flags, -1, 0)
-            };
+            let start = crate::mapping::map(size_of::<T>(), PROT_READ | PROT_WRITE, flags, -1, 0);
             if start != MAP_FAILED {
                 self.0.store(start.cast(), Release);
             }

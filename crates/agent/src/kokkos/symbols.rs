@@ -2,9 +2,9 @@
 //! then only the symbol table in the program's file names them.
 
 use core::ffi::{CStr, c_int};
+use core::slice;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64};
-use core::{ptr, slice};
 
 use latchprof_loaded_elf::{Image, ProcessAddress};
 use libc::{Elf64_Ehdr, Elf64_Shdr, Elf64_Sym};
@@ -107,10 +107,8 @@ impl Mapped {
         }
         let skipped = offset % PAGE_BYTES;
         let (bytes, first_page) = ((skipped + length) as usize, (offset - skipped) as i64);
-        // SAFETY: a mapping at an address of the kernel's choice replaces nothing.
-        let pages = unsafe {
-            libc::mmap(ptr::null_mut(), bytes, libc::PROT_READ, libc::MAP_PRIVATE, file, first_page)
-        };
+        let pages =
+            crate::mapping::map(bytes, libc::PROT_READ, libc::MAP_PRIVATE, file, first_page);
         (pages != libc::MAP_FAILED).then(|| Self {
             pages: pages.cast(),
             skipped: skipped as usize,

@@ -24,8 +24,7 @@ pub fn stage(staged: &mut &'static mut [u8], bytes: usize) {
     // SAFETY: nothing else refers to either mapping. Mapping or unmapping no bytes fails.
     unsafe {
         libc::munmap(old.as_mut_ptr().cast(), old.len());
-        let new =
-            libc::mmap(ptr::null_mut(), bytes, access, libc::MAP_PRIVATE | libc::MAP_ANON, -1, 0);
+        let new = crate::mapping::map(bytes, access, libc::MAP_PRIVATE | libc::MAP_ANON, -1, 0);
         if new != libc::MAP_FAILED {
             *staged = core::slice::from_raw_parts_mut(new.cast(), bytes);
         }

@@ -46,6 +46,12 @@ pub fn without_step_number(name: &str) -> &str {
     stem(name).filter(|stem| is_counted(stem)).unwrap_or(name)
 }
 
+/// What all the passes of the region `name` are called, and whether that is a step's name.
+pub fn step_naming(name: &str) -> (&str, bool) {
+    let title = if name.starts_with("step[") { "step" } else { without_step_number(name) };
+    (title, title == PROFILER_STEP || is_step(title))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

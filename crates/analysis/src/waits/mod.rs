@@ -141,6 +141,28 @@ fn roles(infos: &[PartInfo], processes: &[ProcessTime]) -> Vec<Role> {
     (0..infos.len()).map(role).collect()
 }
 
+/// One line may wait in several of a library's functions. Those that take little of its time are
+/// counted with the one that takes most.
+fn fold_minor_calls(rows: &mut Vec<TimeSpent>) {
+    const MINOR_SHARE: u64 = 10;
+    let line = |row: &TimeSpent| match &row.doing {
+        Doing::Waiting(place) => (row.role, place.code.clone(), Some(place.reason)),
+        Doing::Running(code) => (row.role, code.clone(), None),
+    };
+    rows.sort_by_cached_key(|row| (line(row), Reverse(row.total_ns)));
+    rows.dedup_by(|minor, major| {
+        let is_folded = minor.total_ns < major.total_ns / MINOR_SHARE
+            && !matches!(minor.doing.reason(), Some(WaitReason::Mpi | WaitReason::Gpu))
+            && line(minor) == line(major);
+        if is_folded {
+            major.total_ns = major.total_ns.saturating_add(minor.total_ns);
+            major.threads = major.threads.max(minor.threads);
+            major.threads_ns = major.threads_ns.max(minor.threads_ns).max(major.total_ns);
+        }
+        is_folded
+    });
+}
+
 impl WallTime {
     /// `processes` has one for each of `infos`.
     pub(crate) fn of(infos: &[PartInfo], processes: Vec<ProcessTime>) -> Self {
@@ -172,6 +194,7 @@ impl WallTime {
             TimeSpent { role, doing, total_ns, threads, threads_ns, ranks: ranks.collect() }
         };
         wall.spent = spent.into_iter().map(row).filter(|row| row.total_ns > 0).collect();
+        fold_minor_calls(&mut wall.spent);
         wall.spent.sort_by_key(|row| (row.role, Reverse(row.total_ns)));
         wall.unfinished.sort_by_key(|row| (Reverse(row.duration_ns), row.rank));
         wall

@@ -178,8 +178,13 @@ impl Interpreter {
         }
     }
 
+    /// Makes the next rows store their stacks anew.
+    pub fn store_afresh(&mut self) {
+        self.threads.iter_mut().for_each(Thread::store_afresh);
+    }
+
     /// The rows for the readings since the last call. `store` gives a stack its id.
-    pub fn take_samples(&mut self, mut store: impl FnMut(Vec<Line>) -> i64) -> Vec<PythonSample> {
+    pub fn take_samples(&mut self, mut store: impl FnMut(&[Line]) -> i64) -> Vec<PythonSample> {
         self.threads.iter_mut().filter_map(|thread| thread.take_sample(&mut store)).collect()
     }
 }

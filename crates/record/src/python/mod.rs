@@ -27,6 +27,7 @@ pub use self::stacks::Stacks;
 use self::thread::Wakeup;
 pub use self::thread_stacks::ThreadStacks;
 use crate::clock::{by_chance, nanoseconds, now_ns, own_cpu_time};
+use crate::flight::Flight;
 use crate::store::{Part, has_ended};
 use crate::workers::Periodic;
 
@@ -87,6 +88,8 @@ struct Reader {
     /// The CPU time that reading the watched threads has lately taken in a step.
     mean_cost: Duration,
     reviewed: Instant,
+    flight: Option<Flight>,
+    generation: i64,
 }
 
 impl Followed {
@@ -200,6 +203,11 @@ impl Reader {
 
         let each = period / VISITING_SHARE / self.followed.len().max(1) as u32;
         self.interpreters().for_each(|interpreter| interpreter.visit_others(Instant::now() + each));
+        let generation = self.flight.map_or(0, |flight| flight.generation());
+        if std::mem::replace(&mut self.generation, generation) != generation {
+            self.followed.values_mut().for_each(|one| one.stacks = Stacks::default());
+            self.interpreters().for_each(Interpreter::store_afresh);
+        }
         self.followed.values_mut().for_each(|one| one.write_samples(&mut self.last_id));
         if self.reviewed.elapsed() >= REVIEW_EVERY {
             self.reviewed = Instant::now();
@@ -222,7 +230,7 @@ pub struct PythonSampler(Periodic<Reader>);
 
 impl PythonSampler {
     /// `period` is that of the kernel's samples.
-    pub fn start(period: Duration) -> io::Result<(Self, Sender<News>)> {
+    pub fn start(period: Duration, flight: Option<Flight>) -> io::Result<(Self, Sender<News>)> {
         let (sender, news) = mpsc::channel();
         let reader = Reader {
             shortest_period: period,
@@ -233,6 +241,8 @@ impl PythonSampler {
             cpu_time: Duration::ZERO,
             mean_cost: Duration::ZERO,
             reviewed: Instant::now(),
+            flight,
+            generation: 0,
         };
         Ok((Self(Periodic::start("python", reader, Reader::step)?), sender))
     }

@@ -19,7 +19,7 @@ pub struct Stacks {
 
 impl Stacks {
     /// The id of the stack with these `frames`, outermost first.
-    pub fn intern(&mut self, frames: Vec<Line>, last_id: &mut i64, writer: &mut PartWriter) -> i64 {
+    pub fn intern(&mut self, frames: &[Line], last_id: &mut i64, writer: &mut PartWriter) -> i64 {
         if self.nodes.len() > REMEMBERED_NODES {
             *self = Self::default();
         }
@@ -29,10 +29,11 @@ impl Stacks {
         };
         let mut parent_id = None;
         for line in frames {
-            let location_id = *self.locations.entry(line).or_insert_with_key(|line| {
+            let location_id = self.locations.get(line).copied().unwrap_or_else(|| {
                 let (location_id, module) = (new_id(), Some(writer.name(PYTHON_MODULE)));
                 let function = writer.name(&line.function);
                 let file = (!line.file.is_empty()).then(|| writer.name(&line.file));
+                self.locations.insert(line.clone(), location_id);
                 let line = (line.number > 0).then_some(line.number.into());
                 writer.push(Location { location_id, module, address: None });
                 writer.push(Frame { location_id, function, file, line, ..Frame::default() });

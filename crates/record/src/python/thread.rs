@@ -62,7 +62,7 @@ enum Stack {
     Empty,
     /// Outermost first.
     Read(Vec<Line>),
-    Stored(i64),
+    Stored(i64, Vec<Line>),
 }
 
 /// What a reading found besides the stack.
@@ -259,16 +259,23 @@ impl Thread {
         self.reading = Some(reading);
     }
 
+    /// Makes the next row store its stack anew.
+    pub fn store_afresh(&mut self) {
+        if let Stack::Stored(_, frames) = &mut self.stack {
+            self.stack = Stack::Read(std::mem::take(frames));
+        }
+    }
+
     /// The row for the latest reading, if it has none yet. `store` gives a stack its id.
-    pub fn take_sample(&mut self, store: impl FnOnce(Vec<Line>) -> i64) -> Option<PythonSample> {
+    pub fn take_sample(&mut self, store: impl FnOnce(&[Line]) -> i64) -> Option<PythonSample> {
         let Reading { time_ns, is_running, is_on_cpu } = self.reading.take()?;
         let duration_ns = time_ns - std::mem::replace(&mut self.read_ns, time_ns);
-        let stack_id = match std::mem::take(&mut self.stack) {
+        let (stack_id, frames) = match std::mem::take(&mut self.stack) {
             Stack::Empty => return None,
-            Stack::Read(frames) => store(frames),
-            Stack::Stored(id) => id,
+            Stack::Read(frames) => (store(&frames), frames),
+            Stack::Stored(id, frames) => (id, frames),
         };
-        self.stack = Stack::Stored(stack_id);
+        self.stack = Stack::Stored(stack_id, frames);
         Some(PythonSample {
             time_ns,
             duration_ns: duration_ns.clamp(0, LONGEST_GAP_NS),

@@ -73,7 +73,10 @@ impl Sampler {
         surveys.iter().filter_map(Record::news).for_each(|news| _ = link.news.send(news));
         let (drain, batches) = Drain::start(events, link, store.only)?;
         let (namer, to_name) = Namer::start()?;
-        let python = options.sample_period.filter(|_| !options.no_python).map(PythonSampler::start);
+        let python = options
+            .sample_period
+            .filter(|_| !options.no_python)
+            .map(|period| PythonSampler::start(period, options.flight));
         let (python, to_python) = python.transpose()?.unzip();
         let mut processes = Processes::new(target, root.clone(), store.clone(), to_name, to_python);
         let watermark = store.watermark();

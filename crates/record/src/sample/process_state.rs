@@ -108,6 +108,16 @@ impl ProcessState {
         self.waiting.forget();
     }
 
+    /// Stores stacks and threads' names once more, since a flight recorder will drop the old rows.
+    pub fn store_afresh(&mut self) {
+        self.stacks.forget();
+        self.waiting.store_afresh();
+        for (&id, thread) in self.threads.iter_mut().filter(|(_, thread)| thread.is_name_written) {
+            thread.is_name_written = false;
+            self.part.iter().for_each(|part| thread.write_name(id, part));
+        }
+    }
+
     fn with_waits(
         &mut self,
         to_name: &Sender<Unnamed>,
@@ -145,6 +155,7 @@ impl ProcessState {
                     thread.is_waiting = true;
                 }
                 self.part.iter().for_each(|part| thread.write_name(id, part));
+                store.events.fetch_add(1, Relaxed);
                 self.waiting.begin(id, since_ns, *place, walked.as_ref());
             }
             Change::Ended(end_ns) => {

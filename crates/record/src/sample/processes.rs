@@ -35,6 +35,7 @@ pub struct Processes {
     /// All that the kernel took, kept or not.
     samples: u64,
     next_waits_ns: i64,
+    generation: i64,
 }
 
 impl Processes {
@@ -59,6 +60,7 @@ impl Processes {
             sampled: FxHashSet::default(),
             samples: 0,
             next_waits_ns: 0,
+            generation: 0,
         }
     }
 
@@ -262,6 +264,10 @@ impl Processes {
 
     /// Call this once all the records up to `now_ns` have been taken.
     pub fn catch_up(&mut self, now_ns: i64) {
+        let generation = self.store.flight.map_or(0, |flight| flight.generation());
+        if std::mem::replace(&mut self.generation, generation) != generation {
+            self.states.values_mut().for_each(ProcessState::store_afresh);
+        }
         self.write_samples(now_ns);
         let writes_waits = (self.next_waits_ns..i64::MAX).contains(&now_ns);
         if writes_waits {

@@ -100,7 +100,12 @@ impl Waiting {
         !self.open.is_empty()
     }
 
-    /// For when addresses have changed their meaning, or stacks are to be stored afresh.
+    /// Makes the next rows store their Python stacks anew.
+    pub fn store_afresh(&mut self) {
+        self.python.lock().0 = python::Stacks::default();
+    }
+
+    /// For when addresses have changed their meaning.
     pub fn forget(&mut self) {
         self.by_place.clear();
     }
@@ -172,8 +177,7 @@ impl Open {
         to.part.write_later(move |writer| {
             let (stacks, last_id) = &mut *python_stacks.lock();
             *last_id = FIRST_PYTHON_ID.max(*last_id);
-            let python_stack_id =
-                python.map(|lines| stacks.intern(lines.to_vec(), last_id, writer));
+            let python_stack_id = python.map(|lines| stacks.intern(&lines, last_id, writer));
             let (thread, call) = (thread.into(), writer.name(&call));
             writer.push(Wait {
                 start_ns,

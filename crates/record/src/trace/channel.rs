@@ -19,6 +19,7 @@ use super::memory::SharedMemory;
 use super::rows::Now;
 use super::{returns, warnings};
 use crate::clock::{AgentClock, now_ns, suspended_ns};
+use crate::edges::Traced;
 use crate::store::{Part, Store, has_ended};
 
 /// When the disk is this far behind, the rings are left to fill, drop and count.
@@ -28,7 +29,7 @@ const REVIEW_EVERY: Duration = Duration::from_millis(50);
 /// One process's arena, from when its lease is taken until its last event is written.
 pub struct Channel {
     pub process: Process,
-    part: Arc<Part>,
+    pub part: Arc<Part>,
     pub memory: Arc<SharedMemory>,
     inode: u64,
     lease: Option<HeldLease>,
@@ -97,6 +98,10 @@ impl Channel {
             self.reviewed = Instant::now();
             self.process_ended = has_ended(self.process);
             warnings::review(self.memory.arena(), &mut self.part.writer());
+            if store.flight.is_some() {
+                let oldest_ns = self.decoder.gpu.unreported(true, 1).map(|it| it.time_ns).min();
+                self.part.oldest_launch_ns.store(oldest_ns.unwrap_or(i64::MAX), Relaxed);
+            }
         }
         self.part.writer().pending_bytes() < MAX_PENDING_BYTES
             && self.drain_rings(store, clock, words)
@@ -151,7 +156,8 @@ impl Channel {
         drop(writer);
         let end_ns = store.tracing_end_ns.load(Acquire).min(now_ns());
         let traced = self.decoder.traced(self.memory.arena(), end_ns, self.lost > 0);
-        self.part.edges.lock().traced = Some(traced);
+        let has_died = self.process_ended || self.process.is_ending();
+        self.part.edges.lock().traced = Some(Traced { has_died, ..traced });
         if self.process_ended {
             self.part.ended_by(now_ns());
         }

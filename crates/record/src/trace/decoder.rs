@@ -191,6 +191,8 @@ impl Decoder {
         let names = (0..FUNCTION_COUNT).map(|function| text_of(arena.calls().name(function)));
         Traced {
             end_ns,
+            has_died: false,
+            launches: self.gpu.unreported(has_lost_events, usize::MAX).collect(),
             entered: self.rings.iter().filter_map(entered).collect(),
             whole: Some(std::mem::take(&mut self.rows.whole_calls)).filter(|_| !has_lost_events),
             rebound: names.take_while(|name| !name.is_empty()).collect(),

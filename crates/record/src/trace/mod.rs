@@ -14,6 +14,7 @@ mod packet;
 mod ranges;
 mod returns;
 mod rows;
+mod running_kernels;
 mod selection;
 mod threads;
 mod warnings;
@@ -34,6 +35,7 @@ use self::channel::Channel;
 pub use self::devices::Devices;
 pub use self::memory::{SharedMemory, phase_of};
 pub use self::returns::returns_of;
+use self::running_kernels::RunningKernels;
 pub use self::selection::Tracing;
 pub use self::threads::our_thread_id;
 pub use self::warnings::note_exec;
@@ -109,6 +111,7 @@ pub struct Tracer {
     tracing: Tracing,
     probing: Probing,
     probers: Mutex<Vec<Prober>>,
+    running_kernels: RunningKernels,
     to_name: Sender<Batch>,
     /// It waits for every sender to be dropped, so comes after all that hold one.
     namer: CallerNamer,
@@ -135,6 +138,7 @@ impl Tracer {
             tracing: options.tracing.clone(),
             probing: options.probing.clone(),
             probers: Mutex::default(),
+            running_kernels: RunningKernels::start()?,
             to_name,
             namer,
         })
@@ -175,6 +179,7 @@ impl Tracer {
         if is_probed {
             self.probers.lock().push(Prober::start(&self.probing, process, &memory, &self.store)?);
         }
+        self.running_kernels.follow(process, channel.part.clone());
         self.arriving.send(channel).map_err(|_| io::Error::other("draining has stopped"))
     }
 
@@ -191,6 +196,7 @@ impl Tracer {
             }
         });
         self.store.tracing_end_ns.store(now_ns(), Release);
+        self.running_kernels.finish();
         drop(self.arriving);
         let mut drainer = self.drainer.finish();
         drainer.channels.iter_mut().for_each(|channel| channel.decoder.gpu.await_reports());

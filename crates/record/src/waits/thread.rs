@@ -1,8 +1,11 @@
 //! Reading one thread, and saying when its waits begin and end.
 
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
 use std::io;
 
 use latchprof_inject::Process;
+use rustc_hash::FxBuildHasher;
 
 use super::ledger::{Ledger, Usage};
 use super::proc_file::{ProcFile, Text};
@@ -17,6 +20,7 @@ const FIRST_COPY_BYTES: usize = 8 << 10;
 const COPY_BYTES: usize = 32 << 10;
 /// Readings are further apart than this only if the reader was held up, or the thread had lain idle.
 const LONG_STRETCH_NS: i64 = 40_000_000;
+const REMEMBERED_PYTHON_STACKS: usize = 16;
 /// Time with no core is passed on once there is this much, or else once it is this old.
 const READY_BATCH_NS: i64 = 5_000_000;
 const READY_AGE_NS: i64 = 1_000_000_000;
@@ -40,6 +44,8 @@ pub struct Thread {
     was_read: bool,
     ledger: Ledger,
     open: Option<Open>,
+    /// Stand for the Python stacks in which it has lately waited.
+    python_hashes: VecDeque<u64>,
     /// The time with no core that has not been passed on, and when some last was.
     ready_ns: i64,
     ready_passed_ns: i64,
@@ -64,6 +70,7 @@ impl Thread {
             was_read: false,
             ledger: Ledger::default(),
             open: None,
+            python_hashes: VecDeque::new(),
             ready_ns: 0,
             ready_passed_ns: since_ns,
         }
@@ -150,7 +157,7 @@ impl Thread {
 
     /// Reads its stacks, and returns whether it stood still for all that.
     fn place(
-        &self,
+        &mut self,
         blocked: Blocked,
         usage: Option<Usage>,
         python: Option<&mut ThreadStacks>,
@@ -180,7 +187,14 @@ impl Thread {
         if is_still && let Some(python) = python {
             let frames = python.of(self.id);
             is_still = has_stood_still();
-            place.python = frames.filter(|_| is_still);
+            // A stack that was read as its thread woke is believed if it has waited there before.
+            let hash = FxBuildHasher.hash_one(&frames);
+            let is_known = self.python_hashes.contains(&hash);
+            if is_still && !is_known {
+                self.python_hashes.truncate(REMEMBERED_PYTHON_STACKS - 1);
+                self.python_hashes.push_front(hash);
+            }
+            place.python = frames.filter(|_| is_still || is_known);
         }
         (place, is_still)
     }

@@ -182,8 +182,17 @@ fn wait_row(row: &TimeSpent, place: &WaitPlace) -> Row {
     let source = place.code.source.as_ref();
     let source =
         source.map(|(file, line)| format!("{}:{line}", without_middle(file_name(file), 18)));
-    let room = 30_usize.saturating_sub(source.as_ref().map_or(0, |source| source.chars().count()));
-    let call = place.call.as_ref().map(|call| format!("in {}", shorten(call, room.max(14) - 4)));
+    let taken = place.code.function.chars().count().min(20)
+        + source.as_ref().map_or(0, |it| it.chars().count());
+    // A Python method's class takes more room than it is worth.
+    let call = place.call.as_ref().map(|call| match call.rsplit_once('.') {
+        Some((class, method)) if !class.contains(['+', ':', '(']) && !class.contains(".so") => {
+            method
+        }
+        _ => call,
+    });
+    let call =
+        call.map(|call| format!("in {}", shorten(call, 38_usize.saturating_sub(taken).max(10))));
     let aside = Vec::from_iter(source.into_iter().chain(call)).join(" ");
     Row::named(&place.code.function, cells).with_aside(Some(aside).filter(|it| !it.is_empty()))
 }

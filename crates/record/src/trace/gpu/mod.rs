@@ -23,6 +23,7 @@ use self::streams::Streams;
 use self::submissions::{Submission, Submissions};
 use super::packet::{Code, Packet};
 use super::rows::{Arguments, Cause, Now, Rows, WorkKind, count_unreported, valid_span};
+use crate::edges::Launch;
 
 /// Work can come a batch before its call, or have none if that began before the attach.
 const CALL_TIMEOUT_NS: i64 = 500_000_000;
@@ -76,6 +77,8 @@ pub struct Correlator {
     is_runtime_recording: bool,
     /// When the latest work ended.
     latest_ns: u64,
+    /// When the last pass over the rings ended.
+    pass_ns: i64,
 }
 
 impl Correlator {
@@ -83,6 +86,7 @@ impl Correlator {
         if self.rings.len() <= ring {
             self.rings.resize_with(ring + 1, Requests::default);
         }
+        self.rings[ring].now_ns = self.pass_ns;
         &mut self.rings[ring]
     }
 
@@ -324,6 +328,7 @@ impl Correlator {
 
     /// Writes the work that need wait no longer. Call this after each pass over all the rings.
     pub fn end_pass(&mut self, now: Now, rows: &mut Rows, writer: &mut PartWriter) {
+        self.pass_ns = now.ns;
         while self.waiting.front().is_some_and(|first| self.is_due(first, now)) {
             self.write_first(now, rows, writer);
         }
@@ -337,6 +342,17 @@ impl Correlator {
         }
     }
 
+    /// The launches that no runtime has reported, with no more than the first `most` of each thread.
+    pub fn unreported(&self, has_lost_events: bool, most: usize) -> impl Iterator<Item = Launch> {
+        let name_of = |code: u32| self.codes.get(&code).map(|code| code.name);
+        let of_ring = move |ring| Requests::unreported(ring, has_lost_events, name_of).take(most);
+        let submitted = self.submissions.remaining().filter_map(move |submission| {
+            let kernel = name_of(submission.dispatch.code)?;
+            Some(Launch { kernel, time_ns: submission.time_ns as i64, thread: None })
+        });
+        self.rings.iter().flat_map(of_ring).chain(submitted)
+    }
+
     /// Writes all that waits, and counts the launches that were never reported.
     pub fn finish(
         &mut self,
@@ -348,10 +364,9 @@ impl Correlator {
         while !self.waiting.is_empty() {
             self.write_first(now, rows, writer);
         }
-        let name_of = |code: u32| self.codes.get(&code).map(|code| code.name);
-        let launched = self.rings.iter().flat_map(|ring| ring.unreported(has_lost_events, name_of));
-        let submitted = self.submissions.remaining().filter_map(|it| name_of(it.dispatch.code));
-        launched.chain(submitted).for_each(|kernel| count_unreported(kernel, writer));
+        for launch in self.unreported(has_lost_events, usize::MAX) {
+            count_unreported(launch.kernel, writer);
+        }
         let copies: usize = self.rings.iter().map(Requests::unreported_copies).sum();
         for work in Vec::from_iter(self.rings.iter().flat_map(Requests::copies_from_parts)) {
             let kind = WorkKind::Copy(Direction::Unknown, 0);

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use latchprof_run::Name;
 use latchprof_wire::{GpuWork, StreamKey};
 
+use crate::edges::Launch;
 use crate::trace::rows::Arguments;
 
 /// More than the runtime lets a thread get ahead of the GPU.
@@ -16,6 +17,8 @@ const KEPT_THREADS: usize = 1024;
 /// What a call asked the GPU for. A call that launches several kernels has one for each.
 struct Request {
     sequence: u64,
+    /// When the recorder heard of it, to within one pass over the rings.
+    time_ns: i64,
     arguments: Option<Arguments>,
     stream: StreamKey,
     /// The name of its work, once the runtime has accepted the call, unless its packet gives that.
@@ -51,6 +54,8 @@ pub struct Requests {
     last_reported: u64,
     /// The call whose work the end of the recording waits for.
     awaited: u64,
+    /// The time that new requests are given.
+    pub now_ns: i64,
 }
 
 impl Requests {
@@ -72,6 +77,7 @@ impl Requests {
         let is_reported = arguments.is_none() && sequence <= self.last_reported;
         self.requests.push_back(Request {
             sequence,
+            time_ns: self.now_ns,
             arguments,
             stream,
             queued: None,
@@ -190,15 +196,19 @@ impl Requests {
         &self,
         has_lost_events: bool,
         name_of_code: impl Fn(u32) -> Option<Name>,
-    ) -> impl Iterator<Item = Name> {
+    ) -> impl Iterator<Item = Launch> {
         let is_certain = move |request: &&Request| {
             request.sequence > self.last_reported || !has_lost_events && request.arguments.is_some()
         };
         let unreported =
             self.requests.iter().filter(|request| !request.is_reported && !request.is_copy());
-        unreported.filter(is_certain).filter_map(move |request| match request.arguments {
-            Some(Arguments::Packet(packet)) => name_of_code(packet.dispatch.code),
-            _ => request.queued,
+        unreported.filter(is_certain).filter_map(move |request| {
+            let kernel = match request.arguments {
+                Some(Arguments::Packet(packet)) => name_of_code(packet.dispatch.code),
+                _ => request.queued,
+            };
+            let thread = self.thread_of(request.sequence);
+            Some(Launch { kernel: kernel?, time_ns: request.time_ns, thread })
         })
     }
 

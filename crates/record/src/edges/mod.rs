@@ -1,9 +1,13 @@
 //! The calls that were in progress when a recording began or ended. Each counts up to that edge.
 
+mod kernels;
+
 use latchprof_run::tables::{ApiCall, UNFINISHED_CALL, Unfinished};
 use latchprof_run::{Name, Origin, PartWriter};
 use latchprof_symbols::Library;
 use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use self::kernels::{Launch, RunningKernel};
 
 /// Stacks cannot tell a briefer call from its neighbours. Any healthy program is in some such call.
 pub const MIN_EDGE_NS: i64 = 10_000_000;
@@ -53,6 +57,10 @@ impl WholeCalls {
 /// What the agent of a process's latest program traced.
 pub struct Traced {
     pub end_ns: i64,
+    /// Whether it was the process that ended then, and not only the recording.
+    pub has_died: bool,
+    /// Those that no runtime had reported.
+    pub launches: Vec<Launch>,
     /// The outermost of each thread.
     pub entered: Vec<EnteredCall>,
     /// `None` if events were lost, so that whole calls may be missing.
@@ -67,6 +75,7 @@ pub struct Edges {
     /// Each with the time until which its thread was followed.
     seen: Vec<(SeenCall, i64)>,
     pub traced: Option<Traced>,
+    pub running: Vec<RunningKernel>,
 }
 
 /// A call that crosses an edge, as far as it is within the recording.
@@ -88,11 +97,11 @@ impl Edges {
         self.seen.extend(calls.into_iter().take(room).map(|call| (call, end_ns)));
     }
 
-    /// Call this once the sampler and the tracer have finished with the process, which is
-    /// recorded until `end_ns`.
-    pub fn write(self, end_ns: i64, writer: &mut PartWriter) {
+    /// Call this once the sampler and the tracer have finished with the process.
+    pub fn write(self, writer: &mut PartWriter) {
         let Some(traced) = self.traced else { return };
-        let (start_ns, end_ns) = (writer.info.start_ns, end_ns.min(traced.end_ns));
+        let (start_ns, end_ns) = (writer.info.start_ns, writer.info.end_ns.min(traced.end_ns));
+        kernels::write(&self.running, &traced, end_ns, writer);
         let mut crossings = Vec::new();
         // For each thread and edge, only the outermost call counts.
         let mut taken = FxHashSet::default();

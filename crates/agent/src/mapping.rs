@@ -1,0 +1,24 @@
+//! Mapping memory away from where the program's own mappings come and go.
+//! [`latchprof_wire::APART_BYTES`] says why.
+
+use core::ffi::{c_int, c_void};
+use core::ptr;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use latchprof_wire::APART_BYTES;
+
+const PAGE_BYTES: usize = 4096;
+
+/// How much has been asked for so far.
+static TAKEN: AtomicUsize = AtomicUsize::new(0);
+
+/// As `mmap` with no address, and with no `MAP_FIXED` among the `flags`.
+pub fn map(bytes: usize, access: c_int, flags: c_int, file: c_int, offset: i64) -> *mut c_void {
+    let length = bytes.saturating_add(PAGE_BYTES) & !(PAGE_BYTES - 1);
+    let below = TAKEN.fetch_add(length, Relaxed).wrapping_add(length) % APART_BYTES as usize;
+    let own_page = (&raw const TAKEN).addr() & !(PAGE_BYTES - 1);
+    let hint = ptr::without_provenance_mut(own_page.saturating_sub(APART_BYTES as usize + below));
+    // SAFETY: the address is only a hint, so the mapping replaces nothing.
+    unsafe { libc::mmap(hint, bytes, access, flags & !libc::MAP_FIXED, file, offset) }
+}
