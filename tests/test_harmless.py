@@ -58,6 +58,13 @@ def resources(process: Process) -> dict[str, int]:
 
 
 class RunningTargets(unittest.TestCase):
+    def test_a_program_that_unmaps_a_range_twice_takes_nothing_of_ours(self) -> None:
+        with target(program("unmaps_twice.c")) as process:
+            for _ in range(2):
+                with attached(process):
+                    self.assertEqual(process.ask("unmap"), "0")
+                wait_for_quiet_agent(process)
+
     def test_many_cycles_change_no_result_and_leak_nothing(self) -> None:
         with target(hammer()) as process:
             for _ in range(5):

@@ -8,6 +8,7 @@ from . import (
     calls,
     compare,
     field,
+    flight,
     harm,
     kill,
     launch,
@@ -22,6 +23,7 @@ from . import (
     sampling,
     stacks,
     throughput,
+    waits,
 )
 from .field import hangs
 from .gpu_code import corpus, overhead, rewrite
@@ -33,6 +35,8 @@ GROUPS: dict[str, Callable[[Workshop], Iterator[Row]]] = {
     "library": library_calls.measure,
     "pause": pause.measure,
     "sampling": sampling.measure,
+    "waits": waits.measure,
+    "flight": flight.measure,
     "throughput": throughput.measure,
     "kill": kill.measure,
     "harm": harm.measure,

@@ -1,6 +1,5 @@
 //! Carrying out the recorder's requests.
 
-use core::ptr;
 use core::time::Duration;
 
 use latchprof_wire::{Arena, LoadedObject, Request, Switch, WINDOW_BYTES, futex};

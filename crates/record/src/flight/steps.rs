@@ -86,9 +86,10 @@ impl Steps {
         let &mut (title, is_named) = self.names.entry(pass.name).or_insert_with(|| {
             let text = writer.text(pass.name);
             let ((title, is_named), next) = (naming(&text), self.titles.len());
-            let new =
-                || (next < MAX_KEPT).then(|| *self.titles.entry(title.into()).or_insert(next));
-            (self.titles.get(title).copied().map_or_else(new, Some).unwrap_or(usize::MAX), is_named)
+            if next < MAX_KEPT {
+                self.titles.entry(title.into()).or_insert(next);
+            }
+            (self.titles.get(title).copied().unwrap_or(usize::MAX), is_named)
         });
         let key = (title, pass.thread);
         if title == usize::MAX || self.series.len() == MAX_KEPT && !self.series.contains_key(&key) {
