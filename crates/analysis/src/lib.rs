@@ -69,7 +69,7 @@ pub use resources::{KernelResources, Resources};
 pub use shares::Share;
 pub use spelling::without_parameters;
 pub use spending::{CauseKind, Difference, Excess};
-pub use steps::{SlowStep, Steps};
+pub use steps::{SlowStep, Steps, step_naming};
 pub use stragglers::{Collectives, Delay, Waiting};
 pub use summary::{GpuUse, Summary, summarize};
 pub use teams::UnevenTeam;

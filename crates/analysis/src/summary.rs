@@ -20,6 +20,10 @@ pub struct Summary {
     pub origin: Origin,
     /// The signal that a launched program died of.
     pub exit_signal: Option<String>,
+    /// How long a flight recorder had run before the stretch that it kept.
+    pub dropped_ns: u64,
+    /// What ended a flight recording, such as `a gap on GPU 2`.
+    pub trigger: Option<String>,
     /// Whether GPU work would have been seen.
     pub gpu_traced: bool,
     /// What each process did.

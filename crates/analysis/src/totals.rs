@@ -245,6 +245,8 @@ impl Totals {
             command: first.map(|info| info.command.clone()).unwrap_or_default(),
             origin: first.map(|info| info.origin).unwrap_or_default(),
             exit_signal: infos.iter().find_map(|info| info.exit_signal.clone()),
+            dropped_ns: infos.iter().map(|info| info.dropped_ns).max().unwrap_or(0),
+            trigger: infos.iter().find_map(|info| info.trigger.clone()),
             gpu_traced: infos.iter().any(|info| info.gpu_traced),
             each_process,
             ranks: Ranks::of(&infos, &loads, &waits, filter),

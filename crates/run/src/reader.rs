@@ -108,7 +108,7 @@ impl Run {
                 let whole = Self::open_part(whole)?;
                 Ok(Part { whole: Some(Arc::new(whole.clone())), ..whole.with_cut(cut.clone()) })
             }
-            Stored::Files { run, part } => Part::open(run, part),
+            Stored::Files { run, part } => Part::open(run, part)?.without_dropped(),
             Stored::Memory { info, journals, matrix } => Ok(Part {
                 matrix: matrix.clone(),
                 info: (**info).clone(),

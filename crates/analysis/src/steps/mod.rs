@@ -11,6 +11,7 @@ use regex::Regex;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+pub use self::names::step_naming;
 pub(crate) use self::names::without_step_number;
 pub use self::slow::SlowStep;
 use self::slow::StepSieve;

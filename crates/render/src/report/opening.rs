@@ -40,6 +40,12 @@ pub fn findings(summary: &Summary) -> Section<'_> {
 fn facts(summary: &Summary) -> String {
     let wall = summary.wall_ns.map_or("not recorded".into(), |ns| duration(ns as f64));
     let mut text = format!("Wall time {wall}");
+    if summary.dropped_ns > 0 {
+        text += &format!(
+            ", the last of {}",
+            duration(summary.dropped_ns as f64 + summary.wall_ns.unwrap_or(0) as f64)
+        );
+    }
     if summary.origin == Origin::Attach {
         text += ", attached";
     }
@@ -54,6 +60,9 @@ fn facts(summary: &Summary) -> String {
     }
     if let Some(signal) = &summary.exit_signal {
         text += &format!(", died of {signal}");
+    }
+    if let Some(cause) = &summary.trigger {
+        text += &format!("; --until stopped it at {cause}");
     }
     text
 }
