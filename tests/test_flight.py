@@ -73,7 +73,7 @@ class Flight(unittest.TestCase):
         for trigger in "gap>200ms", "step>10x":
             found = report(until(trigger, 1.5, "hang"))
             self.assertGreater(found["steps"]["count"], 20)
-            self.assertEqual(found["waits"][0]["name"], "save_state")
+            self.assertEqual(found["waits"][0]["name"], "save_state(int)")
 
     def test_the_run_of_a_killed_recorder_opens_with_its_last_stretch(self):
         with Process(*steady(60)) as job:

@@ -15,12 +15,14 @@ from support import (
     latchprof,
     measured,
     new_run,
+    parts,
     program,
     public_copy,
     record,
     report,
     succeed,
     temporary_directory,
+    wait_until,
 )
 from test_markers import roctx
 from test_ranks import WITH_MPI, mpirun
@@ -120,7 +122,11 @@ class Unfinished(unittest.TestCase):
         by_launch = new_run()
         each = LATCHPROF, "record", "-o", by_launch, "-d3s", "--", stuck, 2
         with Process(*mpirun(*each)) as job:
-            job.expect("Recorded")
+            job.expect("ready")
+            wait_until(
+                lambda: [part["complete"] for part in parts(by_launch)] == [True] * 4,
+                "every rank's recording has ended",
+            )
             job.popen.terminate()
         for run in by_attach, by_launch:
             found = report(run)

@@ -11,7 +11,8 @@ __global__ void advance() {}
 __global__ void stray(int *nowhere) { *nowhere = 1; }
 
 __attribute__((noinline)) static void save_state(int microseconds) {
-    CHECK(usleep(microseconds) == 0);
+    // The compiler makes this a jump, which leaves no frame.
+    usleep(microseconds);
 }
 
 int main(int count, char **arguments) {

@@ -135,6 +135,11 @@ impl CallTree {
         program.chain(fallback)
     }
 
+    /// Whether any stack is in a library that spins.
+    pub(crate) fn has_spinner(&self) -> bool {
+        self.entries.values().flatten().any(|entry| entry.spinner.is_some())
+    }
+
     /// The spinning library that a stack is in. MPI's counts over a GPU's runtime.
     pub(crate) fn spinner(&self, stack_id: i64) -> Option<Spinner> {
         self.stack(stack_id).filter_map(|entry| entry.spinner).max()

@@ -108,7 +108,10 @@ impl Run {
                 let whole = Self::open_part(whole)?;
                 Ok(Part { whole: Some(Arc::new(whole.clone())), ..whole.with_cut(cut.clone()) })
             }
-            Stored::Files { run, part } => Part::open(run, part)?.without_dropped(),
+            Stored::Files { run, part } => {
+                let part = Part::open(run, part)?;
+                if part.info.dropped_ns > 0 { part.clipped_at_start() } else { Ok(part) }
+            }
             Stored::Memory { info, journals, matrix } => Ok(Part {
                 matrix: matrix.clone(),
                 info: (**info).clone(),

@@ -2,9 +2,8 @@
 
 use std::fs;
 
-use crate::cut::Cut;
 use crate::directory::{Description, read_json};
-use crate::{Error, Origin, Part, PartInfo, Segment, Table, Window};
+use crate::{Error, Origin, PartInfo, Segment, Table};
 
 impl PartInfo {
     /// Makes the part begin at `from_ns`, if it began before that. Readers leave out earlier rows.
@@ -18,18 +17,6 @@ impl PartInfo {
                 self.origin = Origin::DelayedLaunch;
             }
         }
-    }
-}
-
-impl Part {
-    /// The part without the rows that a flight recorder had not yet removed from before its start.
-    pub(crate) fn without_dropped(mut self) -> Result<Self, Error> {
-        if self.info.dropped_ns == 0 {
-            return Ok(self);
-        }
-        let window = Window { from_ns: self.info.start_ns, to_ns: i64::MAX };
-        self.info.start_ns = window.from_ns.saturating_sub_unsigned(self.info.dropped_ns);
-        Ok(self.with_cut(Cut::of(&self, window, &[])?.into()))
     }
 }
 

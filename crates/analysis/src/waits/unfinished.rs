@@ -12,7 +12,7 @@ use super::place::CodePlace;
 pub enum UnfinishedKind {
     /// A kernel that its queue was seen to be in.
     Kernel,
-    /// A kernel that a process had launched, and had not seen end, when it died.
+    /// A kernel that was launched and not seen to end, by a process that died or was waiting.
     KernelInFlight,
     /// A traced call.
     Call,

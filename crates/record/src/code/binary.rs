@@ -13,6 +13,8 @@ use latchprof_inject::Mapping;
 use memmap2::Mmap;
 use object::read::elf::ElfFile64;
 use object::{Object, ObjectSection, ObjectSegment};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 pub type Elf<'a> = ElfFile64<'a, object::LittleEndian>;
 
@@ -42,6 +44,8 @@ pub struct Binary {
     fingerprint: Option<u32>,
     /// The words in which the loader stores imports, in order, and where in the file each name is.
     pub(super) imports: OnceLock<Vec<(FileAddress, Range<usize>)>>,
+    /// The answers of [`Self::tail_call`] so far.
+    pub(super) tail_calls: Mutex<FxHashMap<FileAddress, Option<FileAddress>>>,
 }
 
 /// A checksum of the start of a file, which has the sizes of its segments and its build ID.
@@ -56,7 +60,7 @@ impl Binary {
         // would crash the target too.
         let data = Arc::new(unsafe { Mmap::map(&file) }.ok()?);
         let fingerprint = fingerprint(&file);
-        let imports = OnceLock::new();
+        let (imports, tail_calls) = Default::default();
         Elf::parse(&**data).is_ok().then_some(Self { path, root, file, data, fingerprint, imports })
     }
 

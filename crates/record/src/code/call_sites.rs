@@ -83,10 +83,42 @@ impl Binary {
         Some(relative(stub.0.wrapping_add((code.len() - rest.len()) as u64), [a, b, c, d]))
     }
 
+    /// The word through which the instruction that ends at `end` jumps to an import, if it does.
+    fn slot_of_jump(&self, end: FileAddress) -> Option<FileAddress> {
+        match *self.bytes_at(FileAddress(end.0.checked_sub(6)?), 6)? {
+            [0xff, 0x25, a, b, c, d] => Some(relative(end.0, [a, b, c, d])),
+            [_, 0xe9, a, b, c, d] => self.slot_of_stub(relative(end.0, [a, b, c, d])),
+            _ => None,
+        }
+    }
+
+    /// For a caller at `address` whose callee has jumped to another binary: the last byte of that
+    /// jump, or the callee's start if it has several. It is `None` if the call leaves this binary.
+    pub fn tail_call(&self, address: FileAddress) -> Option<FileAddress> {
+        *self.tail_calls.lock().entry(address).or_insert_with(|| {
+            let Callee::Direct(start) = self.callee(FileAddress(address.0.checked_add(1)?))? else {
+                return None;
+            };
+            let function = self.function_at(start).filter(|function| function.start == start)?;
+            let code = self.bytes_at(start, function.end.0.checked_sub(start.0)? as usize)?;
+            let end_of_jump = |(at, bytes): (u64, &[u8])| match bytes {
+                [0xe9, ..] => Some(FileAddress(at + 5)),
+                [0xff, 0x25, ..] => Some(FileAddress(at + 6)),
+                _ => None,
+            };
+            let ends = (start.0..).zip(code.windows(5)).filter_map(end_of_jump);
+            let mut jumps = ends.filter(|&end| self.slot_of_jump(end).is_some());
+            let only = jumps.next().filter(|_| jumps.next().is_none());
+            Some(only.map_or(start, |end| FileAddress(end.0 - 1)))
+        })
+    }
+
     /// The symbol of the imported function that a caller at `address` is in.
     pub fn imported_callee(&self, address: FileAddress) -> Option<String> {
-        let Callee::Slot(slot) = self.callee(FileAddress(address.0.checked_add(1)?))? else {
-            return None;
+        let end = FileAddress(address.0.checked_add(1)?);
+        let slot = match self.callee(end) {
+            Some(Callee::Slot(slot)) => slot,
+            _ => self.slot_of_jump(end)?,
         };
         let imports = self.imports.get_or_init(|| self.list_imports());
         let (_, name) = &imports[imports.binary_search_by_key(&slot, |(slot, _)| *slot).ok()?];

@@ -9,6 +9,7 @@ mod libraries;
 mod live_stack;
 mod mapped_files;
 mod symbols;
+mod tail_calls;
 mod unwinding;
 mod variables;
 

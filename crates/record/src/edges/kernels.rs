@@ -26,7 +26,14 @@ pub struct RunningKernel {
     pub is_first: bool,
 }
 
-pub fn write(running: &[RunningKernel], traced: &Traced, end_ns: i64, writer: &mut PartWriter) {
+/// Launches are named if their process died, or if they `are_awaited` and no queue shows a kernel.
+pub fn write(
+    running: &[RunningKernel],
+    traced: &Traced,
+    are_awaited: bool,
+    end_ns: i64,
+    writer: &mut PartWriter,
+) {
     let mut launches = traced.launches.clone();
     launches.sort_by_key(|launch| launch.time_ns);
     let mut named = FxHashSet::default();
@@ -55,7 +62,8 @@ pub fn write(running: &[RunningKernel], traced: &Traced, end_ns: i64, writer: &m
             Launch { kernel, time_ns, thread: launch.and_then(|it| it.thread) },
         );
     }
+    let names_launches = traced.has_died || are_awaited && named.is_empty();
     let distinct =
-        launches.into_iter().filter(|launch| traced.has_died && named.insert(launch.kernel));
+        launches.into_iter().filter(|launch| names_launches && named.insert(launch.kernel));
     distinct.take(MAX_IN_FLIGHT).for_each(|launch| push(writer, KERNEL_IN_FLIGHT, launch));
 }

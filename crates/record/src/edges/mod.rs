@@ -11,8 +11,6 @@ pub use self::kernels::{Launch, RunningKernel};
 
 /// Stacks cannot tell a briefer call from its neighbours. Any healthy program is in some such call.
 pub const MIN_EDGE_NS: i64 = 10_000_000;
-/// A thread whose first stack comes later than this was not seen at the recording's start.
-const FIRST_STACK_NS: i64 = 500_000_000;
 /// Calls are traced from about this soon after an attach. Until then, many may look like one.
 const UNTRACED_NS: i64 = 100_000_000;
 /// The threads of a process that is killed end within this time of each other.
@@ -101,7 +99,6 @@ impl Edges {
     pub fn write(self, writer: &mut PartWriter) {
         let Some(traced) = self.traced else { return };
         let (start_ns, end_ns) = (writer.info.start_ns, writer.info.end_ns.min(traced.end_ns));
-        kernels::write(&self.running, &traced, end_ns, writer);
         let mut crossings = Vec::new();
         // For each thread and edge, only the outermost call counts.
         let mut taken = FxHashSet::default();
@@ -117,7 +114,7 @@ impl Edges {
             let next_ns = whole.map(|&(first_ns, _)| first_ns).or(entered.map(|it| it.start_ns));
             let came_late = writer.info.origin != Origin::Launch;
             let is_leading =
-                came_late && seen.is_first && seen.first_ns < start_ns + FIRST_STACK_NS;
+                came_late && seen.is_first && next_ns.is_none_or(|next_ns| seen.first_ns < next_ns);
             let mut add = |start_ns, end_ns, is_open| {
                 if end_ns - start_ns >= MIN_EDGE_NS && taken.insert((seen.thread, is_open)) {
                     crossings.push(Crossing {
@@ -158,6 +155,14 @@ impl Edges {
                 crossings.push(Crossing { thread, name, start_ns, end_ns, is_open: true });
             }
         }
+        let waits_for_gpu = |call: &Crossing| {
+            let library = Library::of_call(&writer.text(call.name));
+            call.is_open
+                && matches!(library, Some(Library::Hip | Library::Hsa))
+                && call.end_ns - call.start_ns >= LAST_MOMENTS_NS
+        };
+        let is_awaited = crossings.iter().any(waits_for_gpu);
+        kernels::write(&self.running, &traced, is_awaited, end_ns, writer);
         crossings.into_iter().for_each(|crossing| crossing.write(writer));
     }
 }

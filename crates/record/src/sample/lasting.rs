@@ -12,6 +12,8 @@ struct Stay {
     frame: StackFrame,
     first_ns: i64,
     last_ns: i64,
+    /// Whether no earlier stack reached out to it, so that it was there when recording began.
+    is_first: bool,
 }
 
 /// The stays of one thread.
@@ -21,22 +23,31 @@ pub struct Lasting {
     current: Vec<Stay>,
     /// Those that were in the thread's first stack and have ended, outermost first.
     left: Vec<Stay>,
-    first_ns: Option<i64>,
+    /// The highest stack pointer in any of its stacks.
+    reached: u64,
 }
 
 impl Lasting {
+    /// For a thread that starts during the recording, and so has no frame from before.
+    pub fn of_new_thread() -> Self {
+        Self { reached: u64::MAX, ..Self::default() }
+    }
+
     /// Adds the stack at `time_ns`. Its `frames` are innermost first, and may lack the outer ones.
     pub fn add(&mut self, time_ns: i64, frames: &[StackFrame]) {
         let Some(outermost) = frames.last() else { return };
-        let first_ns = *self.first_ns.get_or_insert(time_ns);
         let unseen =
             self.current.partition_point(|stay| stay.frame.stack_pointer > outermost.stack_pointer);
         let pairs = self.current[unseen..].iter().zip(frames.iter().rev());
         let same = pairs.take_while(|(stay, frame)| stay.frame == **frame).count();
         let ended = self.current.drain(unseen + same..);
-        self.left.splice(..0, ended.take_while(|stay| stay.first_ns == first_ns));
+        self.left.splice(..0, ended.take_while(|stay| stay.is_first));
         let new = frames.iter().rev().skip(same);
-        self.current.extend(new.map(|&frame| Stay { frame, first_ns: time_ns, last_ns: time_ns }));
+        self.current.extend(new.map(|&frame| {
+            let is_first = frame.stack_pointer.0 > self.reached;
+            Stay { frame, first_ns: time_ns, last_ns: time_ns, is_first }
+        }));
+        self.reached = self.reached.max(outermost.stack_pointer.0);
         self.last_until(time_ns);
     }
 
@@ -62,12 +73,12 @@ impl Lasting {
                 name: binary.imported_callee(address)?,
                 first_ns: stay.first_ns,
                 last_ns: stay.last_ns,
-                is_first: Some(stay.first_ns) == self.first_ns,
+                is_first: stay.is_first,
                 is_open,
             })
         };
         stays
-            .filter(|(stay, _)| stay.last_ns - stay.first_ns >= MIN_EDGE_NS)
+            .filter(|(stay, _)| stay.is_first || stay.last_ns - stay.first_ns >= MIN_EDGE_NS)
             .filter_map(call)
             .collect()
     }

@@ -36,8 +36,10 @@ pub struct ThreadState {
 }
 
 impl ThreadState {
-    pub fn named(name: Option<String>) -> Self {
-        Self { name, ..Self::default() }
+    /// One whose start has a record. It `is_new` if that is within the recording.
+    pub fn started(name: Option<String>, is_new: bool) -> Self {
+        let lasting = if is_new { Lasting::of_new_thread() } else { Lasting::default() };
+        Self { name, lasting, ..Self::default() }
     }
 
     /// Whether it is the agent's. Its name is looked up if no record has given it.
@@ -150,6 +152,11 @@ impl ProcessState {
                     return;
                 }
                 let walked = waiting::walk((process, Process(id)), &place, &self.space, cache);
+                let is_borrowed =
+                    |(frames, _): &(Vec<_>, _)| waiting::is_borrowed(frames, &self.space);
+                if walked.as_ref().is_some_and(is_borrowed) {
+                    return;
+                }
                 if let Some((frames, _)) = walked.as_ref().filter(|_| is_traced) {
                     thread.lasting.add(since_ns, frames);
                     thread.is_waiting = true;

@@ -181,7 +181,7 @@ impl Processes {
         let is_traced = time_ns < self.store.tracing_end_ns.load(Acquire);
         let inspect = |frames: &[StackFrame]| {
             if is_traced {
-                known.lasting.add(time_ns, frames);
+                known.lasting.add(time_ns, &space.with_tail_calls(frames));
             }
             let Some(to_python) = self.to_python.as_ref().filter(|_| space.has_python) else {
                 return;
@@ -232,7 +232,10 @@ impl Processes {
             }
         }
         if let Some(state) = self.states.get_mut(&process) {
-            state.threads.insert(thread, ThreadState::named(name));
+            state.threads.insert(
+                thread,
+                ThreadState::started(name, time_ns >= self.store.template.start_ns),
+            );
         }
     }
 

@@ -75,15 +75,29 @@ pub fn walk(
         word.map(|word| returns.restore(word))
     };
     let (frames, end) = space.walk_blocked(instruction, stack_pointer, from_copy, cache);
-    if is_cut && !matches!(end, WalkEnd::Outermost) && place.still_holds(thread) {
+    is_cut &= !matches!(end, WalkEnd::Outermost);
+    if is_cut {
+        place.ask_for_more();
+    }
+    if is_cut && place.still_holds(thread) {
         let mut live = LiveStack::of(thread);
         let read = |address| live.word(address).map(|word| returns.restore(word));
         let (frames, end) = space.walk_blocked(instruction, stack_pointer, read, cache);
         if place.still_holds(thread) {
-            return Some((frames, matches!(end, WalkEnd::Outermost)));
+            return Some((space.with_tail_calls(&frames), matches!(end, WalkEnd::Outermost)));
         }
     }
-    Some((frames, matches!(end, WalkEnd::Outermost)))
+    Some((space.with_tail_calls(&frames), matches!(end, WalkEnd::Outermost)))
+}
+
+/// Whether these are the frames of a thread that an attach has borrowed. Its code is in the padding
+/// of glibc, which has no unwind information.
+pub fn is_borrowed(frames: &[StackFrame], space: &AddressSpace) -> bool {
+    let is_in_padding = |frame: &StackFrame| {
+        space.place(frame.address).is_some_and(|place| place.mapping.is_libc())
+            && space.function_at(frame.address).is_none()
+    };
+    frames.last().is_some_and(is_in_padding)
 }
 
 /// Writes that `thread` had no core for `duration_ns` before `end_ns`.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use latchprof_inject::Process;
 use rustc_hash::FxHashMap;
 
-use crate::clock::now_ns;
+use crate::clock::{nanoseconds, now_ns, own_cpu_time};
 use crate::edges::RunningKernel;
 use crate::gpu_queues::{Head, Queues};
 use crate::store::{Part, has_ended};
@@ -17,7 +17,7 @@ use crate::workers::Periodic;
 const PERIOD: Duration = Duration::from_millis(100);
 /// New queues are looked for less and less often, up to this, and in no more than this part of the time.
 const LONGEST_SEARCH_GAP_NS: i64 = 5_000_000_000;
-const SEARCH_SHARE: i64 = 200;
+const SEARCH_SHARE: i64 = 100;
 
 struct Followed {
     process: Process,
@@ -34,9 +34,11 @@ impl Followed {
     fn read(&mut self, processes: i64) {
         let began_ns = now_ns();
         if began_ns >= self.next_search_ns {
+            let cpu_time = own_cpu_time();
             self.queues = Queues::find(self.process).or(self.queues.take());
             let usual_ns = ((began_ns - self.since_ns) / 4).min(LONGEST_SEARCH_GAP_NS);
-            let affordable_ns = (now_ns() - began_ns) * SEARCH_SHARE * processes;
+            let affordable_ns =
+                nanoseconds(own_cpu_time().saturating_sub(cpu_time)) * SEARCH_SHARE * processes;
             self.next_search_ns = began_ns + usual_ns.max(affordable_ns);
         }
         let states = self.queues.as_mut().map(Queues::read).unwrap_or_default();

@@ -8,6 +8,8 @@ mod thread;
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
@@ -53,6 +55,8 @@ pub struct WaitingAt {
     pub python: Option<Vec<Line>>,
     /// How many turns on a processor the thread had had.
     pub turns: u64,
+    /// How much of the thread's stack is copied.
+    copy_bytes: Arc<AtomicUsize>,
 }
 
 impl WaitingAt {
@@ -61,6 +65,14 @@ impl WaitingAt {
         let ProcessAddress(top) = self.blocked.stack_pointer;
         let bytes = self.stack.as_ref()?.get(address.checked_sub(top)? as usize..)?;
         Some(u64::from_le_bytes(*bytes.first_chunk()?))
+    }
+
+    /// Makes the next copies of this thread's stack larger, if this one was as large as any.
+    pub fn ask_for_more(&self) {
+        const MOST_BYTES: usize = 2 << 20;
+        let copied = self.stack.as_ref().map_or(0, |stack| stack.len());
+        let _ =
+            self.copy_bytes.compare_exchange(copied, MOST_BYTES.min(4 * copied), Relaxed, Relaxed);
     }
 
     /// Whether `thread` has not run since.

@@ -3,6 +3,9 @@
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use latchprof_inject::Process;
 use rustc_hash::FxBuildHasher;
@@ -16,7 +19,7 @@ use crate::python::ThreadStacks;
 
 /// Copying more would take so long that many brief waits would end meanwhile.
 const FIRST_COPY_BYTES: usize = 8 << 10;
-/// As much as a CPU sample has.
+/// As much as a CPU sample has, until a stack turns out to be deeper.
 const COPY_BYTES: usize = 32 << 10;
 /// Readings are further apart than this only if the reader was held up, or the thread had lain idle.
 const LONG_STRETCH_NS: i64 = 40_000_000;
@@ -44,6 +47,7 @@ pub struct Thread {
     was_read: bool,
     ledger: Ledger,
     open: Option<Open>,
+    copy_bytes: Arc<AtomicUsize>,
     /// Stand for the Python stacks in which it has lately waited.
     python_hashes: VecDeque<u64>,
     /// The time with no core that has not been passed on, and when some last was.
@@ -70,6 +74,7 @@ impl Thread {
             was_read: false,
             ledger: Ledger::default(),
             open: None,
+            copy_bytes: Arc::new(COPY_BYTES.into()),
             python_hashes: VecDeque::new(),
             ready_ns: 0,
             ready_passed_ns: since_ns,
@@ -168,16 +173,18 @@ impl Thread {
             None => self.syscall.read(text).ok().and_then(Blocked::parse) == Some(blocked),
         };
         let turns = usage.map_or(0, |usage| usage.turns);
-        let mut place = WaitingAt { blocked, stack: None, python: None, turns };
+        let copy_bytes = self.copy_bytes.clone();
+        let mut place = WaitingAt { blocked, stack: None, python: None, turns, copy_bytes };
 
-        let mut stack = vec![0; COPY_BYTES];
-        let (first, rest) = stack.split_at_mut(FIRST_COPY_BYTES);
-        let mut length = self.id.read(blocked.stack_pointer, first).unwrap_or(0);
+        let mut stack = vec![0; FIRST_COPY_BYTES];
+        let mut length = self.id.read(blocked.stack_pointer, &mut stack).unwrap_or(0);
         if !has_stood_still() {
             return (place, false);
         }
         let mut is_still = true;
         if length == FIRST_COPY_BYTES {
+            stack.resize(self.copy_bytes.load(Relaxed), 0);
+            let rest = &mut stack[length..];
             let more = self.id.read(blocked.stack_pointer + length as u64, rest).unwrap_or(0);
             is_still = has_stood_still();
             length += if is_still { more } else { 0 };

@@ -45,6 +45,14 @@ pub fn report<'a>(
         callers::section(summary, length),
         Section::new("Timeline", timelines.map(Block::Picture)),
         Section::new("Flame graph", flames.map(Block::Picture)),
+        Section::new(
+            "GPUs",
+            if unfinished::kernel_dominates(summary) {
+                gpus::findings(summary)
+            } else {
+                Vec::new()
+            },
+        ),
         gpus::unsure(summary),
         gpus::all(summary, length),
         unfinished::section(summary, length),

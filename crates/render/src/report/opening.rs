@@ -22,7 +22,9 @@ pub fn findings(summary: &Summary) -> Section<'_> {
     }
     blocks.extend(teams::finding(summary).map(Block::Finding));
     blocks.extend(outliers::findings(summary));
-    blocks.extend(gpus::findings(summary));
+    if !unfinished::kernel_dominates(summary) {
+        blocks.extend(gpus::findings(summary));
+    }
     blocks.extend(waits::findings(summary));
     let is_kernel = |row: &Unfinished| row.kind != UnfinishedKind::Call;
     let has_gpu_work = !summary.gpus.is_empty()

@@ -37,6 +37,12 @@ pub fn dominates(summary: &Summary) -> bool {
     summary.wall_time.unfinished.iter().any(Unfinished::dominates)
 }
 
+/// Whether that is a kernel, so that the GPU's idle time before it is beside the point.
+pub fn kernel_dominates(summary: &Summary) -> bool {
+    let mut rows = summary.wall_time.unfinished.iter();
+    rows.any(|row| row.kind != UnfinishedKind::Call && row.dominates())
+}
+
 /// For the report's opening: those that dominate the recording, and what a crash cut short.
 pub fn findings(summary: &Summary) -> Vec<String> {
     let wall = &summary.wall_time;
@@ -69,7 +75,7 @@ fn kernels_in_flight(groups: &[&Vec<&Unfinished>]) -> Option<String> {
     if groups.len() > named.len() {
         named.push(format!("{} more", count((groups.len() - named.len()) as u64)));
     }
-    (!named.is_empty()).then(|| format!("In flight when the process ended: {}", named.join("; ")))
+    (!named.is_empty()).then(|| format!("In flight at the end: {}", named.join("; ")))
 }
 
 fn still_open(group: &[&Unfinished]) -> String {

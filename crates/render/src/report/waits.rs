@@ -93,13 +93,16 @@ fn listed<'a>(rows: impl Iterator<Item = &'a TimeSpent>) -> Block<'a> {
                 call: Some(call),
                 reason: WaitReason::Mpi | WaitReason::Gpu,
             }) => {
-                format!("in {}, in {}", code(place, 20), shorten(call, 24))
+                format!("{}, in {}", code(place, 20), shorten(call, 24))
             }
             Doing::Waiting(place) => {
                 format!("in {}, {}", code(&place.code, 24), awaited(place.reason))
             }
         };
         let who = match row.threads {
+            many if row.role == Role::Main && (1..many).contains(&(row.ranks.len() as u64)) => {
+                Some(format!("(mostly {})", ranks(&row.ranks)))
+            }
             _ if !row.ranks.is_empty() => Some(format!("({})", ranks(&row.ranks))),
             1 => None,
             many => Some(format!("({} threads)", count(many))),

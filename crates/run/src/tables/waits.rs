@@ -26,7 +26,8 @@ row! {
 pub const UNFINISHED_CALL: &str = "api_call";
 /// The `kind` of an [`Unfinished`] kernel that its queue was seen to be in.
 pub const RUNNING_KERNEL: &str = "kernel";
-/// The `kind` of an [`Unfinished`] kernel that a process had launched and not seen end when it died.
+/// The `kind` of an [`Unfinished`] kernel that was launched and not seen to end, by a process that
+/// died or was waiting for its GPU.
 pub const KERNEL_IN_FLIGHT: &str = "kernel_in_flight";
 
 row! {
