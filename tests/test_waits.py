@@ -22,7 +22,6 @@ from support import (
     report,
     succeed,
     temporary_directory,
-    wait_until,
 )
 from test_markers import roctx
 from test_ranks import WITH_MPI, mpirun
@@ -60,7 +59,9 @@ class Waits(unittest.TestCase):
             self.assertEqual((first["name"], first["reason"]), ("fetch", "input"))
             self.assertTrue(first["source"].endswith(at("timed_waits.c", "fetch")))
             roles = {row["name"]: row["role"] for row in found["waits"]}
-            self.assertEqual((roles["read_tape"], roles["stand_by"]), ("worker", "idle"))
+            self.assertEqual(
+                (roles["read_tape"], roles["stand_by"]), ("worker", "idle")
+            )
             opening = text(run).partition("Threads' wall time")[0]
             self.assertRegex(opening, "in fetch at .* started were: .* in read_tape at")
             self.assertNotIn("stand_by", opening)
@@ -73,7 +74,9 @@ class Waits(unittest.TestCase):
                 for stack, _, us in stacks
                 if ";main;nap;" in stack and stack.endswith("[waiting: a sleep]")
             )
-            self.assertLess(abs(napped_us * 1000 - truth["nap"]), 0.05 * found["wall_ns"])
+            self.assertLess(
+                abs(napped_us * 1000 - truth["nap"]), 0.05 * found["wall_ns"]
+            )
 
     @measured
     def test_python_s_lines_its_workers_and_its_gil(self):
@@ -96,7 +99,9 @@ class Waits(unittest.TestCase):
     def test_time_with_no_core_is_apart_from_waits(self):
         core = min(os.sched_getaffinity(0))
         spin = "timeout 0.8 sh -c 'while :; do :; done'"
-        found = report(record("--", "taskset", "-c", core, "sh", "-c", f"{spin} & {spin} & wait"))
+        found = report(
+            record("--", "taskset", "-c", core, "sh", "-c", f"{spin} & {spin} & wait")
+        )
         [main] = [row for row in found["thread_times"] if row["role"] == "main"]
         self.assertEqual((main["threads"], main["waiting_ns"]), (2, 0))
         self.assertGreater(main["core_ns"], 0.7 * SECOND)
@@ -108,7 +113,9 @@ class Waits(unittest.TestCase):
         started = recorder, "attachable", "sh", "-c", f"echo ready; exec {waiter} 30"
         with Process(*as_nobody(), *started, XDG_CACHE_HOME=cache) as process:
             process.expect("ready")
-            succeed(*as_nobody(), recorder, "record", "-p", process.pid, "-d1s", "-o", run)
+            succeed(
+                *as_nobody(), recorder, "record", "-p", process.pid, "-d1s", "-o", run
+            )
         self.assertEqual(report(run)["waits"][0]["name"], "fetch")
 
 
@@ -120,18 +127,22 @@ class Unfinished(unittest.TestCase):
             time.sleep(0.3)
             by_attach = record("-p", job.pid, "-d1s")
         by_launch = new_run()
-        each = LATCHPROF, "record", "-o", by_launch, "-d3s", "--", stuck, 2
-        with Process(*mpirun(*each)) as job:
+        began = time.monotonic()
+        with Process(
+            *mpirun(LATCHPROF, "record", "-o", by_launch, "--", stuck, 2)
+        ) as job:
             job.expect("ready")
-            wait_until(
-                lambda: [part["complete"] for part in parts(by_launch)] == [True] * 4,
-                "every rank's recording has ended",
-            )
-            job.popen.terminate()
+            # The hang has to outlast the start.
+            time.sleep(time.monotonic() - began + 0.5)
+            for part in parts(by_launch):
+                os.kill(part["pid"], signal.SIGKILL)
+            job.popen.wait()
         for run in by_attach, by_launch:
             found = report(run)
             unfinished = {(row["name"], row["rank"]) for row in found["unfinished"]}
-            self.assertEqual(unfinished, {("MPI_Allreduce", rank) for rank in (0, 1, 3)})
+            self.assertEqual(
+                unfinished, {("MPI_Allreduce", rank) for rank in (0, 1, 3)}
+            )
             self.assertRegex(
                 text(run),
                 "MPI_Allreduce never returned: ranks 0, 1 and 3 were in it, from main at "
@@ -160,8 +171,12 @@ class Unfinished(unittest.TestCase):
             for run in by_launch, by_attach:
                 rows = report(run)["unfinished"]
                 seen = {row["name"]: row for row in rows if row["was_seen_open"]}
-                self.assertEqual(set(seen), {"endless(int)", "hipStreamSynchronize"}, release)
-                self.assertGreater(min(row["duration_ns"] for row in seen.values()), 0.6 * SECOND)
+                self.assertEqual(
+                    set(seen), {"endless(int)", "hipStreamSynchronize"}, release
+                )
+                self.assertGreater(
+                    min(row["duration_ns"] for row in seen.values()), 0.6 * SECOND
+                )
                 source = seen["hipStreamSynchronize"]["source"]
                 self.assertTrue(source.endswith(at("stuck.hip", "synchronize")))
             self.assertIn("The kernel endless(int) never ended", text(by_attach))
@@ -170,8 +185,12 @@ class Unfinished(unittest.TestCase):
     def test_a_gpu_fault_names_the_kernel_in_flight(self):
         run = new_run()
         command = TESTBED, program("steady.hip", roctx()), 0.1, "fault"
-        self.assertNotEqual(latchprof("record", "-o", run, "--", *command).returncode, 0)
-        kernels = [row["name"] for row in report(run)["unfinished"] if row["kind"] == "kernel"]
+        self.assertNotEqual(
+            latchprof("record", "-o", run, "--", *command).returncode, 0
+        )
+        kernels = [
+            row["name"] for row in report(run)["unfinished"] if row["kind"] == "kernel"
+        ]
         self.assertEqual(kernels, ["stray(int*)"])
         self.assertIn("stray(int*)", text(run).partition("GPU 2")[0])
 

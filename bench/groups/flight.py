@@ -25,7 +25,9 @@ def steady(shop: Workshop) -> Command:
     directory.mkdir()
     roctx, binary = directory / "libroctx64.so", directory / "steady"
     output_of(["cc", "-shared", "-fPIC", sources / "mock_roctx.c", "-o", roctx])
-    output_of([ROOT / "testbed/hipcc", "-g", sources / "steady.hip", roctx, "-o", binary])
+    output_of(
+        [ROOT / "testbed/hipcc", "-g", sources / "steady.hip", roctx, "-o", binary]
+    )
     return [ROOT / "testbed/run", binary]
 
 
@@ -33,7 +35,12 @@ def is_caught(shop: Workshop, program: Command, trigger: str, seconds: float) ->
     """Whether the recording stops by itself, and its longest gap has the planted cause."""
     run = Run(shop.latchprof, shop.new_path())
     with started([*program, str(seconds), "stall"]) as target:
-        options = ["--last=2s", f"--until={trigger}", "-d20s", f"-p{target.process.pid}"]
+        options = [
+            "--last=2s",
+            f"--until={trigger}",
+            "-d20s",
+            f"-p{target.process.pid}",
+        ]
         output_of([shop.latchprof, "record", *options, "-o", run.path])
     gaps = run.report()["gpus"][0]["longest_gaps"]
     return bool(gaps) and "save_state" in str(gaps[0]["cause"])

@@ -159,7 +159,9 @@ def measure(shop: Workshop) -> Iterator[Row]:
         while not stacks(shop, pid)["findings"] and time.monotonic() < deadline:
             time.sleep(1)
         pattern = "waits in clFinish .* for the kernel Xgemv"
-        yield from hung(shop, "CLBlast, an endless kernel", pid, pattern, is_python=False)
+        yield from hung(
+            shop, "CLBlast, an endless kernel", pid, pattern, is_python=False
+        )
 
     say("hangs: PyTorch")
     [home] = fetched("pytorch")

@@ -61,7 +61,15 @@ impl Binary {
         let data = Arc::new(unsafe { Mmap::map(&file) }.ok()?);
         let fingerprint = fingerprint(&file);
         let (imports, tail_calls) = Default::default();
-        Elf::parse(&**data).is_ok().then_some(Self { path, root, file, data, fingerprint, imports })
+        Elf::parse(&**data).is_ok().then_some(Self {
+            path,
+            root,
+            file,
+            data,
+            fingerprint,
+            imports,
+            tail_calls,
+        })
     }
 
     /// Whether the file has been given other contents since we opened it, as `cp` does to an unloaded plugin.

@@ -4,17 +4,22 @@
 //! saved it, it is looked for: it points just below a return address, whose call leads to this
 //! function, and from which the rest of the stack unwinds.
 
+use std::sync::Arc;
+
 use framehop::FrameAddress;
 use framehop::x86_64::UnwindRegsX86_64;
 use latchprof_loaded_elf::ProcessAddress;
+use object::{Object, ObjectSymbol};
 
 use super::call_sites::Callee;
-use super::{AddressSpace, Cursor, FileAddress, StackFrame, UnwindCache, WalkEnd};
+use super::{AddressSpace, Binary, Cursor, FileAddress, StackFrame, UnwindCache, WalkEnd};
 
 /// Stands for `rbp`. It is above every stack, and nothing can be read there.
 const UNKNOWN: u64 = 0x7fff_ffff_0000_0000;
 /// The ABI aligns the stack to this at each call, and so aligns every frame pointer.
 const ALIGNMENT: u64 = 16;
+/// A function saves five registers at most beside `rbp`, and may push arguments for a call.
+const SAVED_REGISTER_BYTES: u64 = 64;
 /// How far beyond a function's fixed frame the search goes, for `alloca` and arrays on the stack.
 const SEARCHED_BYTES: u64 = 1 << 20;
 /// A stack that is full of old return addresses is given up after this many.
@@ -80,35 +85,75 @@ impl AddressSpace {
         let lowest = cursor.registers.sp().checked_add(least_frame_bytes(prologue))?;
         let lowest = lowest.checked_next_multiple_of(ALIGNMENT)?;
 
-        let mut candidates = 0;
+        let (mut candidates, mut unproven) = (0, None);
         for pointer in (lowest..lowest.checked_add(SEARCHED_BYTES)?).step_by(ALIGNMENT as usize) {
-            let word = ProcessAddress(read(pointer + 8)?);
-            let Some((caller, return_address)) = self.place(word).and_then(|it| it.in_file) else {
-                continue;
-            };
-            let is_this = |target: FileAddress| {
-                std::sync::Arc::ptr_eq(caller, binary) && target == function.start
-            };
-            let is_plausible = match caller.callee(return_address) {
-                // Another function may have jumped here, but then has left no frame to search through.
-                Some(Callee::Direct(target)) => is_this(target) || pointer < lowest + 4 * ALIGNMENT,
-                Some(Callee::Slot(_) | Callee::Computed) => true,
-                None => false,
-            };
-            if is_plausible {
-                cursor.registers.set_bp(pointer);
-                let (frames, end) = self.walk(cursor, &mut *read, cache);
-                // An old frame's chain breaks within a few steps, and a true one at the copy's end.
-                match end {
-                    WalkEnd::Outermost => return Some((frames, end)),
-                    WalkEnd::OutOfReach(_) if frames.len() > 4 => return Some((frames, end)),
-                    _ => candidates += 1,
-                }
-            }
-            if candidates == MAX_CANDIDATES {
+            let Some(word) = read(pointer + 8).filter(|_| candidates < MAX_CANDIDATES) else {
                 break;
+            };
+            let place = self.place(ProcessAddress(word)).and_then(|place| place.in_file);
+            let Some((caller, return_address)) = place else { continue };
+            // Just above the variables are only saved registers, and then the true return address.
+            let is_near = pointer <= lowest + SAVED_REGISTER_BYTES;
+            let is_proven = match caller.callee(return_address) {
+                None => continue,
+                Some(_) if is_near => true,
+                Some(Callee::Computed) => false,
+                Some(Callee::Direct(target))
+                    if Arc::ptr_eq(caller, binary) && target == function.start =>
+                {
+                    true
+                }
+                Some(Callee::Slot(_))
+                    if exports(binary, function.start, caller, return_address) =>
+                {
+                    true
+                }
+                Some(_) => continue,
+            };
+            candidates += 1;
+            cursor.registers.set_bp(pointer);
+            let (frames, end) = self.walk(cursor, &mut *read, cache);
+            let is_whole = matches!(end, WalkEnd::Outermost) && self.ends_at_root(&frames, cache);
+            if !is_proven {
+                unproven = unproven.or(is_whole.then_some((frames, end)));
+            } else if is_whole || is_near && !matches!(end, WalkEnd::Outermost) && frames.len() > 1
+            {
+                // An earlier chain that comes by this function again is a recursion, and no leftover.
+                let own = self.function_at(address)?;
+                let recurses = |(frames, _): &(Vec<StackFrame>, _)| {
+                    frames[1..].iter().any(|frame| own.contains(&frame.address))
+                };
+                return unproven.filter(recurses).or(Some((frames, end)));
             }
         }
-        None
+        unproven
+    }
+
+    /// Whether the last of `frames` is a thread's first function. A chain of old frames can seem to
+    /// end too, at a zero.
+    fn ends_at_root(&self, frames: &[StackFrame], cache: &mut UnwindCache) -> bool {
+        let Some(&StackFrame { address, stack_pointer }) = frames.last() else { return false };
+        let last = Cursor {
+            address: FrameAddress::from_instruction_pointer(address.0),
+            registers: UnwindRegsX86_64::new(address.0, stack_pointer.0, UNKNOWN),
+        };
+        matches!(self.walk(last, |_| None, cache).1, WalkEnd::Outermost)
+    }
+}
+
+/// Whether the call that returns to `return_address` in `caller` names the function at `start` of `binary`.
+fn exports(
+    binary: &Binary,
+    start: FileAddress,
+    caller: &Binary,
+    return_address: FileAddress,
+) -> bool {
+    let name = caller.imported_callee(FileAddress(return_address.0 - 1));
+    let elf = binary.elf();
+    let mut aliases = elf.dynamic_symbols().filter(|symbol| symbol.address() == start.0);
+    // A library calls its own exported functions through slots too, which are no imports.
+    match name {
+        Some(name) => aliases.any(|symbol| symbol.name() == Ok(&name)),
+        None => std::ptr::eq(binary, caller) && aliases.next().is_some(),
     }
 }

@@ -63,7 +63,7 @@ impl NativeStack {
                 (stack, end, None)
             }
         };
-        let frames = shared.names.frames(space, &stack);
+        let frames = shared.names.frames(space, &space.with_tail_calls(&stack));
         let waiting = Vec::from_iter(frames.iter().map(|frame| WaitingFrame {
             function: &frame.function,
             module: file_name(frame.module.as_deref().unwrap_or_default()),
