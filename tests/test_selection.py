@@ -114,6 +114,13 @@ class Window(unittest.TestCase):
         self.assertEqual(sum(row["self_samples"] for row in native), right)
         self.assertEqual(found["wall_ns"], 2 * 150_000_000)
 
+    def test_a_sealed_run_is_cut_as_the_file_that_it_came_from(self) -> None:
+        source = steady().file()
+        for options in window(50, 19_950), window(50, 10_300), window(19_750, 19_900):
+            direct, sealed = (report(it, *options) for it in (source, exported(source)))
+            for key in "gpus", "kernels", "api_calls", "regions":
+                self.assertEqual(direct[key], sealed[key])
+
     @needs_shared
     def test_two_windows_of_a_real_trace_add_up_to_it(self) -> None:
         traces = sorted(SHARED.glob("traces/pytorch-*/**/trace.json.gz"))
@@ -200,6 +207,13 @@ class Commands(unittest.TestCase):
         self.assertEqual(json.loads(late.stdout)["selection"]["from_ns"], 10_000_000)
         text = latchprof("compare", *runs, "--from", "10ms").stdout
         self.assertIn("Selected: from 10.000 ms to the end", text)
+
+    def test_compare_takes_a_process_of_each_input(self) -> None:
+        old = job([steady(), steady(kernel_us=800, rank=1)])
+        new = job([steady(rank=2), steady(kernel_us=800, rank=3)])
+        for pids, status in ("100,102", 0), ("100,103", 3), ("100,101", 1):
+            result = latchprof("compare", old, new, "--fail-above=5%", "--pid", pids)
+            self.assertEqual(result.returncode, status, result.stdout)
 
     def test_an_exported_window_reports_as_the_window_does(self) -> None:
         source, options = steady().file(), window(2800, 7900)

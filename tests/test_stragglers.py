@@ -202,6 +202,12 @@ class OpenMpi(unittest.TestCase):
             self.assertEqual(delays[call]["ranks"], [rank])
             self.assertIn(("function", function), causes(delays[call]))
 
+    def test_a_rank_that_sleeps_has_the_line_at_which_it_does(self):
+        self.assertRegex(
+            opening(self.record("sleeps")),
+            r"Rank 1 is the straggler.* more waiting in await_input at late_ranks\.c:39",
+        )
+
     def test_ranks_that_take_turns_to_wait_for_messages_are_not_called_even(self):
         run = self.record("turns")
         found = report(run)

@@ -1,6 +1,7 @@
-// Usage: late_ranks phases|turns
+// Usage: late_ranks phases|turns|sleeps
 // phases: rank 0 is slow before each barrier, and rank 1 before each reduction.
 // turns: between two barriers, each rank works while the other waits for its message.
+// sleeps: rank 1 sleeps before each barrier.
 #include <mpi.h>
 
 #include "orders.h"
@@ -34,12 +35,19 @@ static void take_turns(int rank) {
     MPI_Barrier(MPI_COMM_WORLD);
 }
 
+__attribute__((noinline)) static void await_input(int rank) {
+    if (rank == 1) usleep(40000);
+    MPI_Barrier(MPI_COMM_WORLD);
+}
+
 int main(int count, char **arguments) {
     int rank;
     MPI_Init(&count, &arguments);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     for (int step = 0; step < 25; step++) {
-        strcmp(arguments[1], "phases") == 0 ? two_phases(rank) : take_turns(rank);
+        if (strcmp(arguments[1], "phases") == 0) two_phases(rank);
+        if (strcmp(arguments[1], "turns") == 0) take_turns(rank);
+        if (strcmp(arguments[1], "sleeps") == 0) await_input(rank);
     }
     MPI_Finalize();
 }

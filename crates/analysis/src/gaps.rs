@@ -166,6 +166,11 @@ impl Gaps {
         self.gaps.get(self.by_launch.get(index).map_or(index, |&place| place as usize))
     }
 
+    fn have_one_launch(&self) -> bool {
+        let launch_at = |index| self.in_launch_order(index).map(|gap| gap.launch);
+        launch_at(0) == launch_at(self.gaps.len().saturating_sub(1))
+    }
+
     #[inline]
     fn region(&self, gap: usize) -> Option<Name> {
         self.regions.get(gap).copied().flatten()
@@ -290,7 +295,13 @@ impl TimeInCalls {
 
 /// Measures one thread's calls against its gaps on each GPU, a block of calls at a time.
 pub struct CallMeter<'a> {
-    gpus: Vec<(&'a Gaps, LaunchCursor, TimeInCalls)>,
+    gpus: Vec<(&'a Gaps, TimeInCalls)>,
+    /// Gaps that many calls ended.
+    frequent: Vec<(&'a Gaps, LaunchCursor)>,
+    /// Gaps that one call ended, as it did a long gap that is measured by itself.
+    rare: Vec<(&'a Gaps, LaunchCursor)>,
+    /// No call with an id between these ended any of the rare ones.
+    quiet_ids: (i64, i64),
     block: Vec<Interval>,
     block_calls: usize,
     reached_ns: i64,
@@ -301,15 +312,29 @@ pub struct CallMeter<'a> {
 impl<'a> CallMeter<'a> {
     pub fn new(gaps: impl Iterator<Item = &'a Gaps>, block_calls: usize) -> Self {
         let start = || LaunchCursor { index: 0, passed: i64::MIN, next: i64::MIN };
-        let gpus = gaps.map(|gaps| (gaps, start(), TimeInCalls::default())).collect();
-        Self { gpus, block: Vec::new(), block_calls, reached_ns: i64::MIN, in_order: true }
+        let gpus = Vec::from_iter(gaps.map(|gaps| (gaps, TimeInCalls::default())));
+        let cursors = gpus.iter().map(|&(gaps, _)| (gaps, start()));
+        let (rare, frequent) = cursors.partition(|(gaps, _)| gaps.have_one_launch());
+        Self {
+            gpus,
+            frequent,
+            rare,
+            quiet_ids: (i64::MAX, i64::MIN),
+            block: Vec::new(),
+            block_calls,
+            reached_ns: i64::MIN,
+            in_order: true,
+        }
     }
 
     #[inline]
     pub fn add(&mut self, call: Interval, correlation_id: Option<i64>) {
         if let Some(id) = correlation_id.filter(|&id| id != NO_LAUNCH) {
-            for (gaps, cursor, _) in &mut self.gpus {
+            for (gaps, cursor) in &mut self.frequent {
                 gaps.note_return(id, call.end_ns, cursor);
+            }
+            if id <= self.quiet_ids.0 || self.quiet_ids.1 <= id {
+                self.note_rare_return(id, call.end_ns);
             }
         }
         self.block.push(call);
@@ -317,6 +342,16 @@ impl<'a> CallMeter<'a> {
             // A call comes after those inside it, so the last ones may yet get one around them.
             self.measure_block(self.block_calls / 16);
         }
+    }
+
+    #[cold]
+    fn note_rare_return(&mut self, id: i64, returned_ns: i64) {
+        let (mut passed, mut next) = (i64::MIN, i64::MAX);
+        for (gaps, cursor) in &mut self.rare {
+            gaps.note_return(id, returned_ns, cursor);
+            (passed, next) = (passed.max(cursor.passed), next.min(cursor.next));
+        }
+        self.quiet_ids = (passed, next);
     }
 
     fn measure_block(&mut self, held_back: usize) {
@@ -331,7 +366,7 @@ impl<'a> CallMeter<'a> {
         });
         let settled = &self.block[..self.block.len().saturating_sub(held_back)];
         self.reached_ns = settled.last().map_or(self.reached_ns, |call| call.end_ns);
-        for (gaps, _, time) in &mut self.gpus {
+        for (gaps, time) in &mut self.gpus {
             gaps.add_time_in(settled, time);
         }
         self.block.drain(..settled.len());

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use latchprof_analysis::compare::{Outcome, Scope, Settings, Subject, compare};
 use latchprof_render::{compare_csv, compare_json, why_undecided};
+use latchprof_run::Selection;
 
 use crate::metric_options::MetricOptions;
 use crate::output::wrong_usage;
@@ -90,7 +91,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         mut metrics,
     } = arguments;
     inputs.extend(metrics.take_inputs());
-    let (request, selection) = (metrics.request()?, view.selection());
+    let request = metrics.request()?;
+    let selection = Selection { spans_runs: true, ..view.selection() };
     let recorded = (!commands.is_empty())
         .then(|| turns::record(&commands, repeat.unwrap_or(DEFAULT_REPEATS)))
         .transpose()?;

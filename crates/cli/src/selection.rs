@@ -39,6 +39,7 @@ impl Narrowing {
             ranks: self.rank.clone(),
             pids: self.pid.clone(),
             threads: self.thread.clone(),
+            spans_runs: false,
         }
     }
 }

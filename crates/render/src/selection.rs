@@ -7,7 +7,7 @@ use crate::units::moment;
 
 /// Like `Selected: rank 2; from 2.000 s to 5.000 s`, unless all of the run is shown.
 pub fn sentence(selection: &Selection) -> Option<String> {
-    let Selection { from_ns, to_ns, ranks, pids, threads } = selection;
+    let Selection { from_ns, to_ns, ranks, pids, threads, .. } = selection;
     let window = (from_ns.is_some() || to_ns.is_some()).then(|| {
         let from = from_ns.map_or("the start".into(), moment);
         format!("from {from} to {}", to_ns.map_or("the end".into(), moment))
@@ -32,6 +32,6 @@ pub fn json(selection: &Selection) -> Value {
     if selection.is_everything() {
         return Value::Null;
     }
-    let Selection { from_ns, to_ns, ranks, pids, threads } = selection;
+    let Selection { from_ns, to_ns, ranks, pids, threads, .. } = selection;
     json!({ "from_ns": from_ns, "to_ns": to_ns, "ranks": ranks, "pids": pids, "threads": threads })
 }

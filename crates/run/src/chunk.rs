@@ -61,16 +61,22 @@ impl Chunk<'_> {
 
     /// False if a Parquet file's footer shows that none of its rows is in any of `windows`.
     pub(crate) fn may_overlap(&self, windows: &[Window]) -> bool {
+        self.stored_span().is_none_or(|(first_ns, last_ns)| {
+            windows.iter().any(|window| first_ns < window.to_ns && window.from_ns <= last_ns)
+        })
+    }
+
+    /// Two moments between which all of a Parquet file's rows are.
+    fn stored_span(&self) -> Option<(i64, i64)> {
         let stored = Chunk { cuts: &[], ..*self };
-        let (first_ns, last_ns) = match (self.form, Placing::of(self.table)) {
+        Some(match (self.form, Placing::of(self.table)) {
             (Form::Parquet { .. }, Placing::Moment(column)) => stored.bounds(column),
             (Form::Parquet { .. }, Placing::Interval) => {
                 let (first_ns, last_ns) = stored.bounds("start_ns");
                 (first_ns, last_ns.saturating_add(stored.bounds("duration_ns").1.max(0)))
             }
-            _ => return true,
-        };
-        windows.iter().any(|window| first_ns < window.to_ns && window.from_ns <= last_ns)
+            _ => return None,
+        })
     }
 
     /// Gives `each` every row, adding their texts to `names`.
@@ -100,6 +106,9 @@ impl Chunk<'_> {
     ) -> Result<(), Error> {
         if let Some((cut, earlier)) = self.cuts.split_last() {
             let uncut = Chunk { cuts: earlier, ..*self };
+            if self.stored_span().is_some_and(|span| cut.keeps_whole(self.table, span)) {
+                return uncut.scan_batches(wanted, names, each);
+            }
             let read = |all: &[Column], each: &mut parquet_file::Batches| {
                 uncut.scan_batches(all, names, each)
             };

@@ -15,6 +15,7 @@ pub struct Name(pub(crate) u32);
 
 impl Name {
     /// Names are numbered densely from 0, so they can index a vector.
+    #[inline]
     pub fn index(self) -> usize {
         self.0 as usize
     }

@@ -25,6 +25,8 @@ pub struct Selection {
     pub pids: Vec<u32>,
     /// The threads that are wanted.
     pub threads: Vec<i64>,
+    /// Whether the processes and threads are of several runs, so that each run needs only one of them.
+    pub spans_runs: bool,
 }
 
 row! {
@@ -37,7 +39,7 @@ row! {
 impl Selection {
     /// Whether it leaves nothing out.
     pub fn is_everything(&self) -> bool {
-        *self == Self::default()
+        *self == Self { spans_runs: self.spans_runs, ..Self::default() }
     }
 
     /// The window on the clock of a part for which the run began at `start_ns`.
@@ -99,11 +101,21 @@ impl Run {
     ) -> Result<Vec<usize>, Error> {
         let mut places = Vec::from_iter(0..infos.len());
         let ranks = |place: usize| Ok(BTreeSet::from_iter(infos[place].rank));
-        keep_those_with(&mut places, ["rank", "ranks"], &selection.ranks, ranks)?;
+        keep_those_with(&mut places, ["rank", "ranks"], (&selection.ranks, false), ranks)?;
         let pids = |place: usize| Ok(BTreeSet::from_iter(infos[place].pid));
-        keep_those_with(&mut places, ["process", "processes"], &selection.pids, pids)?;
+        keep_those_with(
+            &mut places,
+            ["process", "processes"],
+            (&selection.pids, selection.spans_runs),
+            pids,
+        )?;
         let threads = |place: usize| threads_of(&Self::open_part(&self.parts[place])?);
-        keep_those_with(&mut places, ["thread", "threads"], &selection.threads, threads)?;
+        keep_those_with(
+            &mut places,
+            ["thread", "threads"],
+            (&selection.threads, selection.spans_runs),
+            threads,
+        )?;
         Ok(places)
     }
 
@@ -147,11 +159,12 @@ fn threads_of(part: &Part) -> Result<BTreeSet<i64>, Error> {
     Ok(threads)
 }
 
-/// Keeps the `places` whose part has one of the `wanted` numbers. Each of those has to be in some part.
+/// Keeps the `places` whose part has one of the `wanted` numbers. Each of those has to be in some part,
+/// unless one is enough.
 fn keep_those_with<T: Copy + Ord + Display>(
     places: &mut Vec<usize>,
     [noun, plural]: [&str; 2],
-    wanted: &[T],
+    (wanted, is_one_enough): (&[T], bool),
     numbers_of: impl Fn(usize) -> Result<BTreeSet<T>, Error>,
 ) -> Result<(), Error> {
     if wanted.is_empty() {
@@ -166,7 +179,10 @@ fn keep_those_with<T: Copy + Ord + Display>(
         known.extend(numbers);
     }
     *places = kept;
-    let Some(absent) = wanted.iter().find(|number| !known.contains(number)) else { return Ok(()) };
+    let absent = wanted.iter().find(|number| !known.contains(number));
+    let Some(absent) = absent.filter(|_| !is_one_enough || places.is_empty()) else {
+        return Ok(());
+    };
     let mut listed = Vec::from_iter(known.iter().take(MAX_LISTED).map(T::to_string));
     if let Some(last) = known.last().filter(|_| known.len() > MAX_LISTED) {
         listed.push(format!("and {} more, up to {last}", known.len() - MAX_LISTED));

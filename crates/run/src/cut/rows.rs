@@ -67,6 +67,15 @@ impl Cut {
         })
     }
 
+    /// Whether it surely changes nothing in rows of `table` that lie between these two moments.
+    pub fn keeps_whole(&self, table: Table, (first_ns, last_ns): (i64, i64)) -> bool {
+        let has_start = |column: &Column| column.name == "start_ns" && !column.optional;
+        self.threads.is_empty()
+            && table.columns().iter().any(has_start)
+            && self.window.from_ns <= first_ns
+            && last_ns < self.window.to_ns
+    }
+
     #[inline]
     fn fate(&self, table: Table, placing: Placing, cells: [i64; 4]) -> Fate {
         let [time_ns, duration_ns, thread, other] = cells;
