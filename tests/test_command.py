@@ -145,9 +145,9 @@ class Attach(unittest.TestCase):
 
     def test_an_empty_recording_says_why(self) -> None:
         with target(program("sleeper.c")) as process:
-            run = record("-p", process.pid, "-d", "300ms", "-F", "20")
+            run = record("-p", process.pid, "-d", "300ms", "-F", "0")
         self.assertRegex(
-            warnings(run), "empty: .*(asleep|brief).*no GPU runtime was loaded"
+            warnings(run), "empty: CPU sampling was off.*no GPU runtime was loaded"
         )
 
 

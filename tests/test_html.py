@@ -81,7 +81,7 @@ class Report(unittest.TestCase):
             self.assertEqual(page.locator("#kernels .histogram").count(), 2)
         with opened("report", sampled()) as page:
             self.assertEqual(
-                sections(page), ["Findings", "Timeline", "Flame graph", "Functions"]
+                sections(page), ["Findings", "Timeline", "Flame graph", "Waits", "Functions"]
             )
 
     def test_a_name_is_only_ever_text(self):
@@ -180,13 +180,13 @@ class Report(unittest.TestCase):
             )
             self.assertEqual(round(heavy * 999 / 1e9), totals["heavy"])
             self.assertGreater(colours(page, "flame"), 4)
-            canvas, seen = page.locator(".flame canvas"), []
+            canvas, seen = page.locator(".flame:not(.wall) canvas"), []
             for _ in range(12):
                 canvas.press("ArrowDown")
-                seen.append(page.inner_text(".flame figcaption").split(":")[0])
+                seen.append(page.inner_text(".flame:not(.wall) figcaption").split(":")[0])
             self.assertEqual(seen[seen.index("both") + 1], "heavy")
-            page.locator(".flame input").fill("heavy")
-            share = float(page.inner_text(".flame figcaption").split("%")[0])
+            page.locator(".flame:not(.wall) input").fill("heavy")
+            share = float(page.inner_text(".flame:not(.wall) figcaption").split("%")[0])
             self.assertAlmostEqual(share, 75, delta=8)
 
     def test_the_theme_follows_the_system_and_the_button(self):

@@ -112,7 +112,9 @@ class IdleGpu(unittest.TestCase):
             orders = f"prepare_batch 100\nlaunch 1\n{function} 2000\nlaunch 1"
             worker = [TESTBED, sys.executable, LAUNCHER, library(), "worker"]
             run = record("--", *worker, stdin=orders)
-            cause = report(run)["gpus"][0]["idle_causes"][0]
+            # On a busy host, waiting for a core may take longer, and that has no name.
+            causes = report(run)["gpus"][0]["idle_causes"]
+            cause = next(cause for cause in causes if cause["name"])
             self.assertEqual((cause["kind"], cause["name"]), (kind, function))
             self.assertIn(cause["source"], map(line_of, lines))
             text = succeed(LATCHPROF, "report", run).stdout

@@ -15,6 +15,7 @@ mod variables;
 
 pub use address_space::AddressSpace;
 pub use binary::{Binary, FileAddress};
+pub use call_sites::Callee;
 pub use libraries::{is_gpu_runtime, is_python};
 pub use live_stack::LiveStack;
 pub use mapped_files::Binaries;

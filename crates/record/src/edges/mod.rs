@@ -21,8 +21,8 @@ const MAX_KEPT: usize = 1 << 16;
 /// A function that was on all of a thread's stacks from one time to another.
 pub struct SeenCall {
     pub thread: i64,
-    /// Its symbol.
-    pub name: String,
+    /// Its symbol, or `None` if it was called through a pointer.
+    pub name: Option<String>,
     pub first_ns: i64,
     pub last_ns: i64,
     /// Whether it was on the thread's first stack, and on its last.
@@ -95,18 +95,45 @@ impl Edges {
         self.seen.extend(calls.into_iter().take(room).map(|call| (call, end_ns)));
     }
 
+    /// Whether `call` was open at the end. The agent does not see one being left by an exception,
+    /// or by its thread's end.
+    fn is_still_in(
+        &self,
+        call: &EnteredCall,
+        traced: &Traced,
+        end_ns: i64,
+        writer: &PartWriter,
+    ) -> bool {
+        let name = writer.text(call.name);
+        if writer.info.sample_period_ns.is_none() {
+            // A runtime's own threads wait in ROCr for as long as it lives.
+            let is_inner = Library::of_call(&name) == Some(Library::Hsa);
+            return !is_inner && (!traced.has_died || writer.info.exit_signal.is_some());
+        }
+        let is_it = |seen: &SeenCall| match &seen.name {
+            Some(symbol) => *symbol == name,
+            None => seen.first_ns >= call.start_ns - MIN_EDGE_NS,
+        };
+        let mut at_end =
+            self.seen.iter().filter(|&(_, until_ns)| *until_ns >= end_ns - LAST_MOMENTS_NS);
+        at_end.any(|(seen, _)| seen.thread == call.thread && seen.is_open && is_it(seen))
+    }
+
     /// Call this once the sampler and the tracer have finished with the process.
     pub fn write(self, writer: &mut PartWriter) {
-        let Some(traced) = self.traced else { return };
+        let Some(traced) = &self.traced else { return };
         let (start_ns, end_ns) = (writer.info.start_ns, writer.info.end_ns.min(traced.end_ns));
         let mut crossings = Vec::new();
         // For each thread and edge, only the outermost call counts.
         let mut taken = FxHashSet::default();
         let whole = traced.whole.as_ref().filter(|whole| whole.0.len() < MAX_KEPT);
         let entered = FxHashMap::from_iter(traced.entered.iter().map(|it| (it.thread, it)));
-        for (seen, until_ns) in self.seen.iter().filter(|(seen, _)| traced.traces(&seen.name)) {
+        for (seen, until_ns) in &self.seen {
+            let Some(symbol) = seen.name.as_ref().filter(|symbol| traced.traces(symbol)) else {
+                continue;
+            };
             let is_open = seen.is_open && *until_ns >= end_ns - LAST_MOMENTS_NS;
-            let name = writer.name(&seen.name);
+            let name = writer.name(symbol);
             let Some(whole) = whole.map(|whole| whole.0.get(&(Some(seen.thread), name))) else {
                 break;
             };
@@ -143,15 +170,12 @@ impl Edges {
                 add(since_ns, end_ns, true);
             }
         }
-        for &EnteredCall { thread, name, start_ns: since_ns } in &traced.entered {
-            let start_ns = since_ns.max(start_ns);
-            // ROCr's waits are made by the runtimes' own threads, or inside a call that is named.
-            let is_inner = Library::of_call(&writer.text(name)) == Some(Library::Hsa)
-                && !self
-                    .seen
-                    .iter()
-                    .any(|(seen, _)| seen.thread == thread && *seen.name == *writer.text(name));
-            if end_ns - start_ns >= MIN_EDGE_NS && !is_inner && taken.insert((thread, true)) {
+        for call in
+            traced.entered.iter().filter(|call| self.is_still_in(call, traced, end_ns, writer))
+        {
+            let &EnteredCall { thread, name, .. } = call;
+            let start_ns = call.start_ns.max(start_ns);
+            if end_ns - start_ns >= MIN_EDGE_NS && taken.insert((thread, true)) {
                 crossings.push(Crossing { thread, name, start_ns, end_ns, is_open: true });
             }
         }
@@ -162,7 +186,7 @@ impl Edges {
                 && call.end_ns - call.start_ns >= LAST_MOMENTS_NS
         };
         let is_awaited = crossings.iter().any(waits_for_gpu);
-        kernels::write(&self.running, &traced, is_awaited, end_ns, writer);
+        kernels::write(&self.running, traced, is_awaited, end_ns, writer);
         crossings.into_iter().for_each(|crossing| crossing.write(writer));
     }
 }

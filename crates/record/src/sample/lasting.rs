@@ -3,7 +3,9 @@
 //! A tracer hears nothing of a call that began before it came, and HIP tells of a call only as it
 //! returns. So a call that crosses an edge of the recording is known by the frame that made it.
 
-use crate::code::{AddressSpace, StackFrame};
+use latchprof_symbols::{Library, is_system_module};
+
+use crate::code::{AddressSpace, Callee, FileAddress, StackFrame};
 use crate::edges::{MIN_EDGE_NS, SeenCall};
 
 /// A frame that has been at one instruction in every stack from one time to another.
@@ -56,30 +58,34 @@ impl Lasting {
         self.current.iter_mut().for_each(|stay| stay.last_ns = stay.last_ns.max(time_ns));
     }
 
-    /// The imported functions that the thread was in for long at first, or is in now, outermost first.
-    pub fn calls(&self, thread: u32, space: &AddressSpace) -> Vec<SeenCall> {
-        let stays = self.current.iter().map(|stay| (stay, true));
-        let stays = stays.chain(self.left.iter().map(|stay| (stay, false)));
+    /// The calls out of their binary that the thread was in at first, or has been in for a while by
+    /// `end_ns`, outermost first.
+    pub fn calls(&self, thread: u32, end_ns: i64, space: &AddressSpace) -> Vec<SeenCall> {
+        let lasting = self.current.iter().filter(|stay| end_ns - stay.first_ns >= MIN_EDGE_NS);
+        let stays =
+            lasting.map(|stay| (stay, true)).chain(self.left.iter().map(|stay| (stay, false)));
         let call = |(stay, is_open): (&Stay, bool)| {
             let place = space.place(stay.frame.address)?;
             let module = place.mapping.path.file_name()?.to_string_lossy();
             // A runtime's own threads wait in such calls for as long as it lives.
-            if latchprof_symbols::is_runtime_module(&module) {
+            if is_system_module(&module) || Library::of_module(&module).is_some() {
                 return None;
             }
             let (binary, address) = place.in_file?;
-            Some(SeenCall {
-                thread: thread.into(),
-                name: binary.imported_callee(address)?,
-                first_ns: stay.first_ns,
-                last_ns: stay.last_ns,
-                is_first: stay.is_first,
+            let name = binary.imported_callee(address);
+            let is_computed =
+                || binary.callee(FileAddress(address.0 + 1)) == Some(Callee::Computed);
+            let Stay { first_ns, last_ns, is_first, .. } = *stay;
+            let thread = thread.into();
+            (name.is_some() || is_computed()).then_some(SeenCall {
+                thread,
+                name,
+                first_ns,
+                last_ns,
+                is_first,
                 is_open,
             })
         };
-        stays
-            .filter(|(stay, _)| stay.is_first || stay.last_ns - stay.first_ns >= MIN_EDGE_NS)
-            .filter_map(call)
-            .collect()
+        stays.filter_map(call).collect()
     }
 }

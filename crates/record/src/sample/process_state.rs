@@ -209,7 +209,7 @@ impl ProcessState {
             if thread.is_waiting {
                 thread.lasting.last_until(end_ns);
             }
-            part.edges.lock().add_seen(thread.lasting.calls(id, &self.space), end_ns);
+            part.edges.lock().add_seen(thread.lasting.calls(id, end_ns, &self.space), end_ns);
         }
     }
 

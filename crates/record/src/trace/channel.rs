@@ -155,8 +155,11 @@ impl Channel {
         take_tally(&mut self.decoder, store, &mut writer);
         drop(writer);
         let end_ns = store.tracing_end_ns.load(Acquire).min(now_ns());
-        let traced = self.decoder.traced(self.memory.arena(), end_ns, self.lost > 0);
+        let mut traced = self.decoder.traced(self.memory.arena(), end_ns, self.lost > 0);
         let has_died = self.process_ended || self.process.is_ending();
+        traced.entered.retain(|call| {
+            has_died || self.process.path(&format!("task/{}", call.thread)).exists()
+        });
         self.part.edges.lock().traced = Some(Traced { has_died, ..traced });
         if self.process_ended {
             self.part.ended_by(now_ns());
