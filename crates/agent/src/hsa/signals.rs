@@ -135,7 +135,10 @@ impl Work {
                 let (end, start) = (signal.end.load(Acquire), signal.start.load(Acquire));
                 // SAFETY: the runtime gave the agent. The end goes first, since it may set the clocks again.
                 let convert = || unsafe { (api.time_ns(agent, end), api.time_ns(agent, start)) };
-                let is_new = start != old_start && end != old_end && (1..=end).contains(&start);
+                // An old start after the old end was this kernel's, which had begun before its doorbell.
+                let is_new = (start != old_start || old_start > old_end)
+                    && end != old_end
+                    && (1..=end).contains(&start);
                 is_new.then(convert).map(|(end_ns, begin_ns)| [begin_ns, end_ns])
             }
             Self::Copy(Transfer { work: GpuWork { begin_ns: asked_ns, .. }, .. })

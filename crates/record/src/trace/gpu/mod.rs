@@ -17,7 +17,7 @@ use latchprof_run::{Name, PartWriter};
 use latchprof_wire::{Correlation, Direction, GpuEvent, GpuId, GpuWork, StreamKey, UNNAMED_KERNEL};
 use rustc_hash::FxHashMap;
 
-use self::requests::Requests;
+use self::requests::{Requests, StandIn};
 use self::runtime_calls::RuntimeCalls;
 use self::streams::Streams;
 use self::submissions::{Submission, Submissions};
@@ -281,6 +281,9 @@ impl Correlator {
         let (sequence, mut is_watched) = (work.correlation.sequence(), false);
         if let Some(ring) = work.correlation.ring().and_then(|ring| self.rings.get_mut(ring)) {
             is_watched = ring.is_watched(sequence);
+            if is_watched && !is_batched && matches!(kind, WorkKind::Kernel(..)) {
+                ring.keep_report(work);
+            }
             if let (WorkKind::Copy(..), Some(parts)) = (kind, ring.times_of_parts(sequence)) {
                 (work.begin_ns, work.end_ns) = (parts.begin_ns, parts.end_ns);
             }
@@ -303,7 +306,7 @@ impl Correlator {
     fn write_submitted(
         &mut self,
         Submission { dispatch, time_ns, by }: Submission,
-        (begin_ns, end_ns): (u64, u64),
+        (mut begin_ns, mut end_ns): (u64, u64),
         now: Now,
         rows: &mut Rows,
         writer: &mut PartWriter,
@@ -316,6 +319,16 @@ impl Correlator {
         let stream = self.streams.number(by.stream, None);
         let packet = Packet { resources: code.resources, ..Packet::new(dispatch, by.graph_node) };
         let cause = Cause { id, thread, arguments: Some(Arguments::Packet(packet)), stream };
+        if valid_span(begin_ns, end_ns).is_none() && by.graph_node.is_none() {
+            let ring = by.cause.ring().and_then(|ring| self.rings.get_mut(ring));
+            match ring
+                .and_then(|ring| ring.stand_in(by.cause.sequence(), Arguments::Packet(packet)))
+            {
+                Some(StandIn::Report(work)) => (begin_ns, end_ns) = (work.begin_ns, work.end_ns),
+                Some(StandIn::LaterReport) => return,
+                None => {}
+            }
+        }
         match code.gpu.filter(|_| valid_span(begin_ns, end_ns).is_some()) {
             Some(gpu) => {
                 let (correlation, queue) = (Correlation(0), dispatch.queue);

@@ -25,6 +25,18 @@ struct Request {
     queued: Option<Name>,
     is_reported: bool,
     parts: Parts,
+    /// How many of its kernels are being timed from their signals.
+    watched_kernels: u32,
+    /// HIP's report of such a kernel, in case its signal gives no time.
+    report: Option<GpuWork>,
+}
+
+/// What stands in for the signal of a kernel, if that gave no time.
+pub enum StandIn {
+    /// HIP's report, which has come.
+    Report(GpuWork),
+    /// HIP's report, when it comes.
+    LaterReport,
 }
 
 /// What the signals of a copy's parts have said, which is surer than HIP's report, if that comes.
@@ -83,6 +95,8 @@ impl Requests {
             queued: None,
             is_reported,
             parts: Parts::default(),
+            watched_kernels: 0,
+            report: None,
         });
         while self.requests.len() > MAX_WAITING
             || self.requests.len() > KEPT_REPORTED && self.requests[0].is_reported
@@ -149,6 +163,28 @@ impl Requests {
             self.watched.push_back(sequence);
             self.add(sequence, None, stream);
         }
+        if let Some(request) = self.find(sequence) {
+            request.watched_kernels = request.watched_kernels.saturating_add(1);
+        }
+    }
+
+    /// Keeps HIP's `report` of a kernel that is being timed from its signal.
+    pub fn keep_report(&mut self, report: GpuWork) {
+        if let Some(request) = self.find(report.correlation.sequence()) {
+            request.report = Some(report);
+        }
+    }
+
+    /// The signal of the kernel that call number `sequence` launched as `packet` gave no time. That
+    /// happens if the kernel has begun by the time that its doorbell is rung.
+    pub fn stand_in(&mut self, sequence: u64, packet: Arguments) -> Option<StandIn> {
+        let request = self.find(sequence).filter(|request| request.watched_kernels == 1)?;
+        if request.is_reported {
+            return request.report.map(StandIn::Report);
+        }
+        request.arguments = Some(packet);
+        self.watched.remove(self.watched.binary_search(&sequence).ok()?);
+        Some(StandIn::LaterReport)
     }
 
     /// Whether the kernels of call number `sequence` are known from their packets and signals.

@@ -197,3 +197,26 @@ fn a_graph_s_kernels_come_from_its_packets_and_only_failing_that_from_hip() {
     assert_eq!(writer.info.unreported_launches, 1);
     assert_eq!(writer.info.warnings, [UNWATCHED_GRAPH]);
 }
+
+#[test]
+fn hip_s_report_stands_in_for_a_signal_with_no_time_whichever_comes_first() {
+    let mut recording = Recording::new();
+    let code = KernelCode { gpu: Some(1), ..KernelCode::default() };
+    let (grid, workgroup) = ([64, 1, 1], [32, 1, 1]);
+    let dispatch = Dispatch { code: 4, grid, workgroup, lds_bytes: 0, scratch_bytes: 0, queue: 9 };
+    recording.add(0, GpuEvent::Code { number: 4, name_key: A, code });
+    for ticket in [1, 2] {
+        let by = Submitter { cause: call(ticket), stream: StreamKey(64), graph_node: None };
+        recording.add(0, GpuEvent::Submitted { ticket, time_ns: 1500, by, dispatch });
+    }
+    recording.report(call(1), A, 2000, false);
+    for ticket in [1, 2] {
+        recording.add(1, GpuEvent::Completed { ticket, begin_ns: 0, end_ns: 0 });
+    }
+    recording.report(call(2), A, 3000, false);
+    recording.finish(false, 0);
+    let starts = recording.rows::<Kernel>().into_iter().map(|kernel| kernel.start_ns);
+    assert_eq!(Vec::from_iter(starts), [2000, 3000]);
+    assert!(recording.rows::<UntimedKernel>().is_empty());
+    assert_eq!(recording.part.writer.info.unreported_launches, 0);
+}
