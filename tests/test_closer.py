@@ -132,5 +132,11 @@ class Teams(unittest.TestCase):
 
     @measured
     def test_even_work_other_jobs_and_uneven_cores_are_no_finding(self) -> None:
-        for mode in "omp-even", "omp-dynamic", "pool-queue", "pool-two-jobs":
+        for mode in (
+            "omp-even",
+            "omp-dynamic",
+            "pool-queue",
+            "pool-two-jobs",
+            "pool-spares",
+        ):
             self.assertEqual(report(team_run(mode))["uneven_teams"], [], mode)

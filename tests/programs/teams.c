@@ -36,6 +36,11 @@ static void *two_jobs(void *thread) {
     return NULL;
 }
 
+static void *with_spares(void *thread) {
+    relax((long)thread == 0 ? 400 : 5);
+    return NULL;
+}
+
 // Thread 0 has a core to itself, if there is a second one, and the others share one.
 static void crowd(long thread) {
     cpu_set_t allowed, one;
@@ -69,6 +74,7 @@ int main(int count, char **words) {
     const char *mode = count > 1 ? words[1] : "";
     if (!strcmp(mode, "pool-uneven")) pool(uneven);
     if (!strcmp(mode, "pool-two-jobs")) pool(two_jobs);
+    if (!strcmp(mode, "pool-spares")) pool(with_spares);
     if (!strcmp(mode, "pool-queue")) pool(from_queue);
     if (!strcmp(mode, "omp-uneven"))
         for (int round = 0; round < 5; round++) {

@@ -24,6 +24,11 @@ const MIN_SHARE: f64 = 0.05;
 const MIN_EXCESS_NS: f64 = 20e6;
 /// The busiest of many threads is above the mean by chance too, so this is more than for one figure.
 const MIN_DEVIATIONS: f64 = 4.0;
+/// Outside OpenMP, a thread with less than one part in this many of the busiest one's work is idle, as
+/// a spare helper is, and no member of its team.
+const PARTS_OF_BUSIEST: f64 = 20.0;
+/// What the names of the C library's ways to wait have in them.
+const PAUSES: [&str; 7] = ["sleep", "yield", "futex", "poll", "select", "_wait", "syscall"];
 /// What compilers put in the name of a parallel region's body.
 const OUTLINED: [&str; 4] = ["._omp_fn.", "omp_outlined", "__par_region", "__par_loop"];
 
@@ -108,6 +113,12 @@ impl Member<'_> {
     }
 }
 
+/// Whether a sample is of the system call by which a thread goes to sleep or polls.
+fn is_pausing(tree: &CallTree, stack_id: i64) -> bool {
+    let mut in_system = tree.stack(stack_id).take_while(|entry| entry.is_system);
+    in_system.any(|entry| PAUSES.iter().any(|word| tree.names[entry.function].contains(word)))
+}
+
 fn role(tree: &CallTree, stack_id: i64) -> Role {
     let stack = Vec::from_iter(tree.stack(stack_id).filter(|entry| !entry.is_system));
     let name = |entry: &Entry| &tree.names[entry.function];
@@ -128,6 +139,8 @@ fn role(tree: &CallTree, stack_id: i64) -> Role {
         Role::InRegion(body.function)
     } else if let Some(called) = stack.iter().position(|entry| is_openmp(entry)) {
         Role::InRegion(stack[called - 1].function)
+    } else if is_pausing(tree, stack_id) {
+        Role::Other
     } else if stack.iter().any(|entry| name(entry).contains("PyEval_EvalFrame")) {
         // Threads of Python have the interpreter's stack, whatever their jobs.
         Role::Other
@@ -247,7 +260,8 @@ pub fn of(part: &Part, tree: &CallTree) -> Result<Vec<UnevenTeam>, Error> {
     }
     for (job, mut members) in by_job(&threads, tree) {
         members.sort_by_key(|member| Reverse(member.samples() as u64));
-        let is_openmp = matches!(job, Job::Region { .. });
+        let (is_openmp, most) = (matches!(job, Job::Region { .. }), members[0].samples());
+        members.retain(|member| is_openmp || member.samples() >= most / PARTS_OF_BUSIEST);
         if !(is_openmp || ran_together(&members)) || !is_uneven(&members, part, period_ns as f64) {
             continue;
         }
