@@ -244,7 +244,10 @@ class Python(unittest.TestCase):
     def test_a_cycle_through_the_gil(self):
         with self.stuck("gil") as job:
             holder = job.expect("holder")
-            [finding] = settled(job.pid, saying="Deadlock")["findings"]
+            found = settled(job.pid, saying="Deadlock")
+        [finding], [caller] = found["findings"], groups_in(found, "gil")
+        # libffi keeps its frame pointer in an unusual place, and ctypes leaves old frames below it.
+        self.assertRegex(" ".join(functions(caller)), r"ffi_call .*\bgil <module>")
         self.assertRegex(finding, rf"mutex at \w+, which thread {holder} holds")
         self.assertIn(f"for the GIL, which thread {job.pid} holds", finding)
 

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use framehop::FrameAddress;
+use framehop::{FrameAddress, Unwinder};
 use framehop::x86_64::UnwindRegsX86_64;
 use latchprof_loaded_elf::ProcessAddress;
 use object::{Object, ObjectSymbol};
@@ -20,6 +20,8 @@ const UNKNOWN: u64 = 0x7fff_ffff_0000_0000;
 const ALIGNMENT: u64 = 16;
 /// A function saves five registers at most beside `rbp`, and may push arguments for a call.
 const SAVED_REGISTER_BYTES: u64 = 64;
+/// A compiler puts the frame pointer this far below the return address.
+const USUAL_OFFSET: u64 = 8;
 /// How far beyond a function's fixed frame the search goes, for `alloca` and arrays on the stack.
 const SEARCHED_BYTES: u64 = 1 << 20;
 /// A stack that is full of old return addresses is given up after this many.
@@ -70,6 +72,16 @@ impl AddressSpace {
         (frames, end)
     }
 
+    /// How far above its frame pointer the function at `cursor` has its return address. Assembly, as
+    /// libffi's, may have a frame of its own design.
+    fn return_address_offset(&self, mut cursor: Cursor, cache: &mut UnwindCache) -> Option<u64> {
+        // In this mock stack, each word is its own address.
+        let mut read = Ok;
+        cursor.registers.set_bp(UNKNOWN);
+        let step = self.unwinder().unwind_frame(cursor.address, &mut cursor.registers, cache, &mut read);
+        step.ok()??.checked_sub(UNKNOWN)
+    }
+
     /// Goes on from `cursor`, whose frame pointer is not known.
     fn walk_by_search(
         &self,
@@ -85,15 +97,17 @@ impl AddressSpace {
         let lowest = cursor.registers.sp().checked_add(least_frame_bytes(prologue))?;
         let lowest = lowest.checked_next_multiple_of(ALIGNMENT)?;
 
+        let offset = self.return_address_offset(cursor, cache)?;
+
         let (mut candidates, mut unproven) = (0, None);
         for pointer in (lowest..lowest.checked_add(SEARCHED_BYTES)?).step_by(ALIGNMENT as usize) {
-            let Some(word) = read(pointer + 8).filter(|_| candidates < MAX_CANDIDATES) else {
+            let Some(word) = read(pointer.checked_add(offset)?).filter(|_| candidates < MAX_CANDIDATES) else {
                 break;
             };
             let place = self.place(ProcessAddress(word)).and_then(|place| place.in_file);
             let Some((caller, return_address)) = place else { continue };
             // Just above the variables are only saved registers, and then the true return address.
-            let is_near = pointer <= lowest + SAVED_REGISTER_BYTES;
+            let is_near = offset == USUAL_OFFSET && pointer <= lowest + SAVED_REGISTER_BYTES;
             let is_proven = match caller.callee(return_address) {
                 None => continue,
                 Some(_) if is_near => true,

@@ -61,7 +61,7 @@ impl View<'_> {
         let mut blocks = Vec::from_iter(shown.iter().cloned().map(Block::Finding));
         blocks.extend(left_out.map(Block::Note));
         let threads = self.stacks.groups.iter().map(|group| group.threads.len()).sum();
-        let processes = counted(self.stacks.processes, ["process", "processes"]);
+        let processes = counted(self.stacks.processes, words::PROCESSES);
         let job = format!("{} in {processes}", counted(threads, THREADS));
         blocks.push(if sentences.is_empty() {
             Block::Paragraph(format!(

@@ -11,6 +11,9 @@ use crate::units::count;
 
 /// A list names this many numbers or ranges, and counts the rest.
 const MAX_LISTED: usize = 8;
+/// More processes than this are only counted.
+const MAX_PIDS: usize = 3;
+pub const PROCESSES: [&str; 2] = ["process", "processes"];
 const NAME_WIDTH: usize = 60;
 
 /// Like `a`, `a and b` or `a, b and c`.
@@ -48,7 +51,10 @@ pub fn processes(threads: &[ThreadId]) -> String {
     let ranks = threads.iter().map(|thread| thread.rank.map(i64::from));
     match ranks.collect::<Option<Vec<_>>>() {
         Some(ranks) => numbered(["rank", "ranks"], ranks, 0),
-        None => numbered(["process", "processes"], threads.iter().map(|it| it.pid.into()), 0),
+        None => match BTreeSet::from_iter(threads.iter().map(|thread| i64::from(thread.pid))) {
+            pids if pids.len() > MAX_PIDS => counted(pids.len(), PROCESSES),
+            pids => numbered(PROCESSES, pids, 0),
+        },
     }
 }
 
@@ -77,7 +83,9 @@ pub fn capitalised(text: &str) -> String {
 
 /// A function or kernel, short enough for a sentence.
 pub fn function(name: &str) -> String {
-    shorten(latchprof_analysis::without_parameters(name), NAME_WIDTH)
+    let bare = latchprof_analysis::without_parameters(name);
+    // The brackets of `operator()` are its name.
+    shorten(if bare.ends_with("operator") { name } else { bare }, NAME_WIDTH)
 }
 
 /// Like `solver.c:12`.
