@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from ..debuggers import gdb_command
 from ..table import Row
 from ..timing import interleaved, wall_seconds
-from ..workshop import BenchError, Workshop, output_of
+from ..workshop import BenchError, Command, Workshop, output_of
 
 ROUNDS = 3
 THREADS = 64 * 16
@@ -24,7 +24,7 @@ def measure(shop: Workshop) -> Iterator[Row]:
             pids = job.stdout.readline().split()
 
             def ours() -> None:
-                command = [shop.latchprof, "stacks", "--format=json", *pids]
+                command: Command = [shop.latchprof, "stacks", "--format=json", *pids]
                 found = json.loads(output_of(command))
                 threads = sum(len(group["threads"]) for group in found["groups"])
                 if threads != THREADS or "Deadlock" not in "".join(found["findings"]):

@@ -3,7 +3,7 @@
 import sys
 import time
 
-import torch
+import torch  # type: ignore[import-not-found]
 from torch import distributed, nn
 
 
