@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
-use framehop::{FrameAddress, Unwinder};
 use framehop::x86_64::UnwindRegsX86_64;
+use framehop::{FrameAddress, Unwinder};
 use latchprof_loaded_elf::ProcessAddress;
 use object::{Object, ObjectSymbol};
 
@@ -78,7 +78,8 @@ impl AddressSpace {
         // In this mock stack, each word is its own address.
         let mut read = Ok;
         cursor.registers.set_bp(UNKNOWN);
-        let step = self.unwinder().unwind_frame(cursor.address, &mut cursor.registers, cache, &mut read);
+        let step =
+            self.unwinder().unwind_frame(cursor.address, &mut cursor.registers, cache, &mut read);
         step.ok()??.checked_sub(UNKNOWN)
     }
 
@@ -101,7 +102,9 @@ impl AddressSpace {
 
         let (mut candidates, mut unproven) = (0, None);
         for pointer in (lowest..lowest.checked_add(SEARCHED_BYTES)?).step_by(ALIGNMENT as usize) {
-            let Some(word) = read(pointer.checked_add(offset)?).filter(|_| candidates < MAX_CANDIDATES) else {
+            let Some(word) =
+                read(pointer.checked_add(offset)?).filter(|_| candidates < MAX_CANDIDATES)
+            else {
                 break;
             };
             let place = self.place(ProcessAddress(word)).and_then(|place| place.in_file);
