@@ -81,7 +81,8 @@ class Report(unittest.TestCase):
             self.assertEqual(page.locator("#kernels .histogram").count(), 2)
         with opened("report", sampled()) as page:
             self.assertEqual(
-                sections(page), ["Findings", "Timeline", "Flame graph", "Waits", "Functions"]
+                sections(page),
+                ["Findings", "Timeline", "Flame graph", "Waits", "Functions"],
             )
 
     def test_a_name_is_only_ever_text(self):
@@ -183,7 +184,9 @@ class Report(unittest.TestCase):
             canvas, seen = page.locator(".flame:not(.wall) canvas"), []
             for _ in range(12):
                 canvas.press("ArrowDown")
-                seen.append(page.inner_text(".flame:not(.wall) figcaption").split(":")[0])
+                seen.append(
+                    page.inner_text(".flame:not(.wall) figcaption").split(":")[0]
+                )
             self.assertEqual(seen[seen.index("both") + 1], "heavy")
             page.locator(".flame:not(.wall) input").fill("heavy")
             share = float(page.inner_text(".flame:not(.wall) figcaption").split("%")[0])
