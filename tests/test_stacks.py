@@ -79,6 +79,8 @@ class Locks(unittest.TestCase):
         with running(program("stuck.c"), "cycle") as job:
             post, reindex = job.expect("post"), job.expect("reindex")
             found = settled(job.pid)
+        reasons = {group["waits_for"] for group in found["groups"]}
+        self.assertLessEqual({"lock", "thread"}, reasons)
         self.assertEqual(
             found["findings"],
             [

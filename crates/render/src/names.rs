@@ -108,26 +108,6 @@ pub fn without_middle(text: &str, width: usize) -> String {
     format!("{head}…{tail}")
 }
 
-/// Like `rank 2` or `ranks 0, 1 and 4-63`. The `numbers` are in order.
-pub fn ranks(numbers: &[u32]) -> String {
-    const MAX_RUNS: usize = 6;
-    let words = |run: &[u32]| match run {
-        [first, _, .., last] => vec![format!("{first}-{last}")],
-        _ => run.iter().map(u32::to_string).collect(),
-    };
-    let runs = Vec::from_iter(numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)));
-    let (named, rest) = runs.split_at(runs.len().min(MAX_RUNS));
-    let mut words = Vec::from_iter(named.iter().flat_map(|run| words(run)));
-    if let more @ 1.. = rest.iter().map(|run| run.len()).sum::<usize>() {
-        words.push(format!("{more} more"));
-    }
-    match (words.pop().unwrap_or_default(), numbers.len()) {
-        (only, 1) => format!("rank {only}"),
-        (only, _) if words.is_empty() => format!("ranks {only}"),
-        (last, _) => format!("ranks {} and {last}", words.join(", ")),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -14,10 +14,14 @@ const BRIEF_ROWS: usize = 3;
 /// For the report's opening: the step and the gap that stand out most, with what was different.
 pub fn findings(summary: &Summary) -> Vec<Block<'_>> {
     let steps = Vec::from_iter(steps(summary).iter().filter(|step| step.stands_out));
-    let slowest = steps.first().filter(|_| !summary.has_losses);
+    // Whoever stopped a recording at a stall wants it explained, however little it stands out.
+    let is_triggered = summary.trigger.is_some();
+    let asked_for = self::steps(summary).first().filter(|step| is_triggered && step.is_slow());
+    let slowest = steps.first().copied().or(asked_for).filter(|_| !summary.has_losses);
     let mut blocks = slowest.map_or(Vec::new(), |step| about_step(summary, step, steps.len()));
     let mut gaps = gaps(summary).into_iter();
-    if let Some((gpu, gap)) = gaps.find(|(gpu, gap)| gap.stands_out && gpu.doubt.is_none()) {
+    let is_wanted = |gap: &LongGap| gap.stands_out || is_triggered && slowest.is_none();
+    if let Some((gpu, gap)) = gaps.find(|(gpu, gap)| is_wanted(gap) && gpu.doubt.is_none()) {
         blocks.push(Block::Finding(about_gap(summary, gpu, gap)));
         let is_told = slowest.is_some_and(|step| holds(step, gap) && !step.differences.is_empty());
         let table = causes::table(&gap.causes, gap.duration_ns).filter(|_| !is_told);
@@ -68,6 +72,7 @@ fn when(summary: &Summary, place: &Place) -> String {
 
 fn about_step<'a>(summary: &Summary, step: &SlowStep, outliers: usize) -> Vec<Block<'a>> {
     let subject = match outliers {
+        0 => "The slowest step took".into(),
         1 => "One step stands out:".into(),
         several => format!("{several} steps stand out. The slowest took"),
     };
@@ -88,6 +93,7 @@ fn about_step<'a>(summary: &Summary, step: &SlowStep, outliers: usize) -> Vec<Bl
 
 fn about_gap(summary: &Summary, gpu: &GpuUse, gap: &LongGap) -> String {
     let subject = match gpu.longest_gaps.iter().filter(|gap| gap.stands_out).count() {
+        0 => format!("The longest gap of GPU {} is", gpu.id),
         1 => format!("One gap of GPU {} stands out:", gpu.id),
         several => format!("{several} gaps of GPU {} stand out. The longest is", gpu.id),
     };

@@ -4,7 +4,8 @@ use latchprof_analysis::{Summary, Unfinished, UnfinishedKind, Whereabouts};
 
 use super::waits::{awaited, code};
 use crate::document::{Block, Cell, Length, Row, Section, Table};
-use crate::names::{ranks, shorten};
+use crate::names::shorten;
+use crate::phrases::{capitalised, ranks};
 use crate::units::{count, duration};
 
 const NAME_WIDTH: usize = 48;
@@ -25,11 +26,6 @@ fn ranks_of(group: &[&Unfinished]) -> Vec<u32> {
     numbers.sort_unstable();
     numbers.dedup();
     numbers
-}
-
-fn capitalised(text: String) -> String {
-    let mut letters = text.chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
 
 /// Whether the report opens with an unfinished call or kernel in which the job may be stuck.
@@ -109,7 +105,7 @@ fn elsewhere(at: &Whereabouts, numbers: &[u32]) -> String {
         Some(reason) => format!("in {place}, {}", awaited(reason)),
         None => format!("running {place}"),
     };
-    capitalised(format!("{} {verb} {doing}", ranks(numbers)))
+    capitalised(&format!("{} {verb} {doing}", ranks(numbers)))
 }
 
 /// The table of them all.

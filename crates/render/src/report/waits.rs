@@ -1,11 +1,13 @@
 //! Where threads waited, and how their wall time divides.
 
 use latchprof_analysis::{CodePlace, Doing, Role, Summary, ThreadTime, TimeSpent, WaitPlace};
+use latchprof_run::Origin;
 use latchprof_symbols::WaitReason;
 use latchprof_text::file_name;
 
 use crate::document::{Block, Cell, Layout, Length, Row, Section, Table};
-use crate::names::{ranks, shorten, without_middle};
+use crate::names::{shorten, without_middle};
+use crate::phrases::ranks;
 use crate::units::{count, duration, percent};
 
 /// The opening names waits that take this part of the main threads' time together, and each of
@@ -66,6 +68,12 @@ pub fn findings(summary: &Summary) -> Vec<Block<'_>> {
                     .extend([Block::Paragraph(format!("{whose} were:")), listed(rows.into_iter())]);
             }
         }
+    }
+    let is_locked_out = |row: &&TimeSpent| {
+        row.doing.reason() == Some(WaitReason::Lock) && row.total_ns >= row.threads_ns / 20 * 19
+    };
+    if summary.origin == Origin::Attach && waits.iter().any(is_locked_out) {
+        blocks.push(Block::Note("`latchprof stacks PID` says who holds a lock".into()));
     }
     blocks.extend(held_back(summary).into_iter().map(Block::Finding));
     blocks

@@ -37,7 +37,7 @@ fn group(group: &Group) -> Value {
             State::Uninterruptible { .. } => "uninterruptible",
             State::Stopped { .. } => "stopped",
         },
-        "waits_for": group.reason,
+        "waits_for": group.reason.map(|reason| reason.key()),
         "idle": group.is_idle,
         "cut": group.is_cut,
         "frames": Vec::from_iter(group.frames.iter().map(frame)),
