@@ -125,7 +125,11 @@ class Unfinished(unittest.TestCase):
         with Process(*mpirun(stuck, 2)) as job:
             job.expect("ready")
             time.sleep(0.3)
-            by_attach = record("-p", job.pid, "-d1s")
+            by_attach, one_by_one = record("-p", job.pid, "-d1s"), temporary_directory()
+            for part in parts(by_attach):
+                if part["rank"] is not None:
+                    own = one_by_one / str(part["rank"])
+                    succeed(LATCHPROF, "record", "-p", part["pid"], "-d.5s", "-o", own)
         by_launch = new_run()
         began = time.monotonic()
         with Process(
@@ -137,7 +141,7 @@ class Unfinished(unittest.TestCase):
             for part in parts(by_launch):
                 os.kill(part["pid"], signal.SIGKILL)
             job.popen.wait()
-        for run in by_attach, by_launch:
+        for run in by_attach, one_by_one, by_launch:
             found = report(run)
             unfinished = {(row["name"], row["rank"]) for row in found["unfinished"]}
             self.assertEqual(

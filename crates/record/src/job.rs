@@ -73,7 +73,7 @@ pub fn environment_of(process: Process) -> Option<impl Fn(&str) -> Option<String
 }
 
 pub fn rank_of(process: Process) -> Option<u32> {
-    rank_in(environment_of(process)?).map(|(rank, _)| rank)
+    place_of(process).map(|(rank, _)| rank)
 }
 
 /// The rank of `process` and the number of ranks, also where PyTorch's were started with no launcher.

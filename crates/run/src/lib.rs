@@ -10,6 +10,7 @@ mod cut;
 mod directory;
 mod error;
 mod info;
+mod joined;
 mod journal;
 mod kinds;
 mod memory;

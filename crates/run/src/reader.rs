@@ -31,7 +31,7 @@ pub(crate) enum Stored {
 }
 
 impl Run {
-    fn of(parts: impl Iterator<Item = Stored>) -> Self {
+    pub(crate) fn of(parts: impl Iterator<Item = Stored>) -> Self {
         Self { parts: parts.collect(), starts: None, selection: Selection::default() }
     }
 

@@ -51,7 +51,13 @@ pub fn open(path: &Path, progress: &dyn Fn(f64)) -> Result<Run, ReadError> {
     let recordings = if Run::is_at(path) {
         return Ok(Run::open(path)?);
     } else if metadata.is_dir() {
-        tree::recordings(path, &mut warnings, &mut omissions)?
+        let recordings = tree::recordings(path, &mut warnings, &mut omissions)?;
+        if recordings.is_empty()
+            && let Some(run) = Run::of_ranks_in(path)?
+        {
+            return Ok(run);
+        }
+        recordings
     } else if !metadata.is_file() {
         return Err(Problem::new(
             "it is a pipe or a device, which cannot be read twice; save it to a file",
