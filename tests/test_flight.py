@@ -71,7 +71,9 @@ class Flight(unittest.TestCase):
     @measured
     def test_a_stall_that_never_ends_fires_while_the_usual_steps_are_still_there(self):
         for trigger in "gap>200ms", "step>10x":
-            found = report(until(trigger, 1.5, "hang"))
+            run = until(trigger, 1.5, "hang")
+            found = report(run)
+            self.assertRegex(text(run), "stopped it at a (gap|step that had not ended)")
             self.assertGreater(found["steps"]["count"], 20)
             self.assertEqual(found["waits"][0]["name"], "save_state(int)")
 

@@ -106,6 +106,11 @@ class Waits(unittest.TestCase):
         self.assertEqual((main["threads"], main["waiting_ns"]), (2, 0))
         self.assertGreater(main["core_ns"], 0.7 * SECOND)
 
+    def test_commands_that_only_pass_data_on_are_not_the_job(self):
+        busy = "timeout 0.6 sh -c 'while :; do :; done'"
+        run = record("--", "sh", "-c", f"{busy} | cat | cat")
+        self.assertEqual({row["role"] for row in report(run)["waits"]}, {"idle"})
+
     def test_a_user_who_is_not_root_gets_them_by_attach(self):
         recorder, waiter = public_copy(LATCHPROF, program("timed_waits.c", "-O2"))
         recorder.parent.chmod(0o777)
@@ -157,6 +162,15 @@ class Unfinished(unittest.TestCase):
             share = (rank["mpi_ns"] or 0) / rank["wall_ns"]
             self.assertAlmostEqual(share, rank["rank"] != 2, delta=0.1)
 
+    def test_a_call_that_its_caller_jumped_to_is_named_too(self):
+        with Process(
+            *mpirun(program("stuck_ranks.c", *WITH_MPI), 0, "jump", ranks=2)
+        ) as job:
+            job.expect("ready")
+            time.sleep(0.2)
+            [row] = report(record("-p", job.pid, "-d.5s"))["unfinished"]
+        self.assertEqual((row["name"], row["rank"]), ("MPI_Allreduce", 1))
+
     def test_a_kernel_that_never_ends_and_the_call_that_waits_for_it(self):
         command = TESTBED, program("stuck.hip"), "stuck"
         for release in "7.2", "6.3":
@@ -200,4 +214,8 @@ class Unfinished(unittest.TestCase):
 
     def test_a_job_that_ends_well_leaves_nothing_unfinished(self):
         run = record("--", TESTBED, program("steady.hip", roctx()), 0.3)
+        self.assertEqual(report(run)["unfinished"], [])
+        # Its last kernel is in the queue at the last reading of that.
+        command = TESTBED, program("stuck.hip"), "stuck"
+        run = record("--", *command, TESTBED_KERNEL_TIMES="endless=6e5")
         self.assertEqual(report(run)["unfinished"], [])

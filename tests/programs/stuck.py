@@ -51,8 +51,15 @@ def cycle() -> None:
     libc.qsort((ctypes.c_int * 2)(), 2, 4, kind(compare))  # at cycle
 
 
+def condition_waiter() -> None:
+    """It is in a `with` block of the lock, which `wait` has released."""
+    with weights:
+        threading.Condition(weights).wait()
+
+
 def unknown() -> None:
     start(earlier_holder)
+    start(condition_waiter)
     time.sleep(0.05)
     weights.acquire()
     weights.acquire()  # at unknown

@@ -100,7 +100,7 @@ pub struct PartInfo {
     pub host: String,
     /// The process's id on that machine.
     pub pid: Option<u32>,
-    /// The id of the process that started it, where that is known.
+    /// The id of the process that started it, or of an ancestor if that one has no part.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_pid: Option<u32>,
     /// The process's rank in a parallel job.

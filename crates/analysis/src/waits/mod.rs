@@ -138,7 +138,20 @@ fn roles(infos: &[PartInfo], processes: &[ProcessTime]) -> Vec<Role> {
             false => Role::Main,
         }
     };
-    (0..infos.len()).map(role).collect()
+    let mut roles = Vec::from_iter((0..infos.len()).map(role));
+    // A `tee` beside the program only waits for it.
+    let is_bystander =
+        |place: usize| infos[place].rank.is_none() && processes[place].only_waits_in_foreign_code();
+    let is_lead = |place: usize| roles[place] == Role::Main && !is_bystander(place);
+    let main_ns =
+        |place: usize| processes[place].times.get(&Role::Main).map_or(0, |it| it.total_ns);
+    let lead_ns = (0..infos.len()).filter(|&place| is_lead(place)).map(main_ns).max().unwrap_or(0);
+    for (place, role) in roles.iter_mut().enumerate() {
+        if *role == Role::Main && is_bystander(place) && lead_ns > main_ns(place) / 2 {
+            *role = Role::Idle;
+        }
+    }
+    roles
 }
 
 /// One line may wait in several of a library's functions. Those that take little of its time are

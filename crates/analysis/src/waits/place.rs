@@ -1,5 +1,6 @@
 //! Where in the program's own code a thread waits, and what for.
 
+use latchprof_run::Name;
 use latchprof_run::tables::UNREAD_PYTHON;
 use latchprof_symbols::{Library, MpiCall, WaitReason, WaitingFrame};
 use serde::{Deserialize, Serialize};
@@ -46,7 +47,19 @@ impl CallTree {
 
     /// The innermost of the program's own functions on a stack, and what that has called.
     pub fn own_code(&self, stack_id: i64) -> Option<(CodePlace, Option<&str>)> {
-        let stack = Vec::from_iter(self.stack(stack_id));
+        // Beyond this, a forked worker has the frames of the parent that started it.
+        let is_worker_s_start = |entry: &&Entry| {
+            let is_in = |(file, _): (Name, i64)| {
+                self.names[file].ends_with("/multiprocessing/popen_fork.py")
+            };
+            entry.is_python
+                && entry.source.is_some_and(is_in)
+                && self.names[entry.function].ends_with("_launch")
+        };
+        let mut stack = Vec::from_iter(self.stack(stack_id));
+        stack.truncate(
+            stack.iter().position(is_worker_s_start).filter(|&at| at > 0).unwrap_or(stack.len()),
+        );
         let name = |entry: &Entry| &self.names[entry.function];
         if stack.first()?.is_python {
             // An installed package's function says more than the standard library's below it.

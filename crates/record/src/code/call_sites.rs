@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use latchprof_symbols::Library;
 use object::read::elf::ElfSegment64;
 use object::{Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
@@ -123,6 +124,15 @@ impl Binary {
         let imports = self.imports.get_or_init(|| self.list_imports());
         let (_, name) = &imports[imports.binary_search_by_key(&slot, |(slot, _)| *slot).ok()?];
         Some(String::from_utf8_lossy(&self.data()[name.clone()]).into())
+    }
+
+    /// The function of MPI or a GPU runtime that this library exports around `address`.
+    pub fn exported_call(&self, address: FileAddress) -> Option<String> {
+        let elf = self.elf();
+        let around =
+            elf.dynamic_symbols().filter(|it| address.0.wrapping_sub(it.address()) < it.size());
+        let mut names = around.filter_map(|symbol| symbol.name().ok());
+        names.find(|name| Library::of_call(name).is_some()).map(String::from)
     }
 
     fn list_imports(&self) -> Vec<(FileAddress, Range<usize>)> {

@@ -48,6 +48,10 @@ pub fn write(
         let symbol = |name: Name| writer.text(name).trim_end_matches(".kd").to_owned();
         let mut own = launches.iter().filter(|launch| symbol(launch.kernel) == seen.symbol);
         let (launch, is_only) = (own.next().copied(), own.next().is_none());
+        // A kernel that ended just before its process did was there at the last reading too.
+        if traced.has_died && launch.is_none() && !are_awaited {
+            continue;
+        }
         let kernel = launch.map_or_else(|| writer.name(&seen.symbol), |launch| launch.kernel);
         let time_ns = match launch {
             _ if seen.is_first && writer.info.origin != Origin::Launch => writer.info.start_ns,

@@ -11,7 +11,7 @@ pub use self::kernels::{Launch, RunningKernel};
 
 /// Stacks cannot tell a briefer call from its neighbours. Any healthy program is in some such call.
 pub const MIN_EDGE_NS: i64 = 10_000_000;
-/// Calls are traced from about this soon after an attach. Until then, many may look like one.
+/// Calls are traced within this time of an agent's or CUPTI's start. Until then, many may look like one.
 const UNTRACED_NS: i64 = 100_000_000;
 /// The threads of a process that is killed end within this time of each other.
 const LAST_MOMENTS_NS: i64 = 200_000_000;
@@ -50,10 +50,21 @@ impl WholeCalls {
             self.0.insert((thread, name), (start_ns, end_ns));
         }
     }
+
+    /// Whether the thread made another call of the same library after it was last `seen` in `symbol`.
+    fn show_return(&self, seen: &SeenCall, symbol: &str, writer: &PartWriter) -> bool {
+        let library = Library::of_call(symbol);
+        self.0.iter().any(|(&(thread, name), &(_, last_ns))| {
+            thread == Some(seen.thread)
+                && last_ns > seen.last_ns
+                && Library::of_call(&writer.text(name)) == library
+        })
+    }
 }
 
 /// What the agent of a process's latest program traced.
 pub struct Traced {
+    pub start_ns: i64,
     pub end_ns: i64,
     /// Whether it was the process that ended then, and not only the recording.
     pub has_died: bool,
@@ -123,16 +134,21 @@ impl Edges {
     pub fn write(self, writer: &mut PartWriter) {
         let Some(traced) = &self.traced else { return };
         let (start_ns, end_ns) = (writer.info.start_ns, writer.info.end_ns.min(traced.end_ns));
+        let hooked_ns = traced.start_ns.max(writer.info.gpu_start_ns.unwrap_or(0)) + UNTRACED_NS;
+        let has_cupti = writer.info.gpu_start_ns.is_some();
         let mut crossings = Vec::new();
         // For each thread and edge, only the outermost call counts.
         let mut taken = FxHashSet::default();
         let whole = traced.whole.as_ref().filter(|whole| whole.0.len() < MAX_KEPT);
         let entered = FxHashMap::from_iter(traced.entered.iter().map(|it| (it.thread, it)));
         for (seen, until_ns) in &self.seen {
-            let Some(symbol) = seen.name.as_ref().filter(|symbol| traced.traces(symbol)) else {
+            let Some(symbol) = seen.name.as_ref().filter(|symbol| traced.traces(symbol, has_cupti))
+            else {
                 continue;
             };
-            let is_open = seen.is_open && *until_ns >= end_ns - LAST_MOMENTS_NS;
+            let is_open = seen.is_open
+                && *until_ns >= end_ns - LAST_MOMENTS_NS
+                && !whole.is_some_and(|whole| whole.show_return(seen, symbol, writer));
             let name = writer.name(symbol);
             let Some(whole) = whole.map(|whole| whole.0.get(&(Some(seen.thread), name))) else {
                 break;
@@ -159,7 +175,7 @@ impl Edges {
                     taken.insert((seen.thread, false));
                     continue;
                 }
-                Some(next_ns) if next_ns < seen.last_ns && next_ns < start_ns + UNTRACED_NS => {}
+                Some(next_ns) if next_ns < seen.last_ns && next_ns < hooked_ns => {}
                 _ if is_leading => {
                     add(start_ns, seen.last_ns.min(next_ns.unwrap_or(end_ns)), false)
                 }
@@ -192,9 +208,12 @@ impl Edges {
 }
 
 impl Traced {
-    fn traces(&self, symbol: &str) -> bool {
-        let is_runtime_s = matches!(Library::of_call(symbol), Some(Library::Hip | Library::Cuda));
-        is_runtime_s || self.rebound.contains(symbol)
+    fn traces(&self, symbol: &str, has_cupti: bool) -> bool {
+        match Library::of_call(symbol) {
+            Some(Library::Hip) => true,
+            Some(Library::Cuda) if has_cupti => true,
+            _ => self.rebound.contains(symbol),
+        }
     }
 }
 

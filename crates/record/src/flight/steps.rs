@@ -127,11 +127,15 @@ impl Steps {
         self.chosen.is_some()
     }
 
-    /// Whether a step has been over its limit, or none has ended for that long and `patience_ns`.
-    pub fn has_fired(&self, now_ns: i64, patience_ns: i64) -> bool {
-        let never_ends = |(key, limit_ns): (_, i64)| {
-            now_ns - self.series[&key].last_end_ns > limit_ns.max(patience_ns)
-        };
-        self.has_fired || self.chosen.is_some_and(never_ends)
+    /// Words for a step that was over its limit, or that has not ended in that time and `patience_ns`.
+    pub fn fired(&self, now_ns: i64, patience_ns: i64) -> Option<String> {
+        if self.has_fired {
+            return Some("a slow step".into());
+        }
+        let (key, limit_ns) = self.chosen?;
+        let open_ns = now_ns - self.series[&key].last_end_ns;
+        let seconds = open_ns as f64 / 1e9;
+        (open_ns > limit_ns.max(patience_ns))
+            .then(|| format!("a step that had not ended after {seconds:.1} s"))
     }
 }

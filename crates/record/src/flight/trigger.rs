@@ -92,11 +92,9 @@ impl Trigger {
                 let (gpu, _) = self.gpus.iter().find(|(_, gaps)| has_fired(gaps))?;
                 Some(format!("a gap on GPU {gpu}"))
             }
-            Until::Step(_) => {
-                let (process, _) =
-                    self.steps.iter().find(|(_, it)| it.has_fired(now_ns, patience_ns))?;
-                Some(format!("a slow step in process {process}"))
-            }
+            Until::Step(_) => self.steps.iter().find_map(|(process, steps)| {
+                Some(format!("{} in process {process}", steps.fired(now_ns, patience_ns)?))
+            }),
         }
     }
 

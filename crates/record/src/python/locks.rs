@@ -90,7 +90,7 @@ impl<'a> PythonLocks<'a> {
     pub fn holder(&mut self, waiter: Process) -> Option<Owner> {
         let semaphore = *self.waits.get(&waiter)?;
         let line = self.threads.get(&waiter)?.trace.frames.last()?;
-        if is_in_threading(line) && line.function != "__enter__" {
+        if is_in_threading(line) && method(line) != "__enter__" {
             return None;
         }
         let mut references = self.references_of(waiter).iter();
@@ -132,7 +132,7 @@ impl<'a> PythonLocks<'a> {
         // `Condition.wait` releases a lock inside its `with` block.
         let frames = self.threads[thread].trace.frames.iter().rev();
         let entered = frames.take_while(|line| is_in_threading(line));
-        let entered = Vec::from_iter(entered.map(|line| &*line.function));
+        let entered = Vec::from_iter(entered.map(method));
         (!matches!(entered[..], ["wait"] | ["wait", "wait_for"])).then_some(*thread)
     }
 
@@ -146,6 +146,11 @@ impl<'a> PythonLocks<'a> {
             slots.into_iter().filter_map(|word| reference(process, ProcessAddress(word))).collect()
         })
     }
+}
+
+/// The name of its function, without the class that Python gives from 3.11 on.
+fn method(line: &Line) -> &str {
+    line.function.rsplit('.').next().unwrap_or_default()
 }
 
 fn is_in_threading(line: &Line) -> bool {

@@ -54,8 +54,8 @@ pub fn open_event(
     Ok(unsafe { File::from_raw_fd(descriptor) })
 }
 
-/// The CPU time that a clock event has counted.
-pub fn counted_ns(mut event: &File) -> u64 {
+/// What an event has counted. A clock's is CPU time in nanoseconds.
+pub fn count_of(mut event: &File) -> u64 {
     let mut count = [0; 8];
     event.read_exact(&mut count).map_or(0, |()| u64::from_le_bytes(count))
 }

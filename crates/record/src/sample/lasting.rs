@@ -29,6 +29,14 @@ pub struct Lasting {
     reached: u64,
 }
 
+/// Each of `stays`, which are outermost first, with the one that it has called and `is_open`.
+fn with_callees(
+    stays: &[Stay],
+    is_open: bool,
+) -> impl Iterator<Item = (&Stay, Option<&Stay>, bool)> {
+    stays.iter().enumerate().map(move |(place, stay)| (stay, stays.get(place + 1), is_open))
+}
+
 impl Lasting {
     /// For a thread that starts during the recording, and so has no frame from before.
     pub fn of_new_thread() -> Self {
@@ -61,10 +69,10 @@ impl Lasting {
     /// The calls out of their binary that the thread was in at first, or has been in for a while by
     /// `end_ns`, outermost first.
     pub fn calls(&self, thread: u32, end_ns: i64, space: &AddressSpace) -> Vec<SeenCall> {
-        let lasting = self.current.iter().filter(|stay| end_ns - stay.first_ns >= MIN_EDGE_NS);
-        let stays =
-            lasting.map(|stay| (stay, true)).chain(self.left.iter().map(|stay| (stay, false)));
-        let call = |(stay, is_open): (&Stay, bool)| {
+        let lasting = with_callees(&self.current, true);
+        let lasting = lasting.filter(|(stay, ..)| end_ns - stay.first_ns >= MIN_EDGE_NS);
+        let stays = lasting.chain(with_callees(&self.left, false));
+        let call = |(stay, callee, is_open): (&Stay, Option<&Stay>, bool)| {
             let place = space.place(stay.frame.address)?;
             let module = place.mapping.path.file_name()?.to_string_lossy();
             // A runtime's own threads wait in such calls for as long as it lives.
@@ -72,7 +80,12 @@ impl Lasting {
                 return None;
             }
             let (binary, address) = place.in_file?;
-            let name = binary.imported_callee(address);
+            let exported = || {
+                let (library, address) = space.place(callee?.frame.address)?.in_file?;
+                Library::of_module(library.path.file_name()?.to_str()?)?;
+                library.exported_call(address)
+            };
+            let name = binary.imported_callee(address).or_else(exported);
             let is_computed =
                 || binary.callee(FileAddress(address.0 + 1)) == Some(Callee::Computed);
             let Stay { first_ns, last_ns, is_first, .. } = *stay;

@@ -1,5 +1,6 @@
 //! CPU stack samples of every thread, taken by the kernel and unwound here.
 
+mod breakpoint;
 mod budget;
 mod buffer;
 mod clock_event;
@@ -27,6 +28,7 @@ use std::thread::JoinHandle;
 use latchprof_inject::Process;
 use latchprof_run::Origin;
 
+pub use self::breakpoint::Breakpoint;
 use self::drain::Drain;
 pub use self::events::{Events, cause as why_no_samples};
 use self::namer::Namer;

@@ -12,7 +12,7 @@ use perf_event_open_sys::bindings::perf_event_attr;
 
 use super::budget::{Budget, FULL_DEPTH_BUFFER_BYTES, stack_bytes};
 use super::buffer::{Buffer, Drained};
-use super::clock_event::{ClockEvent, THIS_THREAD, counted_ns, open_event};
+use super::clock_event::{ClockEvent, THIS_THREAD, count_of, open_event};
 
 struct Processor {
     number: i32,
@@ -127,7 +127,7 @@ impl PerProcessor {
 
     pub fn used_ns(&self) -> u64 {
         let owners = self.processors.iter().map(|processor| &processor.event);
-        owners.chain(&self.others).map(counted_ns).sum()
+        owners.chain(&self.others).map(count_of).sum()
     }
 
     pub fn rest(&self, period: Duration) -> Duration {

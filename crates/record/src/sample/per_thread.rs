@@ -13,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::budget::{Budget, stack_bytes};
 use super::buffer::{Buffer, Drained, PAGE_BYTES};
-use super::clock_event::{ANY_PROCESSOR, ClockEvent, counted_ns, open_event};
+use super::clock_event::{ANY_PROCESSOR, ClockEvent, count_of, open_event};
 use super::records::{Body, Record};
 use crate::clock::now_ns;
 
@@ -94,7 +94,7 @@ impl PerThread {
         let Some(old) = self.threads.remove(&thread) else { return };
         old.buffer.drain(None, &mut self.held);
         if let Some(event) = &old.event {
-            self.closed_ns += counted_ns(event);
+            self.closed_ns += count_of(event);
             self.large_bytes -= PAGE_BYTES + old.buffer.bytes();
             self.large_buffers -= 1;
         }
@@ -202,7 +202,7 @@ impl PerThread {
 
     pub fn used_ns(&self) -> u64 {
         let events = self.threads.values().filter_map(|thread| thread.event.as_ref());
-        self.closed_ns + events.map(counted_ns).sum::<u64>()
+        self.closed_ns + events.map(count_of).sum::<u64>()
     }
 
     pub fn rest(&self, period: Duration) -> Duration {

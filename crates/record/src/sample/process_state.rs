@@ -69,6 +69,8 @@ impl ThreadState {
 #[derive(Default)]
 pub struct ProcessState {
     pub since_ns: i64,
+    /// Its nearest ancestor that had a part when it started.
+    pub parent: Option<Process>,
     pub space: AddressSpace,
     stacks: Stacks,
     pub threads: FxHashMap<u32, ThreadState>,
@@ -88,6 +90,18 @@ pub struct ProcessState {
 impl ProcessState {
     pub fn new(since_ns: i64, space: AddressSpace, part: Option<Arc<Part>>) -> Self {
         Self { since_ns, space, part, ..Self::default() }
+    }
+
+    /// Its part, which is made if need be. `/proc` no longer has the parent of a brief process.
+    pub fn part(&mut self, process: Process, store: &Store) -> Arc<Part> {
+        let new = || {
+            let part = store.part(process, self.since_ns);
+            if let Some(Process(pid)) = self.parent {
+                part.write_later(move |writer| writer.info.parent_pid = Some(pid));
+            }
+            part
+        };
+        self.part.get_or_insert_with(new).clone()
     }
 
     /// Writes the samples that need not wait beyond `now_ns` for their callers.
@@ -192,9 +206,9 @@ impl ProcessState {
     ) {
         let since_ns = self.since_ns.max(store.template.start_ns);
         if self.part.is_none() && self.waiting.has_any() && now_ns - since_ns >= WORTH_A_PART_NS {
-            let part = self.part.insert(store.part(process, self.since_ns));
+            let part = self.part(process, store);
             let threads = self.threads.iter_mut().filter(|(_, thread)| thread.is_waiting);
-            threads.for_each(|(&id, thread)| thread.write_name(id, part));
+            threads.for_each(|(&id, thread)| thread.write_name(id, &part));
         }
         self.with_waits(to_name, |waiting, to| {
             to.into_iter().for_each(|to| waiting.write_pieces(now_ns, to))

@@ -167,8 +167,9 @@ impl Processes {
         if time_ns < self.store.template.start_ns || is_agent || is_duplicate {
             return;
         }
-        let part = state.part.get_or_insert_with(|| self.store.part(process, state.since_ns));
-        known.write_name(thread, part);
+        let part = state.part(process, &self.store);
+        let known = state.threads.entry(thread).or_default();
+        known.write_name(thread, &part);
         self.store.events.fetch_add(1, Relaxed);
         self.sampled.insert(process);
         let samples = state.sampled.entry(thread).or_default();
@@ -225,7 +226,8 @@ impl Processes {
         let Some(creator) = self.states.get(&parent) else { return };
         let name = creator.threads.get(&parent_thread).and_then(|known| known.name.clone());
         if process != parent {
-            let state = ProcessState::new(time_ns, creator.space.clone(), None);
+            let mut state = ProcessState::new(time_ns, creator.space.clone(), None);
+            state.parent = if creator.part.is_some() { Some(parent) } else { creator.parent };
             if let Some(mut old) = self.states.insert(process, state) {
                 old.end_program(old.last_exit_ns.unwrap_or(time_ns), &self.to_name);
                 old.part.iter().for_each(|part| part.ended_by(old.last_exit_ns.unwrap_or(time_ns)));

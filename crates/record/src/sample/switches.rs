@@ -10,7 +10,7 @@ use memmap2::{Mmap, MmapOptions};
 use perf_event_open_sys::bindings::{self as perf, perf_event_mmap_page};
 
 use super::buffer::PAGE_BYTES;
-use super::clock_event::{ANY_PROCESSOR, clock_attributes, counted_ns, open_event};
+use super::clock_event::{ANY_PROCESSOR, clock_attributes, count_of, open_event};
 
 /// A record has a header, the thread's id, the time and the processor.
 const RECORD_BYTES: u64 = 32;
@@ -70,7 +70,7 @@ impl Switches {
         let event = open_event(attributes, thread, ANY_PROCESSOR)?;
         // SAFETY: the kernel changes this memory, and it is read only through atomics.
         let map = unsafe { MmapOptions::new().len(2 * PAGE_BYTES).map(&event) }?;
-        let at_first = if counted_ns(&event) < counted_ns(&event) {
+        let at_first = if count_of(&event) < count_of(&event) {
             Scheduled::Running { since_ns: 0 }
         } else {
             Scheduled::Asleep(Turn::default())

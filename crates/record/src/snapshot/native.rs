@@ -25,6 +25,8 @@ pub struct NativeStack {
     pub reason: Option<WaitReason>,
     pub futex: Option<FutexWait>,
     pub caller_checksum: Option<u32>,
+    /// Where its MPI call will return to.
+    pub mpi_return: Option<ProcessAddress>,
 }
 
 impl NativeStack {
@@ -73,9 +75,19 @@ impl NativeStack {
             reason: blocked.map(|blocked| WaitReason::of(&blocked.call_name(), &waiting)),
             futex: blocked.as_ref().and_then(FutexWait::of),
             caller_checksum: caller_checksum(space, &stack, read),
+            mpi_return: mpi_call(space, &stack).map(|[_, caller]| caller.address + 1),
             frames,
         }
     }
+}
+
+/// The outermost frame in MPI, and its caller.
+fn mpi_call(space: &AddressSpace, stack: &[StackFrame]) -> Option<[StackFrame; 2]> {
+    let is_mpi = |frame: &StackFrame| {
+        let name = space.place(frame.address).and_then(|place| place.mapping.path.file_name());
+        name.and_then(|name| Library::of_module(name.to_str()?)) == Some(Library::Mpi)
+    };
+    stack[stack.iter().rposition(is_mpi)?..].first_chunk().copied()
 }
 
 /// A checksum of the frames and saved registers of the functions that led to an MPI call. Ranks spin in
@@ -85,11 +97,7 @@ fn caller_checksum(
     stack: &[StackFrame],
     read: impl Fn(u64) -> Option<u64>,
 ) -> Option<u32> {
-    let is_mpi = |frame: &StackFrame| {
-        let name = space.place(frame.address).and_then(|place| place.mapping.path.file_name());
-        name.and_then(|name| Library::of_module(name.to_str()?)) == Some(Library::Mpi)
-    };
-    let [callee, caller] = stack[stack.iter().rposition(is_mpi)?..].first_chunk()?;
+    let [callee, caller] = mpi_call(space, stack)?;
     let start = caller.stack_pointer.0.saturating_sub(SAVED_BYTES).max(callee.stack_pointer.0);
     let end = stack.last()?.stack_pointer.0.min(start.saturating_add(MAX_CHECKED_BYTES));
     let mut checksum = crc32fast::Hasher::new();

@@ -20,6 +20,7 @@ use crate::code::AddressSpace;
 use crate::gpu_queues::{Head, QueueState, Queues};
 use crate::permission::why_ptrace_is_denied;
 use crate::python::{PythonLocks, PythonThread, ThreadStacks, lock_name};
+use crate::sample::Breakpoint;
 use crate::trace::Devices;
 
 type PythonThreads = FxHashMap<Process, PythonThread>;
@@ -34,6 +35,8 @@ pub struct Inspected {
     python_before: PythonThreads,
     /// A thread has no stack until it has been caught.
     threads: BTreeMap<Process, (Task, Option<NativeStack>)>,
+    /// At the instruction to which each thread was first seen to be going to return from MPI.
+    returns: FxHashMap<Process, Breakpoint>,
 }
 
 impl Inspected {
@@ -45,6 +48,7 @@ impl Inspected {
             python: None,
             python_before: PythonThreads::default(),
             threads: BTreeMap::new(),
+            returns: FxHashMap::default(),
         }
     }
 
@@ -89,7 +93,17 @@ impl Inspected {
     }
 
     pub fn take(&mut self, thread: Process, capture: Capture, shared: &mut Shared) {
-        let stack = NativeStack::walk(self.living, &self.space, &capture, shared);
+        let mut stack = NativeStack::walk(self.living, &self.space, &capture, shared);
+        // A loop whose variables are not on its stack looks the same in each of its MPI calls.
+        match self.returns.get(&thread) {
+            Some(breakpoint) if breakpoint.was_hit() => stack.caller_checksum = None,
+            Some(_) => {}
+            None => {
+                let set =
+                    stack.mpi_return.and_then(|address| Breakpoint::set(thread, address).ok());
+                self.returns.extend(set.map(|breakpoint| (thread, breakpoint)));
+            }
+        }
         self.threads.insert(thread, (capture.task, Some(stack)));
     }
 

@@ -190,6 +190,7 @@ impl Decoder {
         };
         let names = (0..FUNCTION_COUNT).map(|function| text_of(arena.calls().name(function)));
         Traced {
+            start_ns: self.rows.start_ns,
             end_ns,
             has_died: false,
             launches: self.gpu.unreported(has_lost_events, usize::MAX).collect(),

@@ -59,7 +59,11 @@ pub fn findings(summary: &Summary) -> Vec<Block<'_>> {
         if others.is_empty() && is_for_threads && is_long {
             others.extend(of_role(Role::Idle).filter(has_source));
         }
-        let workers = Vec::from_iter(of_role(Role::Worker).filter(|_| is_for_workers));
+        let is_lasting =
+            |row: &&TimeSpent| is_for_workers && row.total_ns >= main.waiting_ns / LISTED_SHARE;
+        let mut workers = Vec::from_iter(of_role(Role::Worker).filter(is_lasting));
+        // A pool's spare workers wait in its library.
+        workers.sort_by_key(|row| !place_of(row).is_own);
         for (whose, rows) in
             [("The processes that it started", workers), ("Its other threads", others)]
         {
