@@ -51,13 +51,14 @@ impl WholeCalls {
         }
     }
 
-    /// Whether the thread made another call of the same library after it was last `seen` in `symbol`.
+    /// Whether the thread called another function of the same library as it was last `seen` in
+    /// `symbol`. A process may end before its thread's return is noticed.
     fn show_return(&self, seen: &SeenCall, symbol: &str, writer: &PartWriter) -> bool {
-        let library = Library::of_call(symbol);
+        let since_ns = (seen.first_ns + MIN_EDGE_NS).max(seen.last_ns - LAST_MOMENTS_NS);
+        let is_sibling =
+            |name: &str| name != symbol && Library::of_call(name) == Library::of_call(symbol);
         self.0.iter().any(|(&(thread, name), &(_, last_ns))| {
-            thread == Some(seen.thread)
-                && last_ns > seen.last_ns
-                && Library::of_call(&writer.text(name)) == library
+            thread == Some(seen.thread) && last_ns > since_ns && is_sibling(&writer.text(name))
         })
     }
 }
