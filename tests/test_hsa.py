@@ -14,6 +14,7 @@ from support import (
     attached,
     calls,
     latchprof,
+    measured,
     new_run,
     parts,
     program,
@@ -281,6 +282,7 @@ class OtherRuntimes(Timed):
 
 
 class Hip(Timed):
+    @measured
     def test_a_graph_of_two_streams_has_each_kernel_s_time_and_node(self):
         command = [program("forked_graph.hip")]
         nodes = {"before": 1, "left": 2, "right": 3, "after": 1}

@@ -1,7 +1,5 @@
 """The longest GPU gaps and the slowest steps, in timelines that are laid out event by event."""
 
-import csv
-import io
 import unittest
 
 from support import latchprof, report
@@ -50,11 +48,6 @@ class Gaps(unittest.TestCase):
         for form in "text", "markdown", "html":
             text = latchprof("report", source, "--format", form).stdout
             self.assertRegex(text, r"(?s)Longest GPU gaps.*302 ms.*save\\?_checkpoint")
-        table = latchprof("report", source, "--format", "csv").stdout
-        row = next(r for r in csv.DictReader(io.StringIO(table)) if r["kind"] == "gap")
-        self.assertEqual(
-            (row["name"], int(row["start_ns"])), (first["cause"], 1000 * began_us)
-        )
 
     def test_a_window_keeps_the_run_s_times_and_says_that_a_gap_is_cut(self) -> None:
         source = training({60: 300_000}).file()

@@ -24,7 +24,7 @@ static size_t find_arena(uint64_t **start) {
 
 // The order's number is the seed. The first words are left to `all`, since they end the recording.
 static long carry_out(const char *order, long number) {
-    enum { SPARED = 2, PAGE_WORDS = 512 };
+    enum { SPARED = 3, PAGE_WORDS = 512 };
     uint64_t *arena;
     srandom(number);
     mock("work", 200);
