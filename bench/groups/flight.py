@@ -5,9 +5,9 @@ from __future__ import annotations
 import random
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 
-from ..processes import Recorder, attached, started
+from ..processes import Recorder, Target, attached, started
 from ..runs import Run
 from ..table import Row
 from ..workshop import ROOT, Command, Workshop, output_of
@@ -31,10 +31,17 @@ def steady(shop: Workshop) -> Command:
     return [ROOT / "testbed/run", binary]
 
 
+def ready(command: Command) -> AbstractContextManager[Target]:
+    """The tests' programs say `ready` before their number, which a `Target` does not expect."""
+    return started(
+        ["bash", "-c", 'exec "$@" > >(sed -u "s/^ready //")', "bash", *command]
+    )
+
+
 def is_caught(shop: Workshop, program: Command, trigger: str, seconds: float) -> bool:
     """Whether the recording stops by itself, and its longest gap has the planted cause."""
     run = Run(shop.latchprof, shop.new_path())
-    with started([*program, str(seconds), "stall"]) as target:
+    with ready([*program, str(seconds), "stall"]) as target:
         options = [
             "--last=2s",
             f"--until={trigger}",
@@ -68,7 +75,7 @@ def measure(shop: Workshop) -> Iterator[Row]:
     yield Row(name, f"{caught} of {STALLS}", target="all", met=caught == STALLS)
 
     with (
-        started([*program, "3600"]) as target,
+        ready([*program, "3600"]) as target,
         attached(shop, target, "--last=30s") as recorder,
     ):
         began = time.monotonic()

@@ -1,5 +1,5 @@
 // Two threads on one core hand a byte to and fro, about 50,000 times a second, with work between.
-// For each line of input it prints the nanoseconds per context switch, over 50 ms.
+// It prints 0 when it is ready, and for each line of input the nanoseconds per context switch, over 50 ms.
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
@@ -48,7 +48,7 @@ int main(void) {
     pthread_t thread;
     pthread_create(&thread, 0, answer, 0);
     char byte = 0, line[64];
-    for (puts("ready"), fflush(stdout); fgets(line, sizeof line, stdin); fflush(stdout)) {
+    for (puts("0"), fflush(stdout); fgets(line, sizeof line, stdin); fflush(stdout)) {
         began = now();
         for (int turn = 0; turn < TURNS; turn++) {
             work();
