@@ -23,8 +23,11 @@ const MAX_TURNS: u32 = 30;
 /// A thread that reports nothing for this long is held up, perhaps by the one that waits for it.
 const PATIENCE: Duration = Duration::from_millis(500);
 
+/// It is less than a recorder waits for its agent.
+const LONGEST_EXIT: Duration = Duration::from_millis(1500);
+
 static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
-/// Whether this process has had work timed in this recording.
+/// Whether this process has had work timed in any recording.
 static HAS_WORK: AtomicBool = AtomicBool::new(false);
 /// The address of `hsa_amd_async_function` once the process is exiting, and else 0.
 static RUN_LATER: AtomicU64 = AtomicU64::new(0);
@@ -67,7 +70,12 @@ pub fn note_doorbell() {
     }
 }
 
-/// There is nothing to wait for once the hook is out, or in a forked child.
+/// Keeps a detach from taking the hooks out while the process exits, which would end its waiting.
+pub fn outlast() {
+    threads::poll_until(LONGEST_EXIT, Duration::from_millis(1), || !is_exiting());
+}
+
+/// A forked child has no reporting thread to wait for. After a detach, a report may still be under way.
 pub fn forget() {
     HAS_WORK.store(false, Relaxed);
     RUN_LATER.store(0, Relaxed);

@@ -100,6 +100,10 @@ impl Source for Hip {
         });
     }
 
+    fn finish(&self) {
+        exit::outlast();
+    }
+
     fn stop(&self, arena: Arena) {
         libraries::named(LIBRARY, |image| {
             let Ok(slot) = Slot::find(image) else { return };
@@ -119,6 +123,7 @@ impl Source for Hip {
     }
 
     fn in_forked_child(&self) {
+        exit::forget();
         memory::forget_calls();
     }
 
@@ -126,7 +131,6 @@ impl Source for Hip {
         HOOKED.store(0, Relaxed);
         IS_REFUSED.store(false, Relaxed);
         calls::forget_runtime();
-        exit::forget();
         memory::forget();
         roles::forget();
         streams::forget();
