@@ -136,6 +136,7 @@ class Counts(unittest.TestCase):
                 process.ask("launch 4")
         self.assert_exact(run, 4)
 
+    @measured
     def test_a_hundred_cycles_leave_a_busy_program_right_and_no_larger(self):
         with target(TESTBED, app(), **STRICT) as process:
             process.ask("launch 1")
