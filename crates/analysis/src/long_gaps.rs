@@ -78,7 +78,7 @@ impl GapSieve {
         self.lengths.add(ns);
     }
 
-    /// Those of the longest that were offered after the first `count`.
+    /// The longest gaps, but for any among the first `count` that were offered.
     pub fn longest_after(&self, count: u64) -> impl Iterator<Item = Span> {
         self.longest.iter().filter(move |gap| gap.number >= count).map(|gap| gap.span)
     }

@@ -69,7 +69,7 @@ enum Target {
     Rocprofv3Csv,
     /// Sampled stacks, for flame graphs
     Folded,
-    /// The same by the wall clock, with the stacks in which threads waited, in microseconds
+    /// Stacks of running and waiting threads, in microseconds of wall time
     FoldedWall,
     /// A directory of regions, like papi_hl_output
     Papi,

@@ -55,7 +55,7 @@ impl Unfinished {
     }
 }
 
-/// Those of `part`. `caller` gives the line at which a thread was at the end.
+/// What `part` left unfinished. `caller` gives a thread's line at the end.
 pub fn of(
     part: &Part,
     caller: impl Fn(Option<i64>) -> Option<CodePlace>,

@@ -11,7 +11,7 @@ use crate::CallTree;
 pub enum Clock {
     /// The time on a processor.
     Cpu,
-    /// That, and the time that threads waited. Those that only idle in a library are left out.
+    /// The time that threads ran or waited, without threads that only idle in a library.
     Wall,
 }
 

@@ -33,7 +33,7 @@ pub enum Format {
     Rocpd,
     Rocprofv3Csv,
     Folded,
-    /// The same, with the stacks in which threads waited.
+    /// Folded stacks of both running and waiting threads.
     FoldedWall,
     Papi,
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::{LAST_MOMENTS_NS, MIN_EDGE_NS, Traced};
 
-/// So many kernels are named as in flight, the first to be launched first.
+/// At most this many kernels are named as in flight, the earliest launches first.
 const MAX_IN_FLIGHT: usize = 32;
 
 /// A launch that no runtime has reported.

@@ -69,7 +69,7 @@ pub struct Traced {
     pub end_ns: i64,
     /// Whether it was the process that ended then, and not only the recording.
     pub has_died: bool,
-    /// Those that no runtime had reported.
+    /// The launches that no runtime had reported.
     pub launches: Vec<Launch>,
     /// The outermost of each thread.
     pub entered: Vec<EnteredCall>,
