@@ -23,7 +23,7 @@ fn pass(part: &mut MemoryPart, name: &str, ids: (i64, Option<i64>), start_ns: i6
         thread: THREAD,
         region_id: Some(ids.0),
         parent_id: ids.1,
-        instances: None,
+        ..Default::default()
     });
 }
 
@@ -35,7 +35,7 @@ fn launch(part: &mut MemoryPart, id: i64, start_ns: i64, gpu_ns: i64) {
         duration_ns: 1,
         thread: THREAD,
         correlation_id,
-        nested_ns: None,
+        ..Default::default()
     });
     part.push(Kernel { name, start_ns, duration_ns: gpu_ns, correlation_id, ..Default::default() });
 }

@@ -36,8 +36,7 @@ fn call(writer: &mut PartWriter, name: &str, thread: i64, start_ns: i64, duratio
         start_ns,
         duration_ns,
         thread: Some(thread),
-        correlation_id: None,
-        nested_ns: None,
+        ..Default::default()
     });
 }
 

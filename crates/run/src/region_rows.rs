@@ -148,7 +148,7 @@ impl RegionRows {
                     thread: thread.id,
                     region_id: Some(region_id),
                     parent_id: mark.parent.map(id),
-                    instances: None,
+                    ..Default::default()
                 });
             }
         })?;

@@ -141,6 +141,8 @@ row! {
         graph_node: Option<i64>,
         /// The kernel's symbol, if its name is a label.
         symbol: Option<Name>,
+        /// For a kernel of a graph, the correlation id of the call that was captured as its node.
+        captured_by: Option<i64>,
     }
 }
 
@@ -229,6 +231,8 @@ row! {
         correlation_id: Option<i64>,
         /// The part of the call's time that it spent in other traced calls, if any.
         nested_ns: Option<i64>,
+        /// The [`Caller`] that made the call, where a trace has Python's frames.
+        caller_id: Option<i64>,
     }
 }
 
@@ -251,6 +255,8 @@ row! {
         correlation_id: Option<i64>,
         /// How many bytes were copied or filled.
         bytes: Option<i64>,
+        /// 1 if the host's side of the copy is known to be pageable memory, and 0 if it is pinned.
+        is_pageable: Option<i64>,
     }
 }
 
@@ -281,7 +287,7 @@ row! {
 }
 
 row! {
-    /// A place in the program that allocated GPU memory.
+    /// A place in the program that made a call, such as one that allocated GPU memory.
     pub struct Caller {
         /// The place's id, which is unique in the part.
         caller_id: i64,
@@ -327,6 +333,16 @@ row! {
         parent_id: Option<i64>,
         /// Present if the row is the sum of this many passes, as are its values.
         instances: Option<i64>,
+        /// 1 if this is a call of one of PyTorch's operators, and not a label.
+        is_operator: Option<i64>,
+        /// The shapes of an operator's inputs, in JSON, as PyTorch's `Input Dims`: `[[8, 64], []]`.
+        input_dims: Option<Name>,
+        /// The inputs' types, in JSON, as PyTorch's `Input type`: `["float", "Scalar"]`.
+        input_types: Option<Name>,
+        /// The inputs that are scalars or lists of them, in JSON, as PyTorch's `Concrete Inputs`.
+        input_values: Option<Name>,
+        /// The [`Caller`] that is the line of Python which called an operator.
+        caller_id: Option<i64>,
     }
 }
 

@@ -40,8 +40,7 @@ impl Recording {
                 start_ns,
                 duration_ns: 1,
                 thread,
-                correlation_id: None,
-                nested_ns: None,
+                ..Default::default()
             });
         }
         self.files.append(&self.writer.take()).unwrap();

@@ -215,6 +215,7 @@ impl Reader {
                     thread,
                     correlation_id,
                     bytes,
+                    is_pageable: None,
                 };
                 if must_wait { self.copies.push(copy) } else { sink.copy(copy) }
             }

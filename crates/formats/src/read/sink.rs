@@ -319,7 +319,7 @@ impl Sink {
                 duration_ns,
                 thread,
                 correlation_id,
-                nested_ns: None,
+                ..Default::default()
             });
         }
     }

@@ -106,7 +106,15 @@ impl Rows {
             // The middle of a call is least likely to be misplaced by a difference between clocks.
             self.labels.note_call(id, thread, start_ns + duration_ns / 2);
             let correlation_id = Some(self.stored_id(id));
-            writer.push(ApiCall { name, start_ns, duration_ns, thread, correlation_id, nested_ns });
+            writer.push(ApiCall {
+                name,
+                start_ns,
+                duration_ns,
+                thread,
+                correlation_id,
+                nested_ns,
+                caller_id: None,
+            });
             self.tally.kept += 1;
         }
     }
@@ -182,6 +190,7 @@ impl Rows {
                     thread: cause.thread,
                     correlation_id: cause.id.map(|id| self.stored_id(id)),
                     bytes,
+                    is_pageable: None,
                 };
                 writer.push(copy);
             }
