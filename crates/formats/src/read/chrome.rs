@@ -3,14 +3,16 @@
 use std::borrow::Cow;
 
 use latchprof_run::Gpu;
-use latchprof_run::tables::{Kernel, MemoryCopy};
+use latchprof_run::tables::{Kernel, MemoryCopy, Region};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::value::RawValue;
 
 use super::error::{Problem, Result};
 use super::foreign::REMEDY;
 use super::json::{Json, Loose, first};
 use super::omissions::Reason;
+use super::python_frames::PythonFrames;
 use super::sink::Sink;
 use super::unescaped::Container;
 use crate::vocabulary::copy_direction;
@@ -21,9 +23,10 @@ pub const KEY: &str = "traceEvents";
 const V1_MARKERS: i64 = 0;
 const V1_COPIES: i64 = 1;
 
-/// Categories that are skipped without a word: Python's frames, the profiler's own span, and the
-/// copy of each annotation that is drawn over its kernels.
-const UNREMARKED: [&str; 3] = ["python_function", "Trace", "gpu_user_annotation"];
+/// Categories that are skipped without a word: the profiler's own span, and the copy of each
+/// annotation that is drawn over its kernels.
+const UNREMARKED: [&str; 2] = ["Trace", "gpu_user_annotation"];
+const PYTHON_FRAME: &str = "python_function";
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
@@ -53,6 +56,12 @@ struct Arguments<'a> {
     shared_memory: Loose<'a>,
     #[serde(rename = "registers per thread", alias = "arch_vgpr", alias = "vgpr")]
     registers: Loose<'a>,
+    #[serde(rename = "Input Dims", alias = "Input dims")]
+    input_dims: Option<&'a RawValue>,
+    #[serde(rename = "Input type")]
+    input_types: Option<&'a RawValue>,
+    #[serde(rename = "Concrete Inputs")]
+    input_values: Option<&'a RawValue>,
     /// XLA, which JAX and TensorFlow use, has it on its operations.
     hlo_op: Option<IgnoredAny>,
     // The rest are rocprof's.
@@ -84,6 +93,7 @@ enum Kind {
     Copy,
     Call,
     Range,
+    Operator,
 }
 
 /// The whole part is kept apart, since microseconds since 1970 leave an `f64` no room for more.
@@ -101,6 +111,11 @@ fn axes(sizes: &Loose) -> [Option<i64>; 3] {
         .map(|axis| if let Loose::List(sizes) = sizes { sizes.get(axis)?.integer() } else { None })
 }
 
+/// Whether a copy with a name like `Memcpy HtoD (Pageable -> Device)` used pageable memory.
+fn is_pageable(copy: &str) -> Option<bool> {
+    if copy.contains("Pageable") { Some(true) } else { copy.contains("Pinned").then_some(false) }
+}
+
 impl Event<'_> {
     fn kind(&self, is_rocprof: bool) -> Option<Kind> {
         Some(match self.cat.text() {
@@ -114,7 +129,10 @@ impl Event<'_> {
             "kernel" | "Kernel" => Kind::Kernel,
             "gpu_memcpy" | "gpu_memset" | "Memcpy" | "Memset" => Kind::Copy,
             "cuda_runtime" | "cuda_driver" | "Runtime" => Kind::Call,
-            "user_annotation" | "cpu_op" | "Operator" => Kind::Range,
+            "user_annotation" => Kind::Range,
+            // Before 1.12, PyTorch gave its steps the category of operators.
+            "cpu_op" | "Operator" if self.name.text().starts_with("ProfilerStep#") => Kind::Range,
+            "cpu_op" | "Operator" => Kind::Operator,
             _ => return None,
         })
     }
@@ -127,6 +145,7 @@ struct Reader {
     /// Copies that wait for their call.
     copies: Vec<MemoryCopy>,
     dispatches: i64,
+    python_frames: PythonFrames,
     /// Whether any event was of a category that PyTorch or rocprof writes.
     is_recognised: bool,
     /// How many events held a measurement that we do not read.
@@ -171,7 +190,20 @@ impl Reader {
         )))
     }
 
+    fn add_python_frame(&mut self, event: &Event, sink: &mut Sink) {
+        self.is_recognised = true;
+        if let (Some(thread), Some(start_ns), Some(ns)) =
+            (event.tid.integer(), nanoseconds(&event.ts), nanoseconds(&event.dur))
+        {
+            let span_ns = (start_ns, start_ns.saturating_add(ns.max(0)));
+            self.python_frames.add(event.name.text(), thread, span_ns, &mut sink.part);
+        }
+    }
+
     fn add(&mut self, event: &Event, sink: &mut Sink) {
+        if event.cat.text() == PYTHON_FRAME {
+            return self.add_python_frame(event, sink);
+        }
         let args = &event.args;
         let is_rocprof = args.begin_ns.integer().is_some();
         let Some(kind) = event.kind(is_rocprof) else { return self.leave_out(event, sink) };
@@ -204,7 +236,25 @@ impl Reader {
         match kind {
             Kind::Call => sink.call(&name, (start_ns, duration_ns), thread, correlation_id),
             Kind::Range => sink.range(&name, (start_ns, duration_ns), thread),
+            Kind::Operator => {
+                let [input_dims, input_types, input_values] =
+                    [args.input_dims, args.input_types, args.input_values]
+                        .map(|list| Some(sink.name(list?.get())));
+                let name = sink.name(&name);
+                sink.region(Region {
+                    name,
+                    start_ns: Some(start_ns),
+                    duration_ns,
+                    thread,
+                    is_operator: Some(1),
+                    input_dims,
+                    input_types,
+                    input_values,
+                    ..Default::default()
+                });
+            }
             Kind::Copy => {
+                let is_pageable = is_pageable(&name).map(i64::from);
                 let (name, bytes) = (sink.name(copy_direction(&name).name()), args.bytes.integer());
                 let copy = MemoryCopy {
                     name,
@@ -215,7 +265,7 @@ impl Reader {
                     thread,
                     correlation_id,
                     bytes,
-                    is_pageable: None,
+                    is_pageable,
                 };
                 if must_wait { self.copies.push(copy) } else { sink.copy(copy) }
             }
@@ -279,5 +329,6 @@ pub fn read(mut json: Json, sink: &mut Sink) -> Result<()> {
     }
     reader.kernels.into_iter().for_each(|kernel| sink.kernel(kernel));
     reader.copies.into_iter().for_each(|copy| sink.copy(copy));
+    reader.python_frames.fill_callers(&mut sink.part);
     result
 }

@@ -13,6 +13,7 @@ mod omissions;
 mod overruns;
 mod papi;
 mod pattern;
+mod python_frames;
 mod region_journal;
 mod rocpd;
 mod rocprof_db;

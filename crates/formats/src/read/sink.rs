@@ -325,15 +325,13 @@ impl Sink {
     }
 
     pub fn range(&mut self, name: &str, (start_ns, duration_ns): (i64, i64), thread: Option<i64>) {
-        if self.wants(Subject::Table(Table::Regions), start_ns, duration_ns) {
-            let name = self.name(name);
-            self.part.push(Region {
-                name,
-                start_ns: Some(start_ns),
-                duration_ns,
-                thread,
-                ..Default::default()
-            });
+        let (name, start_ns) = (self.name(name), Some(start_ns));
+        self.region(Region { name, start_ns, duration_ns, thread, ..Default::default() });
+    }
+
+    pub fn region(&mut self, row: Region) {
+        if self.wants(Subject::Table(Table::Regions), row.start_ns.unwrap_or(0), row.duration_ns) {
+            self.part.push(row);
         }
     }
 
