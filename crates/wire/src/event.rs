@@ -4,7 +4,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::{GpuEvent, MemoryEvent, Ring};
+use crate::{GpuEvent, MemoryEvent, OperatorEvent, Ring};
 
 /// Longer names are cut, so that one always fits the smallest ring.
 const MAX_NAME_BYTES: usize = u16::MAX as usize;
@@ -22,6 +22,8 @@ mod tag {
     pub const STOP: u8 = 10;
     pub const MARK: u8 = 11;
     pub const LABEL: u8 = 12;
+    /// `small` is the event's length.
+    pub const OPERATOR: u8 = 13;
     pub const MEMORY: u8 = 15;
     /// The kind of a GPU event is added to this, and `small` is its length.
     pub const GPU: u8 = 16;
@@ -66,6 +68,8 @@ pub enum Event<'a> {
     Gpu(GpuEvent),
     /// GPU memory has been taken or given back.
     Memory(MemoryEvent),
+    /// A call of one of PyTorch's operators, or something that such calls refer to.
+    Operator(OperatorEvent<'a>),
 }
 
 #[inline]
@@ -140,6 +144,13 @@ impl Ring<'_> {
                     self.push_parts([&[first_word(tag::GPU + kind, length, number)], words, more])
                 },
             ),
+            Event::Operator(event) => event.encode(
+                #[inline(always)]
+                |number, words, more| {
+                    let length = (words.len() + more.len()) as u16;
+                    self.push_parts([&[first_word(tag::OPERATOR, length, number)], words, more])
+                },
+            ),
             Event::Memory(event) => {
                 let words = [first_word(tag::MEMORY, 0, 0)].into_iter().chain(event.encode());
                 self.push(1 + MemoryEvent::WORDS, words)
@@ -189,6 +200,10 @@ impl<'a> Event<'a> {
             }
             tag::LEAVE => take(words).map(|[time]| Self::Leave { frame: sequence as u32, time })?,
             tag::MEMORY => Self::Memory(MemoryEvent::decode(take(words)?)?),
+            tag::OPERATOR => {
+                let words = words.split_off(..usize::from(small))?;
+                Self::Operator(OperatorEvent::decode(sequence, words)?)
+            }
             tag::GPU.. => {
                 let words = words.split_off(..usize::from(small))?;
                 Self::Gpu(GpuEvent::decode(tag - tag::GPU, sequence, words)?)
@@ -320,6 +335,21 @@ mod tests {
             }),
             ..MemoryEvent::new(MemoryOperation::Unmap, 1, 2)
         }));
+        let call = OperatorCall {
+            is_label: true,
+            other_tid: u32::MAX,
+            name_key: 1,
+            inputs_key: 2,
+            line_key: 3,
+            begin: 4,
+            end: 5,
+        };
+        let of_operators = [
+            OperatorEvent::Call(call),
+            OperatorEvent::Inputs { key: 2, words: &[6, 7, 8] },
+            OperatorEvent::Line { key: 3, file_key: 9, function_key: 10, line: 11 },
+        ];
+        events.extend(of_operators.map(Event::Operator));
         events.extend(of_gpus.map(Event::Gpu));
         let words = words_written(|ring| assert!(events.iter().all(|&e| ring.push_event(e))));
         let mut rest = &words[..];

@@ -17,6 +17,7 @@ mod headroom;
 mod joining;
 mod memory;
 mod messages;
+mod operator;
 mod probing;
 mod ring;
 #[cfg(test)]
@@ -37,6 +38,7 @@ pub use headroom::Headroom;
 pub use joining::{Greeting, LaunchSettings, Obstacle, RECORDER_VARIABLE};
 pub use memory::{CallSite, MemoryEvent, MemoryOperation};
 pub use messages::Messages;
+pub use operator::{Input, OperatorCall, OperatorEvent};
 pub use probing::{
     DescriptorFields, HSA_AGENT_INFO_NAME, HSA_AMD_AGENT_INFO_CHIP_ID, LoadedObject, Mailbox,
     Notification, Request, Switch, WINDOW_BYTES, model_key,
@@ -48,11 +50,11 @@ pub use selection::{
 
 /// The agent's thread routine, whose argument is an arena's descriptor. The number changes with
 /// any layout in this crate, so that a recorder never talks to another version's resident agent.
-pub const AGENT_ENTRY: &CStr = c"latchprof_agent_v5";
+pub const AGENT_ENTRY: &CStr = c"latchprof_agent_v6";
 
 /// A word in the agent, and the value that it has once the loader has relocated the agent.
 pub const AGENT_INITIALISED: (&CStr, u64) =
-    (c"latchprof_agent_v5_initialised", 0x9e37_79b9_7f4a_7c15);
+    (c"latchprof_agent_v6_initialised", 0x9e37_79b9_7f4a_7c15);
 
 /// What the arena is called in a memory map.
 pub const ARENA_NAME: &CStr = c"latchprof-rings";

@@ -12,6 +12,7 @@ use super::allocations::Allocations;
 use super::calls::{Calls, OpenCall};
 use super::gpu::{Context, Correlator};
 use super::labels::Change;
+use super::operators::Operators;
 use super::ranges::Ranges;
 use super::rows::{Now, Rows};
 use super::threads::our_thread_id;
@@ -44,6 +45,7 @@ pub struct Decoder {
     /// Probes know kernels by their symbols, so a process that has had any gets no labels.
     was_probed: bool,
     ranges: Ranges,
+    pub operators: Operators,
     pub gpu: Correlator,
     pub allocations: Allocations,
     pub rows: Rows,
@@ -61,6 +63,7 @@ impl Decoder {
             label_keys: FxHashSet::default(),
             was_probed: false,
             ranges: Ranges::default(),
+            operators: Operators::default(),
             gpu: Correlator::default(),
             allocations: Allocations::default(),
             rows: Rows::new(start_ns),
@@ -149,6 +152,12 @@ impl Decoder {
                     let context = Context { process, ring, names: &self.names };
                     if self.allocations.add(event, (context, state.thread), rows, writer).is_none()
                     {
+                        rows.tally.unusable += 1;
+                    }
+                }
+                Event::Operator(event) => {
+                    let origin = (Context { process, ring, names: &self.names }, state.thread);
+                    if self.operators.add(event, origin, clock, rows, writer).is_none() {
                         rows.tally.unusable += 1;
                     }
                 }

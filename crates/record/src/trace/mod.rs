@@ -10,6 +10,7 @@ mod gpu;
 mod labels;
 mod lease;
 mod memory;
+mod operators;
 mod packet;
 mod ranges;
 mod returns;
