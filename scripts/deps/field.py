@@ -14,4 +14,6 @@ FIELD: dict[str, Recipe] = {
     "xz": Conda(specs=("xz=5.8.1",)),
     "pygments": Venv(requirements=("pygments==2.19.2",)),
     "pytorch": Conda(specs=("pytorch 2.13.* cpu_generic*", "python=3.12")),
+    # The oldest release whose operators are recorded, with Python's older kind of frames.
+    "pytorch-2.4": Conda(specs=("pytorch 2.4.* cpu_generic*", "python=3.10")),
 }

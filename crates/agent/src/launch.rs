@@ -141,6 +141,7 @@ fn apply(settings: LaunchSettings, arena: Arena) {
     arena.calls().set_patterns(variable(CALLS_VARIABLE));
     arena.calls().omits_known.store(settings.omits_known.into(), Relaxed);
     arena.calls().omits_kokkos.store(settings.omits_kokkos.into(), Relaxed);
+    arena.header().omits_operators.store(settings.omits_operators.into(), Relaxed);
     arena.calls().starts_paused.store(settings.starts_paused.into(), Relaxed);
     arena.mailbox().is_wanted.store(settings.is_probed.into(), Relaxed);
 }

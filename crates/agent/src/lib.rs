@@ -27,10 +27,12 @@ mod markers;
 mod nvtx;
 mod own_imports;
 mod probes;
+mod pytorch;
 mod recording;
 mod report_wait;
 mod sender;
 mod session;
+mod set_once;
 mod signals;
 mod source;
 mod stalls;
@@ -54,6 +56,7 @@ static SOURCES: &[&dyn source::Source] = &[
     &markers::Markers,
     &nvtx::Nvtx,
     &kokkos::Kokkos,
+    &pytorch::PyTorch,
     &cuda::Cuda,
     &allocations::Callers,
     &hip::Hip,

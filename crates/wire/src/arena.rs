@@ -152,6 +152,8 @@ pub struct Header {
     pub hip_version: AtomicU32,
     /// 1 once ROCr has started and the agent is in its table.
     pub is_hsa_watched: AtomicU32,
+    /// 1 if PyTorch is left alone. Whoever makes the arena writes it, before tracing begins.
+    pub omits_operators: AtomicU32,
     phase: AtomicU32,
     tsc: AtomicU32,
     /// Events that never reached a ring, other than those counted by [`Self::over_limit`].

@@ -22,6 +22,8 @@ pub struct LaunchSettings {
     pub omits_known: bool,
     /// Whether Kokkos is left alone.
     pub omits_kokkos: bool,
+    /// Whether PyTorch is left alone.
+    pub omits_operators: bool,
     /// Whether nothing is traced until the program resumes the profiler.
     pub starts_paused: bool,
     /// Whether kernels get probes.
@@ -38,7 +40,7 @@ impl LaunchSettings {
         let letter =
             |[a, b, c]: [bool; 3]| NO_SETTINGS + u8::from(a) + 2 * u8::from(b) + 4 * u8::from(c);
         [
-            letter([self.omits_kokkos, false, false]),
+            letter([self.omits_kokkos, self.omits_operators, false]),
             letter([self.clock == Clock::Tsc, self.omits_known, self.starts_paused]),
             letter([self.is_probed, self.omits_children, self.is_short_of_memory]),
         ]
@@ -47,7 +49,7 @@ impl LaunchSettings {
     /// The settings at the end of the socket's `name`.
     pub fn of(name: &[u8]) -> Option<Self> {
         let bits = |letter: u8| [1, 2, 4].map(|bit| letter.wrapping_sub(NO_SETTINGS) & bit != 0);
-        let [[omits_kokkos, ..], first, second] = name.last_chunk()?.map(bits);
+        let [[omits_kokkos, omits_operators, _], first, second] = name.last_chunk()?.map(bits);
         let [is_tsc, omits_known, starts_paused] = first;
         let [is_probed, omits_children, is_short_of_memory] = second;
         let clock = if is_tsc { Clock::Tsc } else { Clock::Boottime };
@@ -55,6 +57,7 @@ impl LaunchSettings {
             clock,
             omits_known,
             omits_kokkos,
+            omits_operators,
             starts_paused,
             is_probed,
             omits_children,

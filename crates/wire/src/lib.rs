@@ -38,14 +38,15 @@ pub use headroom::Headroom;
 pub use joining::{Greeting, LaunchSettings, Obstacle, RECORDER_VARIABLE};
 pub use memory::{CallSite, MemoryEvent, MemoryOperation};
 pub use messages::Messages;
-pub use operator::{Input, OperatorCall, OperatorEvent};
+pub use operator::{Input, OperatorCall, OperatorEvent, mix_key};
 pub use probing::{
     DescriptorFields, HSA_AGENT_INFO_NAME, HSA_AMD_AGENT_INFO_CHIP_ID, LoadedObject, Mailbox,
     Notification, Request, Switch, WINDOW_BYTES, model_key,
 };
 pub use ring::{Corrupt, Ring};
 pub use selection::{
-    GPU_LIBRARIES, KOKKOS_LIBRARIES, is_exempt_caller, is_traced_by_default, matches_patterns,
+    GPU_LIBRARIES, KOKKOS_LIBRARIES, PYTORCH_LIBRARY, is_exempt_caller, is_traced_by_default,
+    matches_patterns,
 };
 
 /// The agent's thread routine, whose argument is an arena's descriptor. The number changes with

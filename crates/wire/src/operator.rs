@@ -10,6 +10,13 @@ const LABEL: u32 = 1;
 const INPUTS: u32 = 2;
 const LINE: u32 = 3;
 
+/// Adds `word` to a hash that is going to be a key.
+#[inline]
+pub fn mix_key(key: u64, word: u64) -> u64 {
+    let product = u128::from(key ^ word) * 0xd6e8_feb8_6659_fd93;
+    (product as u64 ^ (product >> 64) as u64).wrapping_add(1)
+}
+
 /// The content of an [`Event::Operator`](crate::Event::Operator).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs)]

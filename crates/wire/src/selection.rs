@@ -9,6 +9,9 @@ pub const GPU_LIBRARIES: [&str; 6] =
 /// How the file name of Kokkos begins, on its own and in Trilinos.
 pub const KOKKOS_LIBRARIES: [&str; 2] = ["libkokkoscore", "libtrilinos_kokkoscore"];
 
+/// How the file name of the library with PyTorch's dispatcher begins, in builds for GPUs too.
+pub const PYTORCH_LIBRARY: &str = "libtorch_cpu";
+
 /// HSA, RCCL and NCCL, and MPI from C and from Fortran.
 const DEFAULT_CALLS: [&[u8]; 4] = [b"hsa_*", b"nccl[A-Z]*", b"MPI_[A-Z]*", b"mpi_*_"];
 

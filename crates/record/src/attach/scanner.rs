@@ -7,7 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use latchprof_inject::{Mapping, Process};
 use latchprof_loaded_elf::{Image, Memory, ProcessAddress};
 use latchprof_wire::{
-    GPU_LIBRARIES, KOKKOS_LIBRARIES, is_exempt_caller, is_traced_by_default, matches_patterns,
+    GPU_LIBRARIES, KOKKOS_LIBRARIES, PYTORCH_LIBRARY, is_exempt_caller, is_traced_by_default,
+    matches_patterns,
 };
 use rustc_hash::FxHashMap;
 
@@ -77,7 +78,9 @@ impl Scanner {
         let was_blind = std::mem::take(&mut self.was_blind);
         let mappings = process.mappings().unwrap_or_default();
         let is_known = |mapping: &Mapping| {
-            mapping.is_named(&GPU_LIBRARIES) || mapping.is_named(&KOKKOS_LIBRARIES)
+            mapping.is_named(&GPU_LIBRARIES)
+                || mapping.is_named(&KOKKOS_LIBRARIES)
+                || mapping.is_named(&[PYTORCH_LIBRARY]) && !tracing.omits_operators()
         };
         if mappings.iter().any(|mapping| mapping.executable && is_known(mapping)) {
             self.found = Some(Subject::Known);

@@ -149,7 +149,7 @@ impl Tracer {
     pub fn add(&self, process: Process, arena: &File) -> io::Result<()> {
         let memory = SharedMemory::map(arena)?;
         memory.arena().header().set_clock(self.clock);
-        self.tracing.ask(memory.arena().calls());
+        self.tracing.ask(memory.arena());
         self.follow(process, arena, memory, now_ns())
     }
 

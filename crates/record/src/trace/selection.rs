@@ -5,9 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use latchprof_loaded_elf::glob_matches;
-use latchprof_wire::{
-    Arena, CALLS_VARIABLE, CallTable, FUNCTION_COUNT, Header, PATTERN_BYTES, SkipReason,
-};
+use latchprof_wire::{Arena, CALLS_VARIABLE, FUNCTION_COUNT, Header, PATTERN_BYTES, SkipReason};
 
 /// What the agent traces beside the GPU runtime.
 #[derive(Clone, Default)]
@@ -39,7 +37,14 @@ impl Tracing {
         .join(" ")
     }
 
-    pub(super) fn ask(&self, table: &CallTable) {
+    /// Whether PyTorch's operators and labels are left out, which they are along with Kokkos's.
+    pub(crate) fn omits_operators(&self) -> bool {
+        self.omits_kokkos
+    }
+
+    pub(super) fn ask(&self, arena: Arena) {
+        arena.header().omits_operators.store(self.omits_operators().into(), Relaxed);
+        let table = arena.calls();
         table.set_patterns(self.patterns().as_bytes());
         table.omits_known.store(self.omits_known_libraries.into(), Relaxed);
         table.omits_kokkos.store(self.omits_kokkos.into(), Relaxed);

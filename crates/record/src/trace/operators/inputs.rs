@@ -3,7 +3,7 @@
 use latchprof_wire::Input;
 
 /// The names that PyTorch gives the C++ types of its `ScalarType`s, in their order.
-const SCALAR_TYPES: [&str; 46] = [
+const SCALAR_TYPES: [&str; 48] = [
     "unsigned char",
     "signed char",
     "short int",
@@ -50,6 +50,8 @@ const SCALAR_TYPES: [&str; 46] = [
     "c10::dummy_int1_7_t<7>",
     "c10::Float8_e8m0fnu",
     "c10::Float4_e2m1fn_x2",
+    "c10::complex<c10::BFloat16>",
+    "c10::Float8_e5m3fnu",
 ];
 
 /// JSON arrays with an item for each argument.

@@ -11,7 +11,6 @@ use rustc_hash::FxHashMap;
 use self::known_inputs::KnownInputs;
 use super::gpu::Context;
 use super::rows::Rows;
-use super::threads::our_thread_id;
 use crate::clock::AgentClock;
 
 /// A limit on what a target, which is not trusted, can make the recorder hold.
@@ -40,10 +39,9 @@ impl Operators {
     ) -> Option<()> {
         match event {
             OperatorEvent::Call(call) => {
-                let thread = match call.other_tid {
-                    0 => thread,
-                    tid => our_thread_id(context.process, tid),
-                };
+                // A call that ends on another thread, as an asynchronous collective does, is not
+                // around what either thread does meanwhile.
+                let thread = thread.filter(|_| call.other_tid == 0);
                 let region = self.region(call, context, clock, writer)?;
                 rows.region(Region { thread, ..region }, writer);
             }
