@@ -139,6 +139,10 @@ class Records(unittest.TestCase):
                 ("HostToDevice", "cudaMemcpyAsync", True, 2, 100),
             ],
         )
+        self.assertCountEqual(
+            query(run, "select distinct bytes, is_pageable from copies"),
+            [(100, 1), (200, 0), (300, None), (400, None)],
+        )
 
     def test_mig_instances_of_one_gpu_are_told_apart(self):
         def gpu(instance):

@@ -87,6 +87,19 @@ AT(hipHccModuleLaunchKernel, f, 0);
 AT(hipLaunchKernelExC, fPtr, 64);
 AT(hipDrvLaunchKernelEx, f, 64);
 
+AT(hipMemcpy, src, 8);
+AT(hipMemcpyHtoD, src, 8);
+AT(hipMemcpy2D, src, 16);
+static_assert(offsetof(hipPointerAttribute_t, isManaged) == 24 && hipMemoryTypeHost == 1);
+
+AT(hipStreamBeginCapture, stream, 0);
+AT(hipStreamEndCapture, pGraph, 8);
+AT(hipGraphInstantiate, graph, 16);
+AT(hipGraphInstantiateWithFlags, graph, 16);
+AT(hipGraphInstantiateWithParams, graph, 16);
+AT(hipGraphExecUpdate, hGraphExec, 0);
+AT(hipGraphLaunch, graphExec, 0);
+
 #define TAKES(call, result, size) AT(call, result, 0); AT(call, size, 16)
 TAKES(hipMalloc, ptr, size);
 TAKES(hipExtMallocWithFlags, ptr, sizeBytes);

@@ -5,6 +5,7 @@
 
 use core::num::NonZeroU32;
 
+use crate::capture::CaptureStep;
 use crate::dispatch::{Dispatch, KernelCode, StreamKey, Submitter};
 
 const SEQUENCE_BITS: u32 = 40;
@@ -143,11 +144,19 @@ pub enum GpuEvent {
     Completed { ticket: u64, begin_ns: u64, end_ns: u64 },
     /// A call is about to copy, and says which way and how much.
     CopyRequest { sequence: u64, direction: Direction, bytes: u64, stream: StreamKey },
+    /// Says whether the host's memory in the copy that was just requested `is_pageable`.
+    CopiedMemory { sequence: u64, is_pageable: bool },
     /// A finished kernel. If it `is_batched`, the runtime took the name and the times from two lists
     /// of a graph's, which may not match.
     Kernel { work: GpuWork, name_key: u64, is_batched: bool, details: Option<KernelDetails> },
     /// A finished copy.
     Copy { work: GpuWork, direction: Direction, bytes: u64 },
+    /// A finished copy to or from the host, whose runtime says whether that memory `is_pageable`.
+    HostCopy { work: GpuWork, direction: Direction, bytes: u64, is_pageable: bool },
+    /// A step in making a graph. Any thread may take one, so a process numbers them all from 1.
+    Capture { number: u64, step: CaptureStep },
+    /// A call has put all the packets of the graph `executable` in queues, after so many `steps`.
+    GraphLaunched { sequence: u64, executable: u64, steps: u64 },
     /// A kernel that had not ended when the runtime had to give up its record.
     Unfinished { name_key: u64 },
     /// A finished call that the runtime recorded, by thread `tid` as the target numbers its threads.
@@ -234,6 +243,20 @@ impl GpuWork {
 }
 
 impl GpuEvent {
+    /// The event for a finished copy.
+    #[inline]
+    pub fn copy(
+        work: GpuWork,
+        direction: Direction,
+        bytes: u64,
+        is_pageable: Option<bool>,
+    ) -> Self {
+        match is_pageable {
+            Some(is_pageable) => Self::HostCopy { work, direction, bytes, is_pageable },
+            None => Self::Copy { work, direction, bytes },
+        }
+    }
+
     /// Shows `push` the event's kind, a number of up to 40 bits, and its words in two parts.
     #[inline(always)]
     pub(crate) fn encode<T>(self, push: impl FnOnce(u8, u64, &[u64], &[u64]) -> T) -> T {
@@ -250,6 +273,16 @@ impl GpuEvent {
             }
             Self::Copy { work, direction, bytes } => {
                 push(4, direction as u64, &work.encode(bytes), &[])
+            }
+            Self::HostCopy { work, direction, bytes, is_pageable } => {
+                push(15, direction as u64, &work.encode(bytes), &[is_pageable.into()])
+            }
+            Self::CopiedMemory { sequence, is_pageable } => {
+                push(18, sequence, &[is_pageable.into()], &[])
+            }
+            Self::Capture { number, step } => push(16, number, &step.encode(), &[]),
+            Self::GraphLaunched { sequence, executable, steps } => {
+                push(17, sequence, &[executable, steps], &[])
             }
             Self::Unfinished { name_key } => push(5, 0, &[name_key], &[]),
             Self::RuntimeCall { name_key, id, tid, begin_ns, end_ns } => {
@@ -327,6 +360,16 @@ impl GpuEvent {
             }
             (14, &[sequence, gpu]) => Self::CopyPart { ticket: number, sequence, gpu: gpu as u32 },
             (13, &[begin_ns, end_ns]) => Self::Completed { ticket: number, begin_ns, end_ns },
+            (15, &[ref work @ .., flag]) => {
+                let (work, bytes) = GpuWork::decode(work.try_into().ok()?);
+                let direction = Direction::decode(number);
+                Self::HostCopy { work, direction, bytes, is_pageable: flag != 0 }
+            }
+            (18, &[flag]) => Self::CopiedMemory { sequence: number, is_pageable: flag != 0 },
+            (16, _) => Self::Capture { number, step: CaptureStep::decode(words.try_into().ok()?)? },
+            (17, &[executable, steps]) => {
+                Self::GraphLaunched { sequence: number, executable, steps }
+            }
             _ => return None,
         })
     }

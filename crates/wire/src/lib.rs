@@ -9,6 +9,7 @@
 
 mod arena;
 mod calls;
+mod capture;
 mod dispatch;
 mod event;
 pub mod futex;
@@ -31,6 +32,7 @@ pub use arena::{Arena, ArenaSize, Clock, Header, Lease, Limit, Phase, RING_COUNT
 pub use calls::{
     CALLS_VARIABLE, CallTable, FUNCTION_COUNT, PATTERN_BYTES, SITE_COUNT, STUB_BYTES, SkipReason,
 };
+pub use capture::CaptureStep;
 pub use dispatch::{Dispatch, KernelCode, StreamKey, Submitter, UNNAMED_KERNEL};
 pub use event::{Event, Marker, name_key};
 pub use gpu::{Correlation, Direction, GpuEvent, GpuId, GpuWork, KernelDetails, LaunchSize};

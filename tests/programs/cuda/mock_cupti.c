@@ -83,6 +83,10 @@ static void step(void) {
     for (int kind = CUPTI_ACTIVITY_MEMCPY_KIND_HTOD; kind <= CUPTI_ACTIVITY_MEMCPY_KIND_DTOH; kind++) {
         COPY copy = {.kind = CUPTI_ACTIVITY_KIND_MEMCPY, .copyKind = kind, .bytes = 100 * kind,
             .start = start, .end = start + 20, .deviceId = 1, .streamId = 7, .correlationId = ++calls};
+        // Pageable memory goes to the GPU, and comes back into pinned memory.
+        int is_upload = kind == CUPTI_ACTIVITY_MEMCPY_KIND_HTOD;
+        copy.srcKind = is_upload ? CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE : CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
+        copy.dstKind = is_upload ? CUPTI_ACTIVITY_MEMORY_KIND_DEVICE : CUPTI_ACTIVITY_MEMORY_KIND_PINNED;
         emit(&copy, sizeof copy);
         emit_call(CUPTI_ACTIVITY_KIND_RUNTIME, CALL(cudaMemcpyAsync_v3020), start);
     }

@@ -67,6 +67,8 @@ struct Kernel {
 struct Transfer {
     kind: u32,
     direction: u8,
+    source_kind: u8,
+    destination_kind: u8,
     bytes: u64,
     begin_ns: u64,
     end_ns: u64,
@@ -147,8 +149,19 @@ impl Transfer {
         let direction = if self.kind == FILL { Direction::Fill } else { direction(self.direction) };
         if self.end_ns != 0 {
             let work = work(call, self.gpu, self.stream, self.begin_ns, self.end_ns);
-            sender.send(GpuEvent::Copy { work, direction, bytes: self.bytes });
+            sender.send(GpuEvent::copy(work, direction, self.bytes, self.is_pageable(direction)));
         }
+    }
+
+    fn is_pageable(&self, direction: Direction) -> Option<bool> {
+        const PAGEABLE: u8 = 1;
+        const PINNED: u8 = 2;
+        let host_s_kind = match direction {
+            Direction::HostToDevice => self.source_kind,
+            Direction::DeviceToHost => self.destination_kind,
+            _ => return None,
+        };
+        matches!(host_s_kind, PAGEABLE | PINNED).then_some(host_s_kind == PAGEABLE)
     }
 }
 

@@ -68,6 +68,21 @@ impl Layout {
         matches!(self, Self::Launch { .. } | Self::LaunchConfig)
     }
 
+    /// The address of the host's side of a copy in this `direction`, if it has one.
+    ///
+    /// # Safety
+    /// `arguments` is the filled-in union of a copy with this layout.
+    pub unsafe fn host_address(self, arguments: *const u8, direction: Direction) -> Option<u64> {
+        let offset = match (direction, self) {
+            (Direction::DeviceToHost, _) => 0,
+            (Direction::HostToDevice, Self::Copy2D) => 16,
+            (Direction::HostToDevice, _) => 8,
+            _ => return None,
+        };
+        // SAFETY: every such copy begins with its destination and its source.
+        Some(unsafe { arguments.add(offset).cast::<u64>().read() }).filter(|&address| address != 0)
+    }
+
     /// What call number `sequence` asks of `stream`.
     ///
     /// # Safety

@@ -4,7 +4,7 @@ use core::ffi::c_int;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU16};
 
-use latchprof_wire::{Arena, Clock, Correlation, Event, Header, StreamKey};
+use latchprof_wire::{Arena, Clock, Correlation, Event, GpuEvent, Header, StreamKey};
 
 use super::abi::{CallRecord, DOMAIN_API, SKIP, TRACE, UNWANTED};
 use super::arguments::{LAYOUTS, Layout};
@@ -150,6 +150,9 @@ unsafe fn begin(
         if effect_of(operation).is_some() {
             allocations::note_unrecorded(out);
         }
+        if let (_, Some(role)) = describe(operation) {
+            role.skip();
+        }
         // SAFETY: the caller vouches for the record.
         return unsafe { graphs::follow_unrecorded(operation, UNWANTED, record) };
     }
@@ -187,8 +190,29 @@ unsafe extern "C" fn on_enter(operation: u32, record: *mut CallRecord) {
             && let Some(event) = layout.read(arguments, call.sequence(), stream)
         {
             writer.with_output(|out| out.send(Event::Gpu(event)));
+            if let GpuEvent::CopyRequest { sequence, direction, .. } = event
+                && let Some(address) = layout.host_address(arguments, direction)
+            {
+                describe_host_memory(writer, sequence, address);
+            }
         }
     }
+}
+
+/// Says whether the copy of call number `sequence`, which is beginning, has pageable memory at `address`.
+fn describe_host_memory(writer: &Writer, sequence: u64, address: u64) {
+    /// Earlier versions number the types of memory otherwise.
+    const FIRST_VERSION: u32 = 60_000_000;
+    // A call that is made inside `with_output` is not traced.
+    writer.is_muted.store(true, Relaxed);
+    writer.with_output(|out| {
+        if out.arena.header().hip_version.load(Relaxed) >= FIRST_VERSION
+            && let Some(is_pageable) = threads::keeping_errno(|| runtime::is_pageable(address))
+        {
+            out.send(Event::Gpu(GpuEvent::CopiedMemory { sequence, is_pageable }));
+        }
+    });
+    writer.is_muted.store(false, Relaxed);
 }
 
 unsafe extern "C" fn on_exit_with_role(operation: u32, record: *mut CallRecord) {

@@ -6,6 +6,7 @@ mod abi;
 mod activity;
 mod arguments;
 mod calls;
+mod captures;
 pub mod exit;
 mod graphs;
 mod layout;
@@ -131,6 +132,7 @@ impl Source for Hip {
         HOOKED.store(0, Relaxed);
         IS_REFUSED.store(false, Relaxed);
         calls::forget_runtime();
+        captures::forget();
         memory::forget();
         roles::forget();
         streams::forget();

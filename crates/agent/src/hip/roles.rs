@@ -9,6 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use latchprof_wire::{Correlation, Event, GpuEvent, RING_COUNT, StreamKey, Submitter};
 
+use super::captures::{self, Change};
 use super::streams::{self, Done};
 use super::{runtime, silence};
 use crate::hook::{Hook, Real};
@@ -54,6 +55,7 @@ pub enum Action {
     /// The event is in the stream's place.
     WaitsForEvent,
     WaitsForGpu,
+    ChangesGraph(Change),
 }
 
 /// What a call has to do with streams.
@@ -61,7 +63,7 @@ pub enum Action {
 pub struct Role(Action, Stream);
 
 /// The calls that have a role, by name.
-pub const ROLES: [(&[&[u8]], Role); 17] = [
+pub const ROLES: [(&[&[u8]], Role); 22] = [
     (
         &[b"hipLaunchKernel", b"hipExtLaunchKernel", b"hipLaunchCooperativeKernel"],
         Role(Action::LaunchesStub(0), Stream::At(56)),
@@ -104,6 +106,28 @@ pub const ROLES: [(&[&[u8]], Role); 17] = [
     (&[b"hipStreamSynchronize"], Role(Action::WaitsForStream, Stream::At(0))),
     (&[b"hipEventSynchronize"], Role(Action::WaitsForEvent, Stream::At(0))),
     (&[b"hipDeviceSynchronize"], Role(Action::WaitsForGpu, Stream::Default)),
+    (&[b"hipStreamBeginCapture"], Role::of_graph(Change::Begins)),
+    (&[b"hipStreamEndCapture"], Role::of_graph(Change::Ends)),
+    (
+        &[
+            b"hipGraphInstantiate",
+            b"hipGraphInstantiateWithFlags",
+            b"hipGraphInstantiateWithParams",
+        ],
+        Role::of_graph(Change::Instantiates),
+    ),
+    (
+        &[b"hipGraphDestroy", b"hipGraphExecDestroy", b"hipGraphExecUpdate"],
+        Role::of_graph(Change::Replaces),
+    ),
+    (
+        &[
+            b"hipGraphRemoveDependencies",
+            b"hipGraphDestroyNode",
+            b"hipStreamUpdateCaptureDependencies",
+        ],
+        Role::of_graph(Change::Reorders),
+    ),
 ];
 
 /// The runtime does not show a tracer what a call returns, so queries are wrapped as well.
@@ -221,12 +245,26 @@ impl Stream {
 }
 
 impl Role {
+    const fn of_graph(change: Change) -> Self {
+        Self(Action::ChangesGraph(change), Stream::Unknown)
+    }
+
+    /// Runs in place of the others for a call that is not recorded.
+    pub fn skip(self) {
+        if matches!(self.0, Action::ChangesGraph(_)) {
+            captures::next_number();
+        }
+    }
+
     /// Runs as the call with the correlation id `call` begins, and returns its stream.
     ///
     /// # Safety
     /// `arguments` is the filled-in union of a call with this role.
     pub unsafe fn enter(self, writer: &Writer, call: u64, arguments: *const u8) -> StreamKey {
         let Self(action, stream) = self;
+        if matches!(action, Action::ChangesGraph(_)) {
+            return StreamKey::UNKNOWN;
+        }
         let Some(current) = CURRENT.get(writer.ring()) else { return StreamKey::UNKNOWN };
         // SAFETY: the caller vouches for the arguments.
         let handle = unsafe { stream.handle(arguments) };
@@ -264,6 +302,10 @@ impl Role {
     /// # Safety
     /// `arguments` is what [`Self::enter`] was given for this call.
     pub unsafe fn leave(self, writer: &Writer, call: u64, arguments: *const u8) {
+        if let Action::ChangesGraph(change) = self.0 {
+            // SAFETY: the caller vouches for the arguments.
+            return unsafe { change.send(writer, arguments) };
+        }
         let Some(current) = CURRENT.get(writer.ring()) else { return };
         let key = current.stream.load(Relaxed);
         let began = current.began.load(Relaxed);
@@ -294,6 +336,40 @@ impl Role {
                 }
                 _ => {}
             }
+            if captures::has_begun() {
+                self.note_for_captures(writer, Correlation(call).sequence(), has_queued, arguments);
+            }
+        }
+    }
+
+    /// Reports a graph's launch, or a kernel's that may have been captured.
+    ///
+    /// # Safety
+    /// `arguments` is the union of this thread's call number `sequence`, which has this role.
+    unsafe fn note_for_captures(
+        self,
+        writer: &Writer,
+        sequence: u64,
+        has_queued: bool,
+        arguments: *const u8,
+    ) {
+        let Self(action, stream) = self;
+        // SAFETY: the caller vouches for the arguments. The runtime has just looked the stub up too,
+        // or has used the handle unless that is null.
+        unsafe {
+            let kernel = match action {
+                Action::LaunchesGraph => {
+                    return captures::send_graph_launch(writer, sequence, word(arguments, 0));
+                }
+                // The default streams cannot be captured, and a thread's own has no handle to go by.
+                _ if has_queued || stream.handle(arguments) <= LAST_DEFAULT_STREAM => return,
+                Action::LaunchesStub(offset) => runtime::name_of_stub(word(arguments, offset)),
+                Action::LaunchesHandle(offset) if word(arguments, offset) != 0 => {
+                    runtime::name_of_handle(word(arguments, offset))
+                }
+                _ => return,
+            };
+            captures::send_launch(writer, sequence, stream.handle(arguments), kernel);
         }
     }
 }

@@ -22,6 +22,7 @@ static VERSION: Function = Function::named(c"hipRuntimeGetVersion");
 static API_NAME: Function = Function::named(c"hipApiName");
 static GPU_OF_STREAM: Function = Function::named(c"hipGetStreamDeviceId");
 static PCI_BUS_ID: Function = Function::named(c"hipDeviceGetPCIBusId");
+static POINTER_ATTRIBUTES: Function = Function::named(c"hipPointerGetAttributes");
 static NAME_OF_HANDLE: Function = Function::named(c"hipKernelNameRef");
 static NAME_OF_STUB: Function = Function::named(c"hipKernelNameRefByPtr");
 
@@ -51,9 +52,15 @@ impl Function {
 
 /// Looks the functions up in the runtime's `image`.
 pub fn find_functions(image: &Image<OwnMemory>) {
-    for function in
-        [&VERSION, &API_NAME, &GPU_OF_STREAM, &PCI_BUS_ID, &NAME_OF_HANDLE, &NAME_OF_STUB]
-    {
+    for function in [
+        &VERSION,
+        &API_NAME,
+        &GPU_OF_STREAM,
+        &PCI_BUS_ID,
+        &POINTER_ATTRIBUTES,
+        &NAME_OF_HANDLE,
+        &NAME_OF_STUB,
+    ] {
         function.address.store(image.symbol(function.name).unwrap_or_default().0, Relaxed);
     }
 }
@@ -107,6 +114,30 @@ pub fn pci_address(gpu: u32) -> Option<[u32; 3]> {
         digits.iter().try_fold(0_u32, |number, byte| Some(number << 4 | digit(byte)?))
     });
     Some([numbers.next()??, numbers.next()??, numbers.next()??])
+}
+
+/// Whether `address` is in pageable memory or in pinned, unless it is in neither. This is itself a
+/// traced call. In HIP 6 it sets the last error, as the program's call is about to.
+pub fn is_pageable(address: u64) -> Option<bool> {
+    type GetAttributes = unsafe extern "C" fn(*mut u32, u64) -> c_int;
+    const SUCCESS: c_int = 0;
+    const INVALID_VALUE: c_int = 1;
+    const UNREGISTERED: u32 = 0;
+    const HOST: u32 = 1;
+    /// Where a `hipPointerAttribute_t` has `isManaged`. It begins with the type of the memory.
+    const IS_MANAGED: usize = 6;
+    let mut attributes = [0_u32; 32];
+    // SAFETY: the address is 0 or that function's, and there is room for more than it fills in.
+    let status = unsafe {
+        let function =
+            transmute::<u64, Option<GetAttributes>>(POINTER_ATTRIBUTES.address.load(Relaxed))?;
+        function(attributes.as_mut_ptr(), address)
+    };
+    match (status, attributes[0], attributes[IS_MANAGED]) {
+        (INVALID_VALUE, ..) | (SUCCESS, UNREGISTERED, 0) => Some(true),
+        (SUCCESS, HOST, 0) => Some(false),
+        _ => None,
+    }
 }
 
 /// The symbol of the kernel with this `hipFunction_t`, or nothing.

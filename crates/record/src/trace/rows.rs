@@ -38,7 +38,8 @@ pub struct Tally {
 #[derive(Clone, Copy)]
 pub enum WorkKind {
     Kernel(Name, Option<KernelDetails>),
-    Copy(Direction, u64),
+    /// Its direction, its bytes, and whether any memory of the host's in it is pageable.
+    Copy(Direction, u64, Option<bool>),
 }
 
 /// What a call asked the GPU for.
@@ -46,7 +47,8 @@ pub enum WorkKind {
 pub enum Arguments {
     Launch(LaunchSize),
     Packet(Packet),
-    Copy(Direction, u64),
+    /// What [`WorkKind::Copy`] has, as far as the call says.
+    Copy(Direction, u64, Option<bool>),
 }
 
 /// What is known of the call that caused a piece of GPU work.
@@ -57,6 +59,8 @@ pub struct Cause {
     pub arguments: Option<Arguments>,
     /// The number of the HIP stream.
     pub stream: Option<i64>,
+    /// For a kernel of a graph, the id of the call that was captured as its node.
+    pub captured_by: Option<u64>,
 }
 
 /// Writes the rows of one program of one process. A call counts from `start_ns` at the earliest,
@@ -169,11 +173,14 @@ impl Rows {
                 let (queue, dispatch_id) = (row.queue.or(queue), Some(self.dispatches));
                 writer.push(Kernel { start_ns, duration_ns, gpu, queue, dispatch_id, ..row });
             }
-            WorkKind::Copy(mut direction, bytes) => {
+            WorkKind::Copy(mut direction, bytes, mut is_pageable) => {
                 // HIP gives no direction and 0 bytes for a copy between two of its buffers, as
                 // pinned memory is.
                 let mut bytes = (bytes > 0).then_some(bytes);
-                if let Some(Arguments::Copy(asked_direction, asked_bytes)) = cause.arguments {
+                if let Some(Arguments::Copy(asked_direction, asked_bytes, was_pageable)) =
+                    cause.arguments
+                {
+                    is_pageable = is_pageable.or(was_pageable);
                     bytes = bytes.or(Some(asked_bytes));
                     if direction == Direction::Unknown {
                         direction = asked_direction;
@@ -181,6 +188,8 @@ impl Rows {
                 }
                 let name = writer.name(stored_direction(direction).name());
                 let bytes = bytes.map(|bytes| bytes as i64);
+                let has_host_side =
+                    matches!(direction, Direction::HostToDevice | Direction::DeviceToHost);
                 let copy = MemoryCopy {
                     name,
                     start_ns,
@@ -190,7 +199,7 @@ impl Rows {
                     thread: cause.thread,
                     correlation_id: cause.id.map(|id| self.stored_id(id)),
                     bytes,
-                    is_pageable: None,
+                    is_pageable: is_pageable.filter(|_| has_host_side).map(i64::from),
                 };
                 writer.push(copy);
             }
@@ -220,7 +229,8 @@ impl Rows {
             (sizes.stream.or(cause.stream), cause.id.map(|id| self.stored_id(id)));
         let label = cause.id.and_then(|id| self.labels.of(id, cause.thread));
         let (name, symbol) = label.map_or((name, None), |label| (label, Some(name)));
-        Kernel { name, symbol, thread: cause.thread, correlation_id, stream, ..sizes }
+        let captured_by = cause.captured_by.map(|id| self.stored_id(id));
+        Kernel { name, symbol, thread: cause.thread, correlation_id, stream, captured_by, ..sizes }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Work is reported on another thread than launched it, whose ring may have been read already. So it
 //! waits for one more pass over the rings, and longer for a call that the runtime has yet to hand over.
 
+mod captures;
 mod requests;
 mod runtime_calls;
 mod streams;
@@ -17,6 +18,7 @@ use latchprof_run::{Name, PartWriter};
 use latchprof_wire::{Correlation, Direction, GpuEvent, GpuId, GpuWork, StreamKey, UNNAMED_KERNEL};
 use rustc_hash::FxHashMap;
 
+use self::captures::Captures;
 use self::requests::{Requests, StandIn};
 use self::runtime_calls::RuntimeCalls;
 use self::streams::Streams;
@@ -72,6 +74,7 @@ pub struct Correlator {
     /// The call and the GPU of each part of a HIP copy that is running, by its ticket.
     copy_parts: FxHashMap<u64, (Correlation, GpuId)>,
     streams: Streams,
+    captures: Captures,
     waiting: VecDeque<Waiting>,
     /// Whether a runtime is making records that it has yet to hand over.
     is_runtime_recording: bool,
@@ -113,7 +116,10 @@ impl Correlator {
                 requests.add(sequence, Some(Arguments::Packet(Packet::new(dispatch, None))), stream)
             }
             GpuEvent::CopyRequest { sequence, direction, bytes, stream } => {
-                requests.add(sequence, Some(Arguments::Copy(direction, bytes)), stream)
+                requests.add(sequence, Some(Arguments::Copy(direction, bytes, None)), stream)
+            }
+            GpuEvent::CopiedMemory { sequence, is_pageable } => {
+                requests.note_pageable(sequence, is_pageable)
             }
             GpuEvent::Queued { sequence, name_key } => {
                 requests.note_queued(sequence, name(name_key)?)
@@ -126,6 +132,9 @@ impl Correlator {
             GpuEvent::Submitted { ticket, time_ns, by, dispatch } => {
                 if by.stream != StreamKey::UNKNOWN {
                     requests.note_watched(by.cause.sequence(), by.stream);
+                }
+                if let Some((node, code)) = by.graph_node.zip(self.codes.get(&dispatch.code)) {
+                    self.captures.add_packet(by.cause, node, code.name);
                 }
                 let submission = Submission { dispatch, time_ns, by };
                 if let Some(ticket) = self.submissions.add(ticket, submission) {
@@ -153,8 +162,19 @@ impl Correlator {
                 self.before_work(context.process, &work, rows);
                 self.hold(Work::Reported { work, kind, is_batched });
             }
-            GpuEvent::Copy { work, direction, bytes } => {
-                let kind = WorkKind::Copy(direction, bytes);
+            GpuEvent::Capture { number, step } => self.captures.add_step(number, step, context)?,
+            GpuEvent::GraphLaunched { sequence, executable, steps } => self.captures.end_launch(
+                Correlation::new(context.ring, sequence),
+                executable,
+                steps,
+            ),
+            GpuEvent::Copy { work, direction, bytes }
+            | GpuEvent::HostCopy { work, direction, bytes, .. } => {
+                let is_pageable = match event {
+                    GpuEvent::HostCopy { is_pageable, .. } => Some(is_pageable),
+                    _ => None,
+                };
+                let kind = WorkKind::Copy(direction, bytes, is_pageable);
                 self.before_work(context.process, &work, rows);
                 self.hold(Work::Reported { work, kind, is_batched: false });
             }
@@ -240,16 +260,22 @@ impl Correlator {
             stream,
             Some((work.gpu, work.queue)).filter(|_| work.queue != GpuWork::NO_QUEUE),
         );
-        Cause { id: Some(call.0), thread, arguments, stream }
+        Cause { id: Some(call.0), thread, arguments, stream, captured_by: None }
     }
 
     /// Whether the call of `waiting` has been read by now, or is not going to be.
     fn is_due(&self, waiting: &Waiting, now: Now) -> bool {
         let Some(since_ns) = waiting.since_ns else { return false };
-        let Work::Reported { work, .. } = &waiting.work else { return true };
-        let Some(id) = work.correlation.runtime_id() else { return true };
-        self.runtime_calls.thread_of(id).is_some()
-            || !self.is_runtime_recording
+        let lacks_call = match waiting.work {
+            Work::Reported { work, .. } => work.correlation.runtime_id().is_some_and(|id| {
+                self.is_runtime_recording && self.runtime_calls.thread_of(id).is_none()
+            }),
+            // A graph's first kernels can end while its launch is still queuing the last.
+            Work::Completed { ticket, .. } => {
+                self.submissions.get(ticket).is_some_and(|it| self.captures.is_pending(it.by.cause))
+            }
+        };
+        !lacks_call
             || now.ns - since_ns >= CALL_TIMEOUT_NS
             || self.waiting.len() >= MAX_WAITING_WORK
     }
@@ -318,7 +344,9 @@ impl Correlator {
             (by.cause.call_id(), ring.and_then(|it| it.thread_of(by.cause.sequence())));
         let stream = self.streams.number(by.stream, None);
         let packet = Packet { resources: code.resources, ..Packet::new(dispatch, by.graph_node) };
-        let cause = Cause { id, thread, arguments: Some(Arguments::Packet(packet)), stream };
+        let captured_by = by.graph_node.and_then(|node| self.captures.captured_by(by.cause, node));
+        let cause =
+            Cause { id, thread, arguments: Some(Arguments::Packet(packet)), stream, captured_by };
         if valid_span(begin_ns, end_ns).is_none() && by.graph_node.is_none() {
             let ring = by.cause.ring().and_then(|ring| self.rings.get_mut(ring));
             match ring
@@ -342,6 +370,7 @@ impl Correlator {
     /// Writes the work that need wait no longer. Call this after each pass over all the rings.
     pub fn end_pass(&mut self, now: Now, rows: &mut Rows, writer: &mut PartWriter) {
         self.pass_ns = now.ns;
+        self.captures.end_pass(writer);
         while self.waiting.front().is_some_and(|first| self.is_due(first, now)) {
             self.write_first(now, rows, writer);
         }
@@ -374,6 +403,7 @@ impl Correlator {
         rows: &mut Rows,
         writer: &mut PartWriter,
     ) {
+        self.captures.finish(writer);
         while !self.waiting.is_empty() {
             self.write_first(now, rows, writer);
         }
@@ -382,7 +412,7 @@ impl Correlator {
         }
         let copies: usize = self.rings.iter().map(Requests::unreported_copies).sum();
         for work in Vec::from_iter(self.rings.iter().flat_map(Requests::copies_from_parts)) {
-            let kind = WorkKind::Copy(Direction::Unknown, 0);
+            let kind = WorkKind::Copy(Direction::Unknown, 0, None);
             rows.work((work, kind), self.cause_of(&work, kind), now, writer);
         }
         if copies > 0 {

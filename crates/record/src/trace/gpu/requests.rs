@@ -124,6 +124,15 @@ impl Requests {
         self.find(sequence).is_some()
     }
 
+    /// The copy that call number `sequence` asked for has memory of the host's that is pageable, or not.
+    pub fn note_pageable(&mut self, sequence: u64, is_pageable: bool) {
+        if let Some(Request { arguments: Some(Arguments::Copy(_, _, known)), .. }) =
+            self.find(sequence)
+        {
+            *known = Some(is_pageable);
+        }
+    }
+
     /// Call number `sequence` has given a GPU one more part of its copy.
     pub fn note_part(&mut self, sequence: u64) {
         if let Some(Request { parts, .. }) = self.find(sequence) {

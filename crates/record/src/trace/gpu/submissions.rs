@@ -32,6 +32,10 @@ impl Submissions {
         own
     }
 
+    pub fn get(&self, ticket: u64) -> Option<&Submission> {
+        self.by_ticket.get(&ticket)
+    }
+
     pub fn take(&mut self, ticket: u64) -> Option<Submission> {
         self.by_ticket.remove(&ticket)
     }
