@@ -49,6 +49,8 @@ TABLE: dict[str, Recipe] = {
     "openmpi": Conda(
         specs=("openmpi=5",), omit=("ucx", "ucc", "libfabric", "rdma-core")
     ),
+    # The other MPI. Its handles are integers, where Open MPI's are pointers.
+    "mpich": Conda(specs=("mpich=4.3",)),
     "cargo-deny": Conda(specs=("cargo-deny",)),
     "cmake": Venv(requirements=("cmake==3.31.6",)),
     "rocm-6.3": Rocm(
