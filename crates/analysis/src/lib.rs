@@ -6,6 +6,7 @@
 mod busy;
 mod call_tree;
 mod callers;
+mod collectives;
 pub mod compare;
 mod doubt;
 mod durations;
@@ -49,6 +50,7 @@ mod warnings;
 pub use busy::BusySplit;
 pub use call_tree::{CallTree, Entry};
 pub use callers::{Caller, Callers};
+pub use collectives::{CollectiveUse, LateRank, Traffic};
 pub use doubt::{Doubt, MIN_RANKED_SAMPLES, MIN_SAMPLES};
 pub use durations::Durations;
 pub use figures::Figures;

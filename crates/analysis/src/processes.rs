@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use latchprof_run::{Origin, PartInfo};
+use latchprof_run::{Names, Origin, PartInfo};
 use serde::{Deserialize, Serialize};
 
 use crate::busy::length;
+use crate::collectives::Matching;
 use crate::doubt::are_few_untimed;
 use crate::stragglers::work::{self, Circumstances};
-use crate::stragglers::{AllWaits, Verdict, mean};
+use crate::stragglers::{self, Verdict, mean};
 use crate::{CauseKind, Delay, Doubt, Filter, Waiting};
 
 /// What one part's tables add up to.
@@ -204,7 +205,7 @@ impl Ranks {
     pub(crate) fn of(
         infos: &[PartInfo],
         loads: &[Load],
-        waits: &AllWaits,
+        (matchings, names): (&[Matching], &Names),
         filter: &Filter,
     ) -> Self {
         let mut parts = BTreeMap::<u32, Vec<_>>::new();
@@ -242,7 +243,8 @@ impl Ranks {
             .filter_map(spread)
             .collect();
         let ranked = || parts.values().flatten().copied();
-        let Verdict { waiting, delays } = waits.judge(&Vec::from_iter(parts.keys().copied()));
+        let Verdict { waiting, delays } =
+            stragglers::judge(matchings, &Vec::from_iter(parts.keys().copied()), names);
         let is_cut = |info: &PartInfo| match info.origin {
             _ if info.excerpt.is_window() => true,
             Origin::Launch => !info.complete,

@@ -30,6 +30,10 @@ pub struct Summary {
     pub each_process: Vec<ProcessUse>,
     /// How the job's ranks compare.
     pub ranks: Ranks,
+    /// Each place that communicates with other ranks, with the longest total first.
+    pub collectives: Vec<crate::CollectiveUse>,
+    /// The messages between each pair of ranks, with the most bytes first.
+    pub traffic: Vec<crate::Traffic>,
     /// How many times the command was run.
     pub repeats: usize,
     /// The time recorded, summed over repeats. Summaries and PAPI's files do not have it.

@@ -8,6 +8,7 @@ use latchprof_symbols::demangle;
 use serde::{Deserialize, Serialize};
 
 use crate::call_tree::{CallTree, Spinner};
+use crate::collectives::Communication;
 use crate::functions::Functions;
 use crate::host::HostUse;
 use crate::idle::Causes;
@@ -15,7 +16,6 @@ use crate::long_gaps::GapTotals;
 use crate::memory::{self, MemoryUse};
 use crate::processes::{self, Load};
 use crate::python::Sampled;
-use crate::stragglers::AllWaits;
 use crate::tables::Tables;
 use crate::teams::{self, UnevenTeam};
 use crate::waits::{ProcessTime, WallTime};
@@ -67,7 +67,7 @@ pub struct Totals {
     loads: Vec<Load>,
     /// For each of those too.
     times: Vec<ProcessTime>,
-    waits: AllWaits,
+    communication: Communication,
     python_readings: u64,
     squared_python_weights: f64,
     tables: Tables,
@@ -85,7 +85,7 @@ impl Totals {
         let (parts, mut totals) = (parts.collect::<Result<Vec<_>, _>>()?, Self::default());
         totals.add_together(&parts, share, filter)?;
         for (part, load) in parts.iter().zip(&totals.loads) {
-            totals.waits.add(part, load, run.part_count())?;
+            totals.communication.add(part, load, run.part_count())?;
         }
         totals.infos = parts.into_iter().map(|part| part.info).collect();
         Ok(totals)
@@ -96,7 +96,7 @@ impl Totals {
         self.infos.extend(other.infos);
         self.loads.extend(other.loads);
         self.times.extend(other.times);
-        self.waits.merge(other.waits);
+        self.communication.merge(other.communication);
         self.python_readings += other.python_readings;
         self.squared_python_weights += other.squared_python_weights;
         self.tables.merge(other.tables);
@@ -195,7 +195,7 @@ impl Totals {
             infos,
             loads,
             times,
-            waits,
+            communication,
             python_readings,
             mut tables,
             functions,
@@ -241,6 +241,7 @@ impl Totals {
         let (regions, region_tree, about_regions) = tables.regions.finish();
         memory.sort_by_key(|row| std::cmp::Reverse(row.total.peak_bytes));
         teams.sort_by_key(|team| std::cmp::Reverse(team.excess_ns()));
+        let matchings = communication.matchings(&infos);
         let mut summary = Summary {
             command: first.map(|info| info.command.clone()).unwrap_or_default(),
             origin: first.map(|info| info.origin).unwrap_or_default(),
@@ -249,7 +250,10 @@ impl Totals {
             trigger: infos.iter().find_map(|info| info.trigger.clone()),
             gpu_traced: infos.iter().any(|info| info.gpu_traced),
             each_process,
-            ranks: Ranks::of(&infos, &loads, &waits, filter),
+            ranks: Ranks::of(&infos, &loads, (&matchings, communication.names()), filter),
+            collectives: communication
+                .places(&matchings, processes::taint(infos.iter().zip(&loads))),
+            traffic: Communication::traffic(&matchings),
             python_readings,
             repeats: wall_ns.len(),
             wall_ns: Some(wall_ns.into_values().fold(0, u64::saturating_add)).filter(|&ns| ns > 0),

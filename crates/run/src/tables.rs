@@ -3,11 +3,13 @@
 
 mod direction;
 mod memory_operation;
+mod messages;
 mod probes;
 mod waits;
 
 pub use self::direction::CopyDirection;
 pub use self::memory_operation::MemoryOperation;
+pub use self::messages::{Message, Pattern, communicator_text};
 pub use self::probes::{AccessSite, Block, Probed, Wave};
 pub use self::waits::{KERNEL_IN_FLIGHT, RUNNING_KERNEL, UNFINISHED_CALL, Unfinished, Wait};
 use crate::{Column, Name, Row, row};
@@ -63,6 +65,7 @@ tables! {
     ApiCalls "api_calls" ApiCall,
     Copies "copies" MemoryCopy,
     Allocations "allocations" Allocation,
+    Messages "messages" Message,
     Callers "callers" Caller,
     Counters "counters" Counter,
     Regions "regions" Region,

@@ -56,7 +56,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    fn new(Window { from_ns: start_ns, to_ns: end_ns }: Window) -> Self {
+    pub fn new(Window { from_ns: start_ns, to_ns: end_ns }: Window) -> Self {
         Self { start_ns, end_ns: end_ns.max(start_ns), amounts: FxHashMap::default() }
     }
 
@@ -64,6 +64,14 @@ impl Ledger {
         let amount = self.amounts.entry(item).or_default();
         amount.ns = amount.ns.saturating_add(ns);
         amount.samples = amount.samples.saturating_add(samples);
+    }
+
+    /// Adds what was spent between two fractions of a stretch, as if it were spread evenly.
+    pub fn add_part_of(&mut self, spending: &Spending, from: f64, to: f64) {
+        let part = |whole: f64| (to * whole).round() - (from * whole).round();
+        for &(item, Amount { ns, samples }) in &spending.entries {
+            self.add(item, part(ns as f64) as u64, part(samples.into()) as u32);
+        }
     }
 
     /// Puts down to [`CauseKind::OffCpu`] the part of `work_ns` that no sample stands for.

@@ -1,18 +1,16 @@
 //! Judging the waits of all ranks in one transport.
 
-use std::collections::BTreeMap;
-
 use latchprof_run::Names;
 use latchprof_symbols::demangle;
 
 use super::matching::{self, Collective};
 use super::phases::{self, Phase};
-use super::waits::{Transport, Waits};
 use super::{
     Collectives, Delay, Lateness, MIN_HOST_NS, MIN_MAX_OVER_MEAN, MIN_SHARE, MIN_STEADY_SHARE,
     Verdict, Waiting, mean,
 };
-use crate::spending::{self, CauseKind, Contrast, Excess};
+use crate::collectives::{Matching, Transport, Waits};
+use crate::spending::{self, CauseKind, Contrast, Excess, Spending};
 use crate::{Doubt, Measure, Spread};
 
 /// A late rank's spending is compared with that of this many others at most.
@@ -28,31 +26,42 @@ const MAX_SCHEDULING_RATIO: f64 = 1.4;
 /// Collectives that follow this much of every rank's work are the whole run, and not a phase of it.
 const WHOLE_RUN_SHARE: f64 = 0.9;
 
+/// One rank's total wait, and what it did in the window of that.
+#[derive(Clone, Copy)]
+struct Totals<'a> {
+    waits: &'a Waits,
+    spending: &'a Spending,
+}
+
 pub struct Job<'a> {
     transport: Transport,
     ranks: &'a [u32],
-    /// For each repeat, each rank's waits.
-    repeats: Vec<Vec<&'a Waits>>,
+    /// For each repeat.
+    matchings: Vec<&'a Matching<'a>>,
+    /// For each repeat, each rank's totals.
+    repeats: Vec<Vec<Totals<'a>>>,
     names: &'a Names,
 }
 
 impl<'a> Job<'a> {
-    /// `None` if a rank has no waits. Of a rank's several processes, the one with most stands for it.
-    pub fn of(processes: &[&'a Waits], ranks: &'a [u32], names: &'a Names) -> Option<Self> {
-        let mut processes = processes.to_vec();
-        processes.sort_by_key(|waits| (waits.collectives(), waits.waited_ns));
-        let mut repeats = BTreeMap::<u32, BTreeMap<u32, &Waits>>::new();
-        for &waits in &processes {
-            repeats.entry(waits.repeat).or_default().insert(waits.rank, waits);
-        }
-        let repeats: Vec<Vec<_>> =
-            repeats.into_values().map(|each| each.into_values().collect()).collect();
-        let has_all = repeats.iter().all(|each| each.len() == ranks.len());
-        has_all.then(|| Self { transport: processes[0].transport, ranks, repeats, names })
+    /// `None` if a rank has no waits. There is one of `matchings` for each repeat.
+    pub fn of(
+        matchings: Vec<&'a Matching<'a>>,
+        ranks: &'a [u32],
+        names: &'a Names,
+    ) -> Option<Self> {
+        let totals_of = |matching: &&'a Matching| {
+            let each = matching.records[..matching.ranked].iter().map(|record| {
+                Some(Totals { waits: record.waits.as_ref()?, spending: &record.activity.whole })
+            });
+            each.collect::<Option<Vec<_>>>().filter(|each| each.len() == ranks.len())
+        };
+        let repeats = matchings.iter().map(totals_of).collect::<Option<_>>()?;
+        Some(Self { transport: matchings[0].transport, ranks, matchings, repeats, names })
     }
 
     pub fn judge(&self) -> Verdict {
-        let paired: Option<Vec<_>> = self.repeats.iter().map(|each| matching::pair(each)).collect();
+        let paired: Option<Vec<_>> = self.matchings.iter().map(|it| matching::paired(it)).collect();
         let Some(paired) = paired else {
             let doubtful = |delay| Delay { doubt: Some(Doubt::UnmatchedWaits), ..delay };
             let delays = self.by_totals(&[]).map(doubtful).into_iter().collect();
@@ -81,10 +90,7 @@ impl<'a> Job<'a> {
         }
         let (mut waited_ns, mut unpaired_ns, mut whole_ns) = (0.0, 0.0, 0.0);
         for collective in collectives {
-            let spans = collective
-                .arrivals
-                .iter()
-                .map(|each| crate::busy::length(each.since_ns, each.end_ns) as f64);
+            let spans = collective.arrivals.iter().map(|each| each.span_ns as f64);
             let least_ns = collective.waits_ns.iter().copied().fold(f64::INFINITY, f64::min);
             waited_ns += collective.mean_wait_ns() - least_ns;
             unpaired_ns += least_ns;
@@ -102,14 +108,14 @@ impl<'a> Job<'a> {
         let window_ns: f64 = self.repeats.iter().map(|each| mean_window_ns(each)).sum();
         match self.transport {
             Transport::Gpu => share * window_ns,
-            Transport::Mpi => MIN_HOST_NS.max(share * window_ns),
+            Transport::Host => MIN_HOST_NS.max(share * window_ns),
         }
     }
 
     fn measure(&self) -> Measure {
         match self.transport {
             Transport::Gpu => Measure::OutsideCommunication,
-            Transport::Mpi => Measure::OutsideMpi,
+            Transport::Host => Measure::OutsideMpi,
         }
     }
 
@@ -128,7 +134,7 @@ impl<'a> Job<'a> {
             others.iter().map(|&rank| each[rank].spending.share_on_cpu().unwrap_or(0.0))
         });
         let others_ns = mean(others.iter().map(|&rank| work_ns[rank]));
-        self.transport == Transport::Mpi
+        self.transport == Transport::Host
             && mean(on_cpu) < MIN_SHARE_ON_CPU
             && work_ns[lateness.latest] < MAX_SCHEDULING_RATIO * others_ns
     }
@@ -173,7 +179,7 @@ impl<'a> Job<'a> {
             weight: collective.weight,
         });
         let work_of = |rank: usize| -> f64 {
-            all.iter().map(|each| each.weight * each.arrivals[rank].work_ns() as f64).sum()
+            all.iter().map(|each| each.weight * each.arrivals[rank].work_ns as f64).sum()
         };
         let all_work_ns: Vec<_> = (0..self.ranks.len()).map(work_of).collect();
         let is_whole_run = (phase.work_ns.iter().zip(&all_work_ns))
@@ -199,8 +205,8 @@ impl<'a> Job<'a> {
         let mut windows_differ = false;
         for each in &self.repeats {
             let (is_whole, mean_ns) =
-                (each.iter().all(|waits| waits.is_whole), mean_window_ns(each));
-            for (sum, waits) in work_ns.iter_mut().zip(each) {
+                (each.iter().all(|rank| rank.waits.is_whole), mean_window_ns(each));
+            for (sum, Totals { waits, .. }) in work_ns.iter_mut().zip(each) {
                 let window_ns = waits.window_length_ns().max(1) as f64;
                 let ns = (window_ns - waits.waited_ns as f64).max(0.0);
                 // A window that was cut out of the run says how busy a rank was, but not for how long.
@@ -220,8 +226,8 @@ impl<'a> Job<'a> {
             return None;
         }
         let contrasts = self.repeats.iter().map(|each| Contrast {
-            late: &each[lateness.latest].spending,
-            others: others.iter().map(|&rank| &each[rank].spending).collect(),
+            late: each[lateness.latest].spending,
+            others: others.iter().map(|&rank| each[rank].spending).collect(),
             weight: 1.0,
         });
         let delay = self.delay(self.measure(), &work_ns, &lateness, &Vec::from_iter(contrasts))?;
@@ -230,8 +236,8 @@ impl<'a> Job<'a> {
     }
 }
 
-fn mean_window_ns(ranks: &[&Waits]) -> f64 {
-    mean(ranks.iter().map(|waits| waits.window_length_ns() as f64))
+fn mean_window_ns(ranks: &[Totals]) -> f64 {
+    mean(ranks.iter().map(|rank| rank.waits.window_length_ns() as f64))
 }
 
 /// The standard deviation of a rank's total lateness, if it were late only as the `others` are.

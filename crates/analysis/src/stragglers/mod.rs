@@ -1,22 +1,18 @@
 //! Which ranks the others wait for, when, and why. `docs/report.md` gives the rules.
 //!
-//! Each process is read alone into its `waits` and its `spending`. Once all are in, `matching` pairs
-//! their collectives, and `phases` finds those to which the same ranks keep coming late. Where that
-//! finds none, the ranks' total waits are compared, and last of all their `work`.
+//! `matching` takes the collectives that held all ranks together from [`crate::collectives`], and
+//! `phases` finds those to which the same ranks keep coming late. Where that finds none, the ranks'
+//! total waits are compared, and last of all their `work`.
 
 mod job;
 mod matching;
 mod phases;
-mod spending;
-mod waits;
 pub mod work;
 
-use latchprof_run::{Error, Names, Part};
-use serde::{Deserialize, Serialize};
+use latchprof_run::Names;
 
 use self::job::Job;
-use self::waits::{Transport, Waits};
-use crate::processes::Load;
+use crate::collectives::{Matching, Transport};
 use crate::{Doubt, Excess, Spread};
 
 /// A rank is late only if its time is this many times the mean of all ranks.
@@ -114,58 +110,27 @@ pub struct Verdict {
     pub delays: Vec<Delay>,
 }
 
-/// The waits of all processes read so far.
-#[derive(Default, Serialize, Deserialize)]
-pub struct AllWaits {
-    names: Names,
-    processes: Vec<Waits>,
-}
-
-impl AllWaits {
-    /// `processes` is the number in the whole run.
-    pub fn add(&mut self, part: &Part, load: &Load, processes: usize) -> Result<(), Error> {
-        for (transport, ns) in
-            [(Transport::Gpu, load.collective_ns), (Transport::Mpi, load.mpi_call_ns)]
-        {
-            if ns > 0 && processes > 1 {
-                let mut names = Names::default();
-                let waits = Waits::read(part, transport, processes, &mut names)?;
-                self.merge(Self { names, processes: waits.into_iter().collect() });
+/// Judges the waits of a job. `ranks` are all its ranks, in order.
+pub fn judge(matchings: &[Matching], ranks: &[u32], names: &Names) -> Verdict {
+    let mut all = Verdict::default();
+    for transport in [Transport::Gpu, Transport::Host] {
+        let has_waits = |it: &&Matching| it.records.iter().any(|record| record.waits.is_some());
+        let repeats = matchings.iter().filter(|it| it.transport == transport).filter(has_waits);
+        let repeats = Vec::from_iter(repeats);
+        if repeats.is_empty() {
+            continue;
+        }
+        let unmatched = || Verdict { waiting: Waiting::Unmatched, delays: Vec::new() };
+        let verdict = Job::of(repeats, ranks, names).map_or_else(unmatched, |job| job.judge());
+        all.waiting = match (all.waiting, verdict.waiting) {
+            (known, Waiting::Unknown) | (Waiting::Unknown, known) => known,
+            (Waiting::Matched { share: gpu, .. }, Waiting::Matched { share, unpaired_share }) => {
+                Waiting::Matched { share: gpu.max(share), unpaired_share }
             }
-        }
-        Ok(())
+            _ => Waiting::Unmatched,
+        };
+        all.delays.extend(verdict.delays);
     }
-
-    pub fn merge(&mut self, other: Self) {
-        for mut waits in other.processes {
-            waits.rename(|name| self.names.intern(&other.names[name]));
-            self.processes.push(waits);
-        }
-    }
-
-    /// `ranks` are all the job's, in order.
-    pub fn judge(&self, ranks: &[u32]) -> Verdict {
-        let mut all = Verdict::default();
-        for transport in [Transport::Gpu, Transport::Mpi] {
-            let processes: Vec<_> =
-                self.processes.iter().filter(|waits| waits.transport == transport).collect();
-            if processes.is_empty() {
-                continue;
-            }
-            let unmatched = || Verdict { waiting: Waiting::Unmatched, delays: Vec::new() };
-            let verdict =
-                Job::of(&processes, ranks, &self.names).map_or_else(unmatched, |job| job.judge());
-            all.waiting = match (all.waiting, verdict.waiting) {
-                (known, Waiting::Unknown) | (Waiting::Unknown, known) => known,
-                (
-                    Waiting::Matched { share: gpu, .. },
-                    Waiting::Matched { share, unpaired_share },
-                ) => Waiting::Matched { share: gpu.max(share), unpaired_share },
-                _ => Waiting::Unmatched,
-            };
-            all.delays.extend(verdict.delays);
-        }
-        all.delays.sort_by_key(|delay| (delay.doubt.is_some(), std::cmp::Reverse(delay.late_ns)));
-        all
-    }
+    all.delays.sort_by_key(|delay| (delay.doubt.is_some(), std::cmp::Reverse(delay.late_ns)));
+    all
 }

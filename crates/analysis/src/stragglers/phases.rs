@@ -26,7 +26,7 @@ const MIN_MAX_OVER_MEAN_OF_STRETCH: f64 = 1.5;
 
 /// Some collectives, and the ranks that come late to them.
 pub struct Phase<'a> {
-    pub collectives: Vec<&'a Collective<'a>>,
+    pub collectives: Vec<&'a Collective>,
     pub lateness: Lateness,
     /// Each rank's time before them that was not spent waiting.
     pub work_ns: Vec<f64>,
@@ -40,7 +40,7 @@ impl<'a> Phase<'a> {
     }
 
     /// `level` is the chance of a false alarm that is allowed for each rank.
-    fn among(collectives: Vec<&'a Collective<'a>>, level: f64) -> Option<Self> {
+    fn among(collectives: Vec<&'a Collective>, level: f64) -> Option<Self> {
         if collectives.len() < MIN_COLLECTIVES {
             return None;
         }
@@ -60,7 +60,7 @@ impl<'a> Phase<'a> {
         if chance(lateness.latest) >= level {
             return None;
         }
-        let work_ns = sums(&|each, rank| each.arrivals[rank].work_ns() as f64);
+        let work_ns = sums(&|each, rank| each.arrivals[rank].work_ns as f64);
         Some(Self { collectives, lateness, work_ns })
     }
 
@@ -111,7 +111,7 @@ impl Scatter {
 
 /// The phases that stand out when collectives are grouped by `key`.
 fn grouped<'a, K: Ord>(
-    all: &'a [Collective<'a>],
+    all: &'a [Collective],
     key: impl Fn(&Collective) -> K,
     min_max_over_mean: f64,
     min_late_ns: f64,
@@ -156,7 +156,7 @@ fn says_more(finer: &[Phase], coarser: &[Phase]) -> bool {
 }
 
 /// The phases in which some ranks are late by `min_late_ns` in all.
-pub fn find<'a>(all: &'a [Collective<'a>], min_late_ns: f64) -> Vec<Phase<'a>> {
+pub fn find<'a>(all: &'a [Collective], min_late_ns: f64) -> Vec<Phase<'a>> {
     if all.is_empty() {
         return Vec::new();
     }

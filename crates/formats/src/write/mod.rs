@@ -119,7 +119,8 @@ pub fn export(run: &Run, format: Format, path: &Path) -> Result<Vec<String>> {
     }
     present.retain(|table| {
         !format.tables().contains(table)
-            && ![Stacks, Locations, Frames, Threads, Callers, Waits, Unfinished].contains(table)
+            && ![Stacks, Locations, Frames, Threads, Callers, Messages, Waits, Unfinished]
+                .contains(table)
     });
     if !present.is_empty() {
         notes.add(&format!("This format has no place for the input's {}.", names(&present)));

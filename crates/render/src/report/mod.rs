@@ -2,6 +2,7 @@
 
 mod callers;
 mod causes;
+mod collectives;
 pub mod csv;
 mod doubts;
 mod functions;
@@ -59,6 +60,8 @@ pub fn report<'a>(
         outliers::step_section(summary, length),
         outliers::gap_section(summary, length),
         ranks::section(summary, length),
+        collectives::section(summary, length),
+        collectives::traffic(summary, length),
         teams::section(summary, length),
         limits::section(summary, length),
         limits::roofline(summary),

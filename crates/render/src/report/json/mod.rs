@@ -1,5 +1,6 @@
 //! A report for programs. These keys are public: `docs/report.md` lists them, and none may change.
 
+mod collectives;
 mod memory;
 mod outliers;
 mod probes;
@@ -32,6 +33,8 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
         "straggler": summary.ranks.findings().first().map(ranks::delay_json),
         "delays": list(&summary.ranks.delays, top, ranks::delay_json),
         "waiting_share": ranks::waiting_share(&summary.ranks),
+        "collectives": list(&summary.collectives, top, |row| collectives::place(row, top)),
+        "traffic": list(&summary.traffic, top, collectives::traffic),
     });
     for (kind, rows) in summary.events.iter() {
         report[kind.table().name()] = list(rows, top, |row| event(summary, kind, row));
