@@ -76,6 +76,17 @@ impl Source for Callers {
     }
 }
 
+/// Where the code at `address` is, and the path of its file. It runs under the agent's lock.
+///
+/// # Safety
+/// That code stays loaded for as long as the path is used.
+pub unsafe fn call_site(address: u64) -> Option<(CallSite, &'static [u8])> {
+    // SAFETY: the caller vouches for it.
+    let (path, bias) = unsafe { libraries::around(address) }?;
+    let path = if path.is_empty() { PROGRAM.get() } else { path };
+    Some((CallSite { path_key: name_key(path), address, bias }, path))
+}
+
 /// The callers that have been found, each with the path of its file.
 #[derive(Default)]
 struct Walk {
@@ -91,13 +102,12 @@ impl Walk {
             return self.frames < MOST_FRAMES;
         }
         // SAFETY: code that is on this thread's stack stays loaded until the hook has returned.
-        let Some((path, bias)) = (unsafe { libraries::around(address) }) else { return false };
+        let Some((site, path)) = (unsafe { call_site(address) }) else { return false };
         let file = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
         if !RUNTIMES.iter().any(|runtime| file.starts_with(runtime))
             && let Some(vacant) = self.found.iter_mut().find(|found| found.is_none())
         {
-            let path = if path.is_empty() { PROGRAM.get() } else { path };
-            *vacant = Some((CallSite { path_key: name_key(path), address, bias }, path));
+            *vacant = Some((site, path));
         }
         self.frames < MOST_FRAMES && self.found.contains(&None)
     }

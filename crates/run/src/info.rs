@@ -107,6 +107,9 @@ pub struct PartInfo {
     pub rank: Option<u32>,
     /// How many ranks the job has, if each was to be recorded into this run.
     pub ranks: Option<u32>,
+    /// How many ranks an imported trace says that its job has, whether or not they were traced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub world_size: Option<u32>,
     /// Which of several runs of the same command the process belongs to, from 0.
     pub repeat: u32,
     /// The process's program and arguments.

@@ -4,6 +4,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use crate::message::MessageEvent;
 use crate::{GpuEvent, MemoryEvent, OperatorEvent, Ring};
 
 /// Longer names are cut, so that one always fits the smallest ring.
@@ -24,6 +25,8 @@ mod tag {
     pub const LABEL: u8 = 12;
     /// `small` is the event's length.
     pub const OPERATOR: u8 = 13;
+    /// `small` is the event's length.
+    pub const MESSAGE: u8 = 14;
     pub const MEMORY: u8 = 15;
     /// The kind of a GPU event is added to this, and `small` is its length.
     pub const GPU: u8 = 16;
@@ -70,6 +73,8 @@ pub enum Event<'a> {
     Memory(MemoryEvent),
     /// A call of one of PyTorch's operators, or something that such calls refer to.
     Operator(OperatorEvent<'a>),
+    /// What a call of MPI, RCCL or NCCL did, or something that such calls refer to.
+    Message(MessageEvent<'a>),
 }
 
 #[inline]
@@ -144,6 +149,13 @@ impl Ring<'_> {
                     self.push_parts([&[first_word(tag::GPU + kind, length, number)], words, more])
                 },
             ),
+            Event::Message(event) => event.encode(
+                #[inline(always)]
+                |number, words, more| {
+                    let length = (words.len() + more.len()) as u16;
+                    self.push_parts([&[first_word(tag::MESSAGE, length, number)], words, more])
+                },
+            ),
             Event::Operator(event) => event.encode(
                 #[inline(always)]
                 |number, words, more| {
@@ -200,6 +212,10 @@ impl<'a> Event<'a> {
             }
             tag::LEAVE => take(words).map(|[time]| Self::Leave { frame: sequence as u32, time })?,
             tag::MEMORY => Self::Memory(MemoryEvent::decode(take(words)?)?),
+            tag::MESSAGE => {
+                let words = words.split_off(..usize::from(small))?;
+                Self::Message(MessageEvent::decode(sequence, words)?)
+            }
             tag::OPERATOR => {
                 let words = words.split_off(..usize::from(small))?;
                 Self::Operator(OperatorEvent::decode(sequence, words)?)

@@ -17,6 +17,7 @@ mod gpu;
 mod headroom;
 mod joining;
 mod memory;
+pub mod message;
 mod messages;
 mod operator;
 mod probing;

@@ -97,6 +97,7 @@ fn bind_import(
         is_traced = false;
     }
     if let Some(number) = stub_number {
+        functions::get(number).ok_or(SkipReason::NoRoom)?.signature.set(symbol);
         return configure(number, name, hook, is_traced, table).map(drop);
     }
     if hook.is_none() {
@@ -117,6 +118,7 @@ fn bind_import(
     let lazy_slot = if is_lazy { slot.0 } else { 0 };
     let number = functions::find_or_add(name, value, lazy_slot).ok_or(SkipReason::NoRoom)?;
     let function = functions::get(number).ok_or(SkipReason::NoRoom)?;
+    function.signature.set(symbol);
     let stub = configure(number, name, hook, is_traced, table)?;
     let answer = (function.target.as_ptr().expose_provenance() as u64).wrapping_sub(image.bias());
     // SAFETY: both words are in the loader's tables of an image that is relocated and held.

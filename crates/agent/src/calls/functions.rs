@@ -8,6 +8,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use latchprof_loaded_elf::ProcessAddress;
 use latchprof_wire::{FUNCTION_COUNT, name_key};
 
+use super::messages::SignatureCell;
 use super::stubs;
 use crate::hook::{Action, Observer};
 
@@ -27,6 +28,8 @@ pub struct Function {
     pub is_traced: AtomicBool,
     /// Whether it is reached through ROCr's table, as calls that have passed another stub are too.
     pub is_in_table: AtomicBool,
+    /// Where its arguments are, if it communicates.
+    pub signature: SignatureCell,
 }
 
 impl Function {
@@ -46,7 +49,7 @@ impl Function {
     }
 }
 
-// SAFETY: it is atomics, for which zeros are valid.
+// SAFETY: it is atomics and cells, for which zeros are valid.
 static FUNCTIONS: [Function; FUNCTION_COUNT] = unsafe { core::mem::zeroed() };
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 

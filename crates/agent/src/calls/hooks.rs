@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use latchprof_wire::{Event, Limit};
 
 use super::functions;
+use super::messages::{self, Signature};
 use super::stubs::{self, Frame};
 use crate::writer::{Output, Writer};
 use crate::{libraries, markers, recording, session};
@@ -50,6 +51,10 @@ pub extern "C" fn on_enter(frame: &mut Frame, number: u32) -> u64 {
         frame.third_argument = target;
         target = wrapper;
     }
+    let signature = function.signature.get();
+    if let Some(signature) = signature {
+        messages::note_free(signature, frame);
+    }
     let caller = frame.return_address;
     if function.is_traced.load(Relaxed)
         // The agent's code includes the return stubs, so this leaves out a call that is traced already.
@@ -57,7 +62,7 @@ pub extern "C" fn on_enter(frame: &mut Frame, number: u32) -> u64 {
         && let Some(writer) = ready_writer().or_else(new_writer)
         && !markers::is_paused_for(writer)
     {
-        let stub = writer.with_output(|out| begin(out, writer, frame, number as u16));
+        let stub = writer.with_output(|out| begin(out, writer, frame, number as u16, signature));
         frame.through = stub.flatten().unwrap_or(0);
     }
     target
@@ -65,7 +70,13 @@ pub extern "C" fn on_enter(frame: &mut Frame, number: u32) -> u64 {
 
 /// Returns the return stub, if the call needs one.
 #[inline(always)]
-fn begin(out: Output, writer: &Writer, frame: &Frame, function: u16) -> Option<u64> {
+fn begin(
+    out: Output,
+    writer: &Writer,
+    frame: &Frame,
+    function: u16,
+    signature: Option<&'static Signature>,
+) -> Option<u64> {
     let arena = out.arena;
     if !arena.calls().is_named(function.into()) {
         return None;
@@ -80,15 +91,21 @@ fn begin(out: Output, writer: &Writer, frame: &Frame, function: u16) -> Option<u
     // Announced before the call gets its number, from which on the ring is this thread's.
     out.announce();
     let sequence = writer.next_correlation().sequence();
-    let frame = name_of(frame);
-    let event = Event::Enter { function, sequence, frame, is_jumped_to, time: out.now() };
-    let is_sent = out.send(event);
+    let time = out.now();
+    let is_sent =
+        out.send(Event::Enter { function, sequence, frame: name_of(frame), is_jumped_to, time });
+    if let Some(signature) = signature.filter(|_| is_sent) {
+        messages::begin(signature, frame, stub.unwrap_or(frame.return_address), writer, out);
+    }
     stub.filter(|_| is_sent)
 }
 
 /// Runs when a traced function has returned to its return stub.
 pub extern "C" fn on_leave(frame: &Frame) {
     if let Some(writer) = ready_writer().filter(|_| !session::is_forking()) {
-        writer.with_output(|out| out.send(Event::Leave { frame: name_of(frame), time: out.now() }));
+        writer.with_output(|out| {
+            let is_sent = out.send(Event::Leave { frame: name_of(frame), time: out.now() });
+            messages::end(frame, is_sent, writer, out);
+        });
     }
 }

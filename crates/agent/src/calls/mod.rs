@@ -7,6 +7,7 @@ mod functions;
 mod guards;
 mod hooks;
 mod hsa_entries;
+mod messages;
 mod selection;
 mod stub_code;
 mod stubs;
@@ -70,7 +71,11 @@ impl Source for Calls {
         let mut room = [0; PATTERN_BYTES];
         let wants_known = table.omits_known.load(Relaxed) == 0;
         let selection = Selection { patterns: table.patterns(&mut room), wants_known, wants_hip };
+        let mut has_looked = false;
         BOUND.advance(|file, image| {
+            if !core::mem::replace(&mut has_looked, true) {
+                messages::find_libraries();
+            }
             if !is_exempt_caller(file) && !image.has_code_at(stubs::entry(0)) {
                 binding::bind(image, &selection, table);
             }
@@ -90,6 +95,7 @@ impl Source for Calls {
     fn reset(&self) {
         IS_SHARED.store(false, Relaxed);
         hsa_entries::forget();
+        messages::reset();
         BOUND.rewind();
     }
 }

@@ -24,13 +24,51 @@ pub struct Frame {
     pub fourth_argument: u64,
     pub second_argument: u64,
     pub first_argument: u64,
-    other_registers: [u64; 3],
+    fifth_argument: u64,
+    sixth_argument: u64,
+    r10: u64,
     /// The return stub that is to make the call, or 0 to jump to the function.
     pub through: u64,
     pub return_address: u64,
 }
 
 const _: () = assert!(core::mem::offset_of!(Frame, return_address) == 328);
+
+impl Frame {
+    /// What a function that has returned gave as its result.
+    #[inline]
+    pub fn result(&self) -> u64 {
+        self.rax
+    }
+
+    /// Where the caller has put the arguments that are not in registers.
+    #[inline]
+    pub fn stack_arguments(&self) -> *const u64 {
+        core::ptr::with_exposed_provenance(core::ptr::from_ref(self).addr() + size_of::<Self>())
+    }
+
+    /// Fills `words` with the first arguments of a call that is beginning.
+    ///
+    /// # Safety
+    /// The function takes at least that many integers or pointers.
+    #[inline]
+    pub unsafe fn copy_arguments(&self, words: &mut [u64]) {
+        let in_registers = [
+            &self.first_argument,
+            &self.second_argument,
+            &self.third_argument,
+            &self.fourth_argument,
+            &self.fifth_argument,
+            &self.sixth_argument,
+        ];
+        for (place, word) in words.iter_mut().enumerate() {
+            let on_stack = || self.stack_arguments().wrapping_add(place - in_registers.len());
+            let source = in_registers.get(place).map_or_else(on_stack, |&word| word);
+            // SAFETY: the caller vouches for it. A volatile read cannot become a call of `memcpy`.
+            *word = unsafe { source.read_volatile() };
+        }
+    }
+}
 
 unsafe extern "C" {
     static latchprof_entry_stubs: u8;
@@ -58,6 +96,12 @@ fn first_return() -> u64 {
 #[inline]
 pub fn is_in_return_stub(address: u64) -> bool {
     address.wrapping_sub(first_return()) < SITE_COUNT as u64 * STUB_BYTES
+}
+
+/// Which return stub `address` is in.
+#[inline]
+pub fn site_number(address: u64) -> u16 {
+    (address.wrapping_sub(first_return()) / STUB_BYTES) as u16
 }
 
 /// The caller of a function that returns to `address`, whether or not its call is traced.

@@ -22,7 +22,7 @@ const MAX_UNMATCHED: f64 = 0.1;
 /// A sample whose time scales up to this share of the true total is taken to stand for all of it.
 const MIN_REPRESENTED: f64 = 0.8;
 /// Causes are looked for at so many places, for so many ranks of each, in so many of their delays.
-const MAX_EXPLAINED_PLACES: usize = 64;
+const MAX_EXPLAINED_PLACES: usize = 256;
 const MAX_EXPLAINED_RANKS: usize = 8;
 const MAX_CONTRASTS: usize = 256;
 

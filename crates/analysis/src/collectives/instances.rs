@@ -103,12 +103,11 @@ fn is_possible(
     let left_in_time = operations.iter().zip(times).all(|(operation, times)| {
         let needed_ns = match operation.pattern {
             Pattern::All => Some(last_start_ns),
-            Pattern::FromRoot => root_start_ns,
+            // With no data to pass on, a library may return at once.
+            Pattern::FromRoot if operation.bytes != 0 => root_start_ns,
             _ => None,
         };
-        // With no data to exchange, a library may return at once.
-        let is_empty = operation.bytes == 0 && transport == Transport::Host;
-        is_empty || needed_ns.is_none_or(|ns| ns <= times.end_ns.saturating_add(slack_ns))
+        needed_ns.is_none_or(|ns| ns <= times.end_ns.saturating_add(slack_ns))
     });
     if transport == Transport::Host || operations[0].pattern != Pattern::All {
         return left_in_time;
@@ -133,8 +132,8 @@ fn note_outcomes(
     for (member, (operation, times)) in operations.iter().zip(times).enumerate() {
         let came_before_end = &arrivals[..arrivals.partition_point(|it| it.0 <= times.end_ns)];
         let needed = match operation.pattern {
-            Pattern::All if operation.bytes != 0 => arrivals.last().copied(),
-            Pattern::FromRoot => root,
+            Pattern::All => arrivals.last().copied(),
+            Pattern::FromRoot if operation.bytes != 0 => root,
             _ => came_before_end.last().copied(),
         };
         let awaited = needed.filter(|&(ns, other)| other != member && ns > times.start_ns);

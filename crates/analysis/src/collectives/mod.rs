@@ -139,7 +139,9 @@ impl Communication {
         for record in &self.records {
             jobs.entry((record.transport, record.repeat)).or_default().push(record);
         }
-        let sizes = infos.iter().flat_map(|info| [info.ranks, info.rank.map(|rank| rank + 1)]);
+        let sizes = infos.iter().flat_map(|info| {
+            [info.ranks, info.world_size, info.rank.map(|rank| rank.saturating_add(1))]
+        });
         let job_size = sizes.flatten().max().unwrap_or(0);
         jobs.into_values().map(|records| Matching::of(records, job_size)).collect()
     }

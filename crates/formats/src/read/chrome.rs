@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 
+use super::collectives::Collective;
 use super::error::{Problem, Result};
 use super::foreign::REMEDY;
 use super::json::{Json, Loose, first};
@@ -62,6 +63,23 @@ struct Arguments<'a> {
     input_types: Option<&'a RawValue>,
     #[serde(rename = "Concrete Inputs")]
     input_values: Option<&'a RawValue>,
+    #[serde(rename = "Collective name")]
+    collective: Loose<'a>,
+    #[serde(rename = "In msg nelems")]
+    elements_in: Loose<'a>,
+    #[serde(rename = "Out msg nelems")]
+    elements_out: Loose<'a>,
+    #[serde(rename = "Process Group Name")]
+    group_name: Loose<'a>,
+    #[serde(rename = "Group size")]
+    group_size: Loose<'a>,
+    #[serde(rename = "Process Group Ranks")]
+    group_ranks: Loose<'a>,
+    #[serde(rename = "Dst Rank")]
+    destination: Loose<'a>,
+    #[serde(rename = "Src Rank")]
+    source: Loose<'a>,
+    dtype: Loose<'a>,
     /// XLA, which JAX and TensorFlow use, has it on its operations.
     hlo_op: Option<IgnoredAny>,
     // The rest are rocprof's.
@@ -86,6 +104,7 @@ struct Device {
 #[derive(Deserialize)]
 struct Distributed {
     rank: Option<i64>,
+    world_size: Option<i64>,
 }
 
 enum Kind {
@@ -294,6 +313,16 @@ impl Reader {
                     vgprs: args.registers.integer(),
                     ..Default::default()
                 };
+                let collective = Collective {
+                    name: &args.collective,
+                    elements: [&args.elements_in, &args.elements_out],
+                    dtype: &args.dtype,
+                    group_name: &args.group_name,
+                    group_size: &args.group_size,
+                    group_ranks: &args.group_ranks,
+                    peers: [&args.destination, &args.source],
+                };
+                collective.add(&kernel, sink);
                 if must_wait { self.kernels.push(kernel) } else { sink.kernel(kernel) }
             }
         }
@@ -317,9 +346,12 @@ pub fn read(mut json: Json, sink: &mut Sink) -> Result<()> {
             sink.gpus.push(Gpu { id, name, ..Default::default() });
             Ok(())
         }),
-        "distributedInfo" => value(json, Container::Object).map(|Distributed { rank }| {
-            sink.info().rank = rank.and_then(|rank| rank.try_into().ok())
-        }),
+        "distributedInfo" => {
+            value(json, Container::Object).map(|Distributed { rank, world_size }| {
+                sink.info().rank = rank.and_then(|rank| rank.try_into().ok());
+                sink.info().world_size = world_size.and_then(|size| size.try_into().ok());
+            })
+        }
         "host_name" => value(json, Container::Object).map(|host| sink.info().host = host),
         "baseTimeNanoseconds" => json.value().map(|base| sink.info().clock_offset_ns = base),
         _ => json.skip_unescaped(),

@@ -1,6 +1,7 @@
 //! Opening any input as a run. Formats are told by their contents, and text is streamed.
 
 mod chrome;
+mod collectives;
 mod csv;
 mod error;
 mod events;

@@ -126,7 +126,8 @@ impl Channel {
             lost = lost.saturating_add(ring.lost());
         }
         self.decoder.end_pass(now(), &mut writer);
-        let callers = std::mem::take(&mut self.decoder.allocations.unnamed);
+        let mut callers = std::mem::take(&mut self.decoder.allocations.unnamed);
+        callers.append(&mut self.decoder.messages.unnamed);
         if !callers.is_empty() {
             let _ = self.to_name.send((self.process, self.part.clone(), callers));
         }

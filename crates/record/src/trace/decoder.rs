@@ -12,6 +12,7 @@ use super::allocations::Allocations;
 use super::calls::{Calls, OpenCall};
 use super::gpu::{Context, Correlator};
 use super::labels::Change;
+use super::messages::{Messages, Returned};
 use super::operators::Operators;
 use super::ranges::Ranges;
 use super::rows::{Now, Rows};
@@ -27,6 +28,8 @@ const MAX_NAMES: usize = 3_000_000;
 struct RingState {
     thread: Option<i64>,
     calls: Calls,
+    /// The call that returned last, whose arguments may follow.
+    returned: Option<Returned>,
     /// How many events the ring had dropped when it was last read.
     lost: u64,
 }
@@ -45,6 +48,7 @@ pub struct Decoder {
     /// Probes know kernels by their symbols, so a process that has had any gets no labels.
     was_probed: bool,
     ranges: Ranges,
+    pub messages: Messages,
     pub operators: Operators,
     pub gpu: Correlator,
     pub allocations: Allocations,
@@ -63,6 +67,7 @@ impl Decoder {
             label_keys: FxHashSet::default(),
             was_probed: false,
             ranges: Ranges::default(),
+            messages: Messages::default(),
             operators: Operators::default(),
             gpu: Correlator::default(),
             allocations: Allocations::default(),
@@ -106,6 +111,7 @@ impl Decoder {
                     state.calls.enter(OpenCall { name, sequence, start_ns, frame, is_jumped_to });
                 }
                 Event::Leave { frame, time } => {
+                    state.returned = None;
                     while let Some(call) = state.calls.leave(frame) {
                         let id = Correlation::new(ring, call.sequence);
                         state.finish_call(
@@ -152,6 +158,12 @@ impl Decoder {
                     let context = Context { process, ring, names: &self.names };
                     if self.allocations.add(event, (context, state.thread), rows, writer).is_none()
                     {
+                        rows.tally.unusable += 1;
+                    }
+                }
+                Event::Message(event) => {
+                    let origin = (Context { process, ring, names: &self.names }, state.returned);
+                    if self.messages.add(event, origin, rows, writer).is_none() {
                         rows.tally.unusable += 1;
                     }
                 }
@@ -251,6 +263,7 @@ impl RingState {
     ) {
         let end_ns = end_ns.max(start_ns);
         let nested_ns = self.calls.finish(id.sequence(), end_ns.saturating_sub(start_ns));
+        self.returned = Some(Returned { name, id: id.0, thread: self.thread, start_ns, end_ns });
         rows.call(name, start_ns..end_ns, (id.0, self.thread), nested_ns, writer);
     }
 }

@@ -10,6 +10,7 @@ mod gpu;
 mod labels;
 mod lease;
 mod memory;
+mod messages;
 mod operators;
 mod packet;
 mod ranges;
