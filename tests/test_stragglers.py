@@ -91,6 +91,14 @@ class Named(unittest.TestCase):
         self.assertEqual((straggler["ranks"], straggler["measure"]), ([2], "phase"))
         self.assertEqual(straggler["late_ns"], 6 * 2 * WORK_US * 1000)
 
+    def test_traces_that_begin_and_end_at_different_steps(self):
+        timelines = training([slow_kernel([3], 6000)])
+        per_step = len(timelines[0].events) // STEPS
+        del timelines[0].events[: 2 * per_step], timelines[1].events[-3 * per_step :]
+        straggler = report(job(timelines))["straggler"]
+        self.assertEqual((straggler["ranks"], straggler["collectives"]), ([3], STEPS - 5))
+        self.assertEqual(straggler["late_ns"], (STEPS - 5) * 6_000_000)
+
     def test_collectives_with_no_work_before_them_make_no_phase_of_the_rest(self):
         def slow_host(rank, _):
             return 100 + 7000 * (rank == 1), WORK_US
@@ -154,7 +162,8 @@ class NotNamed(unittest.TestCase):
 class Unsure(unittest.TestCase):
     def test_collectives_that_do_not_pair_up(self):
         timelines = training([slow_kernel([], 0)])
-        timelines[0].events.pop()
+        for event in timelines[0].events:
+            event["ts"] += 3000 * (event["name"] == ALL_REDUCE)
         source = job(timelines)
         self.assertIsNone(report(source)["straggler"])
         self.assertIn(

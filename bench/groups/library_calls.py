@@ -17,6 +17,7 @@ BURSTS = 21
 CALLS = 50_000
 MAX_RATIO = 0.6
 FUNCTION = "next_number"
+MPI_FUNCTION = "MPI_Allreduce"
 
 
 def built(shop: Workshop) -> Command:
@@ -41,7 +42,7 @@ def under_latchprof(shop: Workshop, command: Command) -> float:
     return ns
 
 
-def under_uftrace(shop: Workshop, command: Command) -> float:
+def under_uftrace(shop: Workshop, command: Command, function: str, *more: str) -> float:
     home, libraries, data = (
         fetched("uftrace"),
         "usr/lib/x86_64-linux-gnu",
@@ -62,12 +63,27 @@ def under_uftrace(shop: Workshop, command: Command) -> float:
         "--no-event",
         f"--libmcount-path={home / libraries}/uftrace",
     ]
-    ns = float(output_of([*uftrace, "record", "-d", data, *options, *command]))
+    ns = float(output_of([*uftrace, "record", "-d", data, *options, *more, *command]))
     report = output_of([*uftrace, "report", "-d", data])
-    found = re.search(rf"(\d+) +{FUNCTION}$", report, re.MULTILINE)
+    found = re.search(rf"(\d+) +{function}$", report, re.MULTILINE)
     check("uftrace", int(found[1]) if found else 0)
     shutil.rmtree(data)
     return ns
+
+
+def mpi_under_latchprof(shop: Workshop, command: Command) -> float:
+    run = Run(shop.latchprof, shop.new_path())
+    ns = float(output_of([shop.latchprof, "record", "-F", "0", "-o", run.path, "--", *command]))
+    # Only a call whose arguments were recorded has a size.
+    check("latchprof", sum(row["bytes"] for row in run.report()["collectives"]) // 8)
+    run.remove()
+    return ns
+
+
+def compared(what: str, ours_ns: float, peer: str, peer_ns: float) -> Row:
+    ratio = ours_ns / peer_ns
+    figures = f"{ours_ns:.1f} ns", f"{peer_ns:.1f} ns {peer}"
+    return Row(what, *figures, ratio, f"<= {MAX_RATIO}x", ratio <= MAX_RATIO)
 
 
 def measure(shop: Workshop) -> Iterator[Row]:
@@ -76,14 +92,25 @@ def measure(shop: Workshop) -> Iterator[Row]:
         ROUNDS,
         lambda: float(output_of(command)),
         lambda: under_latchprof(shop, command),
-        lambda: under_uftrace(shop, command),
+        lambda: under_uftrace(shop, command, FUNCTION),
     )
-    ratio = (ours - bare) / (peer - bare)
-    yield Row(
-        "added to a traced library call",
-        f"{ours - bare:.1f} ns",
-        f"{peer - bare:.1f} ns uftrace 0.13",
-        ratio,
-        f"<= {MAX_RATIO}x",
-        ratio <= MAX_RATIO,
+    yield compared("added to a traced library call", ours - bare, "uftrace 0.13", peer - bare)
+
+
+def measure_mpi(shop: Workshop) -> Iterator[Row]:
+    home, program = fetched("mpich"), shop.new_path()
+    linking: Command = [f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", "-lmpi"]
+    output_of(["cc", "-O2", f"-I{home}/include", PROGRAMS / "mpi_calls.c", *linking, "-o", program])
+    command: Command = [program, str(BURSTS), str(CALLS)]
+    # The count, the datatype and the communicator.
+    arguments = "-A", f"{MPI_FUNCTION}@arg3,arg4,arg6"
+    bare, ours, with_arguments, without = interleaved(
+        ROUNDS,
+        lambda: float(output_of(command)),
+        lambda: mpi_under_latchprof(shop, command),
+        lambda: under_uftrace(shop, command, MPI_FUNCTION, *arguments),
+        lambda: under_uftrace(shop, command, MPI_FUNCTION),
     )
+    what = "added to an MPI call with its arguments"
+    yield compared(what, ours - bare, "uftrace 0.13 with arguments", with_arguments - bare)
+    yield compared(what, ours - bare, "uftrace 0.13 without", without - bare)

@@ -8,7 +8,7 @@ use latchprof_symbols::demangle;
 use serde::{Deserialize, Serialize};
 
 use crate::call_tree::{CallTree, Spinner};
-use crate::collectives::Communication;
+use crate::collectives::{Communication, Records};
 use crate::functions::Functions;
 use crate::host::HostUse;
 use crate::idle::Causes;
@@ -67,7 +67,7 @@ pub struct Totals {
     loads: Vec<Load>,
     /// For each of those too.
     times: Vec<ProcessTime>,
-    communication: Communication,
+    communication: Records,
     python_readings: u64,
     squared_python_weights: f64,
     tables: Tables,
@@ -241,6 +241,7 @@ impl Totals {
         let (regions, region_tree, about_regions) = tables.regions.finish();
         memory.sort_by_key(|row| std::cmp::Reverse(row.total.peak_bytes));
         teams.sort_by_key(|team| std::cmp::Reverse(team.excess_ns()));
+        let communication = communication.finish();
         let matchings = communication.matchings(&infos);
         let mut summary = Summary {
             command: first.map(|info| info.command.clone()).unwrap_or_default(),

@@ -178,7 +178,9 @@ pub fn offset(first: &Side, second: &Side, is_group_known: bool) -> Option<i64> 
     let best_sizes = fitting().map(Trial::share_of_same_sizes).fold(0.0, f64::max);
     let alike = fitting().filter(|it| it.share_of_same_sizes() >= MIN_FITTING * best_sizes);
     let by_clock = clear_winner(alike, Trial::distance_ns, 2.0).map(|trial| trial.offset);
-    if first.record.shares_clock_with(second.record) {
+    // Each GPU has a clock of its own, which its runtime converts only roughly.
+    let may_differ = first.record.transport == Transport::Gpu && is_group_known;
+    if first.record.shares_clock_with(second.record) && !may_differ {
         let has_no_times = trials.iter().all(|trial| trial.lags_ns.is_empty());
         return by_clock.or((are_whole && has_no_times).then_some(0));
     }

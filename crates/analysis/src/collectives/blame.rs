@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::delays::{self, Call, Wait};
 use super::matching::Matching;
 use super::record::{Site, Stage, Transport};
-use super::sampling::scramble;
+use super::sampling::{self, scramble};
 use super::{CollectiveUse, LateRank};
 use crate::busy::length;
 use crate::spending::{self, Contrast};
@@ -43,7 +43,9 @@ struct Sums {
     matched_ns: Option<f64>,
     moved_bytes: f64,
     moving_ns: f64,
-    is_sampled: bool,
+    /// How many calls each one in the sample stands for, and whether it has too few slices for that.
+    weight: f64,
+    is_thin: bool,
     /// By the rank that is to blame.
     waits: BTreeMap<u32, Vec<WaitId>>,
 }
@@ -57,6 +59,10 @@ impl Sums {
                 let (all_room, all_sent) = self.filled.get_or_insert_default();
                 *all_room += u128::from(room);
                 *all_sent += u128::from(sent);
+            }
+            // A matched probe gives no room, so its size is known only if every message was kept.
+            if let (None, Some(sent), 1.0) = (operation.known_bytes(), outcome.sent_bytes, weight) {
+                self.bytes = Some(self.bytes.unwrap_or(0).saturating_add(sent));
             }
             let own = if is_receive { outcome.sent_bytes } else { operation.known_bytes() };
             bytes = bytes.zip(own).map(|(sum, own)| own.saturating_add(sum));
@@ -72,6 +78,20 @@ impl Sums {
             let from_ns = posted_ns.filter(|_| wait_ns == 0).unwrap_or(first.start_ns);
             self.moved_bytes += bytes as f64;
             self.moving_ns += length(from_ns, first.end_ns).saturating_sub(wait_ns) as f64;
+        }
+    }
+
+    /// What to multiply the scaled sums of a sample by, given the true total.
+    fn scale(&self) -> f64 {
+        let blocking_ns = self.total_ns.saturating_sub(self.starting_ns) as f64;
+        let represented = self.matched_ns.unwrap_or(0.0) / blocking_ns;
+        match represented {
+            _ if self.weight <= 1.0 => 1.0,
+            // The sample has a rare long call, or is tiny, so it can only stand for itself.
+            _ if self.is_thin || represented > 1.0 / MIN_REPRESENTED => 1.0 / self.weight,
+            MIN_REPRESENTED.. => 1.0 / represented,
+            // It has missed some long calls, whose time stays unmatched.
+            _ => 1.0,
         }
     }
 
@@ -164,7 +184,8 @@ fn add_up(jobs: &Jobs) -> FxHashMap<(Site, bool), Sums> {
                 sums.starting_ns = sums.starting_ns.saturating_add(place.starting_ns);
                 sums.room_bytes = sums.room_bytes.saturating_add(place.room_bytes);
                 sums.bytes = sums.bytes.into_iter().chain(place.bytes).reduce(u64::saturating_add);
-                sums.is_sampled |= matching.level > 0;
+                sums.weight = sums.weight.max(matching.weight());
+                sums.is_thin |= sampling::is_thin(matching.level, record.recorded_ns);
             }
             for call in Call::all(matching, number) {
                 let start_ns = matching.clocks.common(number, call.operations[0].start_ns);
@@ -201,14 +222,7 @@ fn row(
     jobs: &Jobs,
     names: &Names,
 ) -> CollectiveUse {
-    // A sample can miss a rare long call, whose time then stays unmatched, or make too much of one.
-    let blocking_ns = sums.total_ns.saturating_sub(sums.starting_ns) as f64;
-    let scale = match sums.matched_ns {
-        Some(ns) if sums.is_sampled && ns > 0.0 && ns >= MIN_REPRESENTED * blocking_ns => {
-            blocking_ns / ns
-        }
-        _ => 1.0,
-    };
+    let scale = sums.scale();
     let late = late_ranks(sums, jobs, scale);
     let matched_ns = sums.matched_ns.map(|ns| (scale * ns).round() as u64);
     let matched_ns = matched_ns.into_iter().chain(Some(sums.starting_ns).filter(|&ns| ns > 0));
@@ -232,7 +246,7 @@ fn row(
             .then(|| 1e9 * sums.moved_bytes / sums.moving_ns),
         gain_ns: wait_ns.map(|_| (scale * jobs.wall_ns(&mut waits)).round() as u64),
         late,
-        is_sampled: sums.is_sampled,
+        is_sampled: sums.weight > 1.0,
         doubt: is_unsure.then_some(Doubt::UnmatchedWaits),
     }
 }

@@ -1,12 +1,14 @@
 //! Putting all ranks' times on one clock.
 //!
 //! The processes of one host share a clock. Between hosts the system's clocks differ and drift, so
-//! they are set by the collectives that all ranks leave at about the same moment.
+//! they are set by the collectives that all ranks leave at about the same moment. So are those of
+//! GPUs, whose times are only roughly on their host's clock.
 
+use latchprof_run::Origin;
 use rustc_hash::FxHashMap;
 
 use super::alignment::ONE_HOST_SLACK_NS;
-use super::record::Record;
+use super::record::{Record, Transport};
 
 /// Hosts' clocks that collectives have set can still be out by the time of a small message.
 const SET_SLACK_NS: i64 = 100_000;
@@ -50,19 +52,16 @@ impl Clocks {
         let (mut by_host, mut clocks) = (FxHashMap::default(), Vec::new());
         let mut clock_of = Vec::new();
         for record in records {
-            let mut new = || {
-                let shifts = vec![(0, record.clock_offset_ns)];
-                clocks.push(Clock { master: clocks.len(), shifts });
-                clocks.len() - 1
+            // A recorder measures its offset anew, but an import's times count from its offset.
+            let base_ns = if record.origin == Origin::Import { record.clock_offset_ns } else { 0 };
+            let new = (clocks.len(), record.clock_offset_ns);
+            let (master, offset_ns) = match &*record.host {
+                "" => new,
+                host => *by_host.entry((host, base_ns)).or_insert(new),
             };
-            clock_of.push(match &*record.host {
-                "" => new(),
-                // A recorder measures its offset anew, but an import's times count from its offset.
-                host if record.origin == latchprof_run::Origin::Import => {
-                    *by_host.entry((host, record.clock_offset_ns)).or_insert_with(new)
-                }
-                host => *by_host.entry((host, 0)).or_insert_with(new),
-            });
+            let has_own = master == clocks.len() || record.transport == Transport::Gpu;
+            clock_of.push(if has_own { clocks.len() } else { master });
+            clocks.extend(has_own.then(|| Clock { master, shifts: vec![(0, offset_ns)] }));
         }
         Self { clock_of, is_fixed: vec![false; clocks.len()], clocks }
     }

@@ -63,7 +63,6 @@ impl Wait {
 }
 
 fn add_waits(matching: &Matching, record: usize, waits: &mut Vec<Wait>) {
-    let first = waits.len();
     let (from_ns, _) = matching.records[record].recorded_ns;
     let mut ends_by_place = vec![from_ns; matching.records[record].places.len()];
     for call in Call::all(matching, record) {
@@ -81,20 +80,35 @@ fn add_waits(matching: &Matching, record: usize, waits: &mut Vec<Wait>) {
         };
         let [since_ns, from_ns] =
             [own_since_ns, operation.start_ns].map(|ns| matching.clocks.common(record, ns));
-        // So did an earlier wait for the same rank, unless it was slight beside this one.
-        let mut earlier = waits[first..].iter().rev().take(MAX_SEARCHED);
-        let met = earlier.find(|it| it.awaited == awaited && it.ns() >= length(from_ns, to_ns) / 4);
         waits.push(Wait {
             record: record as u32,
             place: operation.place,
             awaited,
             origin: waits.len() as u32,
             is_counted: outcome.is_counted,
-            since_ns: met.map_or(since_ns, |it| it.to_ns.max(since_ns)).min(from_ns),
+            since_ns: since_ns.min(from_ns),
             from_ns,
             to_ns,
         });
     }
+}
+
+/// The latest of one record's `waits` that ended after `from_ns`, and by `to_ns`.
+fn ended(waits: &[Wait], from_ns: i64, to_ns: i64) -> impl Iterator<Item = &Wait> {
+    let earlier = &waits[..waits.partition_point(|it| it.from_ns < to_ns)];
+    let latest = earlier.iter().rev().take(MAX_SEARCHED).take_while(move |it| it.to_ns > from_ns);
+    latest.filter(move |it| it.to_ns <= to_ns)
+}
+
+/// The origin of `wait`, if half of it is explained by the late rank's having waited longer itself.
+/// `own` are all the waits of the rank that waited, and `theirs` those of the late one.
+fn passed_on(wait: &Wait, own: &[Wait], theirs: &[Wait]) -> Option<u32> {
+    let part_ns = |other: &Wait| length(other.from_ns.max(wait.since_ns), other.to_ns);
+    let sum_ns =
+        |waits, to_ns| ended(waits, wait.since_ns, to_ns).map(part_ns).fold(0, u64::saturating_add);
+    let excess_ns = sum_ns(theirs, wait.to_ns).saturating_sub(sum_ns(own, wait.from_ns));
+    let longest = ended(theirs, wait.since_ns, wait.to_ns).max_by_key(|other| part_ns(other))?;
+    (excess_ns > wait.ns() / 2).then_some(longest.origin)
 }
 
 /// All the waits of `matching`, with those of each record together and in order.
@@ -104,31 +118,26 @@ pub fn of(matching: &Matching) -> Vec<Wait> {
         add_waits(matching, record, &mut waits);
         starts.push(waits.len());
     }
-    // A GPU does other work while one of its kernels waits, so that need not make it late.
-    if matching.transport == Transport::Gpu {
-        return waits;
-    }
     let mut in_order = Vec::from_iter(0..waits.len());
     in_order.sort_by_key(|&number| waits[number].to_ns);
     for number in in_order {
-        let wait = waits[number];
-        // A record's waits that ended before `to_ns`, each with its part since the two were in step.
-        let before = |record: u32, to_ns: i64| {
-            let own = &waits[starts[record as usize]..starts[record as usize + 1]];
-            let earlier = &own[..own.partition_point(|it| it.from_ns < to_ns)];
-            let since =
-                earlier.iter().rev().take(MAX_SEARCHED).take_while(|it| it.to_ns > wait.since_ns);
-            let ended = since.filter(move |it| it.to_ns <= to_ns);
-            ended.map(|it| (length(it.from_ns.max(wait.since_ns), it.to_ns), it.origin))
-        };
-        let sum =
-            |record, to_ns| before(record, to_ns).map(|(ns, _)| ns).fold(0, u64::saturating_add);
-        let excess_ns =
-            sum(wait.awaited, wait.to_ns).saturating_sub(sum(wait.record, wait.from_ns));
-        let longest = before(wait.awaited, wait.to_ns).max();
-        if let Some((_, origin)) = longest.filter(|_| excess_ns > wait.ns() / 2) {
-            waits[number].origin = origin;
+        let of = |record: u32| &waits[starts[record as usize]..starts[record as usize + 1]];
+        let mut wait = waits[number];
+        let (own, theirs) = (of(wait.record), of(wait.awaited));
+        // A wait of either for the other put the two in step, unless it was slight beside this one.
+        let earlier =
+            ended(own, wait.since_ns, wait.from_ns).filter(|it| it.awaited == wait.awaited);
+        let mutual =
+            ended(theirs, wait.since_ns, wait.from_ns).filter(|it| it.awaited == wait.record);
+        let meetings = earlier.chain(mutual).filter(|it| it.ns() >= wait.ns() / 4);
+        wait.since_ns = meetings.map(|it| it.to_ns).fold(wait.since_ns, i64::max);
+        // A GPU does other work while one of its kernels waits, so that need not make it late.
+        if matching.transport == Transport::Host {
+            let origin = passed_on(&wait, own, theirs);
+            let is_another = |&origin: &u32| waits[origin as usize].awaited != wait.record;
+            wait.origin = origin.filter(is_another).unwrap_or(wait.origin);
         }
+        waits[number] = wait;
     }
     waits
 }

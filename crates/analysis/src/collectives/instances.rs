@@ -26,6 +26,9 @@ struct Paired<'a> {
     collectives: Vec<Vec<&'a Operation>>,
     /// Whether no member is missing, so that the last of these to come was the last of all.
     is_complete: bool,
+    /// Whether the times are of calls that may return at once. Only those that are seen to hold
+    /// all the members together then say anything.
+    lacks_kernels: bool,
 }
 
 fn side<'a>(matching: &Matching<'a>, streams: &ByStream<'a>, member: (usize, u32)) -> Side<'a> {
@@ -163,10 +166,10 @@ fn settle<'a>(matching: &mut Matching<'a>, group: &Paired<'a>) -> bool {
         // All who wait are in their calls as the last one comes, so they are kept if that moment is.
         let (last_start_ns, last) = arrivals[arrivals.len() - 1];
         let is_counted = matching.is_sampled(group.records[last], operations[last].posted_ns);
-        if group.is_complete {
+        let holds_all = operations[0].pattern == Pattern::All;
+        if group.is_complete && (holds_all || !group.lacks_kernels) {
             note_outcomes(matching, (group, operations), (&times, &arrivals), is_counted);
         }
-        let holds_all = operations[0].pattern == Pattern::All;
         if holds_all && is_counted && group.records.len() == matching.ranked {
             let (ordinal, operations) = (operations[0].ordinal, operations.clone());
             matching.instances.push(Instance { ordinal, operations, last_start_ns });
@@ -191,7 +194,9 @@ pub fn match_all<'a>(matching: &mut Matching<'a>, by_stream: &[ByStream<'a>], jo
         let collectives = if members.len() <= size { pair(&sides, &group) } else { None };
         let is_settled = collectives.is_some_and(|collectives| {
             let records = members.iter().map(|&(record, _)| record).collect();
-            let paired = Paired { records, collectives, is_complete: members.len() == size };
+            let lacks_kernels = sides[0].record.groups[members[0].1 as usize].lacks_kernels;
+            let is_complete = members.len() == size;
+            let paired = Paired { records, collectives, is_complete, lacks_kernels };
             set_clocks(matching, &paired);
             settle(matching, &paired)
         });

@@ -128,8 +128,9 @@ fn match_streams<'a>(
     let (out, into) = (&records[0].streams[sent], &records[1].streams[received]);
     let Some(slack_ns) = matching.clocks.slack_ns(sender, receiver) else { return };
     let is_whole = records.iter().all(|it| it.origin == Origin::Launch) && out.count == into.count;
-    let may_lack_receives = records[1].groups[into.group as usize].lacks_sources;
-    if !is_whole && (may_lack_receives || records.iter().any(|record| record.has_losses)) {
+    let membership = &records[1].groups[into.group as usize];
+    let may_lack_some = membership.lacks_sources || records.iter().any(|record| record.has_losses);
+    if membership.lacks_kernels || may_lack_some && !is_whole {
         return;
     }
     let has_tags = !out.lacks_tags && !into.lacks_tags;

@@ -21,6 +21,7 @@ mod instances;
 mod kernels;
 mod matching;
 mod messages;
+mod packed;
 mod reading;
 mod record;
 mod sampling;
@@ -36,6 +37,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::instances::Instance;
 pub use self::matching::Matching;
+use self::packed::Packed;
 pub use self::record::{Operation, Record, Transport};
 pub use self::sampling::scramble;
 pub use self::traffic::Traffic;
@@ -106,29 +108,38 @@ impl LateRank {
 
 /// The records of all processes read so far.
 #[derive(Default, Serialize, Deserialize)]
+pub struct Records(Vec<Packed>);
+
+impl Records {
+    /// `processes` is the number in the whole run.
+    pub fn add(&mut self, part: &Part, load: &Load, processes: usize) -> Result<(), Error> {
+        for transport in [Transport::Gpu, Transport::Host] {
+            let mut names = Names::default();
+            let record = reading::read(part, load, transport, processes, &mut names)?;
+            self.0.extend(record.map(|record| Packed::of(&record, &names)));
+        }
+        Ok(())
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    /// Call this once every process is in.
+    pub fn finish(self) -> Communication {
+        let mut names = Names::default();
+        let records = self.0.into_iter().map(|packed| packed.unpack(&mut names)).collect();
+        Communication { names, records }
+    }
+}
+
+/// The records of all of a run's processes.
 pub struct Communication {
     names: Names,
     records: Vec<Record>,
 }
 
 impl Communication {
-    /// `processes` is the number in the whole run.
-    pub fn add(&mut self, part: &Part, load: &Load, processes: usize) -> Result<(), Error> {
-        for transport in [Transport::Gpu, Transport::Host] {
-            let mut names = Names::default();
-            let record = reading::read(part, load, transport, processes, &mut names)?;
-            self.merge(Self { names, records: Vec::from_iter(record) });
-        }
-        Ok(())
-    }
-
-    pub fn merge(&mut self, other: Self) {
-        for mut record in other.records {
-            record.rename(|name| self.names.intern(&other.names[name]));
-            self.records.push(record);
-        }
-    }
-
     pub fn names(&self) -> &Names {
         &self.names
     }

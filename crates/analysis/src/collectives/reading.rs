@@ -52,6 +52,8 @@ pub struct Reader {
     pending: FxHashMap<i64, Position>,
     /// For each list of members, when their last collective ended.
     last_ends: FxHashMap<Option<Name>, i64>,
+    /// The size of the largest group so far, and when its last collective ended.
+    widest: (i64, i64),
     /// The thread, start and id of the call that the last row was of, and the call's place.
     last_call: Option<((Option<i64>, i64, Option<i64>), u32)>,
     ns_by_thread: FxHashMap<Option<i64>, u64>,
@@ -70,6 +72,7 @@ impl Reader {
             counts_by_tag: FxHashMap::default(),
             pending: FxHashMap::default(),
             last_ends: FxHashMap::default(),
+            widest: (0, i64::MIN),
             last_call: None,
             ns_by_thread: FxHashMap::default(),
         }
@@ -108,7 +111,10 @@ impl Reader {
         };
         *self.groups.entry(group).or_insert_with(|| {
             let group_rank = small(row.group_rank);
-            self.record.groups.push(Membership { group, group_rank, lacks_sources: false });
+            let lacks_kernels =
+                self.record.transport == Transport::Host && row.is_queued == Some(1);
+            let membership = Membership { group, group_rank, lacks_sources: false, lacks_kernels };
+            self.record.groups.push(membership);
             self.record.groups.len() as u32 - 1
         })
     }
@@ -192,7 +198,8 @@ impl Reader {
         }
         let bytes = row.bytes.and_then(|bytes| u64::try_from(bytes).ok());
         match bytes {
-            Some(bytes) if pattern == Pattern::Receive => {
+            // NCCL's receives have just the size of their sends.
+            Some(bytes) if pattern == Pattern::Receive && row.is_queued.is_none() => {
                 totals.room_bytes = totals.room_bytes.saturating_add(bytes);
             }
             Some(bytes) => totals.bytes = Some(totals.bytes.unwrap_or(0).saturating_add(bytes)),
@@ -205,7 +212,9 @@ impl Reader {
             start_ns: row.start_ns,
             end_ns: row.start_ns.saturating_add(duration_ns),
             posted_ns: row.posted_ns.unwrap_or(row.start_ns),
-            since_ns: (*last_end_ns).max(self.record.recorded_ns.0.min(row.start_ns)),
+            since_ns: (*last_end_ns)
+                .max(self.widest.1)
+                .max(self.record.recorded_ns.0.min(row.start_ns)),
             other_waits_ns: 0,
             bytes: bytes.unwrap_or(Operation::UNKNOWN_BYTES),
             place,
@@ -219,6 +228,7 @@ impl Reader {
         };
         if operation.holds_all_together() {
             *last_end_ns = operation.end_ns.max(*last_end_ns);
+            self.widest = self.widest.max((row.group_size.unwrap_or(0), operation.end_ns));
         }
         self.keep(operation);
     }

@@ -36,7 +36,7 @@ pub struct Operation {
     pub end_ns: i64,
     /// When the call that started it was entered.
     pub posted_ns: i64,
-    /// When the last collective ended that held together the same members.
+    /// When the last collective ended that held together the same members, or the largest group.
     pub since_ns: i64,
     /// The time in other calls of MPI between that and this one's start.
     pub other_waits_ns: u64,
@@ -58,7 +58,7 @@ pub struct Operation {
     pub continues_call: bool,
 }
 
-/// An operation without the names of its fields, which would be most of what Dask sends.
+/// An operation with its times counted from its start, which halves its size when packed.
 #[derive(Serialize, Deserialize)]
 struct Fields([i64; 4], [u64; 2], [u32; 4], u16, Pattern, Stage, bool);
 
@@ -180,6 +180,8 @@ pub struct Membership {
     pub group_rank: Option<u32>,
     /// Whether it received a message without learning from whom.
     pub lacks_sources: bool,
+    /// Whether its times are those of calls that queued kernels which were not traced.
+    pub lacks_kernels: bool,
 }
 
 /// One process's communication in one transport.

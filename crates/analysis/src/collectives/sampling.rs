@@ -26,6 +26,12 @@ fn kept_slice(block: i64, level: u32) -> i64 {
     (1..=level).rev().fold(block, half)
 }
 
+/// Whether `level` keeps too few slices of a recording for them to stand for all of it.
+pub fn is_thin(level: u32, (start_ns, end_ns): (i64, i64)) -> bool {
+    const MIN_SLICES: i64 = 8;
+    level > 0 && end_ns.saturating_sub(start_ns) >> (SLICE_BITS + level) < MIN_SLICES
+}
+
 /// Whether `level` keeps the moment `ns` of the system's clock.
 pub fn keeps_moment(level: u32, ns: i64) -> bool {
     let slice = ns >> SLICE_BITS;

@@ -6,40 +6,44 @@ use latchprof_text::file_name;
 use super::{causes, doubts};
 use crate::document::{Block, Cell, Length, Row, Section, Table, left_out};
 use crate::names::{shorten, without_middle};
-use crate::units::{duration, percent};
+use crate::units::percent;
 
 /// A place with less than this share of the time in communication gives way in a brief report.
 const MIN_SHARE: f64 = 0.001;
+/// Unmatched time has a column from this share of the time that is shown.
+const MIN_UNSURE_SHARE: f64 = 0.02;
 /// Late ranks are named at a place whose waits last for this share of the run.
 const MIN_GAIN_SHARE: f64 = 0.01;
 /// A rank is named if it caused this share of a place's wait.
 const MIN_CAUSED_SHARE: f64 = 0.1;
 const MAX_NAMED_RANKS: usize = 4;
 
-/// Like `MPI_Allreduce at solver.c:41`.
-pub fn place(row: &CollectiveUse) -> String {
-    let name = shorten(&row.name, 40);
+/// Like `MPI_Allreduce at solver.c:41`, in about `width` columns.
+pub fn place(row: &CollectiveUse, width: usize) -> String {
+    const MIN_WIDTH: usize = 14;
+    let room = width.saturating_sub(row.name.len() + " at ".len()).max(MIN_WIDTH);
+    let name = shorten(&row.name, width);
     match (&row.source, &row.function) {
-        (Some(source), _) => format!("{name} at {}", without_middle(file_name(source), 28)),
-        (None, Some(function)) => format!("{name} in {}", shorten(function, 36)),
-        (None, None) => name.to_string(),
+        (Some(source), _) => format!("{name} at {}", without_middle(file_name(source), room)),
+        (None, Some(function)) => format!("{name} in {}", shorten(function, room)),
+        (None, None) => name,
     }
 }
 
-fn figures(row: &CollectiveUse) -> Row {
+fn figures(row: &CollectiveUse, shows_unmatched: bool, length: Length) -> Row {
     let estimate = |ns: Option<u64>| match Cell::nanoseconds(ns) {
         cell if row.is_sampled && ns > Some(0) => Cell::Marked("~", cell.into(), ""),
         cell => cell,
     };
-    let cells = [
-        Cell::nanoseconds(row.total_ns),
-        estimate(row.wait_ns),
-        estimate(row.transfer_ns),
+    let unmatched = shows_unmatched.then(|| estimate(Some(row.unmatched_ns())));
+    let times = [estimate(row.wait_ns), estimate(row.transfer_ns)].into_iter().chain(unmatched);
+    let amounts = [
         Cell::Count(row.calls),
         Cell::known(row.bytes, |bytes| Cell::Bytes(bytes as f64)),
         Cell::known(row.bytes_per_second, Cell::BytesPerSecond),
     ];
-    Row::about(place(row), cells)
+    let width = if matches!(length, Length::Long) { 120 } else { 36 };
+    Row::about(place(row, width), times.chain(amounts))
 }
 
 /// Who kept the others waiting at one place, if that matters in a run of `wall_ns`.
@@ -57,19 +61,15 @@ fn blame(row: &CollectiveUse, wall_ns: u64) -> Option<String> {
     };
     let named = Vec::from_iter(row.late.iter().filter(matters).take(MAX_NAMED_RANKS).map(words));
     let who = if named.is_empty() { "many ranks in turn".into() } else { named.join(", ") };
-    Some(format!("{} waits for {who}", place(row)))
+    Some(format!("{} waits for {who}", place(row, 60)))
 }
 
-fn notes(shown: &[CollectiveUse]) -> Vec<Block<'static>> {
+fn notes(shown: &[CollectiveUse], is_unsure: bool) -> Vec<Block<'static>> {
     let mut notes = Vec::new();
-    let unsure = shown.iter().filter(|row| row.doubt == Some(Doubt::UnmatchedWaits));
-    let unmatched_ns = unsure.map(CollectiveUse::unmatched_ns).fold(0, u64::saturating_add);
-    if unmatched_ns > 0 {
-        notes.push(Block::Note(format!(
-            "Unsure: {} of these times could not be matched with the other side. That is neither \
-            waiting nor transfer, and nobody is blamed for it.",
-            duration(unmatched_ns as f64)
-        )));
+    if is_unsure {
+        let text =
+            "Unsure time is of calls that could not be matched, and nobody is blamed for it.";
+        notes.push(Block::Note(text.into()));
     }
     if shown.iter().any(|row| row.is_sampled && row.wait_ns.is_some()) {
         notes.push(Block::Note("~ is scaled up from a sample of the calls.".into()));
@@ -87,13 +87,20 @@ fn leading<T>(all: &[T], length: Length, rows: usize, amount: impl Fn(&T) -> u64
 pub fn section(summary: &Summary, length: Length) -> Section<'_> {
     let all = &summary.collectives;
     let shown = leading(all, length, length.rows(), |row| row.total_ns);
-    let headings = ["total", "waiting", "transfer", "calls", "bytes", "bandwidth"];
-    let table = Table::new("place", &headings, shown.iter().map(figures)).out_of(all.len());
+    let sum = |ns: fn(&CollectiveUse) -> u64| shown.iter().map(|row| ns(row) as f64).sum::<f64>();
+    let is_unsure = sum(CollectiveUse::unmatched_ns) > MIN_UNSURE_SHARE * sum(|row| row.total_ns);
+    let mut headings = vec!["waiting", "transfer", "unsure", "calls", "bytes", "bandwidth"];
+    headings.retain(|&heading| is_unsure || heading != "unsure");
+    let rows = shown.iter().map(|row| figures(row, is_unsure, length));
+    let table = Table::new("place", &headings, rows).out_of(all.len());
     let blamed = shown.iter().filter_map(|row| blame(row, summary.wall_ns.unwrap_or(0)));
     let blamed = Block::List(blamed.take(length.panels()).collect());
     let taint = all.iter().filter_map(|row| row.doubt).find(|&it| it != Doubt::UnmatchedWaits);
-    Section::new("Communication", [Block::Table(table), blamed].into_iter().chain(notes(shown)))
-        .titled(format!("Collectives and messages, summed over ranks{}", doubts::mark(taint)))
+    Section::new(
+        "Communication",
+        [Block::Table(table), blamed].into_iter().chain(notes(shown, is_unsure)),
+    )
+    .titled(format!("Collectives and messages, summed over ranks{}", doubts::mark(taint)))
 }
 
 pub fn traffic(summary: &Summary, length: Length) -> Section<'_> {

@@ -12,15 +12,20 @@ pub fn section(summary: &Summary, length: Length) -> Section<'_> {
     }
     let is_straggler =
         |rank: &RankUse| ranks.findings().iter().any(|delay| delay.ranks.contains(&rank.rank));
+    let has_gpus = ranks.each.iter().any(|rank| rank.gpu_ns.max(rank.communication_ns) > Some(0));
+    let gpu_columns = if has_gpus { 2 } else { 0 };
     let row = |rank: &RankUse| {
+        let on_gpu = [rank.gpu_ns, rank.communication_ns].into_iter().take(gpu_columns);
         let times =
-            [Some(rank.wall_ns), rank.gpu_ns, rank.communication_ns, rank.cpu_ns, rank.mpi_ns];
+            [Some(rank.wall_ns)].into_iter().chain(on_gpu).chain([rank.cpu_ns, rank.mpi_ns]);
         let cells = [Cell::Id(rank.rank.into())].into_iter().chain(times.map(Cell::nanoseconds));
         Row::about(&rank.host, cells).with_aside(is_straggler(rank).then(|| "(straggler)".into()))
     };
     let work = |rank: &RankUse| (is_straggler(rank), rank.gpu_ns, rank.cpu_ns);
     let (shown, left_out) = processes::busiest(&ranks.each, length, work);
-    let headings = ["rank", "wall", "kernels", "collectives", "CPU work", "in MPI"];
+    let headings =
+        [&["rank", "wall"], &["kernels", "collectives"][..gpu_columns], &["CPU work", "in MPI"]]
+            .concat();
     let table = Table { left_out, ..Table::new("host", &headings, shown.into_iter().map(row)) };
 
     let mut sentences = Vec::new();

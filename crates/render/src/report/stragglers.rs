@@ -14,7 +14,7 @@ pub const SLIGHT_WAITING: f64 = 0.05;
 pub fn opening(summary: &Summary) -> Vec<String> {
     let ranks = &summary.ranks;
     match ranks.findings() {
-        [] => no_straggler(ranks).into_iter().collect(),
+        [] => no_straggler(summary).into_iter().collect(),
         [delay] if delay.spread.measure != Measure::Phase => {
             let headline =
                 format!("{} is the straggler: {}", slowest(ranks, delay), figures(ranks, delay));
@@ -57,7 +57,8 @@ pub fn unsure(ranks: &Ranks) -> Vec<String> {
     ranks.delays.iter().filter_map(sentence).take(MAX_PHASES).collect()
 }
 
-fn no_straggler(ranks: &Ranks) -> Option<String> {
+fn no_straggler(summary: &Summary) -> Option<String> {
+    let ranks = &summary.ranks;
     let count = ranks.each.len();
     if ranks.spreads.is_empty() && ranks.waiting == Waiting::Unknown {
         return None;
@@ -66,7 +67,11 @@ fn no_straggler(ranks: &Ranks) -> Option<String> {
         let reason = doubts::reason(doubt);
         return Some(format!("Whether one of the {count} ranks lags is unsure, because {reason}"));
     }
+    let knows_waits = summary.collectives.iter().any(|place| !place.late.is_empty());
     Some(match ranks.waiting {
+        Waiting::Unknown if knows_waits => {
+            format!("No straggler shows in the totals of the {count} ranks")
+        }
         Waiting::Unknown => format!(
             "No straggler shows in the totals of the {count} ranks, which cannot tell who waited for whom"
         ),
