@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::alignment::MIN_FITTING;
 use super::matching::{ByStream, Matching, Outcome};
-use super::record::{Operation, Route, Stage, Transport};
+use super::record::{Operation, Route, Stage};
 
 /// One side's operations in a sequence of messages that keep their order.
 struct Side<'a> {
@@ -139,10 +139,9 @@ fn match_streams<'a>(
         let channel = Channel {
             sends: Side { record: sender, operations: sends.remove(&tag).unwrap_or_default() },
             receives: Side { record: receiver, operations },
-            slack_ns: if matching.transport == Transport::Gpu || is_whole { slack_ns } else { 0 },
+            slack_ns,
         };
         let offset = if is_whole { Some(0) } else { channel.largest_offset(matching) };
-        let channel = Channel { slack_ns, ..channel };
         if let Some(offset) = offset.filter(|&offset| channel.is_possible(offset, matching)) {
             note_outcomes(matching, &channel.receives, &channel.sends, offset);
             note_outcomes(matching, &channel.sends, &channel.receives, -offset);
