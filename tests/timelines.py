@@ -27,6 +27,11 @@ class Timeline:
     def region(self, name, start, length, category="user_annotation", thread=1) -> None:
         self._add(category, name, start, length, (100 + self.rank, thread))
 
+    def operator(self, name, start, length, dims=None, values=None, kind="float") -> None:
+        inputs = {"Input Dims": dims, "Input type": [kind] * len(dims)} if dims else {}
+        inputs |= {"Concrete Inputs": values} if values else {}
+        self._add("cpu_op", name, start, length, (100 + self.rank, 1), **inputs)
+
     def call(self, name, start, length, **args) -> None:
         self._add("cuda_runtime", name, start, length, (100 + self.rank, 1), **args)
 

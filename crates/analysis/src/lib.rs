@@ -3,7 +3,9 @@
 //! Tables are read a chunk at a time and in parallel, and what is kept of them merges, so memory
 //! does not grow with the length of a run or the number of its ranks.
 
+mod advice;
 mod busy;
+mod call_sites;
 mod call_tree;
 mod callers;
 mod collectives;
@@ -24,6 +26,8 @@ mod innermost;
 mod long_gaps;
 mod memory;
 pub mod metrics;
+mod moments;
+mod operators;
 mod outliers;
 mod per_name;
 mod probes;
@@ -46,8 +50,11 @@ mod tracks;
 mod waits;
 mod wall;
 mod warnings;
+mod weights;
 
+pub use advice::{Advice, Calls, Fault, Holdup, HostCopies, SharedCores, Waste, advise};
 pub use busy::BusySplit;
+pub use call_sites::{CallSite, CallSites};
 pub use call_tree::{CallTree, Entry};
 pub use callers::{Caller, Callers};
 pub use collectives::{CollectiveUse, LateRank, Traffic};
@@ -61,6 +68,7 @@ pub use histogram::Histogram;
 pub use idle::{Activity, IdleCause, PythonCode};
 pub use long_gaps::LongGap;
 pub use memory::{Held, MemoryCaller, MemoryChange, MemoryUse, memory_changes};
+pub use operators::{Arithmetic, Inputs, Launchers, Operator, OperatorTimes, Operators, Shape};
 pub use outliers::{Place, is_long};
 pub use probes::{Access, Block, CLASSES, Divergence, Loop, ProbeFigure, ProbedKernel, Probes};
 pub use processes::{Measure, ProcessUse, RankUse, Ranks, Spread};

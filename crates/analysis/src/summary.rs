@@ -4,9 +4,9 @@ use latchprof_run::{Error, EventKind, Origin, PerKind, Run, Selection};
 
 use crate::metrics::Metrics;
 use crate::{
-    BusySplit, Callers, Doubt, Filter, Function, IdleCause, KernelResources, LongGap, MemoryUse,
-    Probes, ProcessUse, Ranks, RegionTree, RegionUse, Share, Steps, Timed, Totals, UnevenTeam,
-    WallTime,
+    BusySplit, CallSites, Callers, Doubt, Filter, Function, HostCopies, IdleCause, KernelResources,
+    LongGap, MemoryUse, Operators, Probes, ProcessUse, Ranks, RegionTree, RegionUse, Share,
+    SharedCores, Steps, Timed, Totals, UnevenTeam, WallTime,
 };
 
 /// Everything that a report shows.
@@ -52,6 +52,10 @@ pub struct Summary {
     pub regions: Vec<RegionUse>,
     /// Regions by path, without those of which only statistics are known.
     pub region_tree: RegionTree,
+    /// PyTorch's operators, which are among the regions too.
+    pub operators: Operators,
+    /// From where the traced functions are called.
+    pub call_sites: CallSites,
     /// What hardware counters show. [`summarize`] leaves it to [`crate::metrics::explain`].
     pub metrics: Option<Metrics>,
     /// What probes found in kernels.
@@ -64,6 +68,10 @@ pub struct Summary {
     pub callers: Option<Callers>,
     /// The teams of threads whose work is uneven, the costliest first.
     pub uneven_teams: Vec<UnevenTeam>,
+    /// Threads that take turns on the cores to which they are bound.
+    pub shared_cores: Option<SharedCores>,
+    /// The large copies between hosts and their GPUs.
+    pub host_copies: HostCopies,
     /// How many samples there are.
     pub samples: u64,
     /// How many readings of Python's stacks the figures of its functions rest on.
@@ -94,6 +102,8 @@ pub struct GpuUse {
     pub id: i64,
     /// Its architecture.
     pub name: Option<String>,
+    /// How many CUs it has.
+    pub compute_units: Option<f64>,
     /// With at least one kernel or copy running.
     pub busy_ns: u64,
     /// What it was busy with.
@@ -107,6 +117,10 @@ pub struct GpuUse {
     pub untimed_kernels: u64,
     /// They add up to the idle time, unless many kernels have no time. Longest first.
     pub idle_causes: Vec<IdleCause>,
+    /// The part of those from before its first work, and from after the last of a program that exited.
+    pub(crate) causes_at_edges: Vec<IdleCause>,
+    /// Each length that the gaps between its work have, with their number, the shortest first.
+    pub(crate) gap_lengths: Vec<(f64, u64)>,
     /// The length of the usual gap between its work.
     pub median_gap_ns: Option<f64>,
     /// Longest first. There are none where the idle time is not explained.

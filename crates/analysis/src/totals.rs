@@ -7,6 +7,8 @@ use latchprof_run::{Error, EventKind, Names, Origin, Part, PartInfo, Run, Table}
 use latchprof_symbols::demangle;
 use serde::{Deserialize, Serialize};
 
+use crate::advice::binding::Bindings;
+use crate::call_sites::{CallSites, PythonLines};
 use crate::call_tree::{CallTree, Spinner};
 use crate::collectives::{Communication, Records};
 use crate::functions::Functions;
@@ -14,6 +16,8 @@ use crate::host::HostUse;
 use crate::idle::Causes;
 use crate::long_gaps::GapTotals;
 use crate::memory::{self, MemoryUse};
+use crate::operators::OperatorTotals;
+use crate::operators::tree::OperatorTree;
 use crate::processes::{self, Load};
 use crate::python::Sampled;
 use crate::tables::Tables;
@@ -21,7 +25,9 @@ use crate::teams::{self, UnevenTeam};
 use crate::waits::{ProcessTime, WallTime};
 use crate::wall::{WallTimes, wall_times};
 use crate::warnings::{self, Caveats};
-use crate::{BusySplit, Doubt, Filter, GpuUse, Probes, Ranks, Share, Summary, Timed, host};
+use crate::{
+    BusySplit, Doubt, Filter, GpuUse, HostCopies, Probes, Ranks, Share, Summary, Timed, host,
+};
 
 #[derive(Default, Serialize, Deserialize)]
 struct GpuTotals {
@@ -32,6 +38,7 @@ struct GpuTotals {
     untimed_kernels: u64,
     split: BusySplit,
     causes: Causes,
+    causes_at_edges: Causes,
     gaps: GapTotals,
     doubt: Option<Doubt>,
 }
@@ -45,6 +52,7 @@ impl GpuTotals {
         self.untimed_kernels += other.untimed_kernels;
         self.split.add(other.split);
         self.causes.merge(other.causes);
+        self.causes_at_edges.merge(other.causes_at_edges);
         self.gaps.merge(other.gaps);
         self.doubt = self.doubt.or(other.doubt);
     }
@@ -72,6 +80,10 @@ pub struct Totals {
     squared_python_weights: f64,
     tables: Tables,
     functions: Functions,
+    operators: OperatorTotals,
+    call_sites: CallSites,
+    bindings: Bindings,
+    host_copies: HostCopies,
     probes: Probes,
     memory: Vec<MemoryUse>,
     teams: Vec<UnevenTeam>,
@@ -101,6 +113,10 @@ impl Totals {
         self.squared_python_weights += other.squared_python_weights;
         self.tables.merge(other.tables);
         self.functions.merge(other.functions);
+        self.operators.merge(other.operators);
+        self.call_sites.merge(other.call_sites);
+        self.bindings.merge(other.bindings);
+        self.host_copies.merge(other.host_copies);
         self.probes.merge(other.probes);
         self.memory.extend(other.memory);
         self.teams.extend(other.teams);
@@ -120,13 +136,22 @@ impl Totals {
             host::read(together, share.watch, filter, &mut self.tables, &mut loads)?;
         for (index, part) in together.iter().enumerate() {
             let run_start_ns = share.run_starts[index];
-            self.tables.regions.add(part, filter, run_start_ns)?;
+            let has_operators = self.tables.regions.add(part, filter, run_start_ns)?;
             self.tables.add_others(part, filter)?;
             self.probes.add(part, filter)?;
+            self.bindings.add(part)?;
+            self.host_copies.add(part)?;
             self.memory.extend(memory::of(part, filter)?);
             let (info, tree) = (&part.info, CallTree::load(part)?);
             let (sampled, load) = (Sampled::of(part)?, &mut loads[index]);
-            self.times.push(ProcessTime::of(part, &tree)?);
+            let time = self.times.push_mut(ProcessTime::of(part, &tree)?);
+            if has_operators {
+                let (operators, lines) = (OperatorTree::of(part, filter)?, PythonLines::of(part)?);
+                self.operators.add(&operators, &lines);
+                self.call_sites.add_operators(&operators, &lines);
+            } else if !gpus.is_empty() {
+                self.call_sites.add_stacks(part, time, &tree)?;
+            }
             self.teams.extend(teams::of(part, &tree)?);
             load.is_probed = is_probed(part)?;
             for (id, count) in self.tables.add_untimed_kernels(part, filter)? {
@@ -160,10 +185,15 @@ impl Totals {
                     .name
                     .take()
                     .or_else(|| info.gpus.iter().find(|gpu| gpu.id == id)?.name.clone());
-                for (launcher, account) in
-                    gpu.accounts.extract_if(|launcher, _| launcher.part as usize == index)
-                {
-                    account.explain(launcher, part, (&tree, &names), &mut totals.causes);
+                for (accounts, causes) in [
+                    (&mut gpu.accounts, &mut totals.causes),
+                    (&mut gpu.accounts_at_edges, &mut totals.causes_at_edges),
+                ] {
+                    for (launcher, account) in
+                        accounts.extract_if(|it, _| it.part as usize == index)
+                    {
+                        account.explain(launcher, part, (&tree, &names), causes);
+                    }
                 }
                 totals.gaps.merge(gpu.sieve.explain((index, part), run_start_ns, (&tree, &names)));
             }
@@ -214,7 +244,12 @@ impl Totals {
             infos.iter().min_by_key(|info| (info.repeat, info.rank, info.start_ns, info.pid));
         let mut events = tables.events.map(|by_name| by_name.into_rows(demangle));
         let lacks_times = events[EventKind::Kernel].iter().any(Timed::lacks_times);
-        let gpu_use = |((host, id), totals): (_, GpuTotals)| {
+        let described = infos.iter().flat_map(|info| info.gpus.iter().map(|gpu| (&info.host, gpu)));
+        let compute_units =
+            BTreeMap::from_iter(described.filter_map(|(host, gpu)| {
+                Some(((host.clone(), gpu.id), *gpu.hardware.get("cus")?))
+            }));
+        let gpu_use = |((host, id), totals): ((String, i64), GpuTotals)| {
             let GpuTotals { name, busy_ns, idle_ns, unsure_ns, untimed_kernels, split, .. } =
                 totals;
             // What looks idle may have been spent on the kernels that have no time.
@@ -223,6 +258,9 @@ impl Totals {
             let gaps = if is_explained { totals.gaps } else { GapTotals::default() };
             GpuUse {
                 median_gap_ns: (gaps.lengths.count() > 0).then(|| gaps.lengths.median()),
+                gap_lengths: gaps.lengths.distribution(),
+                causes_at_edges: totals.causes_at_edges.into_rows(),
+                compute_units: compute_units.get(&(host.clone(), id)).copied(),
                 longest_gaps: gaps.into_rows(busy_ns.saturating_add(idle_ns)),
                 host,
                 id,
@@ -250,6 +288,8 @@ impl Totals {
             dropped_ns: infos.iter().map(|info| info.dropped_ns).max().unwrap_or(0),
             trigger: infos.iter().find_map(|info| info.trigger.clone()),
             gpu_traced: infos.iter().any(|info| info.gpu_traced),
+            shared_cores: self.bindings.finish(&infos, &each_process),
+            host_copies: self.host_copies,
             each_process,
             ranks: Ranks::of(&infos, &loads, (&matchings, communication.names()), filter),
             collectives: communication
@@ -264,6 +304,8 @@ impl Totals {
             resources: tables.resources.demangled(),
             regions,
             region_tree,
+            operators: self.operators.finish(),
+            call_sites: self.call_sites,
             memory,
             metrics: None,
             probes,

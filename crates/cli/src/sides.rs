@@ -91,7 +91,7 @@ pub fn read(
                     );
                 }
                 // A slowdown can change which region looks like the step, so the first run's is kept.
-                if let Some(step) = side.step().filter(|_| filter.step.is_none()) {
+                if let Some(step) = side.step_to_follow().filter(|_| filter.step.is_none()) {
                     filter.step = format!("^{}$", regex::escape(step)).parse().ok();
                 }
                 if has_pictures {

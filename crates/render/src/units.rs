@@ -49,6 +49,11 @@ pub fn bytes(bytes: f64) -> String {
     scaled(bytes, &["B", "kB", "MB", "GB", "TB", "PB"])
 }
 
+/// Floating-point operations in a second, like `12.3 T`, under a heading that has the unit.
+pub fn flops(rate: f64) -> String {
+    scaled(rate, &["", "k", "M", "G", "T", "P", "E"]).trim_end().into()
+}
+
 /// A whole number, like `1,234,567`.
 pub fn count(number: u64) -> String {
     if number < 1000 {

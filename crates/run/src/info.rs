@@ -151,6 +151,9 @@ pub struct PartInfo {
     pub gpus: Vec<Gpu>,
     /// The processor.
     pub cpu: Cpu,
+    /// How many cores the process could use, if a thread that was bound to fewer had to wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usable_cores: Option<u32>,
     /// What regions count.
     pub events: Vec<Event>,
     /// About how many distinct texts the part's tables have, or 0 if that is not known.

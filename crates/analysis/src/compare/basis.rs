@@ -6,6 +6,7 @@ use super::entry::Entry;
 use super::kind::Kind;
 use super::profile::Profile;
 use super::side::Side;
+use crate::steps::Series;
 
 /// A window needs this many calls for their pace to mean something.
 const MIN_CALLS: u64 = 20;
@@ -77,7 +78,9 @@ fn steps_covered(run: &Profile) -> Option<(f64, f64)> {
 
 fn by_step(runs: &[&Profile]) -> Option<(Footing, Vec<f64>)> {
     let name = &runs.first()?.steps.as_ref()?.name;
-    if !runs.iter().all(|run| run.steps.as_ref().is_some_and(|steps| steps.name == *name)) {
+    // A step of several kinds is no measure of work: one prefill can be worth a hundred decodes.
+    let is_alike = |steps: &Series| steps.name == *name && steps.kinds.is_empty();
+    if !runs.iter().all(|run| run.steps.as_ref().is_some_and(is_alike)) {
         return None;
     }
     let covered: Vec<_> = runs.iter().map(|run| steps_covered(run)).collect::<Option<_>>()?;

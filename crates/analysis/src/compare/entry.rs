@@ -2,6 +2,7 @@
 
 use std::ops::AddAssign;
 
+use crate::moments::Moments;
 use crate::regions::counts::Counted;
 use crate::{Durations, Figures};
 
@@ -27,6 +28,12 @@ impl From<&Durations> for Sum {
     fn from(durations: &Durations) -> Self {
         let variance = durations.count() as f64 * durations.standard_deviation().powi(2);
         Self { ns: durations.total() as f64, variance }
+    }
+}
+
+impl From<&Moments> for Sum {
+    fn from(moments: &Moments) -> Self {
+        Self { ns: moments.ns as f64, variance: moments.variance() }
     }
 }
 

@@ -15,6 +15,7 @@ mod metrics_of_probes;
 mod metrics_of_region;
 mod note;
 mod odd_runs;
+mod operators;
 mod pairing;
 mod profile;
 mod ratio;
@@ -35,6 +36,7 @@ pub use self::judgement::{Judgement, Verdict};
 pub use self::kind::Kind;
 pub use self::metrics::{MetricChange, MetricRow, MetricVerdict, MetricsOfRow};
 pub use self::note::Note;
+pub use self::operators::OperatorChange;
 pub use self::pairing::PairError;
 pub use self::profile::Worker;
 use self::ratio::Noise;
@@ -125,6 +127,8 @@ pub struct Comparison {
     pub totals: Vec<Total>,
     /// Every row, with those that gained or lost most time first.
     pub rows: Vec<Row>,
+    /// For each side after the baseline, how the GPU time of PyTorch's operators changed.
+    pub operators: Vec<Vec<OperatorChange>>,
     /// What the gate says, if there is one.
     pub outcome: Option<Outcome>,
     /// What qualifies it all.
@@ -149,6 +153,11 @@ impl Comparison {
         let mut main: Vec<_> = added.filter(|&(_, ns)| ns / total_ns >= MAIN_SHARE).collect();
         main.sort_by(|a, b| b.1.abs().total_cmp(&a.1.abs()));
         main
+    }
+
+    /// The operators with most of a change of `total_ns` in one side's GPU time, the largest first.
+    pub fn main_operators(&self, side: usize, total_ns: f64) -> Vec<&OperatorChange> {
+        self.operators[side].iter().filter(|it| it.added_ns() / total_ns >= MAIN_SHARE).collect()
     }
 
     /// The total that says most about whether a side is slower or faster, if one is shown to be.
@@ -191,6 +200,10 @@ pub fn compare(sides: &mut [Side], settings: &Settings) -> Result<Comparison, Pa
         step: sides[0].step().map(String::from),
         totals: totals::all(sides, &rows, &context),
         rows,
+        operators: sides[1..]
+            .iter()
+            .map(|it| operators::changes([&sides[0], it], &context))
+            .collect(),
         outcome: None,
         warnings,
     };

@@ -16,6 +16,7 @@ use latchprof_symbols::{Library, demangle, is_collective};
 use super::entry::{Entry, Sum};
 use super::folding::{FILTERED_OUT, Folding, OTHER_NAMES};
 use super::kind::Kind;
+use super::operators::OperatorPaths;
 use crate::Figures;
 use crate::busy::length;
 use crate::doubt::are_few_untimed;
@@ -49,6 +50,7 @@ pub struct Profile {
     pub entries: [BTreeMap<String, Entry>; Kind::ALL.len()],
     pub folding: Arc<Folding>,
     pub probes: Probes,
+    pub operators: OperatorPaths,
     pub wall_ns: Option<f64>,
     /// The part of that in which a process got its kernels ready.
     pub start_up_ns: u64,

@@ -95,7 +95,10 @@ fn paired_names(
     for (index, side) in sides.iter().enumerate().skip(1) {
         let pairing = Pairing::of(&sides[0], side, context.settings);
         warnings.extend(pairing.warnings.iter().cloned());
-        warnings.extend(pairing.likely_renames(&sides[0], side));
+        // Operators pair what kernels' names cannot, and need no help from the user.
+        if !sides[0].has_operators() || !side.has_operators() {
+            warnings.extend(pairing.likely_renames(&sides[0], side));
+        }
         for (kind, old, new) in pairing.rows {
             let name = old.as_ref().or(new.as_ref()).cloned().unwrap_or_default();
             let names = rows.entry((kind, name)).or_insert_with(|| vec![None; sides.len()]);

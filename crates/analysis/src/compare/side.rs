@@ -117,9 +117,15 @@ impl Side {
         }
     }
 
-    /// The name of the step in its first run.
+    /// The name of the step in its first run. Of several kinds of step, it is the commonest.
     pub fn step(&self) -> Option<&str> {
-        Some(&self.profiles.first()?.steps.as_ref()?.name)
+        Some(&self.profiles.first()?.steps.as_ref()?.commonest_kind().name)
+    }
+
+    /// The name by which other runs can be asked for the same step, if its regions have that name.
+    pub fn step_to_follow(&self) -> Option<&str> {
+        let steps = self.profiles.first()?.steps.as_ref()?;
+        (!steps.is_named_by_kind).then_some(&steps.name)
     }
 
     pub(super) fn runs(&self) -> usize {
@@ -151,8 +157,13 @@ impl Side {
         })
     }
 
+    /// Whether any of its kernels was launched by an operator of PyTorch's.
+    pub(super) fn has_operators(&self) -> bool {
+        self.profiles.iter().any(|run| run.operators.launching().next().is_some())
+    }
+
     /// Whether a kernel that ran had a probe.
-    pub(super) fn has_probes(&self) -> bool {
+    pub fn has_probes(&self) -> bool {
         self.profiles.iter().any(|profile| {
             profile.probes.0.iter().any(|(name, kernel)| {
                 kernel.probe.is_some() && profile.of_kind(Kind::Kernel).contains_key(name)

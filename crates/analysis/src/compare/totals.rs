@@ -59,7 +59,7 @@ impl Measure {
     fn total_ns(self, run: &Profile) -> Option<f64> {
         match self {
             Self::Wall => run.wall_ns,
-            Self::Step => Some(run.steps.as_ref()?.times().mean()),
+            Self::Step => Some(run.steps.as_ref()?.commonest_kind().times().mean()),
             Self::ExposedCommunication => run.exposed_communication_ns,
             Self::Rows(kind) => Some(run.sum(kind)?.ns),
         }
@@ -92,7 +92,7 @@ pub struct Total {
     pub against: Vec<Option<TotalChange>>,
 }
 
-fn ratio(
+pub(super) fn ratio(
     sides: [&Side; 2],
     noise: Noise,
     figure: impl Fn(&Profile) -> Option<Estimate>,
@@ -177,7 +177,7 @@ fn step(sides: [&Side; 2], context: &Context) -> Ratios {
     let runs = sides.iter().flat_map(|side| &side.profiles);
     let is_marker = runs.filter_map(|run| run.steps.as_ref()).any(|steps| steps.is_marker);
     let of_times = |run: &Profile, figure: fn(&Durations) -> Estimate| {
-        let steps = run.steps.as_ref().filter(|steps| steps.name == first.name)?;
+        let steps = run.steps.as_ref()?.named(&first.commonest_kind().name)?;
         let times = if is_marker { &steps.periods } else { &steps.durations };
         (times.count() > 0).then(|| figure(times))
     };

@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 
 use self::first_calls::FirstCalls;
 use self::pieces::{
-    Batch, Piece, Purpose, pieces, read_samples, read_waits, scan_calls, split_off,
+    Batch, Piece, Purpose, Which, pieces, read_samples, read_waits, scan_calls, split_off,
 };
 use crate::Filter;
 use crate::busy::{Launcher, NO_LAUNCH, Span, Timeline, WorkKind};
@@ -59,6 +59,8 @@ row! {
 pub struct HostGpu {
     pub timeline: Timeline,
     pub accounts: FxHashMap<Launcher, Account>,
+    /// The part of those from before the program's first work, and from after its last.
+    pub accounts_at_edges: FxHashMap<Launcher, Account>,
     pub sieve: GapSieve,
 }
 
@@ -179,6 +181,7 @@ impl Reader<'_> {
             let new = || HostGpu {
                 timeline: Timeline::starting_at(start_ns),
                 accounts: FxHashMap::default(),
+                accounts_at_edges: FxHashMap::default(),
                 sieve: GapSieve::default(),
             };
             let timeline = &mut self.gpus.entry(id).or_insert_with(new).timeline;
@@ -200,12 +203,14 @@ impl Reader<'_> {
                 idle.entry(span.launcher).or_default().add(span);
             };
             let HostGpu { timeline, sieve, .. } = gpu;
-            let earlier_gaps = sieve.lengths.count();
+            let (earlier_gaps, mut edges) = (sieve.lengths.count(), Vec::new());
             timeline.settle(horizon_ns, |span| {
                 add(span);
                 let is_lead = Some(span.start_ns) == watch.start_ns;
                 if !is_lead || watch.starts_in_gap {
                     sieve.offer(span, is_lead);
+                } else {
+                    edges.push((Which::Edge, span));
                 }
             });
             if let Some(tail) = watch.end_ns.filter(|_| is_last).and_then(|ns| timeline.end_at(ns))
@@ -213,15 +218,17 @@ impl Reader<'_> {
                 add(tail);
                 if watch.ends_in_gap {
                     sieve.offer(tail, true);
+                } else {
+                    edges.push((Which::Edge, tail));
                 }
             }
             for (launcher, gaps) in idle {
-                let purpose = Purpose { gpu: id, long_gap_ns: None };
+                let purpose = Purpose { gpu: id, gaps: Which::All };
                 batch.entry(launcher).or_default().push((purpose, gaps));
             }
-            for span in sieve.longest_after(earlier_gaps) {
-                let (purpose, mut gaps) =
-                    (Purpose { gpu: id, long_gap_ns: Some(span.start_ns) }, Gaps::default());
+            let long = sieve.longest_after(earlier_gaps).map(|it| (Which::Long(it.start_ns), it));
+            for (which, span) in long.chain(edges) {
+                let (purpose, mut gaps) = (Purpose { gpu: id, gaps: which }, Gaps::default());
                 gaps.add(span);
                 batch.entry(span.launcher).or_default().push((purpose, gaps));
             }
@@ -321,8 +328,11 @@ impl Reader<'_> {
     fn account(&mut self, purpose: Purpose, launcher: Launcher) -> &mut Account {
         let gpu = self.gpus.get_mut(&purpose.gpu).expect("its gaps came from it");
         let mut longest = gpu.sieve.longest.iter_mut();
-        match longest.find(|gap| Some(gap.span.start_ns) == purpose.long_gap_ns) {
+        match longest.find(|gap| Which::Long(gap.span.start_ns) == purpose.gaps) {
             Some(gap) => &mut gap.account,
+            None if purpose.gaps == Which::Edge => {
+                gpu.accounts_at_edges.entry(launcher).or_default()
+            }
             None => gpu.accounts.entry(launcher).or_default(),
         }
     }

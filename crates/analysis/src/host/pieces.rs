@@ -66,8 +66,17 @@ pub fn pieces<'a>(
 #[derive(Clone, Copy)]
 pub struct Purpose {
     pub gpu: i64,
-    /// The start of one long gap, which is measured a second time by itself.
-    pub long_gap_ns: Option<i64>,
+    pub gaps: Which,
+}
+
+/// Every gap is measured once with all the others, and a few a second time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Which {
+    All,
+    /// The one long gap with this start.
+    Long(i64),
+    /// The time before the program's first work, or after its last.
+    Edge,
 }
 
 /// Per thread, its gaps on each GPU.

@@ -70,14 +70,14 @@ impl Regions {
         self.times.add_summary(self.names.intern(name), figures);
     }
 
-    /// `run_start_ns` is on the clock of `part`.
-    pub fn add(&mut self, part: &Part, filter: &Filter, run_start_ns: i64) -> Result<(), Error> {
+    /// `run_start_ns` is on the clock of `part`. Returns whether any region is an operator.
+    pub fn add(&mut self, part: &Part, filter: &Filter, run_start_ns: i64) -> Result<bool, Error> {
         let Found { unnumbered, series } = steps::find(part, filter.step.as_ref())?;
         if let Some(series) = series {
             self.steps.add(&series, part, run_start_ns)?;
         }
         if !part.has(Table::Regions) {
-            return Ok(());
+            return Ok(false);
         }
         let each = |pass: &Pass| match pass.instances {
             None => self.times.add(pass.name, pass.duration_ns, None),
@@ -85,7 +85,7 @@ impl Regions {
                 self.times.add_summary(pass.name, Figures::of_sum(passes, pass.duration_ns))
             }
         };
-        let Nested { unusual, calls, threads, .. } =
+        let Nested { unusual, calls, threads, has_operators, .. } =
             nesting::nest(part, &unnumbered, &mut self.names, &mut self.paths, each)?;
         self.balances.add(&part.info, threads);
         if !calls.is_empty() {
@@ -95,7 +95,8 @@ impl Regions {
             let name = self.names.intern(unnumbered.get(name).map_or(name, String::as_str));
             slot(&mut self.counted, name).add(event, counts);
             self.paths.add_counts(name, path, event, counts);
-        })
+        })?;
+        Ok(has_operators)
     }
 
     pub fn merge(&mut self, mut other: Self) {

@@ -27,6 +27,7 @@ row! {
         region_id: Option<i64>,
         parent_id: Option<i64>,
         instances: Option<i64>,
+        is_operator: Option<i64>,
     }
 }
 
@@ -88,6 +89,8 @@ pub struct Nested {
     pub threads: Vec<(Option<i64>, ThreadTimes)>,
     /// The most time that one thread spent in regions.
     pub busiest_thread_ns: u64,
+    /// Whether any region is an operator of PyTorch's.
+    pub has_operators: bool,
 }
 
 #[derive(Default)]
@@ -241,6 +244,7 @@ pub fn nest(
         match table {
             Table::Regions => chunk.scan(names, |mut pass: Pass, _| {
                 pass.name = renamed.get(&pass.name).copied().unwrap_or(pass.name);
+                nested.has_operators |= pass.is_operator == Some(1);
                 each(&pass);
                 threads.entry(pass.thread).or_default().add(pass, paths, &mut nested);
             }),
@@ -256,6 +260,7 @@ pub fn nest(
     Ok(Nested {
         unusual: nested.unusual.sorted(),
         calls: nested.calls.sorted(),
+        has_operators: nested.has_operators,
         busiest_thread_ns: threads
             .values()
             .map(|thread| thread.stack.outermost_ns)

@@ -1,9 +1,11 @@
 //! Steps: the passes of a job's main loop. `docs/report.md` says how they are found.
 
+mod kinds;
 mod names;
 mod slow;
 mod survey;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use latchprof_run::{Error, Part, Table, Window};
@@ -22,6 +24,8 @@ use crate::innermost::{Interval, Pass};
 
 /// Rows come nearly in order of time, so this many starts are sorted at once.
 const STARTS_IN_BATCH: usize = 1 << 16;
+/// Steps with more names than this are not kept apart by them.
+const MAX_KINDS: usize = 8;
 
 /// The steps of a whole run.
 #[derive(Clone, Debug)]
@@ -40,6 +44,9 @@ pub struct Steps {
     pub max_ns: u64,
     /// The longest few, the longest first.
     pub slowest: Vec<SlowStep>,
+    /// If they are of several kinds, those of each, with the most time first. A step is then slow
+    /// only beside others of its kind.
+    pub kinds: Vec<Self>,
 }
 
 /// The steps of one process.
@@ -54,6 +61,10 @@ pub(crate) struct Series {
     pub periods: Durations,
     thread: Option<i64>,
     sieve: StepSieve,
+    /// The steps of each kind, if there are several kinds.
+    pub kinds: Vec<Self>,
+    /// Whether `name` is that of their kind, and not one that their regions have.
+    pub is_named_by_kind: bool,
 }
 
 /// What a process's regions, calls and kernels say about steps.
@@ -81,7 +92,7 @@ pub(crate) fn find(part: &Part, asked: Option<&Regex>) -> Result<Found, Error> {
     }
     // A step that crosses the edge of a window would count as a short one.
     let uncut = part.without_cut_rows();
-    let series = choice.map(|choice| Series::read(&uncut, survey, choice)).transpose()?;
+    let series = choice.map(|choice| Series::read(&uncut, &mut survey, choice)).transpose()?;
     // PAPI's files have no start times. Their regions keep their names, as in PAPI's own summary.
     if !has_timeline {
         unnumbered.clear();
@@ -90,7 +101,7 @@ pub(crate) fn find(part: &Part, asked: Option<&Regex>) -> Result<Found, Error> {
 }
 
 impl Series {
-    fn read(part: &Part, mut survey: Survey, choice: Choice) -> Result<Self, Error> {
+    fn read(part: &Part, survey: &mut Survey, choice: Choice) -> Result<Self, Error> {
         let (mut durations, mut periods) = (Durations::default(), Durations::default());
         let mut starts = Vec::new();
         let (mut passes, mut between_starts) = (StepSieve::default(), StepSieve::default());
@@ -120,14 +131,43 @@ impl Series {
             }
         })?;
         measure(&mut starts, 0);
-        let Choice { title: name, reason, is_marker, thread, .. } = choice;
+        let Choice { title: name, reason, is_marker, thread, kinds, .. } = choice;
+        let is_named_by_kind = !kinds.is_empty();
+        let has_kinds = (2..=MAX_KINDS).contains(&kinds.len());
+        let of_kind = |(title, names)| {
+            let kinds = BTreeMap::new();
+            Self::read(part, survey, Choice { title, reason, names, thread, is_marker, kinds })
+        };
+        let kinds = kinds.into_iter().filter(|_| has_kinds).map(of_kind);
+        let mut kinds = kinds.collect::<Result<Vec<_>, _>>()?;
+        kinds.retain(|kind| kind.durations.count() > 0);
         let sieve = if is_marker { between_starts } else { passes };
-        Ok(Self { name, reason, is_marker, durations, periods, thread, sieve })
+        Ok(Self {
+            name,
+            reason,
+            is_marker,
+            durations,
+            periods,
+            thread,
+            sieve,
+            kinds,
+            is_named_by_kind,
+        })
     }
 
     /// How long each step took.
     pub fn times(&self) -> &Durations {
         if self.is_marker { &self.periods } else { &self.durations }
+    }
+
+    /// The steps of the kind with this name, or all of them if they have that name.
+    pub fn named(&self, name: &str) -> Option<&Self> {
+        self.kinds.iter().chain([self]).find(|series| series.name == name)
+    }
+
+    /// The kind of step that comes most often, or all the steps if they are of one kind.
+    pub fn commonest_kind(&self) -> &Self {
+        self.kinds.iter().max_by_key(|kind| kind.durations.count()).unwrap_or(self)
     }
 
     /// Whether it, and not another process's `other`, stands for the job: the surer, then the slower.
@@ -143,6 +183,57 @@ struct Sums {
     /// For each repeat, the most steps that one process made.
     counts: BTreeMap<u32, u64>,
     slowest: Vec<SlowStep>,
+    kinds: BTreeMap<String, Self>,
+}
+
+impl Sums {
+    fn of(series: &Series, part: &Part, run_start_ns: i64) -> Result<Self, Error> {
+        let times = series.times().clone();
+        let mut sums =
+            Self { counts: [(part.info.repeat, times.count())].into(), times, ..Self::default() };
+        if series.kinds.is_empty() {
+            sums.slowest = slow::slowest(part, series, run_start_ns)?;
+        }
+        for kind in &series.kinds {
+            sums.kinds.insert(kind.name.clone(), Self::of(kind, part, run_start_ns)?);
+        }
+        Ok(sums)
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.times.merge(&other.times);
+        slow::merge(&mut self.slowest, other.slowest);
+        for (repeat, count) in other.counts {
+            let most = self.counts.entry(repeat).or_default();
+            *most = count.max(*most);
+        }
+        other
+            .kinds
+            .into_iter()
+            .for_each(|(name, it)| self.kinds.entry(name).or_default().merge(it));
+    }
+
+    fn finish(self, name: String, is_marker: bool) -> Steps {
+        let Self { times, counts, mut slowest, kinds } = self;
+        let mut kinds = Vec::from_iter(kinds);
+        kinds.sort_by_key(|(_, sums)| Reverse(sums.times.total()));
+        let finish = |(name, sums): (String, Self)| sums.finish(name, is_marker);
+        let kinds = Vec::from_iter(kinds.into_iter().map(finish));
+        if !kinds.is_empty() {
+            slowest.extend(kinds.iter().flat_map(|kind| kind.slowest.clone()));
+            slow::rank_by_excess(&mut slowest);
+        }
+        Steps {
+            name,
+            count: counts.values().sum(),
+            is_marker,
+            median_ns: times.median(),
+            p99_ns: times.percentile(99),
+            max_ns: times.extremes().1,
+            slowest,
+            kinds,
+        }
+    }
 }
 
 /// The steps of many processes, by why they were chosen, their name, and whether they are markers.
@@ -152,36 +243,19 @@ pub(crate) struct StepTotals(BTreeMap<(Reason, String, bool), Sums>);
 impl StepTotals {
     /// `run_start_ns` is on the clock of `part`.
     pub fn add(&mut self, series: &Series, part: &Part, run_start_ns: i64) -> Result<(), Error> {
-        let (times, slowest) = (series.times().clone(), slow::slowest(part, series, run_start_ns)?);
-        let sums = Sums { counts: [(part.info.repeat, times.count())].into(), times, slowest };
-        self.merge(Self([((series.reason, series.name.clone(), series.is_marker), sums)].into()));
+        let key = (series.reason, series.name.clone(), series.is_marker);
+        self.0.entry(key).or_default().merge(Sums::of(series, part, run_start_ns)?);
         Ok(())
     }
 
     pub fn merge(&mut self, other: Self) {
-        for (key, more) in other.0 {
-            let sums = self.0.entry(key).or_default();
-            sums.times.merge(&more.times);
-            slow::merge(&mut sums.slowest, more.slowest);
-            for (repeat, count) in more.counts {
-                let most = sums.counts.entry(repeat).or_default();
-                *most = count.max(*most);
-            }
-        }
+        other.0.into_iter().for_each(|(key, sums)| self.0.entry(key).or_default().merge(sums));
     }
 
     pub fn finish(self) -> Option<Steps> {
         let all = self.0.into_iter();
-        let ((_, name, is_marker), Sums { times, counts, slowest }) =
+        let ((_, name, is_marker), sums) =
             all.max_by_key(|((reason, ..), sums)| (*reason, sums.times.total()))?;
-        Some(Steps {
-            name,
-            count: counts.values().sum(),
-            is_marker,
-            median_ns: times.median(),
-            p99_ns: times.percentile(99),
-            max_ns: times.extremes().1,
-            slowest,
-        })
+        Some(sums.finish(name, is_marker))
     }
 }

@@ -17,7 +17,7 @@ static STEP: LazyLock<Regex> = LazyLock::new(|| {
 static OTHER_CYCLE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)(?:^|[^a-z])(?:epoch|batch|cycle|frame)$"));
 
-fn pattern(text: &str) -> Regex {
+pub fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
 

@@ -82,6 +82,13 @@ pub fn merge(slowest: &mut Vec<SlowStep>, more: Vec<SlowStep>) {
     slowest.truncate(KEPT);
 }
 
+/// Keeps those of `steps`, which are of several kinds, that took most beyond their kind's usual time.
+pub fn rank_by_excess(steps: &mut Vec<SlowStep>) {
+    let excess_ns = |step: &SlowStep| (step.duration_ns as f64 - step.usual_ns) as i64;
+    steps.sort_by_key(|step| (Reverse((step.stands_out, excess_ns(step))), step.place));
+    steps.truncate(KEPT);
+}
+
 fn ns(step: &Window) -> u64 {
     length(step.from_ns, step.to_ns)
 }

@@ -8,6 +8,7 @@ use regex::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+use super::kinds;
 use super::names::{self, PROFILER_STEP};
 use crate::innermost::Pass;
 
@@ -34,6 +35,8 @@ pub enum Reason {
     Named,
     /// PyTorch's profiler marked it.
     Profiler,
+    /// It comes in kinds, such as prefill and decode, which say more than the profiler's marks.
+    Kinds,
     /// The user named it.
     Asked,
 }
@@ -75,6 +78,8 @@ pub struct Choice {
     pub thread: Option<i64>,
     /// Whether a step lasts from one of them to the next, and not for the length of one.
     pub is_marker: bool,
+    /// The names of each kind of step, if there are several kinds.
+    pub kinds: BTreeMap<String, FxHashSet<Name>>,
 }
 
 /// How often each thread passed through each name of one table.
@@ -182,7 +187,14 @@ impl Survey {
             _ => passes.coverage().is_some_and(|coverage| coverage < BACK_TO_BACK),
         };
         let title = if take_turns && titles.len() > 1 { pattern.as_str() } else { longest };
+        let mut kinds = BTreeMap::<_, FxHashSet<_>>::new();
+        for &name in names.iter().filter(|_| !is_marker) {
+            let text = &self.names[name];
+            let plain = || demangle(self::title(text, unnumbered)).into_owned();
+            kinds.entry(kinds::of_label(text).unwrap_or_else(plain)).or_default().insert(name);
+        }
         Some(Choice {
+            kinds,
             title: demangle(title).into(),
             reason: Reason::Asked,
             names,
@@ -197,13 +209,52 @@ impl Survey {
         process_ns: f64,
         unnumbered: &FxHashMap<String, String>,
     ) -> Option<Choice> {
+        let served = self.served();
+        if served.as_ref().is_some_and(|choice| choice.reason == Reason::Kinds) {
+            return served;
+        }
         let candidates = self.by_title(unnumbered).into_iter().filter_map(|(key, passes)| {
             Some((reason(key.0, &passes, process_ns)?, passes.total_ns as u64, key))
         });
-        let (reason, _, (chosen, thread)) = candidates.max()?;
+        let best = candidates.max();
+        if served.is_some() && best.is_none_or(|(reason, ..)| reason <= Reason::Named) {
+            return served;
+        }
+        let (reason, _, (chosen, thread)) = best?;
         let names = self.names_where(|name| title(name, unnumbered) == chosen);
         let is_marker = reason == Reason::NamedPart;
-        Some(Choice { title: chosen.into(), reason, names, thread, is_marker })
+        let kinds = BTreeMap::new();
+        Some(Choice { title: chosen.into(), reason, names, thread, is_marker, kinds })
+    }
+
+    /// The steps of a language model's server, whose names differ with their kind and their size.
+    fn served(&self) -> Option<Choice> {
+        let mut kinds = BTreeMap::<String, FxHashSet<Name>>::new();
+        let mut plain = BTreeMap::<(bool, &str), (f64, FxHashSet<Name>)>::new();
+        for (&(name, _), passes) in &self.passes {
+            if let Some(kind) = kinds::of_label(&self.names[name]) {
+                kinds.entry(kind).or_default().insert(name);
+            } else if let Some((title, is_prefill)) = kinds::of_plain_name(&self.names[name]) {
+                let (total_ns, names) = plain.entry((is_prefill, title)).or_default();
+                *total_ns += passes.total_ns;
+                names.insert(name);
+            }
+        }
+        // A step may have parts that are named like it, and is the longest of them.
+        let longest = |wanted: bool| {
+            let of_kind = plain.iter().filter(|((is_prefill, _), _)| *is_prefill == wanted);
+            let ((_, title), (_, names)) = of_kind.max_by(|a, b| a.1.0.total_cmp(&b.1.0))?;
+            Some((title.to_string(), names.clone()))
+        };
+        if kinds.is_empty() {
+            kinds.extend([longest(true)?, longest(false)?]);
+        }
+        let names = FxHashSet::from_iter(kinds.values().flatten().copied());
+        let (thread, passes) = self.busiest_thread(&names).filter(|_| names.len() > 1)?;
+        let take_turns = passes.coverage().is_some_and(|coverage| coverage <= 1.0);
+        let reason = if kinds.len() > 1 { Reason::Kinds } else { Reason::Named };
+        let title = Vec::from_iter(kinds.keys().map(String::as_str)).join(" or ");
+        take_turns.then_some(Choice { title, reason, names, thread, is_marker: false, kinds })
     }
 }
 

@@ -125,6 +125,21 @@ impl CallTree {
         names.filter(|name| Library::of_call(name).is_some()).last()
     }
 
+    /// The outermost call into a runtime on a native stack, and the program's line that made it.
+    pub(crate) fn runtime_call_site(&self, stack_id: i64) -> Option<(&str, CodePlace)> {
+        let call = self.runtime_call(stack_id)?;
+        let stack = Vec::from_iter(self.stack(stack_id));
+        let outside = stack.rsplit(|entry| entry.spinner.is_some()).next()?;
+        // The compiler's stub for a launch, and HIP's templates, only pass the program's call on.
+        let is_caller = |entry: &&&Entry| {
+            let function = &self.names[entry.function];
+            let is_wrapper = function.contains("__device_stub__")
+                || entry.source.is_some_and(|(file, _)| self.names[file].contains("/include/hip/"));
+            !entry.is_system && !entry.is_runtime && !is_wrapper
+        };
+        Some((call, self.code_place(outside.iter().find(is_caller)?, true)))
+    }
+
     /// The place of a sample whose thread runs only to wait, as MPI and GPU runtimes do.
     pub fn spinning_place(&self, stack_id: i64) -> Option<WaitPlace> {
         let (spinner, call) = (self.spinner(stack_id)?, self.runtime_call(stack_id)?);

@@ -43,13 +43,18 @@ pub fn sysctl(name: &str) -> Option<i64> {
     fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
-fn online_processors() -> Vec<i32> {
-    let list = fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+/// The numbers in a list of the kernel's, like `0-3,8`.
+pub fn processors_in(list: &str) -> Vec<i32> {
     let span = |text: &str| {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         Some(first.parse().ok()?..=last.parse().ok()?)
     };
-    let listed: Vec<i32> = list.trim().split(',').filter_map(span).flatten().collect();
+    list.trim().split(',').filter_map(span).flatten().collect()
+}
+
+pub fn online_processors() -> Vec<i32> {
+    let list = fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+    let listed = processors_in(&list);
     if listed.is_empty() {
         // SAFETY: no preconditions.
         (0..unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as i32).collect()

@@ -1,5 +1,6 @@
 //! CPU stack samples of every thread, taken by the kernel and unwound here.
 
+mod binding;
 mod breakpoint;
 mod budget;
 mod buffer;

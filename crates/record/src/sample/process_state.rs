@@ -190,7 +190,7 @@ impl ProcessState {
             Change::HadNoCore(ns) => {
                 let is_agent = self.threads.get_mut(&id).is_some_and(|thread| thread.is_agent(id));
                 if let Some(part) = self.part.as_ref().filter(|_| !is_agent) {
-                    waiting::write_ready_time(part, id, time_ns, ns);
+                    self.waiting.write_ready_time(part, process, id, time_ns - ns..time_ns);
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! Making rows of one process's waits.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
@@ -10,6 +11,7 @@ use latchprof_symbols::WAITING_FOR_CORE;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::binding;
 use super::namer::Unnamed;
 use super::stacks::Stacks;
 use super::stitching::CUT;
@@ -56,6 +58,8 @@ pub struct Waiting {
     /// one that could not be read because its thread woke.
     by_place: FxHashMap<(ProcessAddress, ProcessAddress), Arc<[ProcessAddress]>>,
     python: Arc<Mutex<(python::Stacks, i64)>>,
+    /// How many cores the process could use, once a thread has had to wait for one.
+    usable_cores: Option<u32>,
 }
 
 /// The frames of a waiting thread, innermost first, and whether they go out to its first function.
@@ -100,15 +104,29 @@ pub fn is_borrowed(frames: &[StackFrame], space: &AddressSpace) -> bool {
     frames.last().is_some_and(is_in_padding)
 }
 
-/// Writes that `thread` had no core for `duration_ns` before `end_ns`.
-pub fn write_ready_time(part: &Part, thread: u32, end_ns: i64, duration_ns: i64) {
-    part.write_later(move |writer| {
-        let (start_ns, call) = (end_ns - duration_ns, writer.name(WAITING_FOR_CORE));
-        writer.push(Wait { start_ns, duration_ns, thread: thread.into(), call, ..Wait::default() });
-    });
-}
-
 impl Waiting {
+    /// Writes that `thread` had no core for the stretch `ready_ns`, and to which cores it is bound.
+    pub fn write_ready_time(
+        &mut self,
+        part: &Part,
+        process: Process,
+        thread: u32,
+        ready_ns: Range<i64>,
+    ) {
+        let usable_cores = *self.usable_cores.get_or_insert_with(|| binding::usable_cores(process));
+        let bound_to = binding::bound_to(thread, usable_cores);
+        part.write_later(move |writer| {
+            let (start_ns, duration_ns) = (ready_ns.start, ready_ns.end - ready_ns.start);
+            let call = writer.name(WAITING_FOR_CORE);
+            let bound_to = bound_to.map(|cores| writer.name(&cores));
+            if bound_to.is_some() {
+                writer.info.usable_cores = Some(usable_cores);
+            }
+            let thread = thread.into();
+            writer.push(Wait { start_ns, duration_ns, thread, call, bound_to, ..Wait::default() });
+        });
+    }
+
     /// Whether any thread is waiting.
     pub fn has_any(&self) -> bool {
         !self.open.is_empty()
@@ -201,6 +219,7 @@ impl Open {
                 stack_id,
                 python_stack_id,
                 continues,
+                bound_to: None,
             });
         });
     }

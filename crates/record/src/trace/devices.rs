@@ -134,7 +134,9 @@ fn from_properties(id: i64, properties: &str) -> Gpu {
     let name = number("gfx_target_version").map(|version| {
         format!("gfx{}{:x}{:x}", version / 10000, version / 100 % 100, version % 100)
     });
-    Gpu { id, name, clock_mhz: number("max_engine_clk_fcompute"), ..Default::default() }
+    let cus = number("simd_count").zip(number("simd_per_cu")).map(|(simds, each)| simds / each);
+    let hardware = cus.map(|cus| ("cus".into(), cus as f64)).into_iter().collect();
+    Gpu { id, name, clock_mhz: number("max_engine_clk_fcompute"), hardware, ..Default::default() }
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! A comparison for programs. These keys and columns are public: `docs/compare.md` lists them.
 
 use latchprof_analysis::compare::{
-    Amount, Basis, Change, Comparison, Gating, Judgement, Outcome, Row, Split, Total, TotalChange,
+    Amount, Basis, Change, Comparison, Gating, Judgement, OperatorChange, Outcome, Row, Split,
+    Total, TotalChange,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -86,6 +87,20 @@ fn row_json(row: &Row, basis: Basis, top: Option<usize>) -> impl Iterator<Item =
     [timed].into_iter().chain(metrics_data::json_rows(row, top))
 }
 
+/// Each side is paired with the baseline by itself, so with several an operator has a row for each.
+fn operators_json(comparison: &Comparison, top: Option<usize>) -> Value {
+    let row = |(side, operator): (usize, &OperatorChange)| {
+        let mut against = json!({ "run": comparison.sides[side + 1].0 });
+        add_judgement(&mut against, &operator.judgement, Gating::Passes, None);
+        json!({ "name": operator.name, "gpu_ns": operator.gpu_ns.map(|ns| whole(Some(ns))), "against": [against] })
+    };
+    let sides = comparison.operators.iter().enumerate();
+    let all = sides.flat_map(|(side, rows)| {
+        rows.iter().take(top.unwrap_or(usize::MAX)).map(move |it| (side, it))
+    });
+    all.map(row).collect()
+}
+
 #[derive(Serialize)]
 struct Results<R> {
     #[serde(flatten)]
@@ -113,6 +128,7 @@ pub fn compare_json(comparison: &Comparison, top: Option<usize>) -> String {
             Outcome::Undecided(..) => "undecided",
         }),
         "totals": comparison.totals.iter().map(|total| total_json(comparison, total)).collect::<Value>(),
+        "operators": operators_json(comparison, top),
     });
     let rows = Streamed(|| {
         let rows = comparison.rows.iter().take(top.unwrap_or(usize::MAX));

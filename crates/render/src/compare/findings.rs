@@ -116,6 +116,18 @@ pub fn notes(total: &Total, judged: &TotalChange, basis: Basis) -> Vec<String> {
     notes
 }
 
+/// The rows with most of a change. Where most kernels are new or gone, as on another vendor's GPU,
+/// their names say nothing, and the operators that launched them stand in.
+fn main_causes(comparison: &Comparison, kind: Kind, side: usize, split: Split) -> Vec<(&str, f64)> {
+    let are_renamed = split.new_ns.min(-split.gone_ns) > split.per_call_ns.abs();
+    let operators = comparison.main_operators(side, split.sum());
+    if kind == Kind::Kernel && are_renamed && !operators.is_empty() {
+        return operators.into_iter().map(|it| (&*it.name, it.added_ns())).collect();
+    }
+    let rows = comparison.main_rows(kind, side, split.sum()).into_iter();
+    rows.map(|(row, ns)| (&*row.name, ns)).collect()
+}
+
 /// Like `its rows add up to +4 ms (+5 ms more calls, -1 ms gone), most in gemm (+5 ms)`.
 fn causes(comparison: &Comparison, kind: Kind, side: usize, split: Split) -> String {
     let per_call =
@@ -137,11 +149,11 @@ fn causes(comparison: &Comparison, kind: Kind, side: usize, split: Split) -> Str
     };
     let sum = format!("{}{}", duration_change(split.sum()), on_basis(comparison.basis));
     let mut text = format!("the rows add up to {sum}, {parts}");
-    let main = comparison.main_rows(kind, side, split.sum());
+    let main = main_causes(comparison, kind, side, split);
     let named = main
         .iter()
         .take(NAMED_ROWS)
-        .map(|&(row, ns)| format!("{} ({})", shorten(&row.name, NAME_WIDTH), duration_change(ns)));
+        .map(|&(name, ns)| format!("{} ({})", shorten(name, NAME_WIDTH), duration_change(ns)));
     if !main.is_empty() {
         text += &format!("; mainly {}", Vec::from_iter(named).join(" and "));
     }

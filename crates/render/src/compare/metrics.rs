@@ -3,6 +3,7 @@
 use latchprof_analysis::compare::{self, Kind, MetricChange, MetricRow, MetricVerdict};
 
 use super::Pair;
+use super::words::described;
 use crate::document::{
     Badge, Block, Cell, CountedKernel, Length, Panel, Picture, Row, Section, Table, Tone, left_out,
 };
@@ -35,6 +36,18 @@ pub(super) fn section<'a>(pair: &Pair<'a>, length: Length) -> Section<'a> {
     let panels = owners.into_iter().take(most).map(|(owner, moved)| panel(pair, owner, moved));
     Section::new("Metrics", panels.map(Block::Panel).chain(rest.map(Block::Note)))
         .titled(format!("Metrics{}", pair.which()))
+}
+
+/// The same for two probed sides, whose comparison opens with it.
+pub(super) fn of_probes<'a>(pair: &Pair<'a>, length: Length) -> Section<'a> {
+    let [old, new] = [0, pair.side + 1].map(|side| described(&pair.comparison.sides[side]));
+    let mut blocks = section(pair, length).blocks;
+    let finding = match blocks.is_empty() {
+        true => format!("Probes found no change from {old} to {new}"),
+        false => format!("What probes found in {new}, against {old}:"),
+    };
+    blocks.insert(0, Block::Finding(finding));
+    Section::new("Findings", blocks)
 }
 
 pub(super) fn roofline<'a>(pair: &Pair<'a>, length: Length) -> Section<'a> {

@@ -5,6 +5,7 @@ mod findings;
 pub mod gate;
 mod metrics;
 mod metrics_data;
+mod operators;
 mod rows;
 mod words;
 
@@ -32,19 +33,23 @@ pub fn comparison<'a>(
     let timelines =
         timelines.map(|(tracks, (label, _))| Picture::Timeline { tracks, label: Some(label) });
 
-    let mut sections = Vec::from_iter(pairs.iter().map(findings::section));
+    // Probes spoil the times, so what they found is the answer.
+    let (probed, unprobed): (Vec<_>, Vec<_>) = pairs.iter().partition(|pair| pair.is_probed());
+    let mut sections = Vec::from_iter(probed.iter().map(|pair| metrics::of_probes(pair, length)));
+    sections.extend(pairs.iter().map(findings::section));
     if let Some((first, text)) =
         sections.first_mut().zip(selection::sentence(&comparison.selection))
     {
         first.blocks.insert(0, Block::Paragraph(text));
     }
     sections.push(gate::section(comparison, length));
+    sections.extend(pairs.iter().map(|pair| operators::section(pair, length)));
     sections
         .push(Section::new("Findings", comparison.warnings.iter().cloned().map(Block::Warning)));
     sections.extend(pairs.iter().map(|pair| rows::section(pair, length)));
     sections.push(Section::new("Flame graph", flames.map(Block::Picture)));
     sections.push(Section::new("Timeline", timelines.map(Block::Picture)));
-    sections.extend(pairs.iter().map(|pair| metrics::section(pair, length)));
+    sections.extend(unprobed.iter().map(|pair| metrics::section(pair, length)));
     sections.extend(pairs.iter().map(|pair| metrics::roofline(pair, length)));
     Document::new(format!("{} against {}", labels[1..].join(", "), labels[0]), None, sections)
 }
@@ -69,6 +74,11 @@ impl<'a> Pair<'a> {
         let moved_ns = |change: &Change| change.added_ns.unwrap_or(0.0).abs();
         rows.sort_by(|a, b| moved_ns(b.1).total_cmp(&moved_ns(a.1)));
         Self { comparison, sides: [&sides[0], &sides[side + 1]], side, rows }
+    }
+
+    /// Whether both sides ran with probes.
+    fn is_probed(&self) -> bool {
+        self.sides.iter().all(|side| side.has_probes())
     }
 
     /// The two sides' labels as the headings of columns, or plain words if they are over `width`.

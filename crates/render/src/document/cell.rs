@@ -27,6 +27,8 @@ pub enum Cell {
     Moment(i64),
     Bytes(f64),
     BytesPerSecond(f64),
+    /// Floating-point operations in a second.
+    Flops(f64),
     /// A part and its whole.
     Share(u64, u64),
     /// A share that is only known to lie between these fractions.
@@ -69,6 +71,7 @@ impl Cell {
             | Self::DurationChange(value)
             | Self::Bytes(value)
             | Self::BytesPerSecond(value)
+            | Self::Flops(value)
             | Self::Percent(value)
             | Self::Change(value) => Some(value),
             Self::Share(part, whole) => Some(part as f64 / whole as f64),
@@ -93,6 +96,7 @@ impl Display for Cell {
             Self::Moment(ns) => units::moment(ns),
             Self::Bytes(bytes) => units::bytes(bytes),
             Self::BytesPerSecond(rate) => units::bytes(rate) + "/s",
+            Self::Flops(rate) => units::flops(rate),
             Self::Share(part, whole) => units::percent(part, whole),
             Self::ShareRange(low, high) => {
                 format!("{:.0}-{:.0}%", (100.0 * low).floor(), (100.0 * high).ceil())

@@ -1,6 +1,6 @@
 //! The one model of a table: each row has a subject, and figures about it.
 
-use super::{Cell, Chart, left_out};
+use super::{Cell, Chart, Length, left_out};
 
 #[derive(Clone, Default)]
 pub struct Table {
@@ -81,6 +81,20 @@ impl Table {
     /// Notes that its rows are the first of `all`.
     pub fn out_of(self, all: usize) -> Self {
         Self { left_out: left_out(self.rows.len(), all, "more"), ..self }
+    }
+
+    /// In a brief document, drops the rows whose shares all show as 0.1% or less, unless all do.
+    pub fn without_slivers(mut self, length: Length) -> Self {
+        const SLIVER: f64 = 0.0015;
+        let is_share = |cell: &&Cell| matches!(cell, Cell::Share(..) | Cell::ShareRange(..));
+        let is_sliver = |row: &Row| {
+            let shares = row.cells.iter().filter(is_share).filter_map(Cell::value);
+            shares.reduce(f64::max).is_some_and(|share| share < SLIVER)
+        };
+        if matches!(length, Length::Brief) && !self.rows.iter().all(is_sliver) {
+            self.rows.retain(|row| !is_sliver(row));
+        }
+        self
     }
 
     pub fn with_layout(self, layout: Layout) -> Self {

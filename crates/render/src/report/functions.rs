@@ -22,7 +22,8 @@ pub fn section(summary: &Summary, language: Language, length: Length) -> Section
     };
     let functions = Vec::from_iter(summary.functions.iter().filter(is_telling));
     let rows = functions.iter().take(length.rows()).map(|function| row(function, summary.samples));
-    let table = Table::new("function and hottest line", &["self", "total"], rows);
+    let table =
+        Table::new("function and hottest line", &["self", "total"], rows).without_slivers(length);
 
     let (name, title) = if is_python { ("Python", "Python") } else { ("Functions", "CPU") };
     let basis = too_few_to_rank(summary, language).unwrap_or_else(|| match language {

@@ -1,6 +1,8 @@
 //! What `report` shows. Each module makes the sections on one topic, and [`report`] lists them.
 
+mod advice;
 mod callers;
+mod calls;
 mod causes;
 mod collectives;
 pub mod csv;
@@ -11,6 +13,7 @@ pub mod json;
 mod limits;
 mod memory;
 mod opening;
+mod operators;
 mod outliers;
 mod probes;
 mod processes;
@@ -66,13 +69,17 @@ pub fn report<'a>(
         limits::section(summary, length),
         limits::roofline(summary),
         probes::section(summary, pictures, length),
+        operators::by_name(summary, length),
+        operators::by_shape(summary, length),
         timed::section(summary, EventKind::Kernel, length),
         regions::tree(summary, length),
         regions::by_name(summary, length),
         regions::imbalance(summary, length),
         regions::counters(summary, length),
+        calls::section(summary, length),
     ];
-    let other_kinds = EventKind::ALL.iter().filter(|&&kind| kind != EventKind::Kernel);
+    let is_shown = |kind: &&EventKind| matches!(kind, EventKind::Kernel | EventKind::ApiCall);
+    let other_kinds = EventKind::ALL.iter().filter(|kind| !is_shown(kind));
     sections.extend(other_kinds.map(|&kind| timed::section(summary, kind, length)));
     sections.extend([
         memory::section(summary, length),

@@ -3,7 +3,7 @@
 use latchprof_analysis::{Steps, Summary, Unfinished, UnfinishedKind};
 use latchprof_run::Origin;
 
-use super::{gpus, outliers, stragglers, teams, unfinished, waits};
+use super::{advice, gpus, outliers, stragglers, teams, unfinished, waits};
 use crate::document::{Block, Section};
 use crate::names::shorten;
 use crate::selection;
@@ -15,7 +15,14 @@ pub fn findings(summary: &Summary) -> Section<'_> {
     let mut blocks = vec![Block::Paragraph(facts(summary))];
     blocks.extend(selection::sentence(&summary.selection).map(Block::Paragraph));
     blocks.extend(unfinished::findings(summary).into_iter().map(Block::Finding));
-    blocks.extend(summary.steps.as_ref().map(steps).map(Block::Finding));
+    // A job that is stuck has no time to save.
+    if !unfinished::dominates(summary) {
+        blocks.extend(advice::findings(summary));
+    }
+    if let Some(all) = &summary.steps {
+        let each = if all.kinds.is_empty() { std::slice::from_ref(all) } else { &all.kinds };
+        blocks.extend(each.iter().map(steps).map(Block::Finding));
+    }
     // Totals cannot show that a rank never came, and must not be heard to deny it.
     if !unfinished::dominates(summary) || !summary.ranks.findings().is_empty() {
         blocks.extend(stragglers::opening(summary).into_iter().map(Block::Finding));

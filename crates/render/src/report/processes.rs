@@ -22,14 +22,16 @@ pub fn section(summary: &Summary, length: Length) -> Section<'_> {
         return Section::empty();
     }
     let has_ranks = all.iter().any(|process| process.rank.is_some());
+    let has_gpu = !summary.gpus.is_empty() || !summary.kernels().is_empty();
     let id = |id: Option<u32>| Cell::known(id, |id| Cell::Id(id.into()));
     let row = |process: &ProcessUse| {
         let mut cells = Vec::from_iter(has_ranks.then(|| id(process.rank)));
         cells.extend([id(process.pid), Cell::nanoseconds(process.cpu_ns)]);
-        cells.extend(match process.kernels {
+        let on_gpu = match process.kernels {
             Some((kernels, ns)) => [Cell::Count(kernels), Cell::nanoseconds(ns)],
             None => [Cell::words("not traced"), Cell::Missing],
-        });
+        };
+        cells.extend(on_gpu.into_iter().filter(|_| has_gpu));
         let mut words = process.command.iter().map(String::as_str);
         let program = words.next().map(file_name);
         let lost = process.lost_events;
@@ -37,7 +39,8 @@ pub fn section(summary: &Summary, length: Length) -> Section<'_> {
             .with_aside((lost > 0).then(|| format!("({} lost)", count(lost))))
     };
     let mut headings = Vec::from_iter(has_ranks.then_some("rank"));
-    headings.extend(["pid", "CPU", "kernels", "GPU"]);
+    headings.extend(["pid", "CPU"]);
+    headings.extend(["kernels", "GPU"].into_iter().filter(|_| has_gpu));
     let work = |process: &ProcessUse| (process.kernels.map_or(0, |(_, ns)| ns), process.cpu_ns);
     let (shown, left_out) = busiest(all, length, work);
     let table = Table { left_out, ..Table::new("command", &headings, shown.into_iter().map(row)) };

@@ -1,12 +1,15 @@
 //! Regions: their tree, their names, their imbalance and their counters.
 
-use latchprof_analysis::{Branch, Counts, Imbalance, Member, RateValue, Summary};
+use std::collections::HashSet;
+
+use latchprof_analysis::{Branch, Counts, Imbalance, Member, RateValue, RegionUse, Summary};
 
 use super::doubts::marked_for_losses;
 use super::timed::{self, Column, SHARE_AND_TOTAL, Whole};
 use crate::WIDTH;
 use crate::document::{Block, Cell, Length, Row, Section, Table};
 use crate::names::shorten;
+use crate::phrases::counted;
 use crate::units::{count, duration, figure};
 
 const NAME: &str = "Regions";
@@ -16,6 +19,12 @@ const NOTABLE_IMBALANCE: f64 = 1.05;
 /// Whether the tree says more than the table by name.
 fn shows_tree(summary: &Summary) -> bool {
     summary.region_tree.is_nested() || summary.region_tree.has_gpu_times()
+}
+
+/// The regions that the program marked. PyTorch's operators have tables of their own.
+fn marked(summary: &Summary) -> impl Iterator<Item = &RegionUse> {
+    let operators = HashSet::<&str>::from_iter(summary.operators.each.iter().map(|it| &*it.name));
+    summary.regions.iter().filter(move |region| !operators.contains(&*region.timed.name))
 }
 
 pub fn tree(summary: &Summary, length: Length) -> Section<'_> {
@@ -39,7 +48,7 @@ pub fn tree(summary: &Summary, length: Length) -> Section<'_> {
     let mut headings = vec!["share", "total", "self", "calls"];
     headings.extend(tree.has_gpu_times().then_some("GPU"));
     let rows = tree.listing(length.choose(20, 500)).into_iter().map(row);
-    let table = Table::new("region", &headings, rows).out_of(tree.size());
+    let table = Table::new("region", &headings, rows).without_slivers(length).out_of(tree.size());
     let highlight = Some(table.excerpt(SHARE_AND_TOTAL, |_| true));
     let title = format!("Regions: {} over all threads", duration(whole_ns as f64));
     let section = Section::new(NAME, [Block::Table(table)]).titled(title);
@@ -51,23 +60,26 @@ pub fn by_name(summary: &Summary, length: Length) -> Section<'_> {
     if shows_tree(summary) && summary.region_tree.size() == summary.regions.len() {
         return Section::empty();
     }
-    let regions = Vec::from_iter(summary.regions.iter().map(|region| &region.timed));
+    let regions = Vec::from_iter(marked(summary).map(|region| &region.timed));
     // Regions nest, so their sum means nothing.
     let whole = match summary.wall_ns {
         Some(ns) => Whole { heading: "of wall", ns: Some(ns) },
         None => Whole { heading: "of top", ns: regions.first().and_then(|top| top.figures.total) },
     };
-    let table = timed::table("region", &regions, whole, [Column::Typical, Column::Max], length);
+    let table = timed::table("region", &regions, whole, &[Column::Typical, Column::Max], length);
     let highlight = (!shows_tree(summary)).then(|| table.excerpt(SHARE_AND_TOTAL, |_| true));
     let by_name = if shows_tree(summary) { " by name" } else { "" };
-    let title = format!("Regions{by_name}: {} passes", count(timed::all_calls(&regions)));
+    let title = format!(
+        "Regions{by_name}: {}",
+        counted(timed::all_calls(&regions) as usize, ["pass", "passes"])
+    );
     let section = Section::new(NAME, [Block::Table(table)]).titled(title);
     marked_for_losses(summary, section.with_highlight(highlight))
 }
 
 pub fn imbalance(summary: &Summary, length: Length) -> Section<'_> {
     let mut all = Vec::new();
-    for region in &summary.regions {
+    for region in marked(summary) {
         let name = &region.timed.name;
         all.extend(region.across_ranks.map(|imbalance| (name, "ranks", imbalance)));
         all.extend(region.across_threads.map(|imbalance| (name, "threads", imbalance)));

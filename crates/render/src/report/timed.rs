@@ -1,16 +1,16 @@
 //! A table for each kind of event, by name.
 
-use std::cmp::Reverse;
-
 use latchprof_analysis::{Summary, Timed};
 use latchprof_run::{Bytes, EventKind, KindDescription};
 
-use super::doubts;
+use super::{doubts, operators};
 use crate::document::{Block, Cell, Chart, Length, Row, Section, Table};
 use crate::units::{count, duration};
 
 /// The columns of a [`table`] that say the most: a row's share and its total.
 pub const SHARE_AND_TOTAL: &[usize] = &[0, 1];
+/// The name of a kernel's operator leaves the rest of a line to the kernel's.
+const OPERATOR_WIDTH: usize = 24;
 
 /// What a table shows after each row's share, total and calls.
 #[derive(Clone, Copy)]
@@ -30,31 +30,32 @@ pub struct Whole {
 
 pub fn section(summary: &Summary, kind: EventKind, length: Length) -> Section<'_> {
     let KindDescription { title, name_heading, bytes, .. } = kind.description();
-    // A row's share leaves out the traced calls inside it.
-    let mut rows = Vec::from_iter(&summary.events[kind]);
-    rows.sort_by_key(|row| Reverse(row.own_ns()));
+    let rows = Vec::from_iter(&summary.events[kind]);
     let all_ns = rows.iter().try_fold(0_u64, |sum, row| Some(sum.saturating_add(row.own_ns()?)));
     let all_ns = all_ns.filter(|_| !rows.iter().any(|row| row.lacks_times()));
-    let columns = match bytes {
-        None => [Column::Typical, Column::Max],
-        Some(Bytes::Moved) => [Column::Size, Column::Rate],
-        Some(Bytes::Held) => [Column::Size, Column::Max],
+    let columns: &[Column] = match bytes {
+        // A line has no room for both the longest launch and the operator.
+        None if summary.operators.gpu_ns() > 0 => &[Column::Typical],
+        None => &[Column::Typical, Column::Max],
+        Some(Bytes::Moved) => &[Column::Size, Column::Rate],
+        Some(Bytes::Held) => &[Column::Size, Column::Max],
     };
     let mut table =
         table(name_heading, &rows, Whole { heading: "share", ns: all_ns }, columns, length);
 
     let is_probed =
         |name: &str| kind == EventKind::Kernel && summary.probes.probe_of(name).is_some();
-    for row in table.rows.iter_mut().filter(|row| is_probed(row.subject.as_str())) {
-        row.prefix = Some("probed:".into());
+    for row in table.rows.iter_mut().filter(|_| kind == EventKind::Kernel) {
+        let operator = summary.operators.of_kernel(row.subject.as_str()).map(|launchers| {
+            let others = if launchers.is_only { "" } else { ", …" };
+            format!("[{}{others}]", operators::brief_name(&launchers.operator, OPERATOR_WIDTH))
+        });
+        let probed = is_probed(row.subject.as_str()).then(|| "probed:".into());
+        row.prefix = probed.into_iter().chain(operator).reduce(|a, b| format!("{a} {b}"));
     }
-    let is_highlighted = match kind {
-        // A probe slows its kernel, which changes the share of every other. So does a missing time.
-        EventKind::Kernel => !rows.iter().any(|row| is_probed(&row.name) || row.lacks_times()),
-        // With a GPU, the opening already names the calls that kept it waiting.
-        EventKind::ApiCall => summary.gpus.is_empty(),
-        _ => false,
-    };
+    // A probe slows its kernel, which changes the share of every other. So does a missing time.
+    let is_highlighted = kind == EventKind::Kernel
+        && !rows.iter().any(|row| is_probed(&row.name) || row.lacks_times());
     let highlight = is_highlighted.then(|| table.excerpt(SHARE_AND_TOTAL, |_| true));
     let bound = if rows.iter().any(|row| row.untimed > 0) { "at least " } else { "" };
     let taking = |ns| format!(" taking {bound}{}", duration(ns as f64));
@@ -72,7 +73,7 @@ pub fn table(
     subject: &str,
     rows: &[&Timed],
     whole: Whole,
-    columns: [Column; 2],
+    columns: &[Column],
     length: Length,
 ) -> Table {
     let has_medians = rows.iter().all(|row| row.figures.median.is_some() || row.untimed > 0);
@@ -102,12 +103,15 @@ pub fn table(
         };
         let sums = [share, total, Cell::Count(timed.figures.calls)];
         let mut row = Row::named(&timed.name, sums);
-        row.cells.extend(columns.map(|column| cell(timed, column)));
+        row.cells.extend(columns.iter().map(|&column| cell(timed, column)));
         if has_histograms {
             row.charts.push(Chart::Durations(Vec::from_iter(timed.histogram.as_deref().cloned())));
         }
         row
     };
-    let headings = [whole.heading, "total", "calls", heading(columns[0]), heading(columns[1])];
-    Table::new(subject, &headings, rows.iter().take(length.rows()).map(row)).out_of(rows.len())
+    let mut headings = vec![whole.heading, "total", "calls"];
+    headings.extend(columns.iter().copied().map(heading));
+    Table::new(subject, &headings, rows.iter().take(length.rows()).map(row))
+        .without_slivers(length)
+        .out_of(rows.len())
 }

@@ -19,6 +19,8 @@ row! {
         python_stack_id: Option<i64>,
         /// 1 if it is a later piece of one wait, and otherwise 0.
         continues: i64,
+        /// For `[core]`, the cores to which the thread was bound, like `0,1`, if it could use more.
+        bound_to: Option<Name>,
     }
 }
 

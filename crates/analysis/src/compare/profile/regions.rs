@@ -8,11 +8,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Profile;
 use crate::compare::entry::{Entry, Sum};
 use crate::compare::kind::Kind;
+use crate::moments::Moments;
+use crate::operators::tree::OperatorTree;
 use crate::regions::by_id::PathsById;
 use crate::regions::counts;
 use crate::regions::nesting::{Pass, nest};
 use crate::regions::tree::{PathId, Paths};
-use crate::{Durations, Figures};
+use crate::{Durations, Figures, Filter};
 
 row! {
     struct Work {
@@ -22,32 +24,19 @@ row! {
     }
 }
 
-/// The count, sum and sum of squares of some durations.
-#[derive(Default)]
-struct Moments {
-    count: f64,
-    sum: f64,
-    squares: f64,
-}
-
 /// The GPU's work by the path of regions in which it was launched, less that of paths inside it.
 fn launched_by_path(part: &Part, calls: &PathsById) -> Result<FxHashMap<PathId, Sum>, Error> {
     let (mut names, mut all) = (Names::default(), FxHashMap::<_, Moments>::default());
     for table in EventKind::gpu_work_tables() {
         part.scan(table, &mut names, |work: Work, _| {
             if let Some(path) = work.correlation_id.and_then(|id| calls.get(id)) {
-                let (moments, ns) =
-                    (all.entry((path, work.name)).or_default(), work.duration_ns.max(0) as f64);
-                moments.count += 1.0;
-                moments.sum += ns;
-                moments.squares += ns * ns;
+                all.entry((path, work.name)).or_default().add(work.duration_ns);
             }
         })?;
     }
     let mut by_path = FxHashMap::<PathId, Sum>::default();
-    for ((path, _), Moments { count, sum, squares }) in all {
-        let variance = (squares - sum * sum / count).max(0.0);
-        *by_path.entry(path).or_default() += Sum { ns: sum, variance };
+    for ((path, _), moments) in all {
+        *by_path.entry(path).or_default() += Sum::from(&moments);
     }
     Ok(by_path)
 }
@@ -89,6 +78,9 @@ pub fn add(
         if let Some(&(outer, ..)) = paths.get(parent as usize) {
             entries.entry(outer).or_default().nested_ns += total_ns as f64;
         }
+    }
+    if !nested.calls.is_empty() && nested.has_operators {
+        profile.operators.add(&OperatorTree::of(part, &Filter::default())?);
     }
     if !nested.calls.is_empty() {
         for (path, launched) in launched_by_path(part, &nested.calls)? {

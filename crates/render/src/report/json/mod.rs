@@ -2,6 +2,7 @@
 
 mod collectives;
 mod memory;
+mod operators;
 mod outliers;
 mod probes;
 mod ranks;
@@ -13,7 +14,7 @@ use latchprof_run::EventKind;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{callers, doubts, teams};
+use super::{advice, callers, doubts, teams};
 use crate::metrics::data::counted;
 
 /// The report, with each list cut to `top` rows if that is given.
@@ -25,6 +26,7 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
         "selection": crate::selection::json(&summary.selection),
         "wall_ns": summary.wall_ns,
         "exit_signal": summary.exit_signal,
+        "advice": advice::json(summary),
         "steps": summary.steps.as_ref().map(|row| steps(row, top)),
         "gpus": list(&summary.gpus, usize::MAX, |row| gpu(row, top)),
         "processes": list(&summary.each_process, top, ranks::process_json),
@@ -40,6 +42,7 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
         report[kind.table().name()] = list(rows, top, |row| event(summary, kind, row));
     }
     let code = json!({
+        "operators": list(&summary.operators.each, top, |row| operators::operator(row, top)),
         "functions": list(&summary.functions, top, function),
         "waits": waits::waits(&summary.wall_time, top),
         "thread_times": waits::thread_times(&summary.wall_time),
@@ -84,6 +87,7 @@ fn steps(steps: &Steps, top: usize) -> Value {
         "p99_ns": steps.p99_ns,
         "max_ns": steps.max_ns,
         "slowest": list(&steps.slowest, top, outliers::step),
+        "kinds": list(&steps.kinds, usize::MAX, |kind| self::steps(kind, top)),
     })
 }
 
@@ -168,6 +172,7 @@ fn event(summary: &Summary, kind: EventKind, row: &Timed) -> Value {
     let mut value = timed(row);
     if kind == EventKind::Kernel {
         value["probe"] = summary.probes.probe_of(&row.name).into();
+        value["operator"] = summary.operators.of_kernel(&row.name).map(|it| &*it.operator).into();
         value["untimed_calls"] = row.untimed.into();
         let resources = summary.resources.of(&row.name);
         value["vgprs"] = resources.vgprs.into();

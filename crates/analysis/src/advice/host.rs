@@ -1,0 +1,99 @@
+//! Advice from where threads and ranks waited.
+
+use latchprof_symbols::WaitReason;
+
+use super::input::is_input;
+use super::{Advice, Fault, Holdup};
+use crate::{CauseKind, Excess, Role, Summary, TimeSpent, WaitPlace};
+
+/// A main thread that runs for less of its time is idle, as a server with no requests is.
+const LEAST_RUNNING: f64 = 0.02;
+/// The same where nothing but the system call says that its wait is for input.
+const LEAST_RUNNING_UNNAMED: f64 = 0.1;
+/// A briefer recording has too few readings of its waits.
+const SHORTEST_NS: u64 = 100_000_000;
+/// PyTorch marks the time in which a loop takes a batch from its loader with such a region.
+const DATA_LOADER: &str = "enumerate(DataLoader)";
+
+pub fn advise(summary: &Summary) -> Vec<Advice> {
+    let input = input(summary).filter(|_| summary.gpus.is_empty());
+    let all = [input, late_rank(summary), shared_cores(summary), uneven_threads(summary)];
+    all.into_iter().flatten().collect()
+}
+
+fn advice(fault: Fault, cost_ns: u64, summary: &Summary) -> Advice {
+    Advice::on_host(fault, cost_ns, u64::MAX, summary)
+}
+
+/// How many main threads run side by side, which the sums of their times are divided by.
+pub fn main_threads(summary: &Summary) -> u64 {
+    let threads = summary.wall_time.times.get(&Role::Main).map_or(0, |time| time.threads);
+    (threads / summary.repeats.max(1) as u64).max(summary.ranks.each.len() as u64).max(1)
+}
+
+/// The waits of the main threads for input, the longest first.
+fn input_waits(summary: &Summary) -> Vec<(&TimeSpent, &WaitPlace)> {
+    let times = &summary.wall_time.times;
+    let Some(main) = times.get(&Role::Main).filter(|it| it.total_ns >= SHORTEST_NS) else {
+        return Vec::new();
+    };
+    let running = main.running_ns as f64 / main.total_ns as f64;
+    let others = times.iter().filter(|&(&role, _)| role != Role::Main);
+    // A main thread that reads the results of its workers waits for their work, and not for input.
+    let others_work = others.map(|(_, time)| time.running_ns).sum::<u64>() > main.running_ns;
+    let is_for_input = |(row, place): &(&TimeSpent, &WaitPlace)| {
+        let call = place.call.as_deref().unwrap_or_default();
+        let is_named = is_input(&place.code.function) || is_input(call) && call.contains("Loader");
+        let is_read = place.reason == WaitReason::Input && !others_work;
+        row.role == Role::Main
+            && !matches!(place.reason, WaitReason::Mpi | WaitReason::Gpu)
+            && running
+                >= if is_named || is_input(call) { LEAST_RUNNING } else { LEAST_RUNNING_UNNAMED }
+            && (is_named || is_read)
+    };
+    summary.wall_time.waits().filter(is_for_input).collect()
+}
+
+fn input(summary: &Summary) -> Option<Advice> {
+    let waits = input_waits(summary);
+    let waited_ns = waits.iter().map(|(row, _)| row.total_ns).fold(0, u64::saturating_add);
+    let loader = summary.regions.iter().find(|row| row.timed.name.starts_with(DATA_LOADER));
+    let loader_ns = loader.and_then(|row| row.timed.timed_ns).unwrap_or(0);
+    let holdup = Holdup {
+        code: waits.first().map(|(_, place)| place.code.clone()),
+        region: loader.map(|row| row.timed.name.clone()).filter(|_| loader_ns >= waited_ns / 2),
+        idles_gpu: false,
+    };
+    Some(advice(Fault::Input(holdup), waited_ns.max(loader_ns) / main_threads(summary), summary))
+}
+
+/// The file and line of a late rank's cause, if that is a function or a wait.
+fn source_of(cause: &Excess, summary: &Summary) -> Option<String> {
+    let is_code = matches!(cause.kind, CauseKind::Function | CauseKind::Python);
+    let function = summary.functions.iter().find(|row| Some(&row.name) == cause.name.as_ref());
+    let line = function.filter(|_| is_code).and_then(|row| row.hottest_line.as_ref());
+    cause.source.clone().or(line.map(|(file, line)| format!("{file}:{line}")))
+}
+
+fn late_rank(summary: &Summary) -> Option<Advice> {
+    let delay = summary.ranks.findings().first()?;
+    let cause = delay.causes.first().cloned();
+    let source = cause.as_ref().and_then(|cause| source_of(cause, summary));
+    let fault = Fault::LateRank { ranks: delay.ranks.clone(), cause, source };
+    Some(advice(fault, delay.late_ns, summary))
+}
+
+fn shared_cores(summary: &Summary) -> Option<Advice> {
+    let shared = summary.shared_cores.clone()?;
+    let mut advice = advice(Fault::SharedCores(shared.clone()), shared.wait_ns, summary);
+    // A rank that has the core spins in MPI until the other has had its turn, and that goes too.
+    let in_mpi = summary.wall_time.waits().filter(|(_, place)| place.reason == WaitReason::Mpi);
+    let spinning_ns = in_mpi.map(|(row, _)| row.total_ns).sum::<u64>() / main_threads(summary);
+    advice.gain_ns = advice.gain_ns.saturating_add(spinning_ns).min(advice.whole_ns);
+    Some(advice)
+}
+
+fn uneven_threads(summary: &Summary) -> Option<Advice> {
+    let team = summary.uneven_teams.first()?;
+    Some(advice(Fault::UnevenThreads(team.clone()), team.excess_ns(), summary))
+}
