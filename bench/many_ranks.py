@@ -43,7 +43,9 @@ MPI_REGIONS = """select 'refine' as name, i * {step} + 100000 as start_ns,
     (100000 + {late})::bigint as duration_ns, {pid}::bigint as thread from range({steps}) steps(i)"""
 
 
-def write_parts(run: Path, parts: Iterable[tuple[dict[str, Any], dict[str, str]]]) -> None:
+def write_parts(
+    run: Path, parts: Iterable[tuple[dict[str, Any], dict[str, str]]]
+) -> None:
     """Each part is its description, and the query for each of its tables."""
     (run / "parts").mkdir(parents=True)
     (run / "manifest.json").write_text('{"format": "latchprof-run", "version": 1}')
@@ -58,7 +60,9 @@ def write_parts(run: Path, parts: Iterable[tuple[dict[str, Any], dict[str, str]]
             (run / f"parts/{part}.json").write_text(json.dumps(info | {"files": files}))
 
 
-def described(rank: int, ranks: int, ranks_per_host: int, end_ns: int) -> dict[str, Any]:
+def described(
+    rank: int, ranks: int, ranks_per_host: int, end_ns: int
+) -> dict[str, Any]:
     return {
         "host": f"node{rank // ranks_per_host:04}",
         "pid": 10_000 + rank,
@@ -77,8 +81,16 @@ def write(
     """A job on GPUs. `scale` makes the kernels slower."""
 
     def part(rank: int) -> tuple[dict[str, Any], dict[str, str]]:
-        info, gpu = described(rank, ranks, ranks_per_host, steps * STEP_NS), rank % GPUS_PER_HOST
-        values = {"names": KERNEL_NAMES, "step": STEP_NS, "steps": steps, "scale": scale}
+        info, gpu = (
+            described(rank, ranks, ranks_per_host, steps * STEP_NS),
+            rank % GPUS_PER_HOST,
+        )
+        values = {
+            "names": KERNEL_NAMES,
+            "step": STEP_NS,
+            "steps": steps,
+            "scale": scale,
+        }
         tables = {
             table: query.format(**values, rank=rank, gpu=gpu, pid=info["pid"])
             for table, query in TABLES.items()
@@ -96,7 +108,9 @@ def write_mpi(run: Path, ranks: int, steps: int) -> None:
         late = LATE_NS * (rank == LATE_RANK)
         values = {"step": MPI_STEP_NS, "steps": steps, "pid": info["pid"], "late": late}
         neighbours = {"next": (rank + 1) % ranks, "previous": (rank - 1) % ranks}
-        arguments = MPI_ARGUMENTS.format(last=ranks - 1, ranks=ranks, rank=rank, **neighbours)
+        arguments = MPI_ARGUMENTS.format(
+            last=ranks - 1, ranks=ranks, rank=rank, **neighbours
+        )
         tables = {
             "api_calls": MPI_CALLS.format(**values, wait=LATE_NS - late, more=""),
             "messages": MPI_CALLS.format(**values, wait=LATE_NS - late, more=arguments),

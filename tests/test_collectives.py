@@ -10,6 +10,7 @@ from support import (
     DEPS,
     LATCHPROF,
     PROGRAMS,
+    TESTBED,
     Process,
     Recorder,
     latchprof,
@@ -17,6 +18,7 @@ from support import (
     new_run,
     program,
     query,
+    record,
     report,
     succeed,
     temporary_directory,
@@ -153,16 +155,36 @@ class RealMpi:
             line_of("exchanges.c", "MPI_Ssend"),
         )
         halves = "select distinct communicator from messages where group_size = 2"
-        self.assertCountEqual(query(run, halves), [("2,0",), ("3,1",), ("1,0",), ("3,2",)])
+        self.assertCountEqual(
+            query(run, halves), [("2,0",), ("3,1",), ("1,0",), ("3,2",)]
+        )
         wild = "select peer, tag from messages where pattern = 'receive' and tag > 10"
         self.assertCountEqual(query(run, wild), [(1, 11), (2, 12), (3, 13)])
+
+    def test_threads_that_free_handles_live_through_attaches(self):
+        stop, app = temporary_directory() / "stop", self.built("threaded_exchanges.c")
+        sends = """select distinct peer, tag, bytes from messages
+            where pattern = 'send' and bytes is not null"""
+        seen = set()
+        with contextlib.ExitStack() as stack:
+            ranks = stack.enter_context(Process(*self.start(app, stop, ranks=2)))
+            stack.callback(stop.touch)
+            pid = ranks.expect("ready")
+            for _ in range(5):
+                run = record("-F", 0, "-d", "400ms", "-p", pid)
+                seen.update(query(run, sends) if (run / "messages").exists() else [])
+            stop.touch()
+            ranks.wait()
+        self.assertEqual(seen, {(1, 0, 8), (1, 1, 16)})
 
     def test_each_binding_of_fortran(self):
         source = "exchanges.F90"
         for binding in "-DHEADER", "-DMODULE", "-DF08":
             with self.subTest(binding):
                 flags = binding, "-w", f"-I{self.home}/lib", "-ffree-line-length-none"
-                run = self.launched(self.built(source, *flags, *self.fortran_libraries), ranks=2)
+                run = self.launched(
+                    self.built(source, *flags, *self.fortran_libraries), ranks=2
+                )
                 found = report(run)
                 self.assertEqual(traffic(found), {(0, 1): 80 + 8, (1, 0): 88})
                 rows = found["collectives"]
@@ -193,19 +215,47 @@ class Mpich(RealMpi, unittest.TestCase):
 
 
 class MockNccl(unittest.TestCase):
+    def setUp(self):
+        self.library = str(program("mock_nccl.c", "-DLIBRARY", "-shared", "-fPIC"))
+        self.counts = temporary_directory() / "counts"
+        self.counts.write_bytes(bytes(4096))
+
+    def test_a_call_has_the_time_of_the_kernel_that_it_launched(self):
+        source = "queued_collectives.hip"
+        app = program(source, f"-Wl,{self.library}")
+        found = report(record("-F", 0, "--", TESTBED, app, self.counts))
+        [row], [kernel] = found["collectives"], found["kernels"]
+        self.assertEqual(
+            [row[key] for key in ("name", "source", "calls", "bytes", "total_ns")],
+            [
+                "ncclAllReduce",
+                line_of(source, "comm, launch"),
+                3,
+                2400,
+                kernel["total_ns"],
+            ],
+        )
+
     @measured
     def test_halves_of_a_split_are_told_apart(self):
-        source, run, shared = "mock_nccl.c", new_run(), temporary_directory() / "counts"
-        shared.write_bytes(bytes(4096))
-        app = program(source, str(program(source, "-DLIBRARY", "-shared", "-fPIC")))
-        rank = "sh", "-c", 'exec "$0" "$SLURM_PROCID" "$1"', app, shared
-        self.assertEqual(srun(range(4), 4, 0, LATCHPROF, "record", "-o", run, "--", *rank), [0] * 4)
+        source, run = "mock_nccl.c", new_run()
+        app = program(source, self.library)
+        rank = "sh", "-c", 'exec "$0" "$SLURM_PROCID" "$1"', app, self.counts
+        self.assertEqual(
+            srun(range(4), 4, 0, LATCHPROF, "record", "-o", run, "--", *rank), [0] * 4
+        )
         found = report(run)
-        self.assertEqual(traffic(found), {(rank, rank ^ 2): 4 * (10 + rank) for rank in range(4)})
+        self.assertEqual(
+            traffic(found), {(rank, rank ^ 2): 4 * (10 + rank) for rank in range(4)}
+        )
         rows = {row["source"]: row for row in found["collectives"]}
         half = rows[line_of(source, "1000, ncclBfloat16")]
-        self.assertEqual((half["name"], half["calls"], half["bytes"]), ("ncclAllReduce", 20, 40_000))
-        self.assertEqual((half["late"][0]["rank"], half["late"][0]["cause"]), (3, "main"))
+        self.assertEqual(
+            (half["name"], half["calls"], half["bytes"]), ("ncclAllReduce", 20, 40_000)
+        )
+        self.assertEqual(
+            (half["late"][0]["rank"], half["late"][0]["cause"]), (3, "main")
+        )
         # Only rank 1 is in its half.
         self.assertAlmostEqual(half["late"][0]["caused_wait_ns"], 5e8, delta=1e8)
 
@@ -259,9 +309,12 @@ class Imported(unittest.TestCase):
         self.assertTrue(rows)
         for row in rows:
             self.assertEqual(
-                (row["late"], row["wait_ns"], row["doubt"]), ([], None, "unmatched_waits")
+                (row["late"], row["wait_ns"], row["doubt"]),
+                ([], None, "unmatched_waits"),
             )
-        self.assertIn("nobody is blamed", " ".join(latchprof("report", source).stdout.split()))
+        self.assertIn(
+            "nobody is blamed", " ".join(latchprof("report", source).stdout.split())
+        )
 
     def test_groups_that_the_trace_does_not_name_blame_nobody(self):
         self.assert_blames_nobody(job(two_groups(described=False)))
@@ -284,4 +337,6 @@ class Imported(unittest.TestCase):
                 timeline.region("gloo:all_reduce", start + work, 3200 - work, thread=2)
         [row] = report(job(timelines))["collectives"]
         self.assertEqual((row["wait_ns"], row["transfer_ns"]), (20_000_000, 4_000_000))
-        self.assertEqual([(it["rank"], it["cause"]) for it in row["late"]], [(1, "forward")])
+        self.assertEqual(
+            [(it["rank"], it["cause"]) for it in row["late"]], [(1, "forward")]
+        )

@@ -96,7 +96,9 @@ class Named(unittest.TestCase):
         per_step = len(timelines[0].events) // STEPS
         del timelines[0].events[: 2 * per_step], timelines[1].events[-3 * per_step :]
         straggler = report(job(timelines))["straggler"]
-        self.assertEqual((straggler["ranks"], straggler["collectives"]), ([3], STEPS - 5))
+        self.assertEqual(
+            (straggler["ranks"], straggler["collectives"]), ([3], STEPS - 5)
+        )
         self.assertEqual(straggler["late_ns"], (STEPS - 5) * 6_000_000)
 
     def test_collectives_with_no_work_before_them_make_no_phase_of_the_rest(self):

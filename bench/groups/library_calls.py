@@ -73,7 +73,9 @@ def under_uftrace(shop: Workshop, command: Command, function: str, *more: str) -
 
 def mpi_under_latchprof(shop: Workshop, command: Command) -> float:
     run = Run(shop.latchprof, shop.new_path())
-    ns = float(output_of([shop.latchprof, "record", "-F", "0", "-o", run.path, "--", *command]))
+    ns = float(
+        output_of([shop.latchprof, "record", "-F", "0", "-o", run.path, "--", *command])
+    )
     # Only a call whose arguments were recorded has a size.
     check("latchprof", sum(row["bytes"] for row in run.report()["collectives"]) // 8)
     run.remove()
@@ -94,13 +96,25 @@ def measure(shop: Workshop) -> Iterator[Row]:
         lambda: under_latchprof(shop, command),
         lambda: under_uftrace(shop, command, FUNCTION),
     )
-    yield compared("added to a traced library call", ours - bare, "uftrace 0.13", peer - bare)
+    yield compared(
+        "added to a traced library call", ours - bare, "uftrace 0.13", peer - bare
+    )
 
 
 def measure_mpi(shop: Workshop) -> Iterator[Row]:
     home, program = fetched("mpich"), shop.new_path()
     linking: Command = [f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", "-lmpi"]
-    output_of(["cc", "-O2", f"-I{home}/include", PROGRAMS / "mpi_calls.c", *linking, "-o", program])
+    output_of(
+        [
+            "cc",
+            "-O2",
+            f"-I{home}/include",
+            PROGRAMS / "mpi_calls.c",
+            *linking,
+            "-o",
+            program,
+        ]
+    )
     command: Command = [program, str(BURSTS), str(CALLS)]
     # The count, the datatype and the communicator.
     arguments = "-A", f"{MPI_FUNCTION}@arg3,arg4,arg6"
@@ -112,5 +126,7 @@ def measure_mpi(shop: Workshop) -> Iterator[Row]:
         lambda: under_uftrace(shop, command, MPI_FUNCTION),
     )
     what = "added to an MPI call with its arguments"
-    yield compared(what, ours - bare, "uftrace 0.13 with arguments", with_arguments - bare)
+    yield compared(
+        what, ours - bare, "uftrace 0.13 with arguments", with_arguments - bare
+    )
     yield compared(what, ours - bare, "uftrace 0.13 without", without - bare)

@@ -32,6 +32,8 @@ int ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newcomm, void
     return 0;
 }
 int ncclAllReduce(const void *from, void *to, size_t count, int type, int op, ncclComm_t comm, void *stream) {
+    // A test that has a GPU gives, in place of a stream, a function that launches the kernel.
+    if (stream) ((void (*)(void))stream)();
     comm->calls++, ++*comm->arrivals;
     while (*comm->arrivals < comm->calls * comm->size) usleep(100);
     return 0;

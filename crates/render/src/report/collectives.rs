@@ -1,6 +1,6 @@
 //! The places that communicate, who kept them waiting, and the traffic between ranks.
 
-use latchprof_analysis::{CollectiveUse, Doubt, LateRank, Summary, Traffic};
+use latchprof_analysis::{CollectiveUse, Doubt, LateRank, Role, Summary, Traffic};
 use latchprof_text::file_name;
 
 use super::{causes, doubts};
@@ -12,6 +12,8 @@ use crate::units::percent;
 const MIN_SHARE: f64 = 0.001;
 /// Unmatched time has a column from this share of the time that is shown.
 const MIN_UNSURE_SHARE: f64 = 0.02;
+/// Ranks that have no core for this share of their time say little about the network's speed.
+const MIN_NO_CORE_SHARE: f64 = 0.1;
 /// Late ranks are named at a place whose waits last for this share of the run.
 const MIN_GAIN_SHARE: f64 = 0.01;
 /// A rank is named if it caused this share of a place's wait.
@@ -64,12 +66,21 @@ fn blame(row: &CollectiveUse, wall_ns: u64) -> Option<String> {
     Some(format!("{} waits for {who}", place(row, 60)))
 }
 
-fn notes(shown: &[CollectiveUse], is_unsure: bool) -> Vec<Block<'static>> {
+fn notes(summary: &Summary, shown: &[CollectiveUse], is_unsure: bool) -> Vec<Block<'static>> {
     let mut notes = Vec::new();
     if is_unsure {
         let text =
             "Unsure time is of calls that could not be matched, and nobody is blamed for it.";
         notes.push(Block::Note(text.into()));
+    }
+    let on_host = shown.iter().any(|row| !row.is_on_gpu && row.transfer_ns.is_some());
+    if let Some(main) = summary.wall_time.times.get(&Role::Main).filter(|_| on_host)
+        && main.core_ns as f64 > MIN_NO_CORE_SHARE * main.total_ns as f64
+    {
+        notes.push(Block::Note(format!(
+            "The ranks had no core for {} of their time, which slows transfers too.",
+            percent(main.core_ns, main.total_ns)
+        )));
     }
     if shown.iter().any(|row| row.is_sampled && row.wait_ns.is_some()) {
         notes.push(Block::Note("~ is scaled up from a sample of the calls.".into()));
@@ -98,7 +109,7 @@ pub fn section(summary: &Summary, length: Length) -> Section<'_> {
     let taint = all.iter().filter_map(|row| row.doubt).find(|&it| it != Doubt::UnmatchedWaits);
     Section::new(
         "Communication",
-        [Block::Table(table), blamed].into_iter().chain(notes(shown, is_unsure)),
+        [Block::Table(table), blamed].into_iter().chain(notes(summary, shown, is_unsure)),
     )
     .titled(format!("Collectives and messages, summed over ranks{}", doubts::mark(taint)))
 }

@@ -4,6 +4,7 @@ use core::ptr;
 
 use latchprof_wire::message::Envelope;
 
+use super::frees::Moment;
 use super::library::{Mpi, Query};
 use super::signatures::{Binding, MAX_ARGUMENTS, Signature, Size};
 
@@ -73,19 +74,26 @@ impl<'a> Arguments<'a> {
         unsafe { entry(self.word(place)?, index) }
     }
 
+    /// An argument that is a handle, as its binding has it.
+    #[inline]
+    pub fn handle(&self, place: u8) -> Option<u64> {
+        match self.mpi {
+            _ if self.is_fortran() => self.handle_at(place, 0),
+            Some(Mpi::Mpich) => Some((self.word(place)? as u32).into()),
+            _ => self.word(place),
+        }
+    }
+
     /// The C handle of an argument. `convert` is the query for its type.
     ///
     /// # Safety
     /// MPI is initialised.
     #[inline]
-    pub unsafe fn handle(&self, place: u8, convert: Query) -> Option<u64> {
-        match self.mpi {
+    pub unsafe fn c_handle(&self, place: u8, convert: Query) -> Option<u64> {
+        match self.mpi.filter(|_| self.is_fortran()) {
             // SAFETY: the caller vouches for it, and the program calls MPI on this thread.
-            Some(mpi) if self.is_fortran() => unsafe {
-                mpi.c_handle(convert, self.handle_at(place, 0)?)
-            },
-            Some(Mpi::Mpich) => Some((self.word(place)? as u32).into()),
-            _ => self.word(place),
+            Some(mpi) => unsafe { mpi.c_handle(convert, self.handle(place)?) },
+            None => self.handle(place),
         }
     }
 
@@ -136,13 +144,14 @@ impl<'a> Arguments<'a> {
     /// The size of one `half` of the call, on rank `rank` of `members`.
     ///
     /// # Safety
-    /// The call has just succeeded, and its datatype has not been freed since.
+    /// The call has just succeeded, and `began` is the moment at which it was entered.
     #[inline]
     pub unsafe fn bytes(
         &self,
         size: Size,
         half: usize,
         (rank, members): (u32, u32),
+        began: Moment,
     ) -> Option<u64> {
         let places = &self.signature.places;
         let (count, datatype) = (*places.count.get(half)?, *places.datatype.get(half)?);
@@ -160,8 +169,9 @@ impl<'a> Arguments<'a> {
             return Some(0);
         }
         let element_bytes = match self.mpi {
-            // SAFETY: the caller vouches for the datatype.
-            Some(_) => unsafe { Query::TypeSize.ask(self.handle(datatype, Query::TypeF2c)?)? },
+            Some(_) if !began.is_still_valid(self.handle(datatype)?) => return None,
+            // SAFETY: the call has accepted the datatype, which has not been freed since.
+            Some(_) => unsafe { Query::TypeSize.ask(self.c_handle(datatype, Query::TypeF2c)?)? },
             None => (*NCCL_TYPE_BYTES.get(self.integer(datatype)? as usize)?).into(),
         };
         elements.checked_mul(element_bytes)

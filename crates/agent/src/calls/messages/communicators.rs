@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use latchprof_wire::Event;
 use latchprof_wire::message::{Members, MessageEvent};
 
+use super::frees;
 use super::library::{Mpi, Query};
 use crate::threads;
 use crate::writer::Output;
@@ -23,7 +24,7 @@ static GENERATIONS: [AtomicU32; REMEMBERED] = [const { AtomicU32::new(0) }; _];
 
 #[inline]
 fn slot_of(handle: u64) -> usize {
-    (handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % REMEMBERED
+    frees::hash(handle) % REMEMBERED
 }
 
 /// Makes every thread describe `handle` again.
@@ -68,7 +69,11 @@ impl Described {
         if known.handle != handle || known.generation != generation {
             // SAFETY: the caller vouches for the handle.
             let describe = || unsafe { describe(handle, mpi, out) };
-            let (size, rank) = may_ask.then(|| threads::keeping_errno(describe))??;
+            if !may_ask {
+                out.count_lost();
+                return None;
+            }
+            let (size, rank) = threads::keeping_errno(describe)?;
             *known = Communicator { handle, size, rank, generation };
         }
         Some(*known).filter(|known| known.size > 0)

@@ -5,6 +5,7 @@
 
 mod arguments;
 mod communicators;
+mod frees;
 mod library;
 mod operations;
 mod signatures;
@@ -70,8 +71,8 @@ struct ThreadState {
     caller: u64,
     signature: Option<&'static Signature>,
     site: u16,
-    /// [`FREES`] and [`RECORDINGS`] as the call began.
-    frees: u32,
+    /// The frees and the [`RECORDINGS`] that there had been as the call began.
+    began: frees::Moment,
     recording: u32,
     words: [u64; MAX_ARGUMENTS],
     request_count: usize,
@@ -86,8 +87,6 @@ unsafe impl Sync for ThreadStates {}
 
 // SAFETY: it is integers and an optional reference, for which zeros are valid.
 static STATES: ThreadStates = unsafe { core::mem::zeroed() };
-/// Counts the calls that have begun to free a communicator or a datatype.
-static FREES: AtomicU32 = AtomicU32::new(0);
 /// Counts the recordings that have ended.
 static RECORDINGS: AtomicU32 = AtomicU32::new(0);
 /// Whether this recording has been told where each site is.
@@ -115,28 +114,27 @@ fn with_state<T>(
 #[inline]
 pub fn note_free(signature: &Signature, frame: &Frame) {
     #[cold]
-    fn forget_communicator(signature: &Signature, frame: &Frame) -> Option<()> {
+    fn note(signature: &Signature, frame: &Frame) -> Option<()> {
         let mut words = [0; MAX_ARGUMENTS];
         *words.first_mut()? = frame.first_argument;
-        // SAFETY: the call is beginning, and its one argument is the communicator.
+        // SAFETY: the call is beginning, and its one argument is the handle or points to it.
         let arguments = unsafe { Arguments::new(signature, &words) }?;
-        communicators::forget(match signature.binding {
-            Binding::Nccl => frame.first_argument,
-            Binding::C => arguments.handle_at(0, 0)?,
-            // SAFETY: it is asked only if MPI has been initialised.
-            Binding::Fortran => {
-                Mpi::has_world().then(|| unsafe { arguments.handle(0, Query::CommF2c) })??
+        let is_by_value = signature.binding == Binding::Nccl;
+        let handle = if is_by_value { frame.first_argument } else { arguments.handle_at(0, 0)? };
+        frees::note(handle);
+        match signature.binding {
+            _ if signature.role == Role::FreeDatatype => {}
+            Binding::C | Binding::Nccl => communicators::forget(handle),
+            Binding::Fortran if Mpi::has_world() => {
+                // SAFETY: MPI has been initialised.
+                communicators::forget(unsafe { arguments.c_handle(0, Query::CommF2c) }?);
             }
-        });
+            Binding::Fortran => communicators::forget_all(),
+        }
         Some(())
     }
     if matches!(signature.role, Role::FreeCommunicator | Role::FreeDatatype) {
-        FREES.fetch_add(1, Relaxed);
-        if signature.role == Role::FreeCommunicator
-            && forget_communicator(signature, frame).is_none()
-        {
-            communicators::forget_all();
-        }
+        note(signature, frame);
     }
 }
 
@@ -186,7 +184,7 @@ pub fn begin(
             return;
         }
         (state.frame, state.signature, state.recording) = (address, Some(signature), recording);
-        (state.site, state.frees) = (stubs::site_number(return_stub), FREES.load(Relaxed));
+        (state.site, state.began) = (stubs::site_number(return_stub), frees::Moment::now());
         state.caller = stubs::caller(return_stub);
         let count = signature.places.arguments + u8::from(signature.binding == Binding::Fortran);
         // SAFETY: the function has that many arguments, each of one word.
@@ -208,10 +206,13 @@ fn send_site(site: u16, address: u64, out: Output) -> Option<()> {
     // be waiting for this hook to end, so the site is left for the next call if that takes long.
     let _locked = AGENT_LOCK.lock_within(core::time::Duration::from_millis(20))?;
     // SAFETY: the code that this call is about to return to stays loaded.
-    let (place, path) = unsafe { allocations::call_site(address) }?;
-    let event = Event::Message(MessageEvent::Site { site, place });
-    let is_sent = out.try_send(Some((place.path_key, path)), event);
-    SENT_SITES.get(usize::from(site))?.store(is_sent, Relaxed);
+    let found = unsafe { allocations::call_site(address) };
+    // Code that was compiled as the program ran is in no file, and is not looked for again.
+    let is_done = found.is_none_or(|(place, path)| {
+        let event = Event::Message(MessageEvent::Site { site, place });
+        out.try_send(Some((place.path_key, path)), event)
+    });
+    SENT_SITES.get(usize::from(site))?.store(is_done, Relaxed);
     Some(())
 }
 
@@ -241,7 +242,7 @@ pub fn end(frame: &Frame, has_end: bool, writer: &Writer, out: Output) {
             arguments,
             requests: state.requests.get(..state.request_count)?,
             site: state.site,
-            may_ask: state.frees == FREES.load(Relaxed),
+            began: state.began,
             out,
         };
         // Whatever the library calls while it answers is not the program's doing, and is not lost.

@@ -5,6 +5,7 @@ use latchprof_wire::message::{Envelope, MessageEvent, Mode, Operation, Pattern};
 
 use super::arguments::Arguments;
 use super::communicators::{Communicator, Described};
+use super::frees::Moment;
 use super::library::Query;
 use super::signatures::{ABSENT, Binding, Needs, Role, Signature, Size};
 use crate::writer::Output;
@@ -16,8 +17,7 @@ pub struct Finished<'a> {
     /// The requests that it was given, as they were before it ended any.
     pub requests: &'a [u64],
     pub site: u16,
-    /// False if another thread freed a handle during the call, which may have been one of its own.
-    pub may_ask: bool,
+    pub began: Moment,
     pub out: Output<'a>,
 }
 
@@ -29,9 +29,8 @@ impl Finished<'_> {
 
     #[inline]
     fn bytes(&self, size: Size, half: usize, within: Communicator) -> Option<u64> {
-        // SAFETY: the call has succeeded, and no handle was freed meanwhile.
-        self.may_ask
-            .then(|| unsafe { self.arguments.bytes(size, half, (within.rank, within.size)) })?
+        // SAFETY: the call has succeeded.
+        unsafe { self.arguments.bytes(size, half, (within.rank, within.size), self.began) }
     }
 
     #[inline]
@@ -148,10 +147,12 @@ impl Finished<'_> {
     pub fn send_all(&self, described: &mut Described) -> Option<()> {
         let mut within = || {
             let place = self.signature.places.communicator;
+            let may_ask = self.began.is_still_valid(self.arguments.handle(place)?);
             // SAFETY: the call has just succeeded on that communicator.
             unsafe {
-                let handle = self.arguments.handle(place, Query::CommF2c).filter(|&it| it != 0)?;
-                described.get(handle, self.arguments.mpi, self.may_ask, self.out)
+                let handle =
+                    self.arguments.c_handle(place, Query::CommF2c).filter(|&it| it != 0)?;
+                described.get(handle, self.arguments.mpi, may_ask, self.out)
             }
         };
         match self.signature.role {
