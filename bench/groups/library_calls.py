@@ -129,4 +129,6 @@ def measure_mpi(shop: Workshop) -> Iterator[Row]:
     yield compared(
         what, ours - bare, "uftrace 0.13 with arguments", with_arguments - bare
     )
-    yield compared(what, ours - bare, "uftrace 0.13 without", without - bare)
+    plain_ns = without - bare
+    peer = f"{plain_ns:.1f} ns uftrace 0.13 without"
+    yield Row("the same", f"{ours - bare:.1f} ns", peer, (ours - bare) / plain_ns)

@@ -20,7 +20,7 @@ from ..workshop import PROGRAMS, ROOT, BenchError, Command, Workshop
 from .imports.contest import bring_into_cache, fetched
 
 RANKS = 1024
-STEPS = 8192
+STEPS = 2048
 MAX_MB = 1000
 # Four times the ranks and their events, with room for noise.
 MAX_GROWTH = 5
