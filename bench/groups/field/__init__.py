@@ -15,7 +15,7 @@ from statistics import mean, median, stdev
 
 from ...table import Row
 from ...workshop import BenchError, Command, Workshop, output_of, say
-from . import faults, hangs, programs
+from . import advice, faults, hangs, programs
 from .faults import Variant
 from .programs import Program
 
@@ -144,3 +144,4 @@ def measure(shop: Workshop) -> Iterator[Row]:
     for prepare in programs.ALL:
         yield from trial(shop, prepare(shop))
     yield from hangs.measure(shop)
+    yield from advice.measure(shop)

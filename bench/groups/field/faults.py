@@ -47,12 +47,17 @@ def work_for_slowdown(program: Program) -> float:
     return 1 + 0.5 * SLOWDOWN * usual / (longer - usual)
 
 
-def planted(shop: Workshop, program: Program) -> Iterator[Variant]:
+def preload(shop: Workshop) -> str:
+    """The setting that loads the planted delay into a program."""
     library = shop.new_path()
     source = PROGRAMS / "planted_delay.c"
     output_of(["cc", "-O2", "-g", "-shared", "-fPIC", source, "-o", library])
     # The recorder and the testbed have libraries of their own to preload.
-    preload = f'LD_PRELOAD="$LD_PRELOAD {library}"'
+    return f'LD_PRELOAD="$LD_PRELOAD {library}"'
+
+
+def planted(shop: Workshop, program: Program) -> Iterator[Variant]:
+    delay = preload(shop)
     slowdown = f"PLANTED_SLOWDOWN={SLOWDOWN}"
 
     more = command(program, work_for_slowdown(program))
@@ -68,12 +73,12 @@ def planted(shop: Workshop, program: Program) -> Iterator[Variant]:
             yield Variant(name, slower, pattern, limit_percent=limit)
         return
     in_python = f'PYTHONPATH="{PROGRAMS}/planted_python"'
-    busy = command(program, 1, slowdown, in_python if program.is_python else preload)
+    busy = command(program, 1, slowdown, in_python if program.is_python else delay)
     yield Variant("a busy delay", busy, "planted_delay")
     if program.is_parallel:
-        one = command(program, 1, slowdown, preload, f"PLANTED_RANK={SLOW_RANK}")
+        one = command(program, 1, slowdown, delay, f"PLANTED_RANK={SLOW_RANK}")
         rank = f"[Rr]ank {SLOW_RANK}"
         yield Variant("one slow rank", one, rank, rank)
     else:
-        asleep = command(program, 1, slowdown, preload, "PLANTED_SLEEP=1")
+        asleep = command(program, 1, slowdown, delay, "PLANTED_SLEEP=1")
         yield Variant("a sleep", asleep, "waited longer")

@@ -1,5 +1,5 @@
 //! PyTorch's operators by name and by shape, with the GPU time that each launched.
-//! `docs/pytorch.md` says what the figures mean.
+//! `docs/operators.md` says what the figures mean.
 
 mod arithmetic;
 mod inputs;
