@@ -43,7 +43,7 @@ pub struct UnevenTeam {
     pub is_openmp: bool,
     /// The team's process.
     pub pid: Option<u32>,
-    /// That process's rank.
+    /// The rank of the team's process.
     pub rank: Option<u32>,
     /// Each thread, with its processor time in the job, the busiest first.
     pub threads: Vec<(i64, u64)>,

@@ -1,18 +1,39 @@
 //! Opening an input, with a sign of life if that takes long.
 
 use std::cell::Cell;
-use std::io::{IsTerminal, stderr};
+use std::io::{ErrorKind, IsTerminal, stderr};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use latchprof_analysis::metrics::MetricsError;
 use latchprof_record::is_in_foreground;
-use latchprof_run::{Run, Selection};
+use latchprof_run::{Error, Run, Selection};
 
 use crate::output::say;
 
 const QUIET_AT_FIRST: Duration = Duration::from_millis(500);
 const REDRAW_EVERY: Duration = Duration::from_millis(200);
+
+/// Calls `read`, and again if a file of its run went missing meanwhile. A flight recorder removes
+/// its oldest files as it goes, and the run's description then no longer lists them.
+pub fn read_afresh<T>(mut read: impl FnMut() -> Result<T>) -> Result<T> {
+    const RETRIES: usize = 10;
+    let is_gone = |cause: &(dyn std::error::Error + 'static)| {
+        let error = match cause.downcast_ref() {
+            Some(MetricsError::Run(error)) => Some(error),
+            _ => cause.downcast_ref(),
+        };
+        matches!(error, Some(Error::Read { cause, .. }) if cause.kind() == ErrorKind::NotFound)
+    };
+    for _ in 0..RETRIES {
+        match read() {
+            Err(error) if error.chain().any(is_gone) => {}
+            result => return result,
+        }
+    }
+    read()
+}
 
 /// Opens an input, and narrows it to `selection`.
 pub fn open_narrowed(path: &Path, selection: &Selection) -> Result<Run> {

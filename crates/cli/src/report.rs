@@ -37,23 +37,26 @@ pub fn run(Arguments { input, callers, view, pool, mut metrics }: Arguments) -> 
     };
     view.protect(&input)?;
     let (request, filter) = (Request { pool, ..metrics.request()? }, view.filter());
-    let run = input::open_narrowed(&input, &view.selection())?;
-    let mut summary = summarize(&run, &filter)?;
-    summary.metrics = explain(&run, &filter, &request, &mut summary.warnings)?;
-    summary.callers = callers.map(|pattern| Callers::of(&run, &pattern)).transpose()?;
-    summary.warnings.extend(summary.callers.as_ref().and_then(Callers::warning));
-    let mut pictures = Pictures::new(1, sources::read);
-    if view.has_pictures() {
-        let straggler = summary.ranks.findings().first().map(|delay| delay.spread.slowest);
-        pictures.timelines.push(Tracks::of(
-            &run,
-            &filter,
-            straggler,
-            Pictures::TIMELINE_STRETCHES,
-        )?);
-        pictures.flame.add(0, &run)?;
-        pictures.wall_flame.add(0, &run)?;
-    }
+    let (summary, pictures) = input::read_afresh(|| {
+        let run = input::open_narrowed(&input, &view.selection())?;
+        let mut summary = summarize(&run, &filter)?;
+        summary.metrics = explain(&run, &filter, &request, &mut summary.warnings)?;
+        summary.callers = callers.as_ref().map(|pattern| Callers::of(&run, pattern)).transpose()?;
+        summary.warnings.extend(summary.callers.as_ref().and_then(Callers::warning));
+        let mut pictures = Pictures::new(1, sources::read);
+        if view.has_pictures() {
+            let straggler = summary.ranks.findings().first().map(|delay| delay.spread.slowest);
+            pictures.timelines.push(Tracks::of(
+                &run,
+                &filter,
+                straggler,
+                Pictures::TIMELINE_STRETCHES,
+            )?);
+            pictures.flame.add(0, &run)?;
+            pictures.wall_flame.add(0, &run)?;
+        }
+        Ok((summary, pictures))
+    })?;
     let csv = |top| {
         if request.selection.is_given() {
             metrics_csv(summary.metrics.as_ref(), top)

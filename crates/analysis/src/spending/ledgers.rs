@@ -125,7 +125,7 @@ impl Ledgers {
         Ok(ledgers)
     }
 
-    /// Those of the stretches.
+    /// On what the time of each stretch was spent, in the order of the stretches.
     pub fn into_spendings(self) -> Vec<Spending> {
         self.stretches.into_iter().map(|ledger| ledger.into_spending(KEPT_PER_STEP)).collect()
     }

@@ -20,7 +20,7 @@ pub struct Group {
     pub reason: Option<WaitReason>,
     /// The frames that all of them have, innermost first.
     pub frames: Vec<Arc<Frame>>,
-    /// Those frames in a few words.
+    /// Where the threads are, in a few words that stand for their frames.
     pub place: Place,
     /// Whether the frames end before the threads' first function.
     pub is_cut: bool,

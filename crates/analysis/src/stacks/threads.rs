@@ -16,7 +16,7 @@ const RESOURCE_TRACKER: &str = "multiprocessing/resource_tracker.py";
 pub struct ThreadId {
     /// Its process.
     pub pid: u32,
-    /// Its own id, which for a process's main thread is the same.
+    /// The thread's id, which for a main thread equals its process's.
     pub tid: u32,
     /// The rank that it works for.
     pub rank: Option<u32>,

@@ -1,6 +1,6 @@
 //! The symbol of a kernel descriptor, from the list of code objects that ROCr keeps for debuggers.
 //!
-//! That list is a `link_map`, as the dynamic loader's is. Each entry has the address at which a code
+//! ROCr's list is a `link_map`, as the dynamic loader's is. Each entry has the address at which a code
 //! object is loaded, and a URI that says which file or memory it came from.
 
 use std::ffi::{CStr, OsStr};
