@@ -28,7 +28,9 @@ def advice(source):
 
 def line_of(source, word):
     lines = (PROGRAMS / source).read_text().splitlines()
-    number = next(n for n, line in enumerate(lines, 1) if line.endswith(f"line: {word}"))
+    number = next(
+        n for n, line in enumerate(lines, 1) if line.endswith(f"line: {word}")
+    )
     return f"{source}:{number}"
 
 
@@ -96,7 +98,9 @@ class Ranks(Case):
     def check(self, rule, fault, line=None):
         def recording(variant):
             run, app = new_run(), [program("advice_ranks.c", *WITH_MPI), fault, variant]
-            return run, timed(*mpirun(LATCHPROF, "record", "-o", run, "--", *app, ranks=2))
+            return run, timed(
+                *mpirun(LATCHPROF, "record", "-o", run, "--", *app, ranks=2)
+            )
 
         self.assert_rule(rule, recording, line and line_of("advice_ranks.c", line))
 
@@ -126,11 +130,15 @@ class Traces(unittest.TestCase):
                 for step in range(20):
                     now = 10 + step * (8000 if is_hidden else 11_000)
                     timeline.work("gemm", now, 8000)
-                    timeline.work(ALL_REDUCE, now + 8000 * (not is_hidden), 3000, stream=8)
+                    timeline.work(
+                        ALL_REDUCE, now + 8000 * (not is_hidden), 3000, stream=8
+                    )
             return job(timelines)
 
         [(rule, item)] = advice(training(is_hidden=False)).items()
-        self.assertEqual((rule, item["gain_ns"]), ("exposed_communication", 20 * 3_000_000))
+        self.assertEqual(
+            (rule, item["gain_ns"]), ("exposed_communication", 20 * 3_000_000)
+        )
         self.assertEqual(advice(training(is_hidden=True)), {})
 
     def test_a_synchronising_operator_is_named_with_its_caller(self):
@@ -141,7 +149,10 @@ class Traces(unittest.TestCase):
             timeline.operator("aten::item", now + 1002, 996)
             timeline.operator("aten::_local_scalar_dense", now + 1003, 994)
             timeline.call("cudaStreamSynchronize", now + 1004, 990)
-        self.assertRegex(opening(timeline.file()), "1. Do not synchronise.* by aten::item from log at train.py:30")
+        self.assertRegex(
+            opening(timeline.file()),
+            "1. Do not synchronise.* by aten::item from log at train.py:30",
+        )
 
     def test_one_stall_and_a_slow_start_are_no_fault_of_the_loop(self):
         timeline, now = Timeline(), 500_000
@@ -218,16 +229,24 @@ class Kernels(unittest.TestCase):
                 found = advice(workload([launch(GEMM, 100_000, **healthy | fault)]))
                 self.assertEqual(list(found), [rule])
                 if headroom:
-                    self.assertAlmostEqual(found[rule]["gain_ns"], 100_000 * headroom, delta=100)
-                self.assertEqual(advice(workload([launch(GEMM, 100_000, **healthy | fixed)])), {})
+                    self.assertAlmostEqual(
+                        found[rule]["gain_ns"], 100_000 * headroom, delta=100
+                    )
+                self.assertEqual(
+                    advice(workload([launch(GEMM, 100_000, **healthy | fixed)])), {}
+                )
 
 
 class FirstScreen(unittest.TestCase):
     def test_the_programs_call_comes_before_the_runtimes_own(self):
         app = TESTBED, program("advice.hip"), "synchronisation", "faulty"
-        run = record("--", *app, TESTBED_EXECUTE="0", TESTBED_KERNEL_TIMES="advance=4000")
+        run = record(
+            "--", *app, TESTBED_EXECUTE="0", TESTBED_KERNEL_TIMES="advance=4000"
+        )
         table = latchprof("report", run).stdout.split("API calls")[1].split("\n\n")[0]
-        self.assertLess(table.index("hipDeviceSynchronize"), table.index("hsa_signal_wait"))
+        self.assertLess(
+            table.index("hipDeviceSynchronize"), table.index("hsa_signal_wait")
+        )
         self.assertLess(table.rindex(" hip"), table.index(" hsa_"))
 
     def test_a_job_on_the_cpu_has_no_gpu_columns(self):
@@ -236,7 +255,9 @@ class FirstScreen(unittest.TestCase):
         lines = latchprof("report", run).stdout.splitlines()
         headings = [line.split() for line in lines if line.split()[:1] == ["rank"]]
         self.assertEqual(len(headings), 2)
-        self.assertFalse({"GPU", "kernels"} & {word for line in headings for word in line})
+        self.assertFalse(
+            {"GPU", "kernels"} & {word for line in headings for word in line}
+        )
 
     def test_rows_of_a_thousandth_give_way(self):
         timeline = Timeline()

@@ -41,6 +41,17 @@ def until(trigger, *arguments):
 
 
 class Flight(unittest.TestCase):
+    def test_it_can_be_reported_on_while_its_files_come_and_go(self):
+        with Process(*steady(60)) as job:
+            job.expect("ready")
+            with Recorder("-p", job.pid, "--last", "1s", "-d", "6s") as recorder:
+                recorder.expect("Attached")
+                results = []
+                while recorder.popen.poll() is None:
+                    results.append(latchprof("report", recorder.run))
+        self.assertGreater(len(results), 5)
+        self.assertEqual([it.stderr for it in results if it.returncode], [])
+
     @measured
     def test_only_the_last_stretch_is_kept_and_its_stacks_have_names(self):
         run = record("--last", "1s", "--", sys.executable, "-c", CHAPTERS)

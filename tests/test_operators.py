@@ -6,7 +6,16 @@ import json
 import unittest
 
 from comparing import compared, totals
-from support import DEPS, PROGRAMS, latchprof, new_run, report, succeed, temporary_directory, tool
+from support import (
+    DEPS,
+    PROGRAMS,
+    latchprof,
+    new_run,
+    report,
+    succeed,
+    temporary_directory,
+    tool,
+)
 from timelines import Timeline, opening
 from traces import SHARED, needs_shared, read_csv
 
@@ -29,14 +38,18 @@ def layers(convolution, kernel, convolution_us=300, steps=10):
     for step in range(steps):
         now = 1000 * step
         timeline.region("model.py(10): forward", now, 900, "python_function")
-        timeline.region("torch/nn/modules/linear.py(5): forward", now + 1, 60, "python_function")
+        timeline.region(
+            "torch/nn/modules/linear.py(5): forward", now + 1, 60, "python_function"
+        )
         timeline.operator("aten::linear", now + 2, 50)
         timeline.operator("aten::addmm", now + 10, 30, ADDMM)
         timeline.work(f"{kernel}_gemm", now + 100, 200 + step % 3, launched=now + 20)
         timeline.operator("aten::conv2d", now + 70, 40)
         timeline.operator("aten::_convolution", now + 72, 36)
         timeline.operator(convolution, now + 75, 30)
-        timeline.work(f"{kernel}_conv", now + 310, convolution_us + step % 3, launched=now + 80)
+        timeline.work(
+            f"{kernel}_conv", now + 310, convolution_us + step % 3, launched=now + 80
+        )
     return timeline.file()
 
 
@@ -46,7 +59,10 @@ class Report(unittest.TestCase):
         self.assertEqual(list(found)[:2], ["aten::cudnn_convolution", "aten::addmm"])
         keys = "calls", "gpu_ns", "total_gpu_ns", "host_ns", "self_host_ns", "source"
         self.assertEqual(
-            [[found[name][key] for key in keys] for name in ("aten::addmm", "aten::linear")],
+            [
+                [found[name][key] for key in keys]
+                for name in ("aten::addmm", "aten::linear")
+            ],
             [
                 [10, 2_009_000, 2_009_000, 300_000, 300_000, "model.py:10"],
                 [10, 0, 2_009_000, 500_000, 200_000, "model.py:10"],
@@ -56,7 +72,9 @@ class Report(unittest.TestCase):
         each = 2 * 8 * 16 * 32 + 8 * 32
         self.assertEqual((shape["inputs"], shape["flops"]), (ADDMM, 10 * each))
         self.assertEqual(shape["bytes"], 10 * 4 * (32 + 8 * 16 + 16 * 32 + 8 * 32))
-        self.assertAlmostEqual(shape["flops_per_second"], 10 * each / 2.009e-3, places=1)
+        self.assertAlmostEqual(
+            shape["flops_per_second"], 10 * each / 2.009e-3, places=1
+        )
 
     def test_a_kernels_row_names_its_operator(self):
         source = layers("aten::cudnn_convolution", "sm90")
@@ -66,7 +84,9 @@ class Report(unittest.TestCase):
 
     def test_a_saved_run_and_a_window_keep_the_operators(self):
         source, saved = layers("aten::cudnn_convolution", "sm90"), new_run()
-        self.assertEqual(latchprof("export", source, "--to", "run", "-o", saved).returncode, 0)
+        self.assertEqual(
+            latchprof("export", source, "--to", "run", "-o", saved).returncode, 0
+        )
         self.assertEqual(operators(saved), operators(source))
         self.assertEqual(operators(saved, "--to", "2.95ms")["aten::addmm"]["calls"], 3)
 
@@ -76,7 +96,12 @@ class Report(unittest.TestCase):
         by_head, by_token = [[2, 4, 64, 16]] * 3, [[2, 64, 4, 16]] * 3
         inner = lambda causal, window: [*[""] * 8, causal, "False", "", window]
         for name, dims, values, flops in [
-            ("_scaled_dot_product_flash_attention", by_head, [*[""] * 4, "False"], whole),
+            (
+                "_scaled_dot_product_flash_attention",
+                by_head,
+                [*[""] * 4, "False"],
+                whole,
+            ),
             ("_flash_attention_forward", by_token, inner("True", ""), whole // 2),
             ("_flash_attention_forward", by_token, inner("True", "16"), None),
             ("_flash_attention_forward", [[128, 4, 16]] * 3, inner("False", ""), None),
@@ -88,7 +113,13 @@ class Report(unittest.TestCase):
             self.assertEqual(shape["flops"], flops, (name, values))
 
     def test_shapes_that_make_no_sense_give_no_flops(self):
-        for dims in [[[8, 16], [17, 32]], [[-1, 2], [2, 2]], [[], []], [["a"], {}], [[2], [2]]]:
+        for dims in [
+            [[8, 16], [17, 32]],
+            [[-1, 2], [2, 2]],
+            [[], []],
+            [["a"], {}],
+            [[2], [2]],
+        ]:
             timeline = Timeline()
             timeline.operator("aten::mm", 0, 10, dims)
             [shape] = operators(timeline.file())["aten::mm"]["shapes"]
@@ -108,7 +139,11 @@ class Report(unittest.TestCase):
         outermost = "aten::mm", "aten::convolution", "aten::convolution_backward"
         for title, flops in json.loads(counts).items():
             found = operators(directory / f"{title}.json")
-            shapes = [shape for name in outermost for shape in found.get(name, {}).get("shapes", [])]
+            shapes = [
+                shape
+                for name in outermost
+                for shape in found.get(name, {}).get("shapes", [])
+            ]
             self.assertEqual(sum(shape["flops"] for shape in shapes), flops, title)
 
 
@@ -123,25 +158,41 @@ class BesideTraceLens(unittest.TestCase):
             by_shape = collections.Counter()
             for row in read_csv(BERT / gpu / "expected_ops_unique_args.csv"):
                 dims = json.dumps(ast.literal_eval(row["Input Dims"]))
-                by_shape[row["name"], dims] += float(row["total_direct_kernel_time_sum"])
+                by_shape[row["name"], dims] += float(
+                    row["total_direct_kernel_time_sum"]
+                )
             for (name, dims), us in by_shape.items():
-                shapes = [it for it in found[name]["shapes"] if json.dumps(it["inputs"]) == dims]
-                self.assertAlmostEqual(sum(it["gpu_ns"] for it in shapes), 1000 * us, delta=20)
+                shapes = [
+                    it
+                    for it in found[name]["shapes"]
+                    if json.dumps(it["inputs"]) == dims
+                ]
+                self.assertAlmostEqual(
+                    sum(it["gpu_ns"] for it in shapes), 1000 * us, delta=20
+                )
 
     def test_flops_and_bytes(self):
         for gpu in "h100", "mi300":
             found = operators(BERT / gpu / "trace.json.gz")
             for row in read_csv(BERT / gpu / "expected_gemm.csv"):
                 dims = ast.literal_eval(row["Input Dims_first"])
-                [shape] = [it for it in found[row["name"]]["shapes"] if it["inputs"] == dims]
+                [shape] = [
+                    it for it in found[row["name"]]["shapes"] if it["inputs"] == dims
+                ]
                 calls = int(row["name_count"])
                 self.assertEqual(shape["calls"], calls)
-                self.assertEqual(shape["flops"], calls * round(1e9 * float(row["GFLOPS_first"])))
-                self.assertEqual(shape["bytes"], calls * 2**20 * float(row["Data Moved (MB)_first"]))
+                self.assertEqual(
+                    shape["flops"], calls * round(1e9 * float(row["GFLOPS_first"]))
+                )
+                self.assertEqual(
+                    shape["bytes"], calls * 2**20 * float(row["Data Moved (MB)_first"])
+                )
 
     def test_a_replayed_graph_is_said_to_have_no_operators(self):
         table = section(SHARED / "traces/pytorch-vllm-graph/trace.json.gz", "Operators")
-        self.assertRegex(" ".join(table.split()), r"9\d\.\d% of the GPU's time .* graphs")
+        self.assertRegex(
+            " ".join(table.split()), r"9\d\.\d% of the GPU's time .* graphs"
+        )
 
 
 class Comparison(unittest.TestCase):
@@ -153,7 +204,9 @@ class Comparison(unittest.TestCase):
         self.assertEqual(found["aten::_convolution"]["gpu_ns"], [3_009_000, 4_509_000])
         verdicts = [row["against"][0]["verdict"] for row in found.values()]
         self.assertEqual(verdicts, ["slower", "same"])
-        screen = " ".join(latchprof("compare", old, new).stdout.split("\n\n")[0].split())
+        screen = " ".join(
+            latchprof("compare", old, new).stdout.split("\n\n")[0].split()
+        )
         self.assertIn("mainly aten::_convolution (+1.50 ms)", screen)
 
 
@@ -162,7 +215,11 @@ def served(names, decode_us=1000, stalled=None):
     timeline, now = Timeline(), 0
     for step in range(100):
         is_prefill = step % 20 == 0
-        length = (30_000 if is_prefill else decode_us) + step % 3 + 20_000 * (step == stalled)
+        length = (
+            (30_000 if is_prefill else decode_us)
+            + step % 3
+            + 20_000 * (step == stalled)
+        )
         timeline.region(names[not is_prefill].format(1 + step % 4), now, length)
         now += length + 10
     return timeline.file()
@@ -170,20 +227,28 @@ def served(names, decode_us=1000, stalled=None):
 
 class KindsOfStep(unittest.TestCase):
     SGLANG = "step[prefill bs={}]", "step[decode bs={}]"
-    VLLM = "execute_context_{}(512)_generation_0(0)", "execute_context_0(0)_generation_{}(8)"
+    VLLM = (
+        "execute_context_{}(512)_generation_0(0)",
+        "execute_context_0(0)_generation_{}(8)",
+    )
 
     def test_prefill_and_decode_are_kept_apart(self):
         for names in self.SGLANG, self.VLLM, ("prefill", "decode"):
             source = served(names)
             steps = report(source)["steps"]
-            kinds = [(it["name"], it["count"], round(it["median_ns"], -5)) for it in steps["kinds"]]
+            kinds = [
+                (it["name"], it["count"], round(it["median_ns"], -5))
+                for it in steps["kinds"]
+            ]
             self.assertEqual(kinds, [("prefill", 5, 30e6), ("decode", 95, 1e6)], names)
             self.assertFalse(any(step["stands_out"] for step in steps["slowest"]))
             self.assertRegex(opening(source), "5 steps of prefill.*95 steps of decode")
 
     def test_a_slow_decode_stands_out_though_a_prefill_takes_longer(self):
         screen = opening(served(self.SGLANG, stalled=50))
-        self.assertRegex(screen, "One step stands out: 21.0 ms .* the usual takes 1.00 ms")
+        self.assertRegex(
+            screen, "One step stands out: 21.0 ms .* the usual takes 1.00 ms"
+        )
 
     def test_a_comparison_judges_the_commonest_kind(self):
         old, new = served(self.SGLANG), served(self.SGLANG, decode_us=1500)

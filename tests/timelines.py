@@ -27,7 +27,9 @@ class Timeline:
     def region(self, name, start, length, category="user_annotation", thread=1) -> None:
         self._add(category, name, start, length, (100 + self.rank, thread))
 
-    def operator(self, name, start, length, dims=None, values=None, kind="float") -> None:
+    def operator(
+        self, name, start, length, dims=None, values=None, kind="float"
+    ) -> None:
         inputs = {"Input Dims": dims, "Input type": [kind] * len(dims)} if dims else {}
         inputs |= {"Concrete Inputs": values} if values else {}
         self._add("cpu_op", name, start, length, (100 + self.rank, 1), **inputs)

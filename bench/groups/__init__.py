@@ -26,9 +26,9 @@ from . import (
     throughput,
     waits,
 )
-from .field import hangs
+from .field import advice, hangs
 from .gpu_code import corpus, overhead, rewrite
-from .imports import kernel_csv, kernel_json, papi
+from .imports import kernel_csv, kernel_json, papi, pytorch
 
 GROUPS: dict[str, Callable[[Workshop], Iterator[Row]]] = {
     "launch": launch.measure,
@@ -50,12 +50,14 @@ GROUPS: dict[str, Callable[[Workshop], Iterator[Row]]] = {
     "compare": compare.measure,
     "stacks": stacks.measure,
     "field": field.measure,
+    "advice": advice.measure,
     "hangs": hangs.measure,
     "memory": memory.measure,
     "regions": regions.measure,
     "csv": kernel_csv.measure,
     "json": kernel_json.measure,
     "papi": papi.measure,
+    "pytorch-trace": pytorch.measure,
     "metrics": metrics.measure,
     "corpus": corpus.measure,
     "rewrite": rewrite.measure,

@@ -41,6 +41,10 @@ TABLE: dict[str, Recipe] = {
             "pandas==2.3.3; python_version < '3.11'",
         )
     ),
+    # The peer of a report on operators. It fails with pandas 3.
+    "hta": Venv(
+        requirements=("HolisticTraceAnalysis==0.5.0", "pandas==2.2.3", "numpy==1.26.4")
+    ),
     # The oracle and the peer of our PAPI library.
     "papi": Conda(specs=("papi=7.2.0",)),
     # The peer for traced library calls, and a library that it needs. Both are Debian 12's.

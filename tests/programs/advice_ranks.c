@@ -19,7 +19,7 @@ __attribute__((noinline)) void refine_mesh(void) {
 }
 
 __attribute__((noinline)) void compute(void) {
-    for (volatile long turn = 0; turn < 4000000; turn++) {}
+    for (volatile long turn = 0; turn < 16000000; turn++) {}
 }
 
 // Binds the process to the first of the cores that it may use, or to the `nth` after that.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use latchprof_analysis::metrics::MetricsError;
+use latchprof_formats::ReadError;
 use latchprof_record::is_in_foreground;
 use latchprof_run::{Error, Run, Selection};
 
@@ -20,8 +21,8 @@ const REDRAW_EVERY: Duration = Duration::from_millis(200);
 pub fn read_afresh<T>(mut read: impl FnMut() -> Result<T>) -> Result<T> {
     const RETRIES: usize = 10;
     let is_gone = |cause: &(dyn std::error::Error + 'static)| {
-        let error = match cause.downcast_ref() {
-            Some(MetricsError::Run(error)) => Some(error),
+        let error = match (cause.downcast_ref(), cause.downcast_ref()) {
+            (Some(MetricsError::Run(error)), _) | (_, Some(ReadError::Run(error))) => Some(error),
             _ => cause.downcast_ref(),
         };
         matches!(error, Some(Error::Read { cause, .. }) if cause.kind() == ErrorKind::NotFound)

@@ -9,7 +9,7 @@ use crate::ProcessUse;
 use crate::busy::length;
 
 /// A thread competes for its cores if it waits for them for this share of its process's time.
-const COMPETING_SHARE: u64 = 10;
+const COMPETING_SHARE: u64 = 30;
 /// With less than this many of the host's cores unused, no other binding would help.
 const LEAST_FREE_CORES: f64 = 0.5;
 

@@ -80,9 +80,9 @@ pub fn advise(summary: &Summary) -> Vec<Advice> {
     let copies = job.copies().filter(is_sure);
     let synchronisation = job.synchronisation(copies.is_some()).filter(is_sure);
     let launches = job.small_launches(synchronisation.as_ref());
-    let of_calls = [launches, job.allocation(), job.communication()].map(|it| it.filter(is_sure));
+    let of_calls = [job.allocation(), job.communication()].map(|it| it.filter(is_sure));
     let of_places = [job.input(), job.host_wait(), job.host_work()];
-    let all = of_places.into_iter().chain([copies, synchronisation]).chain(of_calls);
+    let all = of_places.into_iter().chain([copies, synchronisation, launches]).chain(of_calls);
     all.flatten().collect()
 }
 
@@ -230,8 +230,7 @@ impl Job<'_> {
     fn commonest_allocator(&self) -> Option<CallSite> {
         let callers = self.summary.memory.iter().flat_map(|memory| &memory.callers);
         let caller = callers.max_by_key(|caller| caller.held.allocations)?;
-        let (file, line) = caller.source.as_ref()?.rsplit_once(':')?;
-        let source = Some((file.into(), line.parse().ok()?));
+        let source = Some(CodePlace::parse_source(caller.source.as_ref()?)?);
         let code = CodePlace { function: caller.name.clone()?, source, is_own: true };
         let is_native = self.summary.operators.each.is_empty();
         (is_native && caller.held.allocations >= FEWEST_CALLS)

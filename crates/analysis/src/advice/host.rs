@@ -1,10 +1,10 @@
-//! Advice from where threads and ranks waited.
+//! Advice from where threads waited.
 
 use latchprof_symbols::WaitReason;
 
 use super::input::is_input;
-use super::{Advice, Fault, Holdup};
-use crate::{CauseKind, Excess, Role, Summary, TimeSpent, WaitPlace};
+use super::{Advice, Fault, Holdup, starts_or_ends_mpi};
+use crate::{Role, Summary, TimeSpent, WaitPlace};
 
 /// A main thread that runs for less of its time is idle, as a server with no requests is.
 const LEAST_RUNNING: f64 = 0.02;
@@ -17,7 +17,7 @@ const DATA_LOADER: &str = "enumerate(DataLoader)";
 
 pub fn advise(summary: &Summary) -> Vec<Advice> {
     let input = input(summary).filter(|_| summary.gpus.is_empty());
-    let all = [input, late_rank(summary), shared_cores(summary), uneven_threads(summary)];
+    let all = [input, shared_cores(summary), uneven_threads(summary)];
     all.into_iter().flatten().collect()
 }
 
@@ -67,27 +67,14 @@ fn input(summary: &Summary) -> Option<Advice> {
     Some(advice(Fault::Input(holdup), waited_ns.max(loader_ns) / main_threads(summary), summary))
 }
 
-/// The file and line of a late rank's cause, if that is a function or a wait.
-fn source_of(cause: &Excess, summary: &Summary) -> Option<String> {
-    let is_code = matches!(cause.kind, CauseKind::Function | CauseKind::Python);
-    let function = summary.functions.iter().find(|row| Some(&row.name) == cause.name.as_ref());
-    let line = function.filter(|_| is_code).and_then(|row| row.hottest_line.as_ref());
-    cause.source.clone().or(line.map(|(file, line)| format!("{file}:{line}")))
-}
-
-fn late_rank(summary: &Summary) -> Option<Advice> {
-    let delay = summary.ranks.findings().first()?;
-    let cause = delay.causes.first().cloned();
-    let source = cause.as_ref().and_then(|cause| source_of(cause, summary));
-    let fault = Fault::LateRank { ranks: delay.ranks.clone(), cause, source };
-    Some(advice(fault, delay.late_ns, summary))
-}
-
 fn shared_cores(summary: &Summary) -> Option<Advice> {
     let shared = summary.shared_cores.clone()?;
     let mut advice = advice(Fault::SharedCores(shared.clone()), shared.wait_ns, summary);
     // A rank that has the core spins in MPI until the other has had its turn, and that goes too.
-    let in_mpi = summary.wall_time.waits().filter(|(_, place)| place.reason == WaitReason::Mpi);
+    let in_mpi = summary.wall_time.waits().filter(|(row, place)| {
+        let is_in_loop = !place.call.as_deref().is_some_and(starts_or_ends_mpi);
+        row.role == Role::Main && place.reason == WaitReason::Mpi && is_in_loop
+    });
     let spinning_ns = in_mpi.map(|(row, _)| row.total_ns).sum::<u64>() / main_threads(summary);
     advice.gain_ns = advice.gain_ns.saturating_add(spinning_ns).min(advice.whole_ns);
     Some(advice)

@@ -2,8 +2,8 @@
 //! the rules.
 //!
 //! Every rule is a function of the [`Summary`]. Those in `gpu_idle` read why the busiest GPU had no
-//! work, those in `host` read the waits of threads and ranks, and those in `kernels` read what probes
-//! and counters found.
+//! work, those in `host` and `ranks` read waits, and those in `kernels` read what probes and
+//! counters found.
 
 pub(crate) mod binding;
 mod gpu_idle;
@@ -11,18 +11,24 @@ mod host;
 mod input;
 mod kernels;
 pub(crate) mod pageable;
+mod ranks;
 mod recurring;
 
 use std::cmp::Reverse;
 
+use latchprof_run::EventKind;
+use latchprof_symbols::MpiCall;
+
 pub use self::binding::SharedCores;
 pub use self::pageable::HostCopies;
-use crate::{CallSite, CodePlace, Excess, Role, Summary, UnevenTeam};
+use crate::{CallSite, CodePlace, Excess, GpuUse, Role, Summary, Timed, UnevenTeam};
 
 /// More would bury the report's findings.
 const MOST_ITEMS: usize = 3;
 /// A change that could save less than this share of the time is not worth a user's trouble.
 const LEAST_SHARE: f64 = 0.1;
+/// The time after start-up counts as this part of the wall time at least, lest a blink gets advice.
+const LEAST_STEADY: u64 = 3;
 /// Two runs of one loop differ by about this factor, so a bound on the host's time allows for it.
 const HOST_NOISE: f64 = 1.1;
 
@@ -160,8 +166,8 @@ impl Advice {
         Self { fault, cost_ns: cost_ns.min(most_ns), gain_ns, whole_ns }
     }
 
-    fn is_worthwhile(&self) -> bool {
-        self.cost_ns > 0 && self.cost_ns as f64 >= LEAST_SHARE * self.whole_ns as f64
+    fn is_worthwhile(&self, summary: &Summary) -> bool {
+        self.cost_ns > self.least_ns(summary)
     }
 
     /// Whether it is worthwhile even if the time in which the main thread had no core is all part
@@ -169,8 +175,30 @@ impl Advice {
     fn outweighs_load(&self, summary: &Summary) -> bool {
         let main = summary.wall_time.times.get(&Role::Main);
         let load_ns = main.map_or(0, |time| time.core_ns) / host::main_threads(summary);
-        self.cost_ns.saturating_sub(load_ns) as f64 >= LEAST_SHARE * self.whole_ns as f64
+        self.cost_ns.saturating_sub(load_ns) > self.least_ns(summary)
     }
+
+    /// The cost from which it is worthwhile. A short trial of a long job is mostly start-up, so the
+    /// share is of the time without that.
+    fn least_ns(&self, summary: &Summary) -> u64 {
+        let is_of_kernel = matches!(self.fault, Fault::Kernel { .. });
+        let start_up_ns = if is_of_kernel { 0 } else { start_up_ns(summary) };
+        let steady_ns = self.whole_ns.saturating_sub(start_up_ns).max(self.whole_ns / LEAST_STEADY);
+        (LEAST_SHARE * steady_ns as f64) as u64
+    }
+}
+
+/// The time before the GPU's first work and after its last, or else that of starting and ending MPI.
+fn start_up_ns(summary: &Summary) -> u64 {
+    let at_edges = |gpu: &GpuUse| gpu.causes_at_edges.iter().map(|cause| cause.duration_ns).sum();
+    let calls = summary.events[EventKind::ApiCall].iter();
+    let of_mpi = calls.filter(|row| starts_or_ends_mpi(&row.name)).filter_map(Timed::own_ns);
+    let in_mpi_ns = of_mpi.fold(0, u64::saturating_add) / host::main_threads(summary);
+    summary.gpus.iter().map(at_edges).min().unwrap_or(in_mpi_ns)
+}
+
+fn starts_or_ends_mpi(call: &str) -> bool {
+    matches!(MpiCall::of(call), Some(MpiCall::Init | MpiCall::Finalize))
 }
 
 /// The few changes that could save most, the largest gain first. A healthy job has none.
@@ -180,8 +208,9 @@ pub fn advise(summary: &Summary) -> Vec<Advice> {
     let has_probes = summary.kernels().iter().any(|it| summary.probes.probe_of(&it.name).is_some());
     if !has_probes && summary.metrics.is_none() && !summary.has_losses {
         let mut of_host = host::advise(summary);
+        of_host.extend(ranks::advise(summary));
         of_host.extend(gpu_idle::advise(summary));
-        of_host.retain(Advice::is_worthwhile);
+        of_host.retain(|advice| advice.is_worthwhile(summary));
         // Ranks that take turns on a core are late for each other, and slow to exchange data.
         if of_host.iter().any(|advice| matches!(advice.fault, Fault::SharedCores(_))) {
             of_host.retain(|advice| {
@@ -190,7 +219,7 @@ pub fn advise(summary: &Summary) -> Vec<Advice> {
         }
         all.extend(of_host);
     }
-    all.retain(Advice::is_worthwhile);
+    all.retain(|advice| advice.is_worthwhile(summary));
     all.sort_by_key(|advice| Reverse(advice.gain_ns));
     all.truncate(MOST_ITEMS);
     all

@@ -22,6 +22,12 @@ pub struct CodePlace {
 }
 
 impl CodePlace {
+    /// The file and line in a text like `solver.c:41`.
+    pub(crate) fn parse_source(text: &str) -> Option<(String, i64)> {
+        let (file, line) = text.rsplit_once(':')?;
+        Some((file.into(), line.parse().ok()?))
+    }
+
     /// False where it only says that a stack was not read.
     pub fn is_known(&self) -> bool {
         ![UNREAD_WAIT, UNREAD_PYTHON].contains(&&*self.function)

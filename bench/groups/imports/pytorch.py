@@ -33,9 +33,18 @@ CallGraph(analysis.t)
 """
 
 
-def event(category: str, name: str, start: int, length: int, **args: Any) -> dict[str, Any]:
+def event(
+    category: str, name: str, start: int, length: int, **args: Any
+) -> dict[str, Any]:
     place = {"pid": 0, "tid": 7} if category == "kernel" else {"pid": 11, "tid": 11}
-    return {"ph": "X", "cat": category, "name": name, "ts": start, "dur": length, "args": args} | place
+    return {
+        "ph": "X",
+        "cat": category,
+        "name": name,
+        "ts": start,
+        "dur": length,
+        "args": args,
+    } | place
 
 
 def write_trace(path: Path) -> Counter[str]:
@@ -52,17 +61,27 @@ def write_trace(path: Path) -> Counter[str]:
             }
             for names in LAYER:
                 for depth, name in enumerate(names, 1):
-                    events.append(event("cpu_op", name, now + depth, 30 - 2 * depth, **inputs))
+                    events.append(
+                        event("cpu_op", name, now + depth, 30 - 2 * depth, **inputs)
+                    )
                 launches, kernel_us = launches + 1, draw(5, 30)
                 ids = {"correlation": launches, "External id": launches}
-                events.append(event("cuda_runtime", "cudaLaunchKernel", now + 10, 5, **ids))
+                events.append(
+                    event("cuda_runtime", "cudaLaunchKernel", now + 10, 5, **ids)
+                )
                 kernel = f"{names[-1][6:]}_kernel_{width}"
-                events.append(event("kernel", kernel, now + 20, kernel_us, device=0, stream=7, **ids))
+                events.append(
+                    event(
+                        "kernel", kernel, now + 20, kernel_us, device=0, stream=7, **ids
+                    )
+                )
                 launched[names[-1]] += 1000 * kernel_us
                 launched[names[0]] += 0
                 now += 32
         now += 50
-        events.append(event("user_annotation", f"ProfilerStep#{step}", began, now - began))
+        events.append(
+            event("user_annotation", f"ProfilerStep#{step}", began, now - began)
+        )
     trace = {"schemaVersion": 1, "distributedInfo": {"rank": 0}, "traceEvents": events}
     path.write_text(json.dumps(trace))
     return launched
@@ -76,4 +95,6 @@ def measure(shop: Workshop) -> Iterator[Row]:
     contest = Contest(shop, directory, peer, 3)
     contest.check("operators", "gpu_ns", launched)
     events = STEPS * LAYERS * sum(len(names) + 2 for names in LAYER)
-    yield from contest.rows(f"PyTorch trace, {events:,} events", "HTA", speed=50, memory=None)
+    yield from contest.rows(
+        f"PyTorch trace, {events:,} events", "HTA", speed=50, memory=None
+    )

@@ -1,0 +1,92 @@
+//! Advice from who waited for whom, and from how long data took to move between ranks.
+
+use std::collections::BTreeMap;
+
+use super::{Advice, Fault};
+use crate::{CallSite, CauseKind, CodePlace, CollectiveUse, Excess, LateRank, Summary};
+
+/// Among many ranks some always wait, so lateness counts only if the usual rank loses this share.
+const LEAST_MEAN_WAIT: f64 = 0.05;
+/// A late rank is named if it caused this part of what the latest did.
+const NAMED_SHARE: u64 = 3;
+
+pub fn advise(summary: &Summary) -> Vec<Advice> {
+    let late = [straggler(summary), late_at_places(summary)].into_iter().flatten();
+    let transfers = transfers(summary).filter(|advice| advice.outweighs_load(summary));
+    late.max_by_key(|advice| advice.cost_ns).into_iter().chain(transfers).collect()
+}
+
+fn late_rank(ranks: Vec<u32>, cause: Option<&Excess>, summary: &Summary) -> Fault {
+    let line = |cause: &Excess| {
+        let is_code = matches!(cause.kind, CauseKind::Function | CauseKind::Python);
+        let function = summary.functions.iter().find(|row| Some(&row.name) == cause.name.as_ref());
+        let (file, line) = function.filter(|_| is_code)?.hottest_line.as_ref()?;
+        Some(format!("{file}:{line}"))
+    };
+    let source = cause.and_then(|cause| cause.source.clone().or_else(|| line(cause)));
+    Fault::LateRank { ranks, cause: cause.cloned(), source }
+}
+
+/// The ranks that are late again and again.
+fn straggler(summary: &Summary) -> Option<Advice> {
+    let delay = summary.ranks.findings().first()?;
+    let cause = delay.causes.iter().rfind(|cause| cause.name.is_some()).or(delay.causes.first());
+    // A rank that only lacked a core is not the program's fault.
+    if cause.is_some_and(|cause| cause.kind == CauseKind::Core) {
+        return None;
+    }
+    let fault = late_rank(delay.ranks.clone(), cause, summary);
+    Some(Advice::on_host(fault, delay.late_ns, u64::MAX, summary))
+}
+
+fn places(summary: &Summary) -> impl Iterator<Item = &CollectiveUse> {
+    summary.collectives.iter().filter(|place| place.doubt.is_none())
+}
+
+/// The waits for whichever rank was late each time, where it is known what held that rank up.
+fn late_at_places(summary: &Summary) -> Option<Advice> {
+    let has_cause = |late: &&LateRank| {
+        late.cause().is_some_and(|cause| cause.name.is_some() || cause.kind == CauseKind::Kernels)
+    };
+    // A kernel's wait costs nothing while other kernels run beside it.
+    let exposed = summary.gpus.iter().map(|gpu| gpu.split.exposed_communication_ns);
+    let (mut on_gpu_ns, mut on_host_ns) = (0_u64, 0_u64);
+    let mut caused = BTreeMap::<u32, u64>::new();
+    for place in places(summary) {
+        let mut gain_ns = 0_u64;
+        for late in place.late.iter().filter(has_cause) {
+            gain_ns = gain_ns.saturating_add(late.gain_ns);
+            *caused.entry(late.rank).or_default() += late.caused_wait_ns;
+        }
+        let sum = if place.is_on_gpu { &mut on_gpu_ns } else { &mut on_host_ns };
+        *sum = sum.saturating_add(gain_ns.min(place.gain_ns.unwrap_or(0)));
+    }
+    let mean_wait_ns = caused.values().sum::<u64>() as f64 / summary.ranks.each.len() as f64;
+    if mean_wait_ns < LEAST_MEAN_WAIT * summary.wall_ns? as f64 {
+        return None;
+    }
+    let all = places(summary).flat_map(|place| &place.late).filter(has_cause);
+    let cause = all.max_by_key(|late| late.caused_wait_ns)?.cause();
+    let least_ns = caused.values().max()? / NAMED_SHARE;
+    caused.retain(|_, &mut ns| ns >= least_ns);
+    let cost_ns = on_host_ns.saturating_add(on_gpu_ns.min(exposed.max().unwrap_or(0)));
+    let fault = late_rank(caused.into_keys().collect(), cause, summary);
+    Some(Advice::on_host(fault, cost_ns, u64::MAX, summary))
+}
+
+/// In a job with no GPU, the time that a rank is in MPI after the other side has come.
+fn transfers(summary: &Summary) -> Option<Advice> {
+    let ranks = summary.ranks.each.len() as u64;
+    let longest = places(summary).max_by_key(|place| place.transfer_ns)?;
+    if !summary.gpus.is_empty() || ranks == 0 {
+        return None;
+    }
+    let all_ns = places(summary).filter_map(|place| place.transfer_ns).fold(0, u64::saturating_add);
+    let source = longest.source.as_deref().and_then(CodePlace::parse_source);
+    let code =
+        longest.function.clone().map(|function| CodePlace { function, source, is_own: true });
+    let site = code.map(|code| CallSite { code: Some(code), operator: None });
+    let fault =
+        Fault::ExposedCommunication { name: longest.name.clone(), site, lacks_ranks: false };
+    Some(Advice::on_host(fault, all_ns / ranks, u64::MAX, summary))
+}
