@@ -25,6 +25,9 @@ const TAGS: i64 = 1021;
 const MAX_STREAMS: usize = 1 << 16;
 const MAX_PENDING: usize = 1 << 18;
 
+/// A call's thread, start and correlation id, which its rows have in common.
+type CallKey = (Option<i64>, i64, Option<i64>);
+
 /// Where an operation stands in its stream.
 #[derive(Clone, Copy)]
 struct Position {
@@ -54,8 +57,8 @@ pub struct Reader {
     last_ends: FxHashMap<Option<Name>, i64>,
     /// The size of the largest group so far, and when its last collective ended.
     widest: (i64, i64),
-    /// The thread, start and id of the call that the last row was of, and the call's place.
-    last_call: Option<((Option<i64>, i64, Option<i64>), u32)>,
+    /// The call that the last row was of, and its place.
+    last_call: Option<(CallKey, u32)>,
     ns_by_thread: FxHashMap<Option<i64>, u64>,
 }
 

@@ -44,7 +44,7 @@ fn figures(row: &CollectiveUse, shows_unmatched: bool, length: Length) -> Row {
         Cell::known(row.bytes, |bytes| Cell::Bytes(bytes as f64)),
         Cell::known(row.bytes_per_second, Cell::BytesPerSecond),
     ];
-    let width = if matches!(length, Length::Long) { 120 } else { 36 };
+    let width = if matches!(length, Length::Long) { 120 } else { 32 };
     Row::about(place(row, width), times.chain(amounts))
 }
 
