@@ -1,18 +1,17 @@
 //! What to change in a job, ranked by the most that each change could save. `docs/advice.md` gives
 //! the rules.
 //!
-//! Every rule is a function of the [`Summary`]. Those in `gpu_idle` read why the busiest GPU had no
+//! Every rule is a function of the [`Summary`]. Those in `gpu` read why the busiest GPU had no
 //! work, those in `host` and `ranks` read waits, and those in `kernels` read what probes and
 //! counters found.
 
 pub(crate) mod binding;
-mod gpu_idle;
+mod gpu;
 mod host;
 mod input;
 mod kernels;
 pub(crate) mod pageable;
 mod ranks;
-mod recurring;
 
 use std::cmp::Reverse;
 
@@ -209,7 +208,7 @@ pub fn advise(summary: &Summary) -> Vec<Advice> {
     if !has_probes && summary.metrics.is_none() && !summary.has_losses {
         let mut of_host = host::advise(summary);
         of_host.extend(ranks::advise(summary));
-        of_host.extend(gpu_idle::advise(summary));
+        of_host.extend(gpu::advise(summary));
         of_host.retain(|advice| advice.is_worthwhile(summary));
         // Ranks that take turns on a core are late for each other, and slow to exchange data.
         if of_host.iter().any(|advice| matches!(advice.fault, Fault::SharedCores(_))) {
