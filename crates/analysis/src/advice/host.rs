@@ -76,7 +76,11 @@ fn shared_cores(summary: &Summary) -> Option<Advice> {
         row.role == Role::Main && place.reason == WaitReason::Mpi && is_in_loop
     });
     let spinning_ns = in_mpi.map(|(row, _)| row.total_ns).sum::<u64>() / main_threads(summary);
-    advice.gain_ns = advice.gain_ns.saturating_add(spinning_ns).min(advice.whole_ns);
+    let work = summary.ranks.each.iter().filter_map(|rank| rank.cpu_ns);
+    let most_ns = advice
+        .whole_ns
+        .saturating_sub(work.max().unwrap_or(0) / u64::from(shared.usable_cores.max(1)));
+    advice.gain_ns = advice.gain_ns.saturating_add(spinning_ns).min(most_ns);
     Some(advice)
 }
 

@@ -9,6 +9,8 @@ use crate::{CallSite, CauseKind, CodePlace, CollectiveUse, Excess, LateRank, Sum
 const LEAST_MEAN_WAIT: f64 = 0.05;
 /// A late rank is named if it caused this part of what the latest did.
 const NAMED_SHARE: u64 = 3;
+/// A function is common work if it takes this many times the lateness that it is blamed for.
+const COMMON_WORK: u64 = 3;
 
 pub fn advise(summary: &Summary) -> Vec<Advice> {
     let late = [straggler(summary), late_at_places(summary)].into_iter().flatten();
@@ -71,7 +73,18 @@ fn late_at_places(summary: &Summary) -> Option<Advice> {
     caused.retain(|_, &mut ns| ns >= least_ns);
     let cost_ns = on_host_ns.saturating_add(on_gpu_ns.min(exposed.max().unwrap_or(0)));
     let fault = late_rank(caused.into_keys().collect(), cause, summary);
-    Some(Advice::on_host(fault, cost_ns, u64::MAX, summary))
+    let advice = Advice::on_host(fault, cost_ns, u64::MAX, summary);
+    let may_be_jitter = cause.is_some_and(|cause| is_common_work(cause, cost_ns, summary));
+    (!may_be_jitter || advice.outweighs_load(summary)).then_some(advice)
+}
+
+/// Whether `cause` is a function that takes far longer in all than the `cost_ns` put down to it. On a
+/// busy host, any rank is now and then slow in the function that has most of its work.
+fn is_common_work(cause: &Excess, cost_ns: u64, summary: &Summary) -> bool {
+    let sample_ns = summary.sampled_ns / summary.samples.max(1);
+    let mut functions = summary.functions.iter();
+    let function = functions.find(|row| Some(&row.name) == cause.name.as_ref());
+    function.is_some_and(|row| row.total_samples.saturating_mul(sample_ns) / COMMON_WORK > cost_ns)
 }
 
 /// In a job with no GPU, the time that a rank is in MPI after the other side has come.

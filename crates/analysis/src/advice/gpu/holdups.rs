@@ -94,11 +94,17 @@ impl Job<'_> {
     pub(super) fn host_wait(&self) -> Option<Advice> {
         let advice = self.longest_place(Fault::HostWait, is_wait)?;
         let Fault::HostWait(Holdup { code: Some(code), .. }) = &advice.fault else { return None };
-        // Other rules answer for waits for ranks and GPUs.
-        let is_for_others = |reason| matches!(reason, WaitReason::Mpi | WaitReason::Gpu);
-        let wait = self.summary.wall_time.waits().find(|(_, place)| place.code == *code);
-        (code.is_own && !wait.is_some_and(|(_, place)| is_for_others(place.reason)))
-            .then_some(advice)
+        let (_, place) = self.summary.wall_time.waits().find(|(_, place)| place.code == *code)?;
+        let is_python = code.source.as_ref().is_some_and(|(file, _)| file.ends_with(".py"));
+        let can_be_moved = match place.reason {
+            WaitReason::Mpi | WaitReason::Gpu | WaitReason::PageOrStop => false,
+            // OpenCL and OpenMP wait for the GPU by waiting for a thread of their own.
+            WaitReason::Thread | WaitReason::Lock => {
+                is_python || place.call.as_deref().is_some_and(|call| call.contains("pthread_"))
+            }
+            _ => true,
+        };
+        (code.is_own && can_be_moved).then_some(advice)
     }
 
     pub(super) fn host_work(&self) -> Option<Advice> {
