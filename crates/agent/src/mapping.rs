@@ -22,3 +22,10 @@ pub fn map(bytes: usize, access: c_int, flags: c_int, file: c_int, offset: i64) 
     // SAFETY: the address is only a hint, so the mapping replaces nothing.
     unsafe { libc::mmap(hint, bytes, access, flags & !libc::MAP_FIXED, file, offset) }
 }
+
+/// Zeros with the size of a `T`, which take memory only where they are written, or null.
+pub fn zeros<T>() -> *mut T {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    let pages = map(size_of::<T>(), libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
+    if pages == libc::MAP_FAILED { ptr::null_mut() } else { pages.cast() }
+}

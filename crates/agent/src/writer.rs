@@ -236,17 +236,6 @@ impl<'a> Output<'a> {
         self.ring().is_some_and(|ring| ring.push_name_once(key, name))
     }
 
-    /// Has `describe` send what `key` stands for, unless the ring has carried that lately. Both
-    /// return whether the recorder has it.
-    #[inline]
-    pub fn send_once(self, key: u64, describe: impl FnOnce() -> bool) -> bool {
-        let Some(sent) = self.ring().and_then(|ring| ring.sent_name(key)) else { return false };
-        if sent.load(Relaxed) != key && describe() {
-            sent.store(key, Relaxed);
-        }
-        sent.load(Relaxed) == key
-    }
-
     /// Counts an event that is dropped before it could be sent.
     pub fn count_lost(self) {
         count_lost(self.arena, self.writer);

@@ -41,7 +41,9 @@ pub use headroom::Headroom;
 pub use joining::{Greeting, LaunchSettings, Obstacle, RECORDER_VARIABLE};
 pub use memory::{CallSite, MemoryEvent, MemoryOperation};
 pub use messages::Messages;
-pub use operator::{Input, OperatorCall, OperatorEvent, mix_key};
+pub use operator::{
+    Input, OPERATOR_KEY_CELLS, OperatorCall, OperatorEvent, mix_key, operator_key_cell,
+};
 pub use probing::{
     DescriptorFields, HSA_AGENT_INFO_NAME, HSA_AMD_AGENT_INFO_CHIP_ID, LoadedObject, Mailbox,
     Notification, Request, Switch, WINDOW_BYTES, model_key,

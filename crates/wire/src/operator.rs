@@ -3,12 +3,32 @@
 //! A call is one event, sent as it ends, so a lost event cannot pair one call's beginning with
 //! another's end. Its inputs and its line of Python recur, so they are sent once and have keys.
 
+use crate::RING_COUNT;
 use crate::gpu::{halves, pair};
 
 const OPERATOR: u32 = 0;
 const LABEL: u32 = 1;
 const INPUTS: u32 = 2;
 const LINE: u32 = 3;
+
+/// The first rings, which the busiest threads usually have, remember more keys than the others.
+const LARGE_RINGS: usize = 32;
+const LARGE_CELLS: usize = 1 << 14;
+const SMALL_CELLS: usize = 1 << 8;
+
+/// How many keys the agent can remember having sent, over all rings.
+pub const OPERATOR_KEY_CELLS: usize =
+    LARGE_RINGS * LARGE_CELLS + (RING_COUNT - LARGE_RINGS) * SMALL_CELLS;
+
+/// Where the agent remembers that `ring` has carried `key`. It forgets the key that had the cell, so
+/// the recorder need keep only the last key of each.
+#[inline]
+pub fn operator_key_cell(ring: usize, key: u64) -> usize {
+    match ring.checked_sub(LARGE_RINGS) {
+        None => ring * LARGE_CELLS + key as usize % LARGE_CELLS,
+        Some(rest) => LARGE_RINGS * LARGE_CELLS + rest * SMALL_CELLS + key as usize % SMALL_CELLS,
+    }
+}
 
 /// Adds `word` to a hash that is going to be a key.
 #[inline]

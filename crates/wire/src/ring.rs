@@ -129,15 +129,8 @@ impl<'a> Ring<'a> {
 
     /// Where the writer notes that it has sent the name with this key. Keys share cells, so a name
     /// may be sent again.
-    #[inline]
     pub fn sent_name(&self, key: u64) -> Option<&'a AtomicU64> {
-        self.control.sent_names.get(Self::cell_of_key(key))
-    }
-
-    /// The number of the cell that [`Self::sent_name`] gives for `key`.
-    #[inline]
-    pub fn cell_of_key(key: u64) -> usize {
-        key as usize % REMEMBERED_NAMES
+        self.control.sent_names.get(key as usize % REMEMBERED_NAMES)
     }
 
     /// Moves everything written so far into `out`.

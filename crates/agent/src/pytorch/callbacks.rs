@@ -3,15 +3,15 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use latchprof_wire::{Event, OperatorCall, OperatorEvent, name_key};
+use latchprof_wire::{Event, OperatorCall, OperatorEvent};
 
+use super::keys::Describer;
 use super::layout::{SCOPE, USER_SCOPE};
 use super::library::{self, Library};
 use super::open_calls::{self, Begun, Context};
 use super::python::{self, Position};
 use super::{inputs, read};
 use crate::text::bytes_at;
-use crate::writer::Output;
 use crate::{markers, session};
 
 const TOO_MANY_OPEN: &str = "A thread had more than 128 of PyTorch's operators and labels open at \
@@ -69,8 +69,9 @@ unsafe fn begin(record: usize) -> Option<&'static Context> {
             out.arena.warn(TOO_MANY_OPEN);
             return None;
         };
+        let describer = Describer::new(out, writer, recording);
         // SAFETY: the caller vouches for the record.
-        let name_key = unsafe { send_name(library, record, out) }?;
+        let name_key = unsafe { send_name(library, record, describer) }?;
         let tid = writer.tid();
         let (position, time) = (Position::default(), 0);
         let (inputs_key, line_key) = (0, 0);
@@ -79,8 +80,9 @@ unsafe fn begin(record: usize) -> Option<&'static Context> {
         // SAFETY: the caller vouches for the record.
         if !unsafe { is_label(record) } {
             // SAFETY: a record has its inputs during its start callbacks.
-            call.inputs_key = unsafe { inputs::send(library, record, name_key, out) }.unwrap_or(0);
-            find_line(&mut call, vacancy.previous, out);
+            call.inputs_key =
+                unsafe { inputs::send(library, record, name_key, describer) }.unwrap_or(0);
+            find_line(&mut call, vacancy.previous, describer);
         }
         call.time = out.now();
         Some(vacancy.fill(call))
@@ -92,20 +94,19 @@ unsafe fn begin(record: usize) -> Option<&'static Context> {
 /// # Safety
 /// `record` is the address of a `RecordFunction` of `library`.
 #[inline]
-unsafe fn send_name(library: &Library, record: usize, out: Output) -> Option<u64> {
+unsafe fn send_name(library: &Library, record: usize, describer: Describer) -> Option<u64> {
     // SAFETY: the name is a C string that lasts as long as the record.
     let name = unsafe { bytes_at((library.functions.name)(record)) };
-    let key = name_key(name);
-    if !out.try_send_name(key, name) {
-        out.count_lost();
-        return None;
+    let key = describer.name(name);
+    if key.is_none() {
+        describer.out.count_lost();
     }
-    Some(key)
+    key
 }
 
 /// Gives `call` its line of Python. An operator that another calls has the line of that one.
 #[inline]
-fn find_line(call: &mut Begun, previous: Option<&Begun>, out: Output) {
+fn find_line(call: &mut Begun, previous: Option<&Begun>, describer: Describer) {
     let Some(python) = python::get() else { return };
     let Some(position) = python.position() else { return };
     let is_caller = |outer: &&Begun| {
@@ -115,7 +116,7 @@ fn find_line(call: &mut Begun, previous: Option<&Begun>, out: Output) {
     };
     call.line_key = match previous.filter(is_caller) {
         Some(outer) => outer.line_key,
-        None => python.send_line(position, out).unwrap_or(0),
+        None => python.send_line(position, describer).unwrap_or(0),
     };
     call.position = position;
 }
@@ -133,9 +134,10 @@ pub unsafe extern "C" fn on_end(record: usize, context: Option<&Context>) {
     writer.with_output(|out| {
         let end = out.now();
         let other_tid = if call.tid == writer.tid() { 0 } else { call.tid };
+        let describer = Describer::new(out, writer, call.recording);
         // The recorder may read this ring before the one that carried the name.
         // SAFETY: the record lasts until its end callbacks have returned.
-        if other_tid != 0 && unsafe { send_name(library, record, out) }.is_none() {
+        if other_tid != 0 && unsafe { send_name(library, record, describer) }.is_none() {
             return;
         }
         out.send(Event::Operator(OperatorEvent::Call(OperatorCall {

@@ -2,8 +2,11 @@
 //!
 //! It only reads PyTorch's objects. Asking a tensor for its sizes could throw, or run Python.
 
-use latchprof_wire::{Event, Input, OperatorEvent, mix_key};
+use core::mem::MaybeUninit;
 
+use latchprof_wire::{Input, OperatorEvent, mix_key};
+
+use super::keys::Describer;
 use super::layout::{INLINE_SIZES, IValue, LIST_ITEMS, TensorLayout, has_bit};
 use super::library::Library;
 use super::read;
@@ -38,8 +41,13 @@ fn tensor_layout(library: &Library, out: Output) -> Option<TensorLayout> {
 /// # Safety
 /// `record` is the address of a `RecordFunction` of `library` that is in its start callbacks.
 #[inline]
-pub unsafe fn send(library: &Library, record: usize, name_key: u64, out: Output) -> Option<u64> {
-    let tensors = tensor_layout(library, out)?;
+pub unsafe fn send(
+    library: &Library,
+    record: usize,
+    name_key: u64,
+    describer: Describer,
+) -> Option<u64> {
+    let tensors = tensor_layout(library, describer.out)?;
     // SAFETY: the field is an `ArrayRef`, whose values live during the start callbacks.
     let arguments = unsafe {
         let [first, count] = read::<[usize; 2]>(record + library.inputs);
@@ -51,9 +59,8 @@ pub unsafe fn send(library: &Library, record: usize, name_key: u64, out: Output)
         Reader { library, tensors, put: |word| key = mix_key(key, word) }.arguments(arguments)
     }?;
     let key = key.max(1);
-    // SAFETY: as above.
-    out.send_once(key, || unsafe { describe((library, tensors), arguments, key, out) })
-        .then_some(key)
+    // SAFETY: the arguments are PyTorch's own.
+    describer.once(key, || unsafe { describe((library, tensors), arguments, key, describer) })
 }
 
 /// Sends what `key` stands for, and returns whether it could.
@@ -66,19 +73,21 @@ unsafe fn describe(
     (library, tensors): (&Library, TensorLayout),
     arguments: &[IValue],
     key: u64,
-    out: Output,
+    describer: Describer,
 ) -> bool {
-    let (mut words, mut length) = ([0; OperatorEvent::MAX_INPUT_WORDS], 0);
+    let (mut words, mut length) = ([MaybeUninit::uninit(); OperatorEvent::MAX_INPUT_WORDS], 0);
     let put = |word| {
         if let Some(cell) = words.get_mut(length) {
-            *cell = word;
+            cell.write(word);
         }
         length += 1;
     };
     // SAFETY: the caller vouches for them.
     let is_read = unsafe { Reader { library, tensors, put }.arguments(arguments) }.is_some();
     let Some(words) = words.get(..length).filter(|_| is_read) else { return false };
-    out.try_send(None, Event::Operator(OperatorEvent::Inputs { key, words }))
+    // SAFETY: `put` has written that many.
+    let words = unsafe { words.assume_init_ref() };
+    describer.try_send(OperatorEvent::Inputs { key, words })
 }
 
 /// # Safety

@@ -4,7 +4,9 @@
 //! stable layout, so the agent stays out of any release that `layout.rs` does not list.
 
 mod callbacks;
+mod characters;
 mod inputs;
+mod keys;
 mod layout;
 mod library;
 mod open_calls;
@@ -84,7 +86,7 @@ impl Source for PyTorch {
         if extension.is_some_and(|extension| !Python::learn(extension)) {
             arena.warn(UNKNOWN_PYTHON);
         }
-        if !open_calls::prepare() {
+        if !open_calls::prepare() || !keys::prepare() {
             return arena.warn(NO_ROOM);
         }
         callbacks::begin_recording();

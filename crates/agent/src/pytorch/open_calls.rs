@@ -53,15 +53,9 @@ static CONTEXTS: AtomicPtr<[[Context; PLACES]; RING_COUNT]> = AtomicPtr::new(ptr
 /// Maps the places for good, and returns whether they are there. It runs under the agent's lock.
 pub fn prepare() -> bool {
     if CONTEXTS.load(Relaxed).is_null() {
-        let bytes = size_of::<[[Context; PLACES]; RING_COUNT]>();
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        let pages = mapping::map(bytes, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
-        if pages == libc::MAP_FAILED {
-            return false;
-        }
-        CONTEXTS.store(pages.cast(), Release);
+        CONTEXTS.store(mapping::zeros(), Release);
     }
-    true
+    !CONTEXTS.load(Relaxed).is_null()
 }
 
 /// A place that only this thread can fill.

@@ -6,15 +6,16 @@
 use core::ffi::{c_char, c_int};
 
 use latchprof_loaded_elf::{Image, ProcessAddress};
-use latchprof_wire::{Event, OperatorEvent, mix_key, name_key};
+use latchprof_wire::{OperatorEvent, mix_key};
 
+use super::characters::Characters;
+use super::keys::{Describer, key_of};
 use super::library::{function, leading_number};
 use super::python_layout::{Frames, Layout};
 use super::read;
 use crate::libraries::{self, OwnMemory};
 use crate::set_once::SetOnce;
 use crate::text::bytes_at;
-use crate::writer::Output;
 
 /// Frames in files whose paths have this are PyTorch's own, such as `Linear.forward`. Conda keeps
 /// PyTorch's libraries elsewhere, so their path does not always give that of its package.
@@ -46,13 +47,6 @@ pub struct Position {
 struct Place {
     code: usize,
     offset: c_int,
-}
-
-/// The characters of a `str`, each of `width` bytes.
-#[derive(Clone, Copy)]
-struct Characters {
-    bytes: &'static [u8],
-    width: usize,
 }
 
 /// An interpreter whose layout is known.
@@ -211,7 +205,7 @@ impl Python {
 
     /// Tells the recorder of the line at this thread's `position`, unless it knows it, and returns
     /// its key. The key is made from content, since a new code object can have an old one's address.
-    pub fn send_line(&self, position: Position, out: Output) -> Option<u64> {
+    pub fn send_line(&self, position: Position, describer: Describer) -> Option<u64> {
         let (Place { code, offset }, file) = self.user_s_place(position)?;
         // SAFETY: the code is that of a frame on this thread's stack. Its table of lines is a `bytes`.
         let (function, first_line, table) = unsafe {
@@ -220,16 +214,16 @@ impl Python {
             (self.text(code, self.layout.name)?, read::<u32>(code + self.layout.first_line), table)
         };
         let numbers = u64::from(first_line) << 32 | u64::from(offset as u32);
-        let hashes = [file.bytes, function.bytes, table].map(name_key);
+        let hashes = [file.bytes, function.bytes, table].map(key_of);
         let key = hashes.into_iter().fold(mix_key(1 << 63, numbers), mix_key).max(1);
         let describe = || {
             // SAFETY: the code is alive, and the function only reads it.
             let line = u32::try_from(unsafe { (self.addr2line)(code, offset) }).ok()?;
-            let (file_key, function_key) = (file.send(out)?, function.send(out)?);
+            let (file_key, function_key) = (file.send(describer)?, function.send(describer)?);
             let event = OperatorEvent::Line { key, file_key, function_key, line };
-            Some(out.try_send(None, Event::Operator(event)))
+            Some(describer.try_send(event))
         };
-        out.send_once(key, || describe() == Some(true)).then_some(key)
+        describer.once(key, || describe() == Some(true))
     }
 }
 
@@ -238,56 +232,4 @@ impl Python {
 unsafe fn bytes(address: usize, length: usize) -> &'static [u8] {
     // SAFETY: the caller vouches for them.
     unsafe { core::slice::from_raw_parts(core::ptr::with_exposed_provenance(address), length) }
-}
-
-impl Characters {
-    fn each(self) -> impl Iterator<Item = u32> + Clone {
-        let code = |bytes: &[u8]| bytes.iter().rfold(0, |code, &byte| code << 8 | u32::from(byte));
-        self.bytes.chunks_exact(self.width.max(1)).map(code)
-    }
-
-    #[inline]
-    fn contains(self, ascii: &[u8]) -> bool {
-        if self.width == 1 {
-            let (text, part) = (self.bytes.as_ptr_range(), ascii.as_ptr().cast());
-            let mut from = text.start;
-            // SAFETY: both functions stay inside the two slices.
-            unsafe {
-                while let Some(&first) = ascii.first() {
-                    let left = text.end.offset_from_unsigned(from);
-                    let found =
-                        libc::memchr(from.cast(), first.into(), left).cast_const().cast::<u8>();
-                    if found.is_null() || text.end.offset_from_unsigned(found) < ascii.len() {
-                        return false;
-                    }
-                    if libc::memcmp(found.cast(), part, ascii.len()) == 0 {
-                        break;
-                    }
-                    from = found.add(1);
-                }
-            }
-            return true;
-        }
-        let wanted = ascii.iter().map(|&byte| u32::from(byte));
-        (0..self.bytes.len() / self.width.max(1))
-            .any(|start| self.each().skip(start).take(ascii.len()).eq(wanted.clone()))
-    }
-
-    /// Sends the text as a name in UTF-8, and returns its key.
-    #[cold]
-    #[inline(never)]
-    fn send(self, out: Output) -> Option<u64> {
-        let (mut room, mut length) = ([0; 2048], 0);
-        for code in self.each() {
-            let mut encoded = [0; 4];
-            let character = char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER);
-            for &byte in character.encode_utf8(&mut encoded).as_bytes() {
-                *room.get_mut(length)? = byte;
-                length += 1;
-            }
-        }
-        let text = room.get(..length)?;
-        let key = name_key(text);
-        out.try_send_name(key, text).then_some(key)
-    }
 }

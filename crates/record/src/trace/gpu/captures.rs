@@ -211,3 +211,50 @@ impl Captures {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use latchprof_inject::Process;
+    use latchprof_run::PartInfo;
+
+    use super::*;
+
+    /// The tie of the one kernel of a graph, if only the steps with these numbers arrive, in this order.
+    fn tie_after(numbers: &[u64]) -> Option<u64> {
+        let steps = [
+            CaptureStep::Began { stream: 8 },
+            CaptureStep::Launch { stream: 8, sequence: 5, name_key: 1 },
+            CaptureStep::Ended { stream: 8, graph: 16 },
+            CaptureStep::Instantiated { graph: 16, executable: 24 },
+            CaptureStep::Forgotten { handle: 16 },
+        ];
+        let (mut captures, mut writer) =
+            (Captures::default(), PartWriter::new(PartInfo::default()));
+        let kernel = writer.name("kernel");
+        let names = FxHashMap::from_iter([(1, kernel)]);
+        let context = Context { process: Process::own(), ring: 0, names: &names };
+        for pass in numbers.chunks(2) {
+            for &number in pass {
+                captures.add_step(number, steps[number as usize - 1], context).unwrap();
+            }
+            captures.end_pass(&writer);
+        }
+        let launch = Correlation::new(0, 9);
+        captures.add_packet(launch, 0, kernel);
+        captures.end_launch(launch, 24, 5);
+        assert!(captures.is_pending(launch));
+        captures.finish(&writer);
+        captures.captured_by(launch, 0)
+    }
+
+    #[test]
+    fn a_step_may_come_a_pass_late() {
+        assert_eq!(tie_after(&[1, 3, 2, 4, 5]), Some(Correlation::new(0, 5).0));
+    }
+
+    #[test]
+    fn a_lost_step_leaves_no_tie() {
+        assert_eq!(tie_after(&[1, 2, 3, 4]), None);
+        assert_eq!(tie_after(&[1, 3, 4, 5]), None);
+    }
+}

@@ -4,7 +4,7 @@
 //! only so many different lists of values, and keys that the agent has forgotten are dropped.
 
 use latchprof_run::{Name, PartWriter};
-use latchprof_wire::Ring;
+use latchprof_wire::operator_key_cell;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::inputs::{Texts, texts};
@@ -31,8 +31,8 @@ pub struct KnownInputs {
     by_key: FxHashMap<u64, Meaning>,
     /// How many keys were kept when the others were last dropped.
     kept: usize,
-    /// The key that each ring remembers having sent, by the ring's number and its cell for keys.
-    remembered: FxHashMap<(usize, usize), u64>,
+    /// The key that the agent remembers having sent, by its cell.
+    remembered: FxHashMap<usize, u64>,
     /// The lists of values that each operator has stored.
     values: FxHashMap<Name, FxHashMap<Box<str>, Name>>,
 }
@@ -45,7 +45,7 @@ impl KnownInputs {
             self.by_key.retain(|key, _| wanted.contains(key));
             self.kept = self.by_key.len();
         }
-        self.remembered.insert((ring, Ring::cell_of_key(key)), key);
+        self.remembered.insert(operator_key_cell(ring, key), key);
         if let std::collections::hash_map::Entry::Vacant(entry) = self.by_key.entry(key) {
             entry.insert(Meaning::Sent(Box::new(texts(words)?)));
         }
