@@ -14,6 +14,7 @@ import time
 import unittest
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from support import (
     DEPS,
@@ -35,6 +36,16 @@ from support import (
 
 JOB = PROGRAMS / "pytorch/job.py"
 ARGUMENTS = ("Input Dims", "Input type", "Concrete Inputs")
+
+
+def setUpModule() -> None:
+    """Compiling PyTorch's modules is most of a job's time, so the jobs share their bytecode."""
+    cache = str(temporary_directory())
+    settings = mock.patch.dict(
+        os.environ, PYTHONPYCACHEPREFIX=cache, PYTHONDONTWRITEBYTECODE=""
+    )
+    settings.start()
+    unittest.addModuleCleanup(settings.stop)
 
 
 def python_of(package: str) -> Path:
@@ -208,6 +219,20 @@ class Harm(unittest.TestCase):
             load = f"import ctypes; ctypes.CDLL('{library}')"
             run = record("--", sys.executable, "-c", load)
             self.assertIn(f"stayed out of {version}", warnings(run))
+
+
+class Flight(unittest.TestCase):
+    def test_the_latest_operators_keep_their_inputs_and_lines(self) -> None:
+        with target(Release.python(), JOB) as job:
+            job.ask("start_training")
+            began_ns = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+            run = record("-p", job.pid, "-F", 0, "--last", "1s", "-d", "5s")
+            job.ask("stop_training")
+        sql = """select min(start_ns), list(distinct function), count(*) - count(input_dims)
+            from regions left join callers using (part, caller_id) where name = 'aten::conv2d'"""
+        [(first_ns, functions, shapeless)] = query(run, sql)
+        self.assertGreater(first_ns, began_ns + 10**9)
+        self.assertEqual((functions, shapeless), (["step"], 0))
 
 
 class OnGpu(unittest.TestCase):

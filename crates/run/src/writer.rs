@@ -51,12 +51,16 @@ pub struct Span {
     pub thread: Option<i64>,
 }
 
-/// The rows with a start in the `columns` of `table`.
+/// The rows with a start in the `columns` of `table`, but for operators, which are never steps.
 fn spans_of(table: Table, columns: &[Vec<i64>]) -> impl Iterator<Item = Span> {
-    let [name, start, duration, gpu, thread] = ["name", "start_ns", "duration_ns", "gpu", "thread"]
-        .map(|name| table.columns().iter().position(|column| column.name == name));
+    let [name, start, duration, gpu, thread, is_operator] =
+        ["name", "start_ns", "duration_ns", "gpu", "thread", "is_operator"]
+            .map(|name| table.columns().iter().position(|column| column.name == name));
     (0..columns[0].len()).filter_map(move |row| {
         let cell = |place: Option<usize>| Some(columns[place?][row]).filter(|&cell| cell != NULL);
+        if cell(is_operator).is_some() {
+            return None;
+        }
         Some(Span {
             table,
             name: Name(cell(name)? as u32),
