@@ -27,6 +27,7 @@ from support import (
     program,
     query,
     record,
+    report,
     target,
     temporary_directory,
     wait_for_quiet_agent,
@@ -131,6 +132,11 @@ class Release(unittest.TestCase):
                 self.assert_as_profiled(self.run_, label, self.trace)
         self.assertNotIn("PyTorch", warnings(self.run_))
 
+    def test_the_report_counts_every_call_of_an_operator(self) -> None:
+        sql = "select name, count(*) from regions where is_operator = 1 group by name"
+        found = {row["name"]: row["calls"] for row in report(self.run_)["operators"]}
+        self.assertEqual(found, dict(query(self.run_, sql)))
+
     def test_another_thread_has_the_same_operators(self) -> None:
         self.assert_as_profiled(self.run_, "threaded", self.trace)
         thread = int(self.answers["step_in_thread"])
@@ -219,6 +225,8 @@ class Harm(unittest.TestCase):
             load = f"import ctypes; ctypes.CDLL('{library}')"
             run = record("--", sys.executable, "-c", load)
             self.assertIn(f"stayed out of {version}", warnings(run))
+            run = record("--no-operators", "--", sys.executable, "-c", load)
+            self.assertNotIn("PyTorch", warnings(run))
 
 
 class Flight(unittest.TestCase):

@@ -69,6 +69,9 @@ pub struct Arguments {
     /// Sample a Python program's native stacks only
     #[arg(long)]
     no_python: bool,
+    /// Leave out PyTorch's operators and labels, which slow a job that calls only tiny ones
+    #[arg(long)]
+    no_operators: bool,
     /// Put this probe into the GPU kernels while recording. So far it has run on a simulated GPU only
     #[arg(long, value_name = "KIND", value_parser = crate::instrument::probe_parser(), conflicts_with = "no_gpu")]
     probe: Option<Probe>,
@@ -236,7 +239,10 @@ fn record(
     for repeat in 0..arguments.repeat {
         let options = Options {
             agent: (!arguments.no_gpu).then_some(crate::AGENT),
-            tracing: tracing(&arguments.calls),
+            tracing: Tracing {
+                omits_operators: arguments.no_operators,
+                ..tracing(&arguments.calls)
+            },
             probing: Probing {
                 probe: arguments.probe,
                 choice: choice.clone(),

@@ -69,6 +69,7 @@ fn record(
         calls: Vec::new(),
         omits_known_libraries: !job.selection.has_library_calls(),
         omits_kokkos: !job.traces_kokkos,
+        omits_operators: true,
         starts_paused: job.starts_paused,
     };
     let (agent, duration, children) = (Some(crate::AGENT), job.duration, job.children);

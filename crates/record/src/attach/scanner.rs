@@ -80,7 +80,7 @@ impl Scanner {
         let is_known = |mapping: &Mapping| {
             mapping.is_named(&GPU_LIBRARIES)
                 || mapping.is_named(&KOKKOS_LIBRARIES)
-                || mapping.is_named(&[PYTORCH_LIBRARY]) && !tracing.omits_operators()
+                || mapping.is_named(&[PYTORCH_LIBRARY]) && !tracing.omits_operators
         };
         if mappings.iter().any(|mapping| mapping.executable && is_known(mapping)) {
             self.found = Some(Subject::Known);

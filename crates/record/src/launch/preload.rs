@@ -54,7 +54,7 @@ impl Preload {
             clock: AgentClock::choose(),
             omits_known: options.tracing.omits_known_libraries,
             omits_kokkos: options.tracing.omits_kokkos,
-            omits_operators: options.tracing.omits_operators(),
+            omits_operators: options.tracing.omits_operators,
             starts_paused: options.tracing.starts_paused,
             is_probed: options.probing.probe.is_some(),
             omits_children: !options.children,

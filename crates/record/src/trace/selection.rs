@@ -16,6 +16,8 @@ pub struct Tracing {
     pub omits_known_libraries: bool,
     /// Leaves out Kokkos's labels and regions.
     pub omits_kokkos: bool,
+    /// Leaves out PyTorch's operators and labels.
+    pub omits_operators: bool,
     /// Traces nothing until the program resumes the profiler.
     pub starts_paused: bool,
 }
@@ -37,13 +39,8 @@ impl Tracing {
         .join(" ")
     }
 
-    /// Whether PyTorch's operators and labels are left out, which they are along with Kokkos's.
-    pub(crate) fn omits_operators(&self) -> bool {
-        self.omits_kokkos
-    }
-
     pub(super) fn ask(&self, arena: Arena) {
-        arena.header().omits_operators.store(self.omits_operators().into(), Relaxed);
+        arena.header().omits_operators.store(self.omits_operators.into(), Relaxed);
         let table = arena.calls();
         table.set_patterns(self.patterns().as_bytes());
         table.omits_known.store(self.omits_known_libraries.into(), Relaxed);
