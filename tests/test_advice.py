@@ -113,6 +113,15 @@ class Ranks(Case):
         self.check("late_rank", "rotating", "late")
 
     @measured
+    def test_ranks_that_take_turns(self):
+        self.check("late_rank", "chain")
+
+    def test_ranks_that_poll_are_not_said_to_hardly_wait(self):
+        run, app = new_run(), [program("advice_ranks.c", *WITH_MPI), "poll", "faulty"]
+        succeed(*mpirun(LATCHPROF, "record", "-o", run, "--", *app, ranks=2))
+        self.assertIsNone(report(run)["waiting_share"])
+
+    @measured
     def test_communication_that_nothing_hides(self):
         self.check("exposed_communication", "communication", "communication")
 
@@ -163,6 +172,15 @@ class Traces(unittest.TestCase):
             timeline.call("hipDeviceSynchronize", now + 11, 2005)
             now += 2020 + 100_000 * (step == 60)
         self.assertEqual(advice(timeline.file()), {})
+
+    def test_a_gpu_behind_work_from_before_the_trace_is_not_called_idle(self):
+        timeline = Timeline()
+        timeline.work("copy", 10, 5)
+        for step in range(10):
+            timeline.work("gemm", 400_000 + 1000 * step, 1000, launched=20 + 10 * step)
+        screen = opening(timeline.file())
+        self.assertIn("was busy at least", screen)
+        self.assertNotIn("stands out", screen)
 
     def test_at_most_three_items_with_the_largest_gain_first(self):
         timeline = Timeline()

@@ -56,6 +56,8 @@ void synchronisation(float* cells, bool is_fixed) {
 }
 
 void allocation(float* cells, bool is_fixed) {
+    // The function's largest allocation is not the one in its loop.
+    CHECK(hipMalloc(&cells, 2 * BUFFER_BYTES));
     for (int step = 0; step < STEPS; step++) {
         float* scratch = cells;
         compute(3'000'000);

@@ -22,6 +22,13 @@ __attribute__((noinline)) void compute(void) {
     for (volatile long turn = 0; turn < 16000000; turn++) {}
 }
 
+static void poll_for_others(int rank) {
+    MPI_Request request;
+    if (rank == 1) solve(2000);
+    MPI_Ibarrier(MPI_COMM_WORLD, &request);
+    for (int is_done = 0; !is_done;) MPI_Test(&request, &is_done, MPI_STATUS_IGNORE);
+}
+
 // Binds the process to the first of the cores that it may use, or to the `nth` after that.
 static void bind_to(int nth) {
     cpu_set_t allowed, one;
@@ -44,8 +51,12 @@ int main(int count, char** arguments) {
 
     double start = MPI_Wtime();
     for (int step = 0; step < STEPS; step++) {
+        int is_chain = !strcmp(fault, "chain") && !is_fixed;
+        if (is_chain && rank == 1) MPI_Barrier(MPI_COMM_WORLD);
         if (!strcmp(fault, "cores")) compute();
         else solve(10000);
+        if (is_chain && rank == 0) MPI_Barrier(MPI_COMM_WORLD);
+        if (!strcmp(fault, "poll")) poll_for_others(rank);
         if (!strcmp(fault, "late") && !is_fixed && rank == 1) refine_mesh();
         if (!strcmp(fault, "rotating") && !is_fixed && rank == step % 2) refine_mesh();
         MPI_Allreduce(MPI_IN_PLACE, values, sent, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);  // line: communication

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use latchprof_run::{Names, Origin, PartInfo};
+use latchprof_symbols::MpiCall;
 use serde::{Deserialize, Serialize};
 
+use crate::Timed;
 use crate::busy::length;
 use crate::collectives::Matching;
 use crate::doubt::are_few_untimed;
@@ -202,6 +204,21 @@ impl RankUse {
 }
 
 impl Ranks {
+    /// Withdraws the finding that the ranks hardly wait, if most of their `calls` of MPI are polls.
+    pub(crate) fn allow_for_polling(&mut self, calls: &[Timed]) {
+        const POLLS_FOR_EACH_CALL: u64 = 10;
+        let (mut polls, mut others) = (0_u64, 0_u64);
+        for row in calls.iter().filter(|row| MpiCall::of(&row.name).is_some()) {
+            let name = row.name.to_ascii_lowercase();
+            let is_poll =
+                ["mpi_test", "mpi_iprobe", "mpi_improbe"].iter().any(|it| name.starts_with(it));
+            *if is_poll { &mut polls } else { &mut others } += row.figures.calls;
+        }
+        if matches!(self.waiting, Waiting::Matched { .. }) && polls / POLLS_FOR_EACH_CALL > others {
+            self.waiting = Waiting::Polling;
+        }
+    }
+
     pub(crate) fn of(
         infos: &[PartInfo],
         loads: &[Load],

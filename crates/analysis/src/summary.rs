@@ -4,9 +4,9 @@ use latchprof_run::{Error, EventKind, Origin, PerKind, Run, Selection};
 
 use crate::metrics::Metrics;
 use crate::{
-    BusySplit, CallSites, Callers, Doubt, Filter, Function, HostCopies, IdleCause, KernelResources,
-    LongGap, MemoryUse, Operators, Probes, ProcessUse, Ranks, RegionTree, RegionUse, Share,
-    SharedCores, Steps, Timed, Totals, UnevenTeam, WallTime,
+    Activity, BusySplit, CallSites, Callers, Doubt, Filter, Function, HostCopies, IdleCause,
+    KernelResources, LongGap, MemoryUse, Operators, Probes, ProcessUse, Ranks, RegionTree,
+    RegionUse, Share, SharedCores, Steps, Timed, Totals, UnevenTeam, WallTime,
 };
 
 /// Everything that a report shows.
@@ -138,6 +138,23 @@ impl GpuUse {
     /// The part of that time in which it was busy, from 0 to 1.
     pub fn busy_fraction(&self) -> f64 {
         self.busy_ns as f64 / self.watched_ns().max(1) as f64
+    }
+
+    /// Another tool's trace lacks the work that was queued before it began. A long gap at its very
+    /// start, through which later work stood in the queue, is most likely that work.
+    pub(crate) fn allow_for_earlier_work(&mut self) {
+        let watched_ns = self.watched_ns();
+        let is_behind_earlier_work = |gap: &mut LongGap| {
+            let is_queued = |cause: &IdleCause| {
+                cause.activity == Activity::Queued && cause.duration_ns >= gap.duration_ns / 10 * 9
+            };
+            gap.place.start_ns < (gap.duration_ns / 20) as i64
+                && gap.duration_ns > watched_ns / 10
+                && gap.causes.first().is_some_and(is_queued)
+        };
+        for gap in self.longest_gaps.extract_if(.., is_behind_earlier_work) {
+            self.unsure_ns = self.unsure_ns.saturating_add(gap.duration_ns);
+        }
     }
 
     /// Whether enough of its idle time is unsure to change the picture.

@@ -322,6 +322,10 @@ impl Totals {
             warnings: Vec::new(),
             ..Summary::default()
         };
+        if summary.origin == Origin::Import {
+            summary.gpus.iter_mut().for_each(GpuUse::allow_for_earlier_work);
+        }
+        summary.ranks.allow_for_polling(&summary.events[EventKind::ApiCall]);
         let caveats = Caveats { has_gaps, has_summaries: tables.has_summaries };
         summary.warnings = warnings::of(&summary, &infos, caveats, filter);
         summary.warnings.extend(about_regions);

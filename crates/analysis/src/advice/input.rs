@@ -44,9 +44,37 @@ pub fn is_input(name: &str) -> bool {
     words.iter().any(|word| INPUT_WORDS.contains(&&**word)) || words.windows(2).any(is_phrase)
 }
 
+/// The same for a function that computes, where a word within its name says too little:
+/// `compute_load_vector` reads nothing. Its first word has to say so, or its class.
+pub fn prepares_input(function: &str) -> bool {
+    let bare = crate::without_parameters(function);
+    let (scope, own) = bare.rsplit_once([':', '.']).unwrap_or(("", bare));
+    let is_of_loader =
+        words(scope).iter().any(|word| matches!(&**word, "loader" | "dataset" | "reader"));
+    let own = words(own);
+    let start = own.iter().take(if own.first().is_some_and(|it| it == "get" || it == "next") {
+        2
+    } else {
+        1
+    });
+    is_of_loader || is_input(&Vec::from_iter(start.cloned()).join("_"))
+}
+
 #[cfg(test)]
 mod tests {
-    use super::is_input;
+    use super::{is_input, prepares_input};
+
+    #[test]
+    fn running_code_is_input_only_by_its_first_word_or_its_class() {
+        for name in
+            ["load_batch(int)", "io::readShard", "Shards.__getitem__", "ImageLoader::decode"]
+        {
+            assert!(prepares_input(name), "{name}");
+        }
+        for name in ["compute_load_vector", "balance_load", "Solver::apply_input_scale(int)"] {
+            assert!(!prepares_input(name), "{name}");
+        }
+    }
 
     #[test]
     fn only_whole_words_count() {

@@ -85,8 +85,10 @@ pub enum Fault {
         ranks: Vec<u32>,
         /// What they did meanwhile, if that is known.
         cause: Option<Excess>,
-        /// The line of that, or else of the call in which the others wait.
+        /// The line of that.
         source: Option<String>,
+        /// Whether nearly all the time some rank waits, and each is late in its turn.
+        take_turns: bool,
     },
     /// Threads are bound to fewer cores than they need, while other cores are free.
     SharedCores(SharedCores),

@@ -11,11 +11,32 @@ const LEAST_MEAN_WAIT: f64 = 0.05;
 const NAMED_SHARE: u64 = 3;
 /// A function is common work if it takes this many times the lateness that it is blamed for.
 const COMMON_WORK: u64 = 3;
+/// Ranks take turns if all are late, and some rank waits for this share of the time.
+const TAKING_TURNS: f64 = 0.85;
 
 pub fn advise(summary: &Summary) -> Vec<Advice> {
     let late = [straggler(summary), late_at_places(summary)].into_iter().flatten();
     let transfers = transfers(summary).filter(|advice| advice.outweighs_load(summary));
-    late.max_by_key(|advice| advice.cost_ns).into_iter().chain(transfers).collect()
+    let late = late.max_by_key(|advice| advice.cost_ns).and_then(|it| by_pattern(it, summary));
+    late.into_iter().chain(transfers).collect()
+}
+
+/// What is left of advice on late ranks, given how many of the job's ranks they are.
+fn by_pattern(mut advice: Advice, summary: &Summary) -> Option<Advice> {
+    let Fault::LateRank { ranks, take_turns, .. } = &mut advice.fault else { return None };
+    let (late, all) = (ranks.len(), summary.ranks.each.len());
+    // A few ranks that wait for most of the others hand out their work, and hold nobody up.
+    if late < all && late > all / 2 {
+        return None;
+    }
+    let steady_ns = advice.whole_ns.saturating_sub(super::start_up_ns(summary));
+    *take_turns = late == all && advice.cost_ns as f64 >= TAKING_TURNS * steady_ns as f64;
+    if *take_turns {
+        // Their work is all that the job does, so the best is that they do it at the same time.
+        advice.cost_ns -= advice.cost_ns / all as u64;
+        advice = Advice::on_host(advice.fault, advice.cost_ns, u64::MAX, summary);
+    }
+    Some(advice)
 }
 
 fn late_rank(ranks: Vec<u32>, cause: Option<&Excess>, summary: &Summary) -> Fault {
@@ -26,7 +47,7 @@ fn late_rank(ranks: Vec<u32>, cause: Option<&Excess>, summary: &Summary) -> Faul
         Some(format!("{file}:{line}"))
     };
     let source = cause.and_then(|cause| cause.source.clone().or_else(|| line(cause)));
-    Fault::LateRank { ranks, cause: cause.cloned(), source }
+    Fault::LateRank { ranks, cause: cause.cloned(), source, take_turns: false }
 }
 
 /// The ranks that are late again and again.

@@ -70,6 +70,8 @@ pub struct MemoryCaller {
     pub name: Option<String>,
     /// The file and line of its largest allocation.
     pub source: Option<String>,
+    /// The file and line that allocated most often, and how often that was.
+    pub(crate) commonest: Option<(u64, String)>,
     /// Its figures.
     pub held: Held,
 }
@@ -95,6 +97,8 @@ struct CallerTally<'a> {
     /// The number of the peak that `held.peak_bytes` is of.
     peak: u64,
     largest: (u64, Option<&'a str>),
+    /// How many allocations each line made.
+    by_line: BTreeMap<&'a str, u64>,
 }
 
 impl CallerTally<'_> {
@@ -144,6 +148,9 @@ impl<'a> GpuTally<'a> {
         if change.block.bytes > tally.largest.0 {
             tally.largest = (change.block.bytes, caller.and_then(|(_, source)| source.as_deref()));
         }
+        if let Some((_, Some(source))) = caller.filter(|_| change.is_taken) {
+            *tally.by_line.entry(source).or_default() += 1;
+        }
         self.total.apply(change);
         if self.total.unfreed_bytes > self.total.peak_bytes {
             self.total.peak_bytes = self.total.unfreed_bytes;
@@ -163,6 +170,7 @@ impl<'a> GpuTally<'a> {
             MemoryCaller {
                 name: name.map(Into::into),
                 source: tally.largest.1.map(Into::into),
+                commonest: tally.by_line.iter().map(|(&line, &count)| (count, line.into())).max(),
                 held: tally.held,
             }
         };

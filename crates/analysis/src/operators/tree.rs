@@ -123,6 +123,10 @@ impl OperatorTree {
         let mut launches = PathsById::default();
         let each = |entered: Entered, names: &Names| {
             let open = threads.entry(entered.thread).or_default();
+            // An operator that ended on another thread has none, and is around nothing.
+            if entered.thread.is_none() {
+                open.clear();
+            }
             // Times are rounded, so an event's middle says best what it is inside.
             let middle_ns = entered.start_ns.midpoint(entered.end_ns);
             let has_ended = |&mut (end_ns, _): &mut (i64, PathId)| {

@@ -60,6 +60,8 @@ pub enum Waiting {
     Unknown,
     /// The ranks' collectives do not pair up.
     Unmatched,
+    /// The ranks poll, and the time in a loop that polls cannot be told from work.
+    Polling,
     /// The ranks' collectives pair up.
     Matched {
         /// How much of their time the ranks spent waiting for later ones, from 0 to 1.

@@ -1,7 +1,7 @@
 //! What to change, in words: the evidence, the line, the remedy and the most that it could save.
 
 use latchprof_analysis::{
-    Advice, CallSite, Calls, CodePlace, Fault, Holdup, SharedCores, Summary, Waste, advise,
+    Advice, CallSite, Calls, CodePlace, Excess, Fault, Holdup, SharedCores, Summary, Waste, advise,
     without_parameters,
 };
 use latchprof_text::file_name;
@@ -112,6 +112,12 @@ fn about_calls(calls: &Calls, fault: &Fault) -> String {
     let (time, number) = (duration(calls.total_ns as f64), count(calls.count));
     let from = called_from(", most", &calls.site, fault);
     format!("{} is called {number} times{from}. Such calls take {time}", calls.name)
+}
+
+/// Like `running refine at mesh.c:12`. A wait's words have its line already.
+fn doing(cause: &Excess, fault: &Fault) -> String {
+    let line = if cause.source.is_none() { at_line(fault) } else { String::new() };
+    causes::of_excess(cause) + &line
 }
 
 fn about_cores(shared: &SharedCores) -> String {
@@ -225,7 +231,7 @@ fn wording(advice: &Advice) -> Wording {
         Fault::Allocation(calls) => (
             "allocation_in_loop",
             "Do not allocate GPU memory in the loop",
-            about_calls(calls, fault),
+            about_calls(calls, fault) + ", with the frees, which wait for the GPU",
             "Allocate once before the loop and reuse the memory, or take it from a pool",
         ),
         Fault::SynchronousCopies(calls) => (
@@ -258,6 +264,15 @@ fn wording(advice: &Advice) -> Wording {
             "Start the exchange earlier, without blocking or on another stream, and compute \
             meanwhile; or send less",
         ),
+        Fault::LateRank { cause, take_turns: true, .. } => (
+            "late_rank",
+            "Let the ranks work at the same time",
+            format!(
+                "They take turns: nearly all the time, ranks wait while another is {}",
+                cause.as_ref().map_or("working".into(), |cause| doing(cause, fault)),
+            ),
+            "Send what the next rank needs before the rest of the work, or pass it on in smaller pieces",
+        ),
         Fault::LateRank { ranks, cause, .. } => (
             "late_rank",
             "Even out the ranks",
@@ -266,11 +281,10 @@ fn wording(advice: &Advice) -> Wording {
                 capitalised(&phrases::ranks(ranks)),
                 verb(ranks.len(), ["keeps", "keep"]),
                 cause.as_ref().map_or(String::new(), |cause| {
-                    let line = if cause.source.is_none() { at_line(fault) } else { String::new() };
                     format!(
-                        ", and meanwhile {} {}{line}",
+                        ", and meanwhile {} {}",
                         verb(ranks.len(), ["is", "are"]),
-                        causes::of_excess(cause)
+                        doing(cause, fault)
                     )
                 }),
             ),

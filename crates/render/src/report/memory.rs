@@ -74,7 +74,7 @@ fn details(row: &MemoryUse, length: Length) -> Vec<Block<'_>> {
     };
     let sentence = format!("The peak came after {}. {at_end}", duration(row.peak_ns as f64));
     let mut blocks = vec![Block::Paragraph(sentence), Block::Picture(Picture::Memory(row))];
-    let caller = |MemoryCaller { name, source, held }: &MemoryCaller| {
+    let caller = |MemoryCaller { name, source, held, .. }: &MemoryCaller| {
         Row::named(name.as_deref().unwrap_or("(unknown)"), cells(*held))
             .with_aside(source.as_deref().map(|source| file_name(source).into()))
     };

@@ -75,6 +75,9 @@ fn no_straggler(summary: &Summary) -> Option<String> {
         Waiting::Unknown => format!(
             "No straggler shows in the totals of the {count} ranks, which cannot tell who waited for whom"
         ),
+        Waiting::Polling => format!(
+            "Whether one of the {count} ranks lags is unsure, because they poll, and a loop that polls looks like work"
+        ),
         Waiting::Unmatched => format!(
             "Whether one of the {count} ranks lags is unsure, because their collectives do not pair up"
         ),

@@ -89,15 +89,15 @@ impl Job<'_> {
         Some(self.advice(Fault::Synchronisation(calls), cost_ns, 0))
     }
 
-    /// The function that allocated most often, if the run has the callers of its allocations.
+    /// The line that allocated most often, if the run has the callers of its allocations.
     fn commonest_allocator(&self) -> Option<CallSite> {
         let callers = self.summary.memory.iter().flat_map(|memory| &memory.callers);
-        let caller = callers.max_by_key(|caller| caller.held.allocations)?;
-        let source = Some(CodePlace::parse_source(caller.source.as_ref()?)?);
-        let code = CodePlace { function: caller.name.clone()?, source, is_own: true };
+        let caller = callers.max_by_key(|caller| &caller.commonest)?;
+        let (count, line) = caller.commonest.as_ref()?;
+        let source = Some(CodePlace::parse_source(line)?);
+        let code = Some(CodePlace { function: caller.name.clone()?, source, is_own: true });
         let is_native = self.summary.operators.each.is_empty();
-        (is_native && caller.held.allocations >= FEWEST_CALLS)
-            .then_some(CallSite { code: Some(code), operator: None })
+        (is_native && *count >= FEWEST_CALLS).then_some(CallSite { code, operator: None })
     }
 
     /// A free also waits for the GPU, so it can cost more than the idle time inside it.

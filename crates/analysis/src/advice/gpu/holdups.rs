@@ -3,7 +3,7 @@
 use latchprof_symbols::WaitReason;
 
 use super::Job;
-use crate::advice::input::is_input;
+use crate::advice::input::{is_input, prepares_input};
 use crate::advice::{Advice, Fault, Holdup};
 use crate::{Activity, CodePlace, IdleCause, Summary};
 
@@ -50,9 +50,10 @@ impl Job<'_> {
             .wall_time
             .waits()
             .filter(|(_, place)| is_wait(cause) && Some(&place.code) == code.as_ref());
-        let mut names = cause.region.iter().chain(&cause.callers);
-        names.any(|name| is_input(name))
-            || code.as_ref().is_some_and(|code| is_input(&code.function))
+        let is_named = if is_own_work(cause) { prepares_input } else { is_input };
+        let mut functions = code.iter().map(|code| &code.function).chain(&cause.callers);
+        cause.region.as_deref().is_some_and(is_input)
+            || functions.any(|name| is_named(name))
             || waits_there.take(1).any(|(_, place)| {
                 place.reason == WaitReason::Input || place.call.as_deref().is_some_and(is_input)
             })

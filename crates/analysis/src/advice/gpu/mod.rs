@@ -31,7 +31,10 @@ pub fn advise(summary: &Summary) -> Vec<Advice> {
         processes: (with_kernels.count() / summary.repeats.max(1)).max(1) as u64,
     };
     let is_sure = |advice: &Advice| advice.outweighs_load(summary);
-    let copies = job.copies().filter(is_sure);
+    // The time of the copies themselves is the GPU's, whatever the load on the host.
+    let are_exposed =
+        |advice: &Advice| gpu.split.exposed_copy_ns.min(advice.cost_ns) > advice.least_ns(summary);
+    let copies = job.copies().filter(|advice| is_sure(advice) || are_exposed(advice));
     let synchronisation = job.synchronisation(copies.is_some()).filter(is_sure);
     let launches = job.small_launches(synchronisation.as_ref());
     let of_calls = [job.allocation(), job.communication()].map(|it| it.filter(is_sure));

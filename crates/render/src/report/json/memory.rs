@@ -16,7 +16,7 @@ fn figures(held: Held) -> Value {
     })
 }
 
-fn caller(MemoryCaller { name, source, held }: &MemoryCaller) -> Value {
+fn caller(MemoryCaller { name, source, held, .. }: &MemoryCaller) -> Value {
     let mut value = figures(*held);
     value["name"] = json!(name);
     value["source"] = json!(source);
