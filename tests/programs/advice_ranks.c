@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { STEPS = 50, VALUES = 4 << 20 };
@@ -18,8 +19,16 @@ __attribute__((noinline)) void refine_mesh(void) {
     if (usleep(15000)) abort();  // line: late
 }
 
+static long own_time_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return time.tv_sec * 1000000000L + time.tv_nsec;
+}
+
+// It takes a set time of its core, so that a slower core does not make its rank late.
 __attribute__((noinline)) void compute(void) {
-    for (volatile long turn = 0; turn < 16000000; turn++) {}
+    for (long end_ns = own_time_ns() + 20000000; own_time_ns() < end_ns;)
+        for (volatile long turn = 0; turn < 50000; turn++) {}
 }
 
 static void poll_for_others(int rank) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Advice, Fault};
-use crate::{CallSite, CauseKind, CodePlace, CollectiveUse, Excess, LateRank, Summary};
+use crate::{CallSite, CauseKind, CodePlace, CollectiveUse, Excess, LateRank, Summary, Waiting};
 
 /// Among many ranks some always wait, so lateness counts only if the usual rank loses this share.
 const LEAST_MEAN_WAIT: f64 = 0.05;
@@ -11,8 +11,9 @@ const LEAST_MEAN_WAIT: f64 = 0.05;
 const NAMED_SHARE: u64 = 3;
 /// A function is common work if it takes this many times the lateness that it is blamed for.
 const COMMON_WORK: u64 = 3;
-/// Ranks take turns if all are late, and some rank waits for this share of the time.
-const TAKING_TURNS: f64 = 0.85;
+/// Ranks take turns if all are late, and they wait for this part of what they would if only one
+/// worked at a time.
+const TAKING_TURNS: f64 = 0.9;
 
 pub fn advise(summary: &Summary) -> Vec<Advice> {
     let late = [straggler(summary), late_at_places(summary)].into_iter().flatten();
@@ -29,8 +30,12 @@ fn by_pattern(mut advice: Advice, summary: &Summary) -> Option<Advice> {
     if late < all && late > all / 2 {
         return None;
     }
-    let steady_ns = advice.whole_ns.saturating_sub(super::start_up_ns(summary));
-    *take_turns = late == all && advice.cost_ns as f64 >= TAKING_TURNS * steady_ns as f64;
+    let waiting_share = match summary.ranks.waiting {
+        Waiting::Matched { share, unpaired_share } => share + unpaired_share,
+        _ => 0.0,
+    };
+    let share_if_one_works = 1.0 - (all as f64).recip();
+    *take_turns = late == all && waiting_share >= TAKING_TURNS * share_if_one_works;
     if *take_turns {
         // Their work is all that the job does, so the best is that they do it at the same time.
         advice.cost_ns -= advice.cost_ns / all as u64;
@@ -96,11 +101,12 @@ fn late_at_places(summary: &Summary) -> Option<Advice> {
     let fault = late_rank(caused.into_keys().collect(), cause, summary);
     let advice = Advice::on_host(fault, cost_ns, u64::MAX, summary);
     let may_be_jitter = cause.is_some_and(|cause| is_common_work(cause, cost_ns, summary));
-    (!may_be_jitter || advice.outweighs_load(summary)).then_some(advice)
+    let is_large = advice.cost_ns > 2 * advice.least_ns(summary) && advice.outweighs_load(summary);
+    (!may_be_jitter || is_large).then_some(advice)
 }
 
-/// Whether `cause` is a function that takes far longer in all than the `cost_ns` put down to it. On a
-/// busy host, any rank is now and then slow in the function that has most of its work.
+/// Whether `cause` is a function that takes far longer in all than the `cost_ns` put down to it. Cores
+/// differ in speed and in load, so any rank is now and then slow in the function with most of its work.
 fn is_common_work(cause: &Excess, cost_ns: u64, summary: &Summary) -> bool {
     let sample_ns = summary.sampled_ns / summary.samples.max(1);
     let mut functions = summary.functions.iter();
