@@ -172,16 +172,17 @@ class KnownLibraries(unittest.TestCase):
         self.assertGreater(inner_ns, 0)
         self.assertEqual(nested_ns, inner_ns)
 
-    def test_people_get_calls_by_share_and_programs_by_total(self) -> None:
+    def test_people_get_their_own_calls_first_and_programs_all_by_total(self) -> None:
         run = record("--", TESTBED, program("gpu.hip"), stdin="launch 1\ncopy 4096")
         rows = query(
             run,
             """select name, sum(duration_ns) total from api_calls group by name
             order by total - coalesce(sum(nested_ns), 0) desc, total desc, name""",
         )
-        by_share = [name for name, _ in rows]
         by_total = [name for name, _ in sorted(rows, key=lambda r: (-r[1], r[0]))]
-        self.assertNotEqual(by_share, by_total)
+        shown = [name for name in by_total if name.startswith("hip")]
+        shown += [name for name, _ in rows if not name.startswith("hip")]
+        self.assertNotEqual(shown, by_total)
 
         def order(form: str, start: str) -> list[str]:
             text = latchprof("report", run, "--format", form, "--top", 999).stdout
@@ -192,8 +193,8 @@ class KnownLibraries(unittest.TestCase):
         def short(names: Iterable[str]) -> list[str]:
             return [name for name in names if len(name) <= 24]
 
-        self.assertEqual(order("text", "API calls:"), short(by_share))
-        self.assertEqual(order("html", ">call</button>"), short(by_share))
+        self.assertEqual(order("text", "API calls:"), short(shown))
+        self.assertEqual(order("html", ">call</button>"), short(shown))
         self.assertEqual(order("csv", "api_call"), short(by_total))
         self.assertEqual(list(calls(run, "api_calls")), by_total)
 

@@ -1,5 +1,6 @@
 """Probes in running programs, against counts known by construction."""
 
+import itertools
 import json
 import signal
 import time
@@ -144,12 +145,18 @@ class Counts(unittest.TestCase):
             sizes, waves = [], 0
             for cycle in range(100):
                 probe = PROBES[cycle % len(PROBES)]
-                run = record("-p", process.pid, "-F", 0, "-d", "10ms", "--probe", probe)
+                # Each probe passes its self-test in the first round, which takes most of the time.
+                options = ["--no-selftest"] if cycle >= len(PROBES) else []
+                options += ["-F", 0, "-d", "10ms", "--probe", probe]
+                run = record("-p", process.pid, *options)
                 waves += sum(row["waves"] for row in blocks(run)[:1])
                 sizes.append(int(status_field(process.pid, "RssAnon")))
             self.assertGreater(int(process.ask("stop")), 100)
         self.assertGreater(waves, 0)
-        self.assertLess(sizes[-1] - sizes[19], 1024, sizes)
+        # A leak grows at every cycle. The heap may also take one step, whenever it fills.
+        steps = [after - before for before, after in itertools.pairwise(sizes[19:])]
+        self.assertLess(sum(steps) - max(steps), 1024, sizes)
+        self.assertLess(max(steps), 4096, sizes)
 
 
 class Harmless(unittest.TestCase):

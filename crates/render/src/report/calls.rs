@@ -14,6 +14,10 @@ use crate::units::{count, duration};
 /// A brief table has this many of the runtimes' own calls at most.
 const BRIEF_INNER_ROWS: usize = 3;
 
+/// An interface is a runtime's if this part of its time is inside that runtime's calls. The rest can
+/// be large, since HIP starts and shuts down HSA outside any call.
+const LEAST_INSIDE: u64 = 20;
+
 type Layer = fn(&str) -> bool;
 
 /// Interfaces that programs call, each with the one that it is built on.
@@ -32,7 +36,7 @@ fn partition(all: &[Timed]) -> (Vec<&Timed>, Vec<&Timed>) {
         all.iter().filter(|row| layer(&row.name)).map(ns).fold(0, u64::saturating_add)
     };
     let is_used = |&(upper, lower): &(Layer, Layer)| {
-        sum(upper, |row| row.nested_ns) > sum(lower, |row| row.own_ns().unwrap_or(0)) / 2
+        sum(upper, |row| row.nested_ns) > sum(lower, |row| row.own_ns().unwrap_or(0)) / LEAST_INSIDE
     };
     let lower = Vec::from_iter(LAYERS.into_iter().filter(is_used).map(|(_, lower)| lower));
     // The compiler adds calls like `__hipPushCallConfiguration` around each launch.
@@ -55,7 +59,7 @@ pub fn section(summary: &Summary, length: Length) -> Section<'_> {
     let mut table = timed::table("call", &rows, whole, &columns, Length::Top(rows.len()));
     for (place, (row, timed)) in table.rows.iter_mut().zip(&rows).enumerate() {
         if place >= of_program {
-            row.group = Some((1, "Calls that the runtime made inside those".into()));
+            row.group = Some((1, "Calls that the runtime made for the program".into()));
         } else if let Some((ns, all_ns)) = timed.timed_ns.zip(all_ns) {
             row.cells[0] = Cell::Share(ns.min(all_ns), all_ns);
         }

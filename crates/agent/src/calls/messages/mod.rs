@@ -13,8 +13,9 @@ mod signatures;
 use core::cell::UnsafeCell;
 use core::ffi::CStr;
 use core::mem::MaybeUninit;
+use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 use latchprof_wire::message::MessageEvent;
 use latchprof_wire::{Event, RING_COUNT, SITE_COUNT, name_key};
@@ -29,7 +30,7 @@ use self::signatures::{Binding, MAX_ARGUMENTS, Role};
 use super::stubs::{self, Frame};
 use crate::lock::AGENT_LOCK;
 use crate::writer::{Output, Writer};
-use crate::{allocations, threads};
+use crate::{allocations, mapping, threads};
 
 /// A call that is given more requests than this is seen to end only the first so many.
 const MAX_REQUESTS: usize = 1024;
@@ -80,13 +81,9 @@ struct ThreadState {
     described: Described,
 }
 
-struct ThreadStates([UnsafeCell<ThreadState>; RING_COUNT]);
-
-// SAFETY: each is used only through the `Output` of its ring's writer.
-unsafe impl Sync for ThreadStates {}
-
-// SAFETY: it is integers and an optional reference, for which zeros are valid.
-static STATES: ThreadStates = unsafe { core::mem::zeroed() };
+/// The state of each ring's thread, or null until that ring has had a call with arguments. All of
+/// them together would take more address space than a detach may leave behind.
+static STATES: [AtomicPtr<ThreadState>; RING_COUNT] = [const { AtomicPtr::new(null_mut()) }; _];
 /// Counts the recordings that have ended.
 static RECORDINGS: AtomicU32 = AtomicU32::new(0);
 /// Whether this recording has been told where each site is.
@@ -106,8 +103,18 @@ fn with_state<T>(
     _: Output,
     work: impl FnOnce(&mut ThreadState) -> T,
 ) -> Option<T> {
-    // SAFETY: no other living thread has this ring, and a thread has one output at a time.
-    Some(work(unsafe { &mut *STATES.0.get(writer.ring())?.get() }))
+    let state = STATES.get(writer.ring())?.load(Acquire);
+    // SAFETY: it is null or mapped for good. No other living thread has this ring, and a thread has
+    // one output at a time.
+    unsafe { state.as_mut() }.map(work)
+}
+
+/// Maps the state of `writer`'s thread, unless its ring has one.
+#[inline]
+fn prepare_state(writer: &Writer) {
+    if let Some(state) = STATES.get(writer.ring()).filter(|state| state.load(Relaxed).is_null()) {
+        state.store(threads::keeping_errno(mapping::zeros), Release);
+    }
 }
 
 /// Notes a call that frees a handle. It has to see them all, also while recording is paused.
@@ -172,6 +179,7 @@ pub fn begin(
     writer: &Writer,
     out: Output,
 ) {
+    prepare_state(writer);
     with_state(writer, out, |state| {
         let (address, recording) = (core::ptr::from_ref(frame).addr(), RECORDINGS.load(Relaxed));
         // Where Fortran's binding calls C's, the outer call has the program's own line.
