@@ -11,6 +11,12 @@ use rustc_hash::FxHashMap;
 use super::alignment::MIN_FITTING;
 use super::matching::{ByStream, Matching, Outcome};
 use super::record::{Operation, Route, Stage};
+use crate::busy::length;
+
+/// Libraries send a message of up to this size at once, with no further call by either side.
+const EAGER_BYTES: u64 = 4096;
+/// Transports that move data in the background, as RDMA does, are at least this fast.
+const SLOWEST_BACKGROUND_NS_PER_BYTE: u64 = 1;
 
 /// One side's operations in a sequence of messages that keep their order.
 struct Side<'a> {
@@ -72,7 +78,20 @@ impl Channel<'_> {
     }
 }
 
-/// Gives each of `ours` its outcome: it waited if its counterpart was started during its call.
+/// Whether a started message stood still from `ready_ns` until the other side's call `completion`.
+/// Many transports move a large message only while both sides are in MPI. The sign of that is a
+/// pause too long to be the transfer, and then an end within that call.
+fn has_stalled(bytes: u64, ready_ns: i64, end_ns: i64, completion: [i64; 2]) -> bool {
+    let [called_ns, returned_ns] = completion;
+    let (pause_ns, rest_ns) = (length(ready_ns, called_ns), length(called_ns, end_ns));
+    bytes > EAGER_BYTES
+        && called_ns < end_ns
+        && pause_ns > rest_ns.max(bytes.saturating_mul(SLOWEST_BACKGROUND_NS_PER_BYTE))
+        && length(called_ns, returned_ns) >= rest_ns / 2
+}
+
+/// Gives each of `ours` its outcome: it waited if its counterpart was started during its call, or
+/// stood still until then.
 fn note_outcomes(matching: &mut Matching, ours: &Side, theirs: &Side, offset: i64) {
     let other = matching.records[theirs.record];
     let [from_ns, to_ns] = [other.recorded_ns.0, other.recorded_ns.1]
@@ -86,11 +105,21 @@ fn note_outcomes(matching: &mut Matching, ours: &Side, theirs: &Side, offset: i6
         let came = came.filter(|&(_, ns)| {
             start_ns < ns && (ns <= end_ns || operation.pattern != Pattern::Send)
         });
+        let completion = theirs.at(ordinal + offset).find(|it| it.stage == Stage::End);
+        let resumed = completion.and_then(|it| {
+            let [posted_ns, called_ns, returned_ns] = [it.posted_ns, it.start_ns, it.end_ns]
+                .map(|ns| matching.clocks.common(theirs.record, ns));
+            let send = if operation.pattern == Pattern::Send { operation } else { it };
+            let ready_ns = start_ns.max(posted_ns);
+            has_stalled(send.known_bytes()?, ready_ns, end_ns, [called_ns, returned_ns])
+                .then_some((it.start_ns, called_ns))
+        });
+        let came = resumed.or(came.map(|(it, ns)| (it.posted_ns, ns)));
         let came = came.filter(|_| operation.stage != Stage::Start);
         // A counterpart that the sample lacks did not come in any of the sample's slices.
         let is_left_out = matching.level > 0 && from_ns <= start_ns && end_ns <= to_ns;
         let is_counted = match came {
-            Some((it, _)) => matching.is_sampled(theirs.record, it.posted_ns),
+            Some((sampled_ns, _)) => matching.is_sampled(theirs.record, sampled_ns),
             None => matching.is_sampled(ours.record, operation.end_ns),
         };
         *matching.outcome(ours.record, operation) = Outcome {

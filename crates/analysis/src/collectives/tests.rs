@@ -52,7 +52,7 @@ impl Rank {
                 pattern,
                 communicator,
                 group_size: Some(4),
-                bytes: Some(8),
+                bytes: more.bytes.or(Some(8)),
                 ..more
             });
         }
@@ -180,6 +180,31 @@ fn messages_are_aligned_after_an_attach() {
     let row = &summary(ranks).collectives[0];
     assert_eq!(blamed(row), [(0, Some("read_input"))]);
     assert_eq!(row.transfer_ns, Some((19 + 18 + 17) * TRANSFER_NS as u64));
+}
+
+/// Rank 0 starts a send, works for 20 ms and then waits for it. Rank 1 receives until `end_ns`.
+fn overlapped_receive(bytes: i64, end_ns: i64) -> CollectiveUse {
+    let mut ranks = job(2, 200 * MS, 0, 0);
+    let with =
+        |peer| Message { peer: Some(peer), tag: Some(0), bytes: Some(bytes), ..Message::default() };
+    let started = Message { request_id: Some(1), ..with(1) };
+    let ended = Message { posted_ns: Some(0), ..started };
+    ranks[0].call("MPI_Isend", Pattern::Send, (0, TRANSFER_NS), started);
+    ranks[0].work("interior", TRANSFER_NS, 20 * MS);
+    ranks[0].call("MPI_Wait", Pattern::Send, (20 * MS, end_ns.max(20 * MS + 1)), ended);
+    ranks[1].call("MPI_Recv", Pattern::Receive, (MS, end_ns), with(0));
+    summary(ranks).collectives.into_iter().find(|row| row.name == "MPI_Recv").unwrap()
+}
+
+#[test]
+fn a_message_that_moves_only_in_the_sender_s_wait_is_waited_for() {
+    let stalled = overlapped_receive(1 << 20, 21 * MS);
+    assert_eq!((stalled.wait_ns, stalled.transfer_ns), (Some(19 * MS as u64), Some(MS as u64)));
+    assert_eq!(blamed(&stalled), [(0, Some("interior"))]);
+    // These are done before the wait, large enough to take that long, and sent at once.
+    for (bytes, end_ns) in [(1 << 20, 2 * MS), (1 << 27, 21 * MS), (8, 21 * MS)] {
+        assert_eq!(overlapped_receive(bytes, end_ns).wait_ns, Some(0), "{bytes}");
+    }
 }
 
 #[test]
