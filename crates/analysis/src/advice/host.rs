@@ -8,7 +8,7 @@ use crate::{Role, Summary, TimeSpent, WaitPlace};
 
 /// A main thread that runs for less of its time is idle, as a server with no requests is.
 const LEAST_RUNNING: f64 = 0.02;
-/// The same where nothing but the system call says that its wait is for input.
+/// A higher bar for being busy, where only a system call suggests that the wait is for input.
 const LEAST_RUNNING_UNNAMED: f64 = 0.1;
 /// A briefer recording has too few readings of its waits.
 const SHORTEST_NS: u64 = 100_000_000;

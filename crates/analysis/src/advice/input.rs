@@ -44,7 +44,7 @@ pub fn is_input(name: &str) -> bool {
     words.iter().any(|word| INPUT_WORDS.contains(&&**word)) || words.windows(2).any(is_phrase)
 }
 
-/// The same for a function that computes, where a word within its name says too little:
+/// Whether a function that computes prepares input. A word within its name says too little:
 /// `compute_load_vector` reads nothing. Its first word has to say so, or its class.
 pub fn prepares_input(function: &str) -> bool {
     let bare = crate::without_parameters(function);

@@ -29,7 +29,7 @@ pub struct Side<'a> {
     pub record: &'a Record,
     /// How many there were, kept or not.
     pub count: u32,
-    /// Those that were kept, by ordinal.
+    /// The collectives that the sample kept, by ordinal.
     pub collectives: Vec<&'a Operation>,
 }
 

@@ -7,7 +7,7 @@ use super::matching::{Matching, Outcome};
 use super::record::{Operation, Transport};
 use crate::busy::length;
 
-/// So many earlier waits of a late rank are searched for its longest.
+/// How many earlier waits of a late rank are searched for its longest.
 const MAX_SEARCHED: usize = 64;
 
 /// The operations of one call or kernel, with their outcomes.

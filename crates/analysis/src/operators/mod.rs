@@ -28,7 +28,7 @@ pub struct OperatorTimes {
     pub calls: u64,
     /// The kernels and copies that they launched themselves.
     pub gpu_ns: u64,
-    /// Those, and the ones that operators inside them launched.
+    /// The GPU time that the calls launched, with that of the operators inside them.
     pub total_gpu_ns: u64,
     /// Their time on the host, with the operators inside them.
     pub host_ns: u64,
@@ -54,7 +54,7 @@ impl OperatorTimes {
 /// The calls of an operator with one set of inputs.
 #[derive(Clone, Debug)]
 pub struct Shape {
-    /// Those inputs.
+    /// The inputs that these calls share.
     pub inputs: Inputs,
     /// The calls' sums.
     pub times: OperatorTimes,

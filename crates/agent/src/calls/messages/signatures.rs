@@ -201,7 +201,7 @@ impl Places {
         }
     }
 
-    /// Those of the form that gives a request in place of any status, after `extra` more arguments.
+    /// The non-blocking form: a request replaces any status, after `extra` more arguments.
     fn with_request(self, extra: u8) -> Self {
         let request = self.status.min(self.arguments).saturating_add(extra);
         Self { request, status: ABSENT, arguments: request.saturating_add(1), ..self }
@@ -231,7 +231,7 @@ fn of_mpi(name: &[u8]) -> Option<(Role, Mode, Places)> {
 }
 
 impl Signature {
-    /// That of the function with this symbol, if it communicates or ends something that does.
+    /// The signature of a function that communicates, or that ends a request.
     pub fn of(symbol: &[u8]) -> Option<Self> {
         if let Some(name) = symbol.strip_prefix(b"nccl") {
             let (role, places) = find(NCCL, name)?;
