@@ -91,7 +91,7 @@ def measure(shop: Workshop) -> Iterator[Row]:
     directory = shop.new_path()
     directory.mkdir()
     launched = write_trace(directory / "rank0.json")
-    peer: Command = [fetched("hta") / "bin/python", "-c", PEER, directory]
+    peer: Command = [fetched("hta") / "bin/python", "-Wignore", "-c", PEER, directory]
     contest = Contest(shop, directory, peer, 3)
     contest.check("operators", "gpu_ns", launched)
     events = STEPS * LAYERS * sum(len(names) + 2 for names in LAYER)
