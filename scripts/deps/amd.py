@@ -33,7 +33,21 @@ class DebianRocm(DebianSuites):
                 (runtime / name).symlink_to(real)
         silence_leak_warning((runtime / "libhsa-runtime64.so").resolve())
         for library in ("libamdhip64.so", "libamdocl64.so", "libamd_comgr.so.3"):
-            check_loads(runtime / library)
+            check_loads(runtime / library, runtime)
+
+
+@dataclass(frozen=True)
+class Aqlprofile(DebianSuites):
+    """The library that makes counters' packets, alone in `runtime`, so that any ROCr can use it."""
+
+    needs: ClassVar[tuple[str, ...]] = ("rocm-7.2",)
+
+    def install(self, target: Path) -> None:
+        super().install(target)
+        runtime = target / "runtime"
+        (target / LIBRARIES).rename(runtime)
+        rocm = target.parent / "rocm-7.2/runtime"
+        check_loads(runtime / "libhsa-amd-aqlprofile64.so.1", rocm)
 
 
 @dataclass(frozen=True)
@@ -78,9 +92,9 @@ def silence_leak_warning(rocr: Path) -> None:
     rocr.write_bytes(rocr.read_bytes().replace(warning, b"\0" + warning[1:]))
 
 
-def check_loads(library: Path) -> None:
+def check_loads(library: Path, search_path: Path) -> None:
     """A suite's next version may need more than the table lists, which is better said here."""
-    report = run("env", f"LD_LIBRARY_PATH={library.parent}", "ldd", "-r", library)
+    report = run("env", f"LD_LIBRARY_PATH={search_path}", "ldd", "-r", library)
     if "not found" in report or "undefined symbol" in report:
         raise FetchError(f"{library} cannot be loaded:\n{report}")
 
@@ -108,6 +122,15 @@ def rocm(hip: str, version: str) -> DebianRocm:
 AMD: dict[str, Recipe] = {
     "rocm-7.2": rocm("libamdhip64-7", "7.*"),
     "rocm-6.4": rocm("libamdhip64-6", "6.4.*"),
+    "aqlprofile": Aqlprofile(
+        (
+            Packages(
+                ("libhsa-amd-aqlprofile64-1", "libhsa-amd-aqlprofile64-1-dev"),
+                DEVELOPMENT,
+                "7.*",
+            ),
+        )
+    ),
     "opencl": OpenCl(
         (
             # The loader that programs link with, and Khronos's headers.
