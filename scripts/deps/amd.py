@@ -45,7 +45,9 @@ class Aqlprofile(DebianSuites):
     def install(self, target: Path) -> None:
         super().install(target)
         runtime = target / "runtime"
-        (target / LIBRARIES).rename(runtime)
+        runtime.mkdir()
+        for library in (target / LIBRARIES).glob("libhsa-amd-aqlprofile64.so*"):
+            library.rename(runtime / library.name)
         rocm = target.parent / "rocm-7.2/runtime"
         check_loads(runtime / "libhsa-amd-aqlprofile64.so.1", rocm)
 
@@ -125,7 +127,11 @@ AMD: dict[str, Recipe] = {
     "aqlprofile": Aqlprofile(
         (
             Packages(
-                ("libhsa-amd-aqlprofile64-1", "libhsa-amd-aqlprofile64-1-dev"),
+                (
+                    "libhsa-amd-aqlprofile64-1",
+                    "libhsa-amd-aqlprofile64-1-dev",
+                    "libhsa-runtime-dev",  # aqlprofile's header includes some of these.
+                ),
                 DEVELOPMENT,
                 "7.*",
             ),
