@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{PoisonError, RwLock};
 
 const PAGE_BYTES: u64 = 4096;
@@ -51,6 +52,11 @@ impl AddressSpace {
     }
 }
 
+/// The integers that [`View::atomic`] gives.
+pub trait Atomic {}
+impl Atomic for AtomicU32 {}
+impl Atomic for AtomicU64 {}
+
 /// Checked access for the length of one dispatch, during which its memory has to stay mapped.
 pub struct View<'a> {
     space: &'a AddressSpace,
@@ -79,6 +85,15 @@ impl<'a> View<'a> {
 
     pub fn read_word(&mut self, address: u64) -> Result<u32, String> {
         self.read(address).map(u32::from_le_bytes)
+    }
+
+    /// An integer in memory that others use at the same time.
+    pub fn atomic<T: Atomic>(&mut self, address: u64) -> Result<&'a T, String> {
+        if !address.is_multiple_of(size_of::<T>() as u64) {
+            return Err(format!("memory fault: {address:#x} is not aligned"));
+        }
+        // SAFETY: the bytes are aligned and stay mapped, and any bytes are a valid atomic integer.
+        self.locate(address, size_of::<T>()).map(|place| unsafe { &*place.cast() })
     }
 
     fn look_up(&mut self, address: u64, bytes: u64) -> Result<*mut u8, String> {

@@ -7,12 +7,14 @@
 //! - [`kfd`] plays the kernel: topology, memory, events and the ioctls that reach them.
 //! - [`gpu`] plays the hardware: a thread per queue, which runs its kernels or its copies.
 //! - [`executor`] runs the instructions of a kernel.
+//! - [`counters`] holds the performance counters, which the queues of a GPU share.
 //!
 //! The GPU shares the address space of the process, so a GPU address is an ordinary pointer, except
 //! in private video memory: see [`address_space`].
 
 mod address_space;
 mod clock;
+mod counters;
 mod executor;
 mod gpu;
 mod interpose;

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use crate::counters::Replay;
 use crate::executor::Isa;
 use crate::target::{TARGETS, Target};
 
@@ -33,6 +34,7 @@ pub struct Settings {
     pub counts_file: Option<PathBuf>,
     pub lists_addresses: bool,
     pub has_private_vram: bool,
+    pub counter_values: Replay,
 }
 
 impl Settings {
@@ -116,6 +118,9 @@ impl Settings {
         if lists_addresses && counts.is_empty() {
             return Err("TESTBED_ADDRESSES=1: expected TESTBED_COUNTS to be set too".to_owned());
         }
+        let path = read("TESTBED_COUNTER_VALUES", "");
+        let counter_values = read_counter_values(&path, target)
+            .map_err(|problem| format!("TESTBED_COUNTER_VALUES={path}: {problem}"))?;
         Ok(Self {
             gpus,
             target,
@@ -130,12 +135,22 @@ impl Settings {
             counts_file: (!counts.is_empty()).then(|| counts.into()),
             lists_addresses,
             has_private_vram: switch("TESTBED_PRIVATE_VRAM", false)?,
+            counter_values,
         })
     }
 
     pub fn visible_gpus(&self) -> impl Iterator<Item = usize> {
         (0..self.gpus).filter(|gpu| !self.hidden_gpus.contains(gpu))
     }
+}
+
+fn read_counter_values(path: &str, target: &Target) -> Result<Replay, String> {
+    if path.is_empty() {
+        return Ok(Replay::default());
+    }
+    let text =
+        std::fs::read_to_string(path).map_err(|error| format!("expected a file: {error}"))?;
+    Replay::parse(&text, target)
 }
 
 fn nanoseconds(microseconds: &str) -> Option<u64> {
@@ -180,6 +195,7 @@ mod tests {
             ("TESTBED_INSTRUCTION_NS", "0.5"),
             ("TESTBED_EXECUTE", "yes"),
             ("TESTBED_ADDRESSES", "1"),
+            ("TESTBED_COUNTER_VALUES", "/no/such/file"),
         ] {
             let problem = with(name, value).unwrap_err();
             assert!(problem.starts_with(&format!("{name}={value}: expected")), "{problem}");

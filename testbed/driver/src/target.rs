@@ -21,11 +21,25 @@ pub struct Target {
     pub has_sram_ecc: bool,
     /// `None` if its kernels cannot be executed.
     pub isa: Option<Isa>,
+    /// `None` if it has no simulated counters.
+    pub counters: Option<CounterModel>,
 }
 
-pub const TARGETS: [Target; 5] = [
-    cdna("gfx908", 9_00_08, 0x738c),
-    cdna("gfx90a", 9_00_10, 0x740f),
+/// What differs between the counters of CDNA's generations.
+#[derive(Debug, PartialEq)]
+pub struct CounterModel {
+    pub l2_channels_per_xcc: u64,
+    /// The number of `SQ_ACCUM_PREV_HIRES`, which adds up the level in the counter before its own.
+    pub accum_prev_hires: u32,
+}
+
+const fn counters(l2_channels_per_xcc: u64, accum_prev_hires: u32) -> Option<CounterModel> {
+    Some(CounterModel { l2_channels_per_xcc, accum_prev_hires })
+}
+
+pub const TARGETS: [Target; 6] = [
+    Target { counters: counters(32, 158), ..cdna("gfx908", 9_00_08, 0x738c) },
+    Target { counters: counters(32, 185), ..cdna("gfx90a", 9_00_10, 0x740f) },
     // An MI300X.
     Target {
         isa: Some(Isa::Gfx942),
@@ -33,7 +47,17 @@ pub const TARGETS: [Target; 5] = [
         shader_engines: 32,
         compute_units: 304,
         clock_mhz: 2100,
+        counters: counters(16, 184),
         ..cdna("gfx942", 9_04_02, 0x74a1)
+    },
+    // An MI350X.
+    Target {
+        xccs: 8,
+        shader_engines: 32,
+        compute_units: 256,
+        clock_mhz: 2200,
+        counters: counters(16, 200),
+        ..cdna("gfx950", 9_05_00, 0x75a0)
     },
     rdna("gfx1030", 10_03_00, 0x73bf, 143),
     Target { isa: Some(Isa::Gfx1100), ..rdna("gfx1100", 11_00_00, 0x744c, 145) },
@@ -54,6 +78,7 @@ const fn cdna(name: &'static str, version: u64, pci_device: u64) -> Target {
         waves_per_simd: 8,
         has_sram_ecc: true,
         isa: None,
+        counters: None,
     }
 }
 

@@ -1,5 +1,6 @@
 //! A decoded instruction, in a form that is the same for both GPUs.
 
+use super::mix::Kinds;
 use super::registers::{RegisterSet, Span};
 use super::semantics::memory::{Atomic, Transfer};
 use super::semantics::{scalar, vector};
@@ -14,6 +15,7 @@ pub struct Instruction {
     pub named: RegisterSet,
     pub names_vectors: bool,
     pub uses_floats: bool,
+    pub kinds: Kinds,
 }
 
 #[derive(Clone, Copy, PartialEq)]

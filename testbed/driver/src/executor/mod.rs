@@ -9,6 +9,7 @@ mod decode;
 mod descriptor;
 mod instruction;
 mod launch;
+mod mix;
 mod perform;
 mod program;
 mod registers;
@@ -20,6 +21,7 @@ use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use launch::Launch;
+pub use mix::{InstructionMix, Kind};
 
 use crate::address_space::{AddressSpace, View};
 use crate::clock;
@@ -66,9 +68,13 @@ impl Executor {
         Self { isa, settings, space, program: Program::default(), residents: vec![] }
     }
 
-    /// Runs a kernel to its end, or until it `is_abandoned`, and returns how many instructions its
-    /// waves executed. An error describes a fault.
-    pub fn run(&mut self, launch: &Launch, is_abandoned: impl Fn() -> bool) -> Result<u64, String> {
+    /// Runs a kernel to its end, or until it `is_abandoned`, and returns what its waves executed.
+    /// An error describes a fault.
+    pub fn run(
+        &mut self,
+        launch: &Launch,
+        is_abandoned: impl Fn() -> bool,
+    ) -> Result<InstructionMix, String> {
         let mut memory = View::new(self.space);
         let kernel = Descriptor::read(self.isa, launch.packet.kernel_object, &mut memory)?;
         launch.check(&kernel)?;
@@ -90,7 +96,7 @@ impl Executor {
             }
             while self.residents.iter().any(Resident::is_running) {
                 if is_abandoned() {
-                    return Ok(0);
+                    return Ok(InstructionMix::default());
                 }
                 for resident in &mut self.residents {
                     resident.take_turns(&kernel, &mut self.program, &mut around)?;
@@ -99,7 +105,7 @@ impl Executor {
         }
         LAST_TICK.fetch_max(around.tick, Ordering::Relaxed);
         around.counts.write(&self.program)?;
-        Ok(around.tick - first_tick)
+        Ok(self.program.mix())
     }
 }
 

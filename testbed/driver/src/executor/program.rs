@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use super::decode::{self, Words};
 use super::descriptor::Descriptor;
 use super::instruction::Instruction;
+use super::mix::InstructionMix;
 use super::wave::Wave;
 use crate::address_space::View;
 
@@ -44,6 +45,12 @@ impl Program {
 
     pub fn executed(&self) -> impl Iterator<Item = &Slot> {
         self.reached.iter().map(|&index| &self.slots[index])
+    }
+
+    pub fn mix(&self) -> InstructionMix {
+        let mut mix = InstructionMix::default();
+        self.executed().for_each(|slot| mix.add_executions(slot.instruction.kinds, slot.waves));
+        mix
     }
 
     /// The next instruction of `wave`, which is counted as executed.

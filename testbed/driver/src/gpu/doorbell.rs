@@ -51,6 +51,11 @@ impl Doorbell {
         Self { page, index }
     }
 
+    /// Its number, which is also its queue's id.
+    pub fn id(&self) -> u32 {
+        self.index
+    }
+
     /// Where it is in its page, in bytes.
     pub fn offset(&self) -> u64 {
         u64::from(self.index) * size_of::<u64>() as u64

@@ -8,17 +8,17 @@ use super::packet::Dispatch;
 use super::ring::Ring;
 use super::symbol;
 use crate::address_space::{AddressSpace, View};
-use crate::executor::{Executor, Launch};
+use crate::executor::{Executor, InstructionMix, Launch};
 use crate::settings::Settings;
 
-/// Executes the next packet of `ring`, and returns the number of instructions, summed over waves.
+/// Executes the next packet of `ring`, and returns what its waves executed.
 /// A fault aborts the process, as the runtime does on hardware.
 pub fn run(
     executor: &mut Executor,
     packet: &Dispatch,
     ring: &Ring,
     pacer: &Pacer,
-) -> Result<u64, Stopped> {
+) -> Result<InstructionMix, Stopped> {
     let launch = Launch {
         packet,
         packet_address: ring.slot(ring.read_index()) as u64,

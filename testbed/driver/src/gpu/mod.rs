@@ -4,6 +4,7 @@ mod doorbell;
 mod kernel;
 mod pacer;
 mod packet;
+mod pm4;
 mod processor;
 mod ring;
 mod scratch;
@@ -11,8 +12,8 @@ mod sdma;
 mod signal;
 mod symbol;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::{io, mem, ptr};
 
@@ -22,7 +23,24 @@ pub use processor::Processor;
 pub use ring::Ring;
 pub use sdma::CopyEngine;
 
+use crate::counters::Counters;
+use crate::settings::Settings;
 use pacer::Pacer;
+
+/// What the queues of one GPU share.
+pub struct Gpu {
+    counters: Mutex<Counters>,
+}
+
+impl Gpu {
+    pub fn new(settings: &'static Settings) -> Self {
+        Self { counters: Mutex::new(Counters::new(settings.target, &settings.counter_values)) }
+    }
+
+    fn counters(&self) -> MutexGuard<'_, Counters> {
+        self.counters.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 /// A running queue.
 pub struct Queue {

@@ -9,6 +9,8 @@ const TYPE_BARRIER_AND: u8 = 3;
 const TYPE_BARRIER_OR: u8 = 5;
 const FORMAT_PM4: u8 = 1;
 const FORMAT_BARRIER_VALUE: u8 = 2;
+/// The header of the one command that a PM4 packet holds itself.
+const PM4_INDIRECT_BUFFER: u64 = 0xc002_3f00;
 
 /// The 64 bytes of a packet.
 pub type Words = [u64; 8];
@@ -36,8 +38,14 @@ pub enum Work {
     /// Waits until one of the signals is zero.
     BarrierOr([Handle; 5]),
     BarrierValue(Handle, Condition),
-    /// Commands in the hardware's own format. The runtime sends them to invalidate caches.
-    Pm4,
+    /// Commands in the hardware's own format. They invalidate caches, and work counters and samples.
+    Pm4(IndirectBuffer),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct IndirectBuffer {
+    pub address: u64,
+    pub words: u32,
 }
 
 #[derive(Debug, PartialEq)]
@@ -106,7 +114,9 @@ impl Packet {
                     Condition { value: words[2] as i64, mask: words[3] as i64, comparison },
                 )
             }
-            (TYPE_VENDOR, FORMAT_PM4) => Work::Pm4,
+            (TYPE_VENDOR, FORMAT_PM4) if words[0] >> 32 == PM4_INDIRECT_BUFFER => {
+                Work::Pm4(IndirectBuffer { address: words[1], words: words[2] as u32 & 0xf_ffff })
+            }
             _ => return None,
         };
         Some(Self { work, completion })

@@ -7,15 +7,17 @@
 use std::collections::VecDeque;
 
 use super::doorbell::Doorbell;
-use super::kernel;
 use super::pacer::{Pacer, Stopped};
-use super::packet::{Dispatch, Handle, Packet, Words, Work, without_fences};
+use super::packet::{Dispatch, Handle, IndirectBuffer, Packet, Words, Work, without_fences};
+use super::pm4::{self, Interpreter};
 use super::ring::Ring;
 use super::scratch::Scratch;
 use super::signal::Signal;
-use crate::address_space::AddressSpace;
+use super::{Gpu, kernel};
+use crate::address_space::{AddressSpace, View};
 use crate::clock;
-use crate::executor::Executor;
+use crate::counters::{Activity, Kernel};
+use crate::executor::{Executor, Kind};
 use crate::kfd::events::Events;
 use crate::settings::Settings;
 
@@ -29,6 +31,7 @@ const LOST_RING_NS: u64 = 50_000_000;
 pub struct Processor {
     ring: Ring,
     doorbell: Doorbell,
+    gpu: &'static Gpu,
     events: &'static Events,
     space: &'static AddressSpace,
     settings: &'static Settings,
@@ -42,12 +45,15 @@ pub struct Processor {
     fetched: VecDeque<Words>,
     /// The profiling switch as it was at the first packet.
     latched_profiling: Option<bool>,
+    /// `COMPUTE_PERFCOUNT_ENABLE`: whether SQ counts the waves of this queue.
+    is_counted: bool,
 }
 
 impl Processor {
     pub fn new(
         ring: Ring,
         doorbell: Doorbell,
+        gpu: &'static Gpu,
         events: &'static Events,
         space: &'static AddressSpace,
         settings: &'static Settings,
@@ -57,6 +63,7 @@ impl Processor {
         Self {
             ring,
             doorbell,
+            gpu,
             events,
             space,
             settings,
@@ -66,11 +73,13 @@ impl Processor {
             seen: 0,
             fetched: VecDeque::new(),
             latched_profiling: None,
+            is_counted: false,
         }
     }
 
     pub fn run(mut self) {
         while self.step().is_ok() {}
+        self.gpu.counters().set_idle(self.doorbell.id());
     }
 
     fn step(&mut self) -> Result<(), Stopped> {
@@ -88,10 +97,13 @@ impl Processor {
                 let handles = &[*handle];
                 self.barrier(handles, || values(handles).all(|value| condition.holds(value)))?
             }
-            Work::Pm4 => (self.time, self.time + PACKET_NS),
+            Work::Pm4(buffer) => self.commands(buffer)?,
         };
         self.time = end;
         self.pacer.sleep_until(end)?;
+        if matches!(packet.work, Work::Dispatch(_)) {
+            self.gpu.counters().set_idle(self.doorbell.id());
+        }
         self.check_unchanged();
         self.fetched.pop_front();
         self.ring.pop();
@@ -170,14 +182,32 @@ impl Processor {
             scratch.acquire(dispatch)?;
             start = clock::now();
         }
-        let executed = match &mut self.executor {
-            Some(executor) => kernel::run(executor, dispatch, ring, pacer)?,
-            None => 0,
+        let announce = |activity| {
+            let kernel = Kernel { is_enabled: self.is_counted, activity };
+            self.gpu.counters().set_running(self.doorbell.id(), kernel);
         };
+        let mut activity = Activity::of_grid(dispatch);
+        if let Some(executor) = &mut self.executor {
+            announce(activity.clone());
+            activity.instructions = kernel::run(executor, dispatch, ring, pacer)?;
+        }
+        let executed = activity.instructions.count(Kind::Any);
+        announce(activity);
         if needs_scratch {
             scratch.release()?;
         }
         Ok((start, start + kernel::duration_ns(dispatch, executed, self.settings, space)))
+    }
+
+    fn commands(&mut self, buffer: &IndirectBuffer) -> Result<(u64, u64), Stopped> {
+        let memory = View::new(self.space);
+        match Interpreter::new(self.gpu, &self.pacer, memory, &mut self.is_counted).run(buffer) {
+            Ok(()) => Ok((self.time, self.time + PACKET_NS)),
+            Err(pm4::Error::Stopped) => Err(Stopped),
+            Err(pm4::Error::Fault(problem)) => {
+                panic!("testbed: {problem}, in packet {}", self.ring.read_index())
+            }
+        }
     }
 
     fn barrier(

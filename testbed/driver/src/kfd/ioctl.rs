@@ -153,9 +153,10 @@ impl Driver {
             abi::QUEUE_TYPE_COMPUTE_AQL => {
                 // SAFETY: the caller's promise.
                 let ring = unsafe { Ring::new(base, bytes, read_pointer) };
+                let gpu = self.gpus.get(&args.gpu_id).ok_or(INVALID)?;
                 Queue::start(format!("testbed-aql{id}"), |pacer| {
-                    Processor::new(ring, doorbell, &self.events, &self.space, self.settings, pacer)
-                        .run();
+                    let Self { events, space, settings, .. } = self;
+                    Processor::new(ring, doorbell, gpu, events, space, settings, pacer).run();
                 })
             }
             abi::QUEUE_TYPE_SDMA | abi::QUEUE_TYPE_SDMA_BY_ENG_ID => {

@@ -17,7 +17,7 @@ pub use buffer::Buffer;
 pub use ioctl::Request;
 
 use crate::address_space::AddressSpace;
-use crate::gpu::Queue;
+use crate::gpu::{Gpu, Queue};
 use crate::settings::Settings;
 use events::Events;
 use memory::Memory;
@@ -37,6 +37,8 @@ impl From<io::Error> for Errno {
 pub struct Driver {
     pid: u32,
     settings: &'static Settings,
+    /// By their ids.
+    gpus: BTreeMap<u32, Gpu>,
     events: Events,
     space: AddressSpace,
     memory: Mutex<Memory>,
@@ -60,9 +62,11 @@ impl Driver {
             if let Some(sysfs) = &settings.sysfs {
                 topology::export(settings, sysfs)?;
             }
+            let ids = settings.visible_gpus().map(topology::gpu_id);
             let driver = Self {
                 pid: process::id(),
                 settings,
+                gpus: ids.map(|id| (id, Gpu::new(settings))).collect(),
                 events: Events::default(),
                 space: AddressSpace::default(),
                 memory: Mutex::default(),

@@ -9,9 +9,10 @@ mod vector;
 use super::Isa;
 use super::descriptor::Descriptor;
 use super::instruction::Instruction;
+use super::mix::Kinds;
 use super::registers::{RegisterSet, Span, VECTORS};
 use crate::address_space::View;
-use opcodes::Encoding;
+pub use opcodes::Encoding;
 
 /// Enough for the longest instruction.
 pub type Words = [u32; 3];
@@ -74,7 +75,8 @@ pub fn instruction(kernel: &Descriptor, words: Words) -> Decoded<Instruction> {
     let mut vectors = RegisterSet::default();
     vectors.insert(Span::vector(0, VECTORS as u32));
     let (length, names_vectors) = (fixed_length + usize::from(has_literal), named.meets(&vectors));
-    Ok(Instruction { length, operation, reads, named, names_vectors, uses_floats })
+    let kinds = Kinds::of(encoding, name);
+    Ok(Instruction { length, operation, reads, named, names_vectors, uses_floats, kinds })
 }
 
 /// The name and the words of an instruction, for a fault. Two words, if its length is not known.
