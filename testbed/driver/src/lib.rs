@@ -8,6 +8,7 @@
 //! - [`gpu`] plays the hardware: a thread per queue, which runs its kernels or its copies.
 //! - [`executor`] runs the instructions of a kernel.
 //! - [`counters`] holds the performance counters, which the queues of a GPU share.
+//! - [`pc_sampling`] plays the trap handler, for the samples that the executor takes.
 //!
 //! The GPU shares the address space of the process, so a GPU address is an ordinary pointer, except
 //! in private video memory: see [`address_space`].
@@ -19,5 +20,6 @@ mod executor;
 mod gpu;
 mod interpose;
 mod kfd;
+mod pc_sampling;
 mod settings;
 mod target;

@@ -34,6 +34,8 @@ pub struct Settings {
     pub counts_file: Option<PathBuf>,
     pub lists_addresses: bool,
     pub has_private_vram: bool,
+    /// Whether the driver is AMD's own, which has the ioctl for PC sampling.
+    pub has_pc_sampling: bool,
     pub counter_values: Replay,
 }
 
@@ -135,6 +137,7 @@ impl Settings {
             counts_file: (!counts.is_empty()).then(|| counts.into()),
             lists_addresses,
             has_private_vram: switch("TESTBED_PRIVATE_VRAM", false)?,
+            has_pc_sampling: switch("TESTBED_PC_SAMPLING", true)?,
             counter_values,
         })
     }

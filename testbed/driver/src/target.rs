@@ -1,6 +1,7 @@
 //! The GPU models that can be simulated.
 
 use crate::executor::Isa;
+use crate::pc_sampling::Method;
 
 #[derive(Debug, PartialEq)]
 pub struct Target {
@@ -23,6 +24,7 @@ pub struct Target {
     pub isa: Option<Isa>,
     /// `None` if it has no simulated counters.
     pub counters: Option<CounterModel>,
+    pub sampling_methods: &'static [Method],
 }
 
 /// What differs between the counters of CDNA's generations.
@@ -39,7 +41,11 @@ const fn counters(l2_channels_per_xcc: u64, accum_prev_hires: u32) -> Option<Cou
 
 pub const TARGETS: [Target; 6] = [
     Target { counters: counters(32, 158), ..cdna("gfx908", 9_00_08, 0x738c) },
-    Target { counters: counters(32, 185), ..cdna("gfx90a", 9_00_10, 0x740f) },
+    Target {
+        counters: counters(32, 185),
+        sampling_methods: &[Method::HostTrap],
+        ..cdna("gfx90a", 9_00_10, 0x740f)
+    },
     // An MI300X.
     Target {
         isa: Some(Isa::Gfx942),
@@ -48,6 +54,7 @@ pub const TARGETS: [Target; 6] = [
         compute_units: 304,
         clock_mhz: 2100,
         counters: counters(16, 184),
+        sampling_methods: &[Method::HostTrap, Method::Stochastic],
         ..cdna("gfx942", 9_04_02, 0x74a1)
     },
     // An MI350X.
@@ -57,6 +64,7 @@ pub const TARGETS: [Target; 6] = [
         compute_units: 256,
         clock_mhz: 2200,
         counters: counters(16, 200),
+        sampling_methods: &[Method::HostTrap, Method::Stochastic],
         ..cdna("gfx950", 9_05_00, 0x75a0)
     },
     rdna("gfx1030", 10_03_00, 0x73bf, 143),
@@ -79,6 +87,7 @@ const fn cdna(name: &'static str, version: u64, pci_device: u64) -> Target {
         has_sram_ecc: true,
         isa: None,
         counters: None,
+        sampling_methods: &[],
     }
 }
 

@@ -13,6 +13,7 @@ mod mix;
 mod perform;
 mod program;
 mod registers;
+mod sampling;
 mod semantics;
 mod waits;
 mod wave;
@@ -25,12 +26,14 @@ pub use mix::{InstructionMix, Kind};
 
 use crate::address_space::{AddressSpace, View};
 use crate::clock;
+use crate::pc_sampling::PcSampler;
 use crate::settings::Settings;
 use counts::Counts;
 use descriptor::Descriptor;
 use launch::Workgroup;
 use perform::Surroundings;
 use program::Program;
+use sampling::Sampling;
 use wave::{POISON, State, Wave};
 
 /// Instructions in a wave's turn. A wave that spins on a flag lets the others set it.
@@ -52,6 +55,7 @@ pub struct Executor {
     settings: &'static Settings,
     space: &'static AddressSpace,
     program: Program,
+    sampling: Sampling,
     /// Kept between dispatches, to save allocating them.
     residents: Vec<Resident>,
 }
@@ -64,8 +68,14 @@ struct Resident {
 }
 
 impl Executor {
-    pub fn new(isa: Isa, settings: &'static Settings, space: &'static AddressSpace) -> Self {
-        Self { isa, settings, space, program: Program::default(), residents: vec![] }
+    pub fn new(
+        isa: Isa,
+        settings: &'static Settings,
+        space: &'static AddressSpace,
+        sampler: &'static PcSampler,
+    ) -> Self {
+        let sampling = Sampling::new(sampler);
+        Self { isa, settings, space, program: Program::default(), sampling, residents: vec![] }
     }
 
     /// Runs a kernel to its end, or until it `is_abandoned`, and returns what its waves executed.
@@ -85,6 +95,7 @@ impl Executor {
             lds: vec![],
             tick: first_tick,
             counts: Counts::new(&kernel, self.settings),
+            sampling: &mut self.sampling,
             sources: [[0; 64]; 3],
         };
         let at_once = if launch.is_cooperative { launch.workgroups().count() } else { 1 };
@@ -161,6 +172,7 @@ fn take_turn(
         let address = wave.pc;
         let result = program.fetch(wave, kernel, &mut around.memory).and_then(|instruction| {
             around.tick += 1;
+            around.sampling.before(instruction, wave);
             perform::instruction(instruction, wave, around)
         });
         result.map_err(|problem| {

@@ -22,19 +22,23 @@ pub use packet::Dispatch;
 pub use processor::Processor;
 pub use ring::Ring;
 pub use sdma::CopyEngine;
+pub use signal::Signal;
 
 use crate::counters::Counters;
+use crate::pc_sampling::PcSampler;
 use crate::settings::Settings;
 use pacer::Pacer;
 
 /// What the queues of one GPU share.
 pub struct Gpu {
     counters: Mutex<Counters>,
+    pub pc_sampler: PcSampler,
 }
 
 impl Gpu {
     pub fn new(settings: &'static Settings) -> Self {
-        Self { counters: Mutex::new(Counters::new(settings.target, &settings.counter_values)) }
+        let counters = Counters::new(settings.target, &settings.counter_values);
+        Self { counters: Mutex::new(counters), pc_sampler: PcSampler::default() }
     }
 
     fn counters(&self) -> MutexGuard<'_, Counters> {

@@ -59,7 +59,8 @@ impl Processor {
         settings: &'static Settings,
         pacer: Pacer,
     ) -> Self {
-        let executor = settings.executed_isa.map(|isa| Executor::new(isa, settings, space));
+        let executor =
+            settings.executed_isa.map(|isa| Executor::new(isa, settings, space, &gpu.pc_sampler));
         Self {
             ring,
             doorbell,

@@ -27,6 +27,7 @@ pub const SET_XNACK_MODE: u8 = 0x21;
 pub const AVAILABLE_MEMORY: u8 = 0x23;
 pub const EXPORT_DMABUF: u8 = 0x24;
 pub const RUNTIME_ENABLE: u8 = 0x25;
+pub const PC_SAMPLE: u8 = 0x85;
 
 pub const QUEUE_TYPE_SDMA: u32 = 1;
 pub const QUEUE_TYPE_COMPUTE_AQL: u32 = 2;
@@ -149,6 +150,33 @@ pub struct Svm {
 pub struct AvailableMemory {
     pub available: u64,
     pub gpu_id: u32,
+}
+
+#[repr(C)]
+pub struct SetTrapHandler {
+    pub tba_addr: u64,
+    pub tma_addr: u64,
+    pub gpu_id: u32,
+}
+
+#[repr(C)]
+pub struct PcSample {
+    pub sample_info_ptr: *mut PcSampleInfo,
+    pub num_sample_info: u32,
+    pub op: u32,
+    pub gpu_id: u32,
+    pub trace_id: u32,
+}
+
+#[repr(C)]
+pub struct PcSampleInfo {
+    pub interval: u64,
+    pub interval_min: u64,
+    pub interval_max: u64,
+    pub flags: u64,
+    pub method: u32,
+    /// The header calls it `type`.
+    pub unit: u32,
 }
 
 const _: () = assert!(size_of::<EventData>() == 48 && size_of::<Apertures>() == 56);

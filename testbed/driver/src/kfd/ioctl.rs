@@ -4,9 +4,9 @@ use std::ffi::{c_ulong, c_void};
 use std::os::fd::IntoRawFd;
 use std::slice;
 
-use super::{Driver, Errno, INVALID, abi, lock, topology};
+use super::{Driver, Errno, INVALID, abi, lock, pc_sample, topology};
 use crate::clock;
-use crate::gpu::{CopyEngine, DOORBELLS, Doorbell, Processor, Queue, Ring};
+use crate::gpu::{CopyEngine, DOORBELLS, Doorbell, Gpu, Processor, Queue, Ring};
 
 const MIN_RING_BYTES: u32 = 1024;
 
@@ -54,7 +54,8 @@ impl Driver {
         match request.number {
             // 1.14 brought event ages, without which the runtime polls when two threads wait.
             // 1.15 brought virtual memory management, without which HIP 7 has no managed memory.
-            abi::GET_VERSION => *argument.get()? = abi::Version { major: 1, minor: 15 },
+            // From 1.16, the runtime asks for PC sampling.
+            abi::GET_VERSION => *argument.get()? = abi::Version { major: 1, minor: 16 },
             abi::GET_CLOCK_COUNTERS => *argument.get()? = clock_counters(),
             // SAFETY: the caller's promise.
             abi::GET_PROCESS_APERTURES_NEW => unsafe { self.get_apertures(argument.get()?) },
@@ -93,6 +94,17 @@ impl Driver {
                 args.available = lock(&self.memory).available(args.gpu_id);
             }
 
+            abi::SET_TRAP_HANDLER => {
+                let args: &mut abi::SetTrapHandler = argument.get()?;
+                self.gpu(args.gpu_id)?.pc_sampler.set_trap_memory(args.tma_addr);
+            }
+            abi::PC_SAMPLE if self.settings.has_pc_sampling => {
+                let args: &mut abi::PcSample = argument.get()?;
+                let sampler = &self.gpu(args.gpu_id)?.pc_sampler;
+                // SAFETY: the caller's promise.
+                unsafe { pc_sample::ioctl(args, sampler, self.settings.target)? }
+            }
+
             // These configure things that are not simulated.
             abi::ACQUIRE_VM
             | abi::ALLOC_QUEUE_GWS
@@ -101,7 +113,6 @@ impl Driver {
             | abi::SET_CU_MASK
             | abi::SET_MEMORY_POLICY
             | abi::SET_SCRATCH_BACKING_VA
-            | abi::SET_TRAP_HANDLER
             | abi::UPDATE_QUEUE => {}
 
             _ => return Err(Errno(libc::ENOTTY)),
@@ -153,7 +164,7 @@ impl Driver {
             abi::QUEUE_TYPE_COMPUTE_AQL => {
                 // SAFETY: the caller's promise.
                 let ring = unsafe { Ring::new(base, bytes, read_pointer) };
-                let gpu = self.gpus.get(&args.gpu_id).ok_or(INVALID)?;
+                let gpu = self.gpu(args.gpu_id)?;
                 Queue::start(format!("testbed-aql{id}"), |pacer| {
                     let Self { events, space, settings, .. } = self;
                     Processor::new(ring, doorbell, gpu, events, space, settings, pacer).run();
@@ -177,6 +188,10 @@ impl Driver {
         };
         queues.insert(id, queue?);
         Ok(())
+    }
+
+    fn gpu(&self, id: u32) -> Result<&Gpu, Errno> {
+        self.gpus.get(&id).ok_or(INVALID)
     }
 
     fn destroy_queue(&self, id: u32) -> Result<(), Errno> {

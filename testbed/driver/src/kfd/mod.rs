@@ -5,6 +5,7 @@ mod buffer;
 pub mod events;
 mod ioctl;
 mod memory;
+mod pc_sample;
 pub mod topology;
 
 use std::collections::BTreeMap;
@@ -39,8 +40,8 @@ pub struct Driver {
     settings: &'static Settings,
     /// By their ids.
     gpus: BTreeMap<u32, Gpu>,
-    events: Events,
-    space: AddressSpace,
+    pub events: Events,
+    pub space: AddressSpace,
     memory: Mutex<Memory>,
     queues: Mutex<BTreeMap<u32, Queue>>,
 }

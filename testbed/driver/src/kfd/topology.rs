@@ -22,6 +22,8 @@ const CAPABILITY_AQL_DOORBELL: u64 = 2 << 12;
 const CAPABILITY_SRAM_ECC: u64 = 1 << 26;
 /// With this, the runtime pins host memory at its own address instead of giving it a second one.
 const CAPABILITY_SVM: u64 = 1 << 27;
+/// Without this, the runtime installs a trap handler that takes no PC samples.
+const CAPABILITY_DEBUG_FIRMWARE: u64 = 1 << 29;
 const HEAP_SYSTEM: u64 = 0;
 /// Video memory that the CPU can reach in full, as with a large BAR.
 const HEAP_PUBLIC_VRAM: u64 = 1;
@@ -166,6 +168,7 @@ fn gpu(settings: &Settings, index: u64) -> Properties {
             "capability",
             CAPABILITY_AQL_DOORBELL
                 | CAPABILITY_SVM
+                | CAPABILITY_DEBUG_FIRMWARE
                 | if target.has_sram_ecc { CAPABILITY_SRAM_ECC } else { 0 },
         ),
         ("unique_id", 0x7e57_bed0_0000_0000 + index),

@@ -5,6 +5,7 @@ mod vector;
 
 use super::counts::Counts;
 use super::instruction::{Condition, Instruction, Operand, Operation, PlaceRegister};
+use super::sampling::Sampling;
 use super::waits::Queue;
 use super::wave::{Lanes, State, Wave};
 use crate::address_space::View;
@@ -17,6 +18,7 @@ pub struct Surroundings<'a> {
     /// The real-time counter. Each instruction of any wave adds one, so durations are repeatable.
     pub tick: u64,
     pub counts: Counts<'a>,
+    pub sampling: &'a mut Sampling,
     /// Room for the sources of a vector instruction.
     pub sources: [Lanes; 3],
 }
@@ -110,7 +112,7 @@ fn holds(condition: Condition, wave: &Wave) -> bool {
 }
 
 /// Deals workgroups out over the units of an MI300X or an RX 7900 XTX, and waves over four SIMDs.
-fn place(register: PlaceRegister, wave: &Wave) -> u64 {
+pub fn place(register: PlaceRegister, wave: &Wave) -> u64 {
     let (group, simd, slot) = (wave.group, u64::from(wave.index % 4), u64::from(wave.index / 4));
     match register {
         PlaceRegister::XccId => group % 8,
