@@ -1,5 +1,6 @@
 //! Compares the decoder with a listing from `llvm-objdump -d -z --show-all-symbols`: lengths,
-//! mnemonics, branch targets, and that no register in LLVM's text is missed. It prints JSON.
+//! mnemonics, branch targets, that no register in LLVM's text is missed, and in real code that our
+//! text is the start of LLVM's. It prints JSON.
 //!
 //!     beside_llvm LISTING CODE-OBJECT    every instruction of the code object
 //!     beside_llvm LISTING GPU            the first after each label, where LLVM knows it
@@ -33,6 +34,14 @@ fn register(word: &str) -> Option<(char, Range<u32>)> {
     let numbers = word[1..].trim_matches(['[', ']']);
     let (first, last) = numbers.split_once(':').unwrap_or((numbers, numbers));
     Some((file, first.parse().ok()?..last.parse::<u32>().ok()? + 1))
+}
+
+/// Whether the operands of `ours` are the first words of `operands`. LLVM may name a branch's label.
+fn begins_alike(ours: &Instruction, operands: &str) -> bool {
+    let text = ours.text();
+    let Some((_, our_operands)) = text.split_once(' ') else { return true };
+    let is_label = ours.target().is_some() && operands.parse::<u16>().is_err();
+    is_label || format!("{operands} ").starts_with(&format!("{our_operands} "))
 }
 
 impl<'a> Line<'a> {
@@ -88,6 +97,8 @@ impl<'a> Line<'a> {
         } else if labels.is_some_and(|labels| self.target(labels) != ours.target().map(|own| own.0))
         {
             Some(format!("leads to {:x?}", ours.target()))
+        } else if labels.is_some() && !begins_alike(&ours, operands) {
+            Some(format!("reads `{}`", ours.text()))
         } else {
             let missed = registers.find(|(file, numbers)| !ours.names(*file, numbers.clone()));
             missed.map(|(file, numbers)| format!("misses {file}{numbers:?}"))

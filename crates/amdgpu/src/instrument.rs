@@ -145,12 +145,12 @@ impl<'a, K> Rewriting<'a, K> {
     }
 
     /// Adds their code to `bytes`, whose end is at `start`, with the probes' data on the next page
-    /// after it. `placed` hears of each one's new descriptor, entry and size.
+    /// after it. `placed` hears of each one's new descriptor, entry and code.
     pub fn place(
         self,
         start: CodeAddress,
         bytes: &mut Vec<u8>,
-        mut placed: impl FnMut(&Kernel, Descriptor, CodeAddress, u64),
+        mut placed: impl FnMut(&Kernel, Descriptor, CodeAddress, &Moved),
     ) -> Option<Manifest<K>> {
         let target = self.target.filter(|_| !self.kernels.is_empty())?;
         let padded = |code: &Moved| (4 * code.words.len()).next_multiple_of(ENTRY_ALIGNMENT);
@@ -165,7 +165,7 @@ impl<'a, K> Rewriting<'a, K> {
             code.place(entry, data, data.plus(first_counter as i64));
             bytes.extend(code.words.iter().flat_map(|word| word.to_le_bytes()));
             bytes.extend(filler.repeat((padded(&code) - size) / 4));
-            placed(kernel, descriptor, entry, size as u64);
+            placed(kernel, descriptor, entry, &code);
             entry = entry.plus(padded(&code) as i64);
         }
         bytes.extend(filler.repeat(PREFETCHED_BYTES / 4));
@@ -190,10 +190,10 @@ pub fn instrument(
     }
     let mut grown = Grown::new(object, std::mem::take(&mut all.numbers))?;
     let (mut moved, mut descriptors) = (FxHashMap::default(), Vec::new());
-    let manifest = all.place(grown.address(), &mut grown.bytes, |kernel, mut new, entry, size| {
+    let manifest = all.place(grown.address(), &mut grown.bytes, |kernel, mut new, entry, code| {
         new.set_entry_offset(entry.since(kernel.descriptor_address));
         descriptors.push((kernel.descriptor_offset, new));
-        moved.insert(kernel.entry, (entry, size));
+        moved.insert(kernel.entry, (entry, 4 * code.words.len() as u64));
     });
     for (offset, Descriptor(new)) in descriptors {
         grown.bytes[offset..][..new.len()].copy_from_slice(&new);

@@ -28,6 +28,6 @@ pub use object::{Code, CodeAddress, CodeObject, Kernel};
 pub use occupancy::{Limit, Occupancy};
 pub use records::{Cost, Record, Wave};
 pub use reference::Reference;
-pub use stand_in::{Redirection, StandIn, stand_in};
+pub use stand_in::{Copied, Redirection, StandIn, stand_in};
 pub use survey::{Survey, SurveyedBlock};
 pub use target::{Family, Generation, Target};

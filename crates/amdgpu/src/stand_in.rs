@@ -18,6 +18,36 @@ pub struct Redirection {
     pub entry: CodeAddress,
 }
 
+/// A stretch of a stand-in whose instructions are the original's.
+#[derive(Clone, Copy, Debug)]
+pub struct Copied {
+    pub(crate) start: CodeAddress,
+    pub(crate) original: CodeAddress,
+    pub(crate) bytes: i64,
+}
+
+impl Copied {
+    /// Adds it to `all`, as more of the last one if it continues that.
+    pub(crate) fn append_to(self, all: &mut Vec<Self>) {
+        match all.last_mut() {
+            Some(last)
+                if last.start.plus(last.bytes) == self.start
+                    && last.original.plus(last.bytes) == self.original =>
+            {
+                last.bytes += self.bytes
+            }
+            _ => all.push(self),
+        }
+    }
+
+    /// Where in the original an `address` of a stand-in with `all` is from, unless it is in a probe.
+    pub fn original_of(all: &[Self], address: CodeAddress) -> Option<CodeAddress> {
+        let stretch = all[..all.partition_point(|stretch| stretch.start <= address)].last()?;
+        let offset = address.since(stretch.start);
+        (offset < stretch.bytes).then(|| stretch.original.plus(offset))
+    }
+}
+
 /// The kernels, as a code object with no symbols.
 pub struct StandIn {
     /// Its file.
@@ -26,6 +56,8 @@ pub struct StandIn {
     pub manifest: Manifest,
     /// One for each of the manifest's kernels.
     pub redirections: Vec<Redirection>,
+    /// What it has of the original's code, by address.
+    pub copied: Vec<Copied>,
 }
 
 /// For those kernels that `is_chosen` of an object that is loaded at `base`.
@@ -41,8 +73,10 @@ pub fn stand_in(
         KernelProbes { inserted: Vec::new(), ..probes }
     });
     let outcomes = std::mem::take(&mut all.outcomes);
-    let (mut code, mut redirections) = (Vec::new(), Vec::new());
-    let Some(manifest) = all.place(CODE_START, &mut code, |kernel, new, entry, _| {
+    let (mut code, mut redirections, mut copied) = (Vec::new(), Vec::new(), Vec::new());
+    let Some(manifest) = all.place(CODE_START, &mut code, |kernel, new, entry, moved| {
+        let placed = |it: &Copied| Copied { start: entry.plus(it.start.0 as i64), ..*it };
+        copied.extend(moved.copied.iter().map(placed));
         redirections.push(Redirection {
             address: kernel.descriptor_address,
             old: kernel.descriptor,
@@ -53,5 +87,5 @@ pub fn stand_in(
         return Ok((None, outcomes));
     };
     let bytes = standalone(object, &code, CodeAddress(manifest.data_address), manifest.data_bytes)?;
-    Ok((Some(StandIn { bytes, manifest, redirections }), outcomes))
+    Ok((Some(StandIn { bytes, manifest, redirections, copied }), outcomes))
 }

@@ -60,6 +60,8 @@ pub struct Summary {
     pub metrics: Option<Metrics>,
     /// What probes found in kernels.
     pub probes: Probes,
+    /// Where the GPUs' waves were sampled.
+    pub pc_samples: crate::PcSamples,
     /// Where its threads ran and waited, and what had not ended.
     pub wall_time: WallTime,
     /// Most samples of their own first.

@@ -85,6 +85,7 @@ pub struct Totals {
     bindings: Bindings,
     host_copies: HostCopies,
     probes: Probes,
+    pc_samples: crate::PcSamples,
     memory: Vec<MemoryUse>,
     teams: Vec<UnevenTeam>,
     gpus: BTreeMap<(String, i64), GpuTotals>,
@@ -118,6 +119,7 @@ impl Totals {
         self.bindings.merge(other.bindings);
         self.host_copies.merge(other.host_copies);
         self.probes.merge(other.probes);
+        self.pc_samples.merge(other.pc_samples);
         self.memory.extend(other.memory);
         self.teams.extend(other.teams);
         for (key, gpu) in other.gpus {
@@ -139,6 +141,7 @@ impl Totals {
             let has_operators = self.tables.regions.add(part, filter, run_start_ns)?;
             self.tables.add_others(part, filter)?;
             self.probes.add(part, filter)?;
+            self.pc_samples.add(part, filter)?;
             self.bindings.add(part)?;
             self.host_copies.add(part)?;
             self.memory.extend(memory::of(part, filter)?);
@@ -230,6 +233,7 @@ impl Totals {
             mut tables,
             functions,
             probes,
+            pc_samples,
             gpus,
             mut memory,
             mut teams,
@@ -309,6 +313,7 @@ impl Totals {
             memory,
             metrics: None,
             probes,
+            pc_samples,
             wall_time: WallTime::of(&infos, times),
             functions: functions.into_rows(self.squared_python_weights, samples),
             samples,

@@ -13,6 +13,7 @@ mod list;
 mod manual;
 mod metric_options;
 mod output;
+mod pc_samples;
 mod record;
 mod report;
 mod rocprof_compute;

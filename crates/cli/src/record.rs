@@ -84,6 +84,8 @@ pub struct Arguments {
     /// Probe without first testing the probe on this model of GPU, or though that test fails
     #[arg(long, requires = "probe")]
     no_selftest: bool,
+    #[command(flatten)]
+    pc_samples: crate::pc_samples::PcSampleOptions,
     /// Also trace calls to the library functions whose symbol matches, like 'cblas_*'. Repeatable
     #[arg(long, value_name = "GLOB", value_parser = parse_pattern, conflicts_with = "no_gpu")]
     calls: Vec<String>,
@@ -248,6 +250,7 @@ fn record(
                 choice: choice.clone(),
                 may_lower_occupancy: arguments.allow_lower_occupancy,
                 admission: gate.clone().map(|gate| gate as Arc<dyn Admission>),
+                pc_sampling: arguments.pc_samples.sampling(),
             },
             sample_period: Duration::from_secs(1).checked_div(arguments.frequency),
             delay: arguments.delay.unwrap_or_default(),

@@ -35,6 +35,7 @@ const OF_MACHINE: &[Check<&'static [u8]>] = &[
     ("launch", |agent| Some(launching(agent))),
     ("samples", |_| Some(sampling(Process::own()))),
     ("amd_gpu", |_| Some(amd_driver())),
+    ("pc_samples", |_| crate::kfd::pc_sampling()),
     ("nvidia_gpu", |_| Some(crate::nvidia::driver())),
 ];
 

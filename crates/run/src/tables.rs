@@ -4,12 +4,14 @@
 mod direction;
 mod memory_operation;
 mod messages;
+mod pc_samples;
 mod probes;
 mod waits;
 
 pub use self::direction::CopyDirection;
 pub use self::memory_operation::MemoryOperation;
 pub use self::messages::{Message, Pattern, communicator_text};
+pub use self::pc_samples::{ISSUED, PcSample, UNKNOWN_KERNEL};
 pub use self::probes::{AccessSite, Block, Probed, Wave};
 pub use self::waits::{KERNEL_IN_FLIGHT, RUNNING_KERNEL, UNFINISHED_CALL, Unfinished, Wait};
 use crate::{Column, Name, Row, row};
@@ -83,6 +85,7 @@ tables! {
     Blocks "blocks" Block,
     Accesses "accesses" AccessSite,
     Waves "waves" Wave,
+    PcSamples "pc_samples" PcSample,
 }
 
 row! {

@@ -20,6 +20,7 @@ mod memory;
 pub mod message;
 mod messages;
 mod operator;
+mod pc_sampling;
 mod probing;
 mod ring;
 #[cfg(test)]
@@ -44,6 +45,7 @@ pub use messages::Messages;
 pub use operator::{
     Input, OPERATOR_KEY_CELLS, OperatorCall, OperatorEvent, mix_key, operator_key_cell,
 };
+pub use pc_sampling::{RawPcSample, SamplingMethod, SamplingObstacle, SamplingOffer};
 pub use probing::{
     DescriptorFields, HSA_AGENT_INFO_NAME, HSA_AMD_AGENT_INFO_CHIP_ID, LoadedObject, Mailbox,
     Notification, Request, Switch, WINDOW_BYTES, model_key,

@@ -7,6 +7,8 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
+use crate::SamplingMethod;
+
 /// The most bytes that a request or an answer can carry in the window.
 pub const WINDOW_BYTES: usize = 1 << 20;
 
@@ -34,6 +36,16 @@ pub enum Request {
     Switch { owner: u64, count: u64 },
     /// Undoes every [`Switch`] that has been made.
     Restore,
+    /// Fills the window with each [`SamplingOffer`](crate::SamplingOffer) of the GPU that `owner` is
+    /// on, and answers how many there are.
+    ListSamplingOffers { owner: u64 },
+    /// Starts PC sampling on that GPU, and answers the process's number for its node.
+    StartSampling { owner: u64, method: SamplingMethod, interval: u64 },
+    /// Fills the window with each [`RawPcSample`](crate::RawPcSample) since the last time. The low
+    /// half of the answer says how many there are, and the high half how many were lost.
+    TakeSamples,
+    /// Ends PC sampling on every GPU. The last samples can still be taken.
+    StopSampling,
 }
 
 impl Request {
@@ -48,6 +60,10 @@ impl Request {
             Self::Load { owner, key } => [7, owner, key, 0],
             Self::Allocate { owner, key, bytes } => [8, owner, key, bytes],
             Self::Switch { owner, count } => [9, owner, count, 0],
+            Self::ListSamplingOffers { owner } => [10, owner, 0, 0],
+            Self::StartSampling { owner, method, interval } => [11, owner, method as u64, interval],
+            Self::TakeSamples => [12, 0, 0, 0],
+            Self::StopSampling => [13, 0, 0, 0],
             Self::Restore => [0; 4],
         }
     }
@@ -63,6 +79,14 @@ impl Request {
             7 => Self::Load { owner: a, key: b },
             8 => Self::Allocate { owner: a, key: b, bytes: c },
             9 => Self::Switch { owner: a, count: b },
+            10 => Self::ListSamplingOffers { owner: a },
+            11 => {
+                let method =
+                    if b == 0 { SamplingMethod::HostTrap } else { SamplingMethod::Stochastic };
+                Self::StartSampling { owner: a, method, interval: c }
+            }
+            12 => Self::TakeSamples,
+            13 => Self::StopSampling,
             _ => Self::Restore,
         }
     }

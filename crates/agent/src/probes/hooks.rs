@@ -95,7 +95,10 @@ unsafe extern "C" fn on_destroy(executable: u64) -> Status {
 /// runs before the runtime's own handlers.
 pub extern "C" fn at_exit() {
     notify(Notification::Exit);
-    STATE.lock().is_exiting = true;
+    let mut state = STATE.lock();
+    // ROCr's thread for samples must not outlive the runtime.
+    state.sampling.stop();
+    state.is_exiting = true;
 }
 
 /// Puts both hooks in or takes them out, and returns whether it could. A slot that another tool has

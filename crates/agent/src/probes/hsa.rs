@@ -37,7 +37,7 @@ mod info {
 }
 
 type GetInfo = unsafe extern "C" fn(u64, u32, *mut c_void) -> Status;
-type Each = unsafe extern "C" fn(u64, *mut c_void) -> Status;
+pub type Each = unsafe extern "C" fn(u64, *mut c_void) -> Status;
 type EachOf = unsafe extern "C" fn(u64, u64, *mut c_void) -> Status;
 
 /// Version 1.03 of the loader's extension.
@@ -79,12 +79,12 @@ pub struct Hsa {
     loader: Loader,
 }
 
-fn check(status: Status) -> Result<()> {
+pub fn check(status: Status) -> Result<()> {
     if status <= BREAK { Ok(()) } else { Err(status) }
 }
 
 /// An attribute of up to 64 bits, or 0 if the runtime will not say.
-fn info(get: GetInfo, handle: u64, attribute: u32) -> u64 {
+pub fn info(get: GetInfo, handle: u64, attribute: u32) -> u64 {
     let mut value = 0_u64;
     // SAFETY: the handle is one that the runtime has just given, and the value has room.
     unsafe { get(handle, attribute, (&raw mut value).cast()) };
@@ -102,7 +102,8 @@ unsafe extern "C" fn each_of<F: FnMut(u64)>(_: u64, handle: u64, visit: *mut c_v
     unsafe { each::<F>(handle, visit) }
 }
 
-fn callbacks<F: FnMut(u64)>(visit: &mut F) -> (Each, EachOf, *mut c_void) {
+/// The two kinds of callback that call `visit` with each handle, and the argument to give with them.
+pub fn callbacks<F: FnMut(u64)>(visit: &mut F) -> (Each, EachOf, *mut c_void) {
     (each::<F>, each_of::<F>, ptr::from_mut(visit).cast())
 }
 

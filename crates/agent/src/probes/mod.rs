@@ -1,8 +1,9 @@
 //! Probes in a running program's kernels. The recorder rewrites them; here they are only loaded,
-//! switched and read back.
+//! switched and read back. PC sampling is driven by the same requests.
 
 mod hooks;
 mod hsa;
+mod pc_samples;
 mod requests;
 mod state;
 
@@ -52,8 +53,10 @@ impl Source for Probes {
         }
     }
 
-    /// Puts the original kernels back.
+    /// Ends PC sampling, and puts the original kernels back.
     fn finish(&self) {
+        STATE.lock().sampling.stop();
+        pc_samples::queue::close();
         let _ = STATE.lock().restore();
         requests::stage(&mut STAGED.lock(), 0);
     }
@@ -71,6 +74,7 @@ impl Source for Probes {
         unsafe {
             STATE.force_unlock();
             STAGED.force_unlock();
+            pc_samples::queue::QUEUE.force_unlock();
             hooks::NOTIFYING.force_unlock();
         }
         STATE.lock().in_forked_child();

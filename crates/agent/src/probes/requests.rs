@@ -2,11 +2,11 @@
 
 use core::time::Duration;
 
-use latchprof_wire::{Arena, LoadedObject, Request, Switch, WINDOW_BYTES, futex};
+use latchprof_wire::{Arena, LoadedObject, Request, SamplingOffer, Switch, WINDOW_BYTES, futex};
 
-use super::hooks;
 use super::hsa::{Hsa, INVALID_ARGUMENT, NOT_INITIALIZED, OUT_OF_RESOURCES, Result};
 use super::state::{STATE, State};
+use super::{hooks, pc_samples};
 use crate::lock::Lock;
 use crate::threads;
 
@@ -107,6 +107,25 @@ fn perform(state: &mut State, request: Request, window: *mut u8) -> Result<u64> 
                 state.switch(state.owner(owner)?, switches)?
             }
             Request::Restore => state.restore()?,
+            Request::ListSamplingOffers { owner } => {
+                let room = WINDOW_BYTES / size_of::<SamplingOffer>();
+                let mut places = core::slice::from_raw_parts_mut(window.cast(), room).iter_mut();
+                pc_samples::each_offer(state.owner(owner)?.agent, |offer| {
+                    if let Some(place) = places.next() {
+                        *place = offer;
+                    }
+                })?;
+                return Ok((room - places.len()) as u64);
+            }
+            Request::StartSampling { owner, method, interval } => {
+                let agent = state.owner(owner)?.agent;
+                return state.sampling.start(agent, method as u32, interval);
+            }
+            Request::TakeSamples => {
+                state.sampling.flush()?;
+                return Ok(pc_samples::queue::take(window));
+            }
+            Request::StopSampling => state.sampling.stop(),
         }
     }
     Ok(0)

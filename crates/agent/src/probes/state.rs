@@ -7,6 +7,7 @@ use arrayvec::ArrayVec;
 use latchprof_wire::{DescriptorFields, LoadedObject, Switch};
 
 use super::hsa::{Hsa, INVALID_ARGUMENT, NOT_INITIALIZED, OUT_OF_RESOURCES, Result};
+use super::pc_samples::Sessions;
 use crate::lock::Lock;
 use crate::threads;
 
@@ -31,6 +32,7 @@ struct Held {
 pub struct State {
     pub hsa: Option<Hsa>,
     pub is_exiting: bool,
+    pub sampling: Sessions,
     /// The program's code objects that the recorder has been told of.
     listed: ArrayVec<LoadedObject, MOST_LISTED>,
     last_serial: u64,
@@ -42,6 +44,7 @@ pub struct State {
 pub static STATE: Lock<State> = Lock::new(State {
     hsa: None,
     is_exiting: false,
+    sampling: Sessions::NONE,
     listed: ArrayVec::new_const(),
     last_serial: 0,
     held: ArrayVec::new_const(),
@@ -257,6 +260,7 @@ impl State {
     pub fn in_forked_child(&mut self) {
         if self.hsa.is_some_and(|hsa| hsa.is_open()) {
             self.is_exiting = true;
+            self.sampling = Sessions::NONE;
             self.switches.clear();
         }
     }

@@ -5,6 +5,7 @@ mod instruction;
 mod meaning;
 mod registers;
 pub(crate) mod tables;
+mod text;
 
 pub use access::{Access, Operation, Space};
 pub use instruction::Instruction;

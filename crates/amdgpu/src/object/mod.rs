@@ -279,6 +279,20 @@ impl<'a> CodeObject<'a> {
         )
     }
 
+    /// The symbol and the entry of each function that has a symbol. Kernels may be among them.
+    pub fn function_symbols(&self) -> impl Iterator<Item = (String, CodeAddress)> {
+        let tables = [elf::SHT_DYNSYM, elf::SHT_SYMTAB].into_iter();
+        let tables = tables.filter_map(|kind| self.sections.symbols(Le, self.bytes, kind).ok());
+        tables.flat_map(|table| {
+            let is_function =
+                |symbol: &&Sym64<Le>| symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(Le);
+            table.iter().filter(is_function).filter_map(move |symbol| {
+                let name = String::from_utf8_lossy(table.symbol_name(Le, symbol).ok()?);
+                Some((name.into_owned(), CodeAddress(symbol.st_value(Le))))
+            })
+        })
+    }
+
     pub(crate) fn relocation_in(&self, code: Code) -> Option<CodeAddress> {
         let first =
             self.relocated.get(self.relocated.partition_point(|&address| address < code.start));

@@ -8,7 +8,7 @@ use super::points::Unit;
 use crate::flow::SIGNS;
 use crate::isa::tables::Tables;
 use crate::isa::{LITERAL, Role};
-use crate::{CodeAddress, Refusal, Target};
+use crate::{CodeAddress, Copied, Refusal, Target};
 
 /// In words. A branch reaches 32,767, and the rest leaves room for other islands on the way.
 const HOP: usize = 28_000;
@@ -42,6 +42,8 @@ pub struct Moved {
     pub words: Vec<u32>,
     /// Each stretch's offset and bytes.
     pub inserted: Vec<(u32, u32)>,
+    /// The original's instructions, with addresses that count from the start of `words`.
+    pub copied: Vec<Copied>,
     links: Vec<Link>,
 }
 
@@ -246,7 +248,16 @@ pub fn lay_out(job: &Job, stub: &[[u8; 4]]) -> Result<Moved, Refusal> {
     job.units.iter().zip(&all).for_each(|(unit, pieces)| row.connect(unit, pieces, &entries));
     let (pieces, branches) = row.relax().ok_or(Refusal::TooLarge)?;
 
-    let mut moved = Moved { words: Vec::new(), inserted: Vec::new(), links: Vec::new() };
+    let mut copied =
+        vec![Copied { start: CodeAddress(0), original: job.entry, bytes: 4 * stub.len() as i64 }];
+    for (unit, own_pieces) in job.units.iter().zip(&all) {
+        for (instruction, &(_, piece)) in unit.function.instructions.iter().zip(own_pieces) {
+            let start = CodeAddress(4 * pieces[piece] as u64);
+            let bytes = 4 * instruction.words.len() as i64;
+            Copied { start, original: instruction.address, bytes }.append_to(&mut copied);
+        }
+    }
+    let mut moved = Moved { words: Vec::new(), inserted: Vec::new(), copied, links: Vec::new() };
     for (piece, &place) in row.pieces.iter().zip(&pieces) {
         let (start, islands) = (moved.words.len(), (place - moved.words.len()) / ISLAND_WORDS);
         moved.words.extend([jump | 1, jump].repeat(islands));

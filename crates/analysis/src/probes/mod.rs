@@ -117,6 +117,11 @@ impl ProbedKernel {
         self.blocks.values()
     }
 
+    /// The access at `offset`, if that is one and was executed.
+    pub fn access_at(&self, offset: i64) -> Option<&Access> {
+        self.accesses.get(&offset).filter(|access| access.executions > 0)
+    }
+
     /// Those that waste most first.
     pub fn accesses(&self) -> Vec<&Access> {
         let mut all: Vec<_> = self.accesses.values().collect();

@@ -56,7 +56,7 @@ impl Preload {
             omits_kokkos: options.tracing.omits_kokkos,
             omits_operators: options.tracing.omits_operators,
             starts_paused: options.tracing.starts_paused,
-            is_probed: options.probing.probe.is_some(),
+            is_probed: options.probing.is_asked_for(),
             omits_children: !options.children,
             is_short_of_memory: size == ArenaSize::Small,
         };

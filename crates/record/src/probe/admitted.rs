@@ -18,6 +18,11 @@ pub struct Admitted {
 }
 
 impl Admitted {
+    /// One with no answers yet, for another [`Admission`], which is cancelled together with this.
+    pub fn another(&self) -> Self {
+        Self { by_model: FxHashMap::default(), is_cancelled: self.is_cancelled.clone() }
+    }
+
     /// Asks once for each model. A thread of the process that has just loaded code waits meanwhile.
     pub fn check(
         &mut self,

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use latchprof_inject::Process;
 use latchprof_wire::futex::{wait, wake};
-use latchprof_wire::{LoadedObject, Mailbox, Phase, Request, Switch, WINDOW_BYTES};
+use latchprof_wire::{
+    LoadedObject, Mailbox, Phase, RawPcSample, Request, SamplingOffer, Switch, WINDOW_BYTES,
+};
 
 use crate::store::has_ended;
 use crate::trace::SharedMemory;
@@ -127,6 +129,20 @@ impl Agent {
         let (count, mut all) = (self.ask(Request::List)?, Vec::new());
         self.take(count as usize, &mut all);
         Ok(all)
+    }
+
+    pub fn sampling_offers(&mut self, owner: &LoadedObject) -> Result<Vec<SamplingOffer>> {
+        let count = self.ask(Request::ListSamplingOffers { owner: owner.serial })?;
+        let mut all = Vec::new();
+        self.take(count as usize, &mut all);
+        Ok(all)
+    }
+
+    /// The PC samples since the last time, and how many were lost.
+    pub fn take_samples(&mut self) -> Result<(Vec<RawPcSample>, u64)> {
+        let (answer, mut all) = (self.ask(Request::TakeSamples)?, Vec::new());
+        self.take(answer as u32 as usize, &mut all);
+        Ok((all, answer >> 32))
     }
 
     fn read(&mut self, length: u64, request: impl Fn(u64, u64) -> Request) -> Result<Vec<u8>> {

@@ -5,6 +5,7 @@ mod agent;
 mod heartbeat;
 mod module;
 mod originals;
+mod pc_samples;
 mod rows;
 mod sources;
 mod work;
@@ -21,6 +22,7 @@ use latchprof_inject::Process;
 use latchprof_run::Origin;
 
 use self::agent::Agent;
+pub use self::pc_samples::PcSampling;
 use self::work::{QUIET_WHILE_RUNNING, Work};
 use crate::store::Store;
 use crate::trace::SharedMemory;
@@ -40,6 +42,8 @@ pub struct Probing {
     pub may_lower_occupancy: bool,
     /// It is asked before the probe goes into a process. With none, the probe always does.
     pub admission: Option<Arc<dyn Admission>>,
+    /// How to take PC samples, if they are wanted.
+    pub pc_sampling: Option<PcSampling>,
 }
 
 /// Decides whether a probe may go into a process.
@@ -65,8 +69,18 @@ impl Probing {
             .map_or(!kernel.symbol.starts_with(RUNTIME_KERNELS), |choice| choice(&kernel.symbol))
     }
 
+    /// Whether the user has asked for anything that has to hear of code as it is loaded.
+    pub(crate) fn is_asked_for(&self) -> bool {
+        self.probe.is_some() || self.pc_sampling.is_some()
+    }
+
     /// Whether there is anything to do in this process.
     pub(crate) fn applies_to(&self, process: Process) -> bool {
+        self.pc_sampling.is_some() || self.has_probes_in(process)
+    }
+
+    /// Whether the process is to get probes, or has them in its files.
+    fn has_probes_in(&self, process: Process) -> bool {
         let has_probes = |mapping: &latchprof_inject::Mapping| {
             let inside =
                 mapping.path.strip_prefix("/").ok().map(|path| process.path("root").join(path));

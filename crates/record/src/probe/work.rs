@@ -17,6 +17,7 @@ use super::admitted::Admitted;
 use super::agent::{Agent, Failure, Result};
 use super::heartbeat::Heartbeat;
 use super::module::{BUFFER_BYTES, Module};
+use super::pc_samples::PcSampler;
 use super::{Probing, originals, rows};
 use crate::clock::now_ns;
 use crate::store::{Part, Store, has_ended};
@@ -39,6 +40,9 @@ pub struct Work {
     part: Arc<Part>,
     seen: Vec<LoadedObject>,
     modules: Vec<Module>,
+    pc_sampler: Option<PcSampler>,
+    /// Whether PC samples are all there is to collect.
+    only_samples: bool,
     has_listed: bool,
     /// Whether there may be code that has not been listed.
     is_stale: bool,
@@ -57,11 +61,15 @@ pub struct Work {
 impl Work {
     /// `ready` is dropped once what was loaded at the start has its probes.
     pub fn new(agent: Agent, probing: Probing, store: &Arc<Store>, ready: Sender<()>) -> Self {
+        let (part, admitted) = (store.part(agent.process, now_ns()), Admitted::default());
+        let pc_sampler = |settings| PcSampler::new(settings, store, &part, admitted.another());
         Self {
-            part: store.part(agent.process, now_ns()),
+            pc_sampler: probing.pc_sampling.clone().map(pc_sampler),
+            only_samples: probing.pc_sampling.is_some() && !probing.has_probes_in(agent.process),
+            part,
             agent,
             probing,
-            admitted: Admitted::default(),
+            admitted,
             store: store.clone(),
             seen: Vec::new(),
             modules: Vec::new(),
@@ -111,6 +119,10 @@ impl Work {
 
     fn adopt(&mut self, loaded: LoadedObject) -> Result<()> {
         let probing = self.probing.clone();
+        // PC samples need only the code objects that they fall in, so the others are not read.
+        if self.only_samples {
+            return Ok(());
+        }
         let is_chosen = |kernel: &Kernel| probing.chooses(kernel);
         let file = originals::file_of(&mut self.agent, &loaded, &is_chosen)?;
         let object = CodeObject::parse(&file)?;
@@ -142,6 +154,9 @@ impl Work {
         self.has_chosen |= !outcomes.is_empty();
         let switched = new.map_or(Ok(()), |new| {
             let base = self.agent.load(&loaded, &new.bytes)?;
+            if let Some(sampler) = &mut self.pc_sampler {
+                sampler.follow_stand_in(&loaded, &new, base);
+            }
             let switches = Module::switches(&loaded, &new, base);
             self.collect_from(loaded, file, new.manifest, base)?;
             self.agent.switch(&loaded, &switches)
@@ -164,6 +179,9 @@ impl Work {
     fn look_for_code(&mut self) {
         let Ok(all) = self.agent.list() else { return };
         self.has_listed = true;
+        if let Some(sampler) = &mut self.pc_sampler {
+            sampler.follow(&mut self.agent, &all);
+        }
         self.finish_where(None, |module| !all.contains(&module.loaded));
         for loaded in
             all.iter().filter(|object| !self.seen.contains(object)).copied().collect::<Vec<_>>()
@@ -224,6 +242,9 @@ impl Work {
         if std::mem::replace(&mut self.is_over, true) {
             return;
         }
+        if let Some(sampler) = &mut self.pc_sampler {
+            sampler.finish(&mut self.agent);
+        }
         if let Err(failure @ Failure::Runtime(_)) = self.agent.ask(Request::Restore) {
             self.part
                 .writer()
@@ -245,6 +266,9 @@ impl Work {
         let mailbox = self.agent.mailbox();
         mailbox.is_wanted.store(0, Release);
         self.heartbeat = None;
+        if self.only_samples {
+            return;
+        }
         if mailbox.has_timed_out.load(Acquire) == 1 && !self.admitted.has_refused() {
             self.part.writer().warn("The recorder was stopped or starved, so the program stopped waiting for it to probe new code. Probes missed some launches: divide their counts by their own waves, and not by the kernel's calls.");
         }
@@ -297,6 +321,14 @@ impl Work {
             self.look_for_code();
             let was_awaited = pending.is_some() || self.agent.mailbox().pending().is_some();
             self.is_late |= self.has_chosen && !was_awaited;
+        }
+        if let Some(sampler) = self.pc_sampler.as_mut().filter(|_| !self.is_over) {
+            match pending {
+                Some((_, Notification::Unloading(gone))) => {
+                    sampler.before_unloading(&mut self.agent, gone)
+                }
+                _ => sampler.take_if_due(&mut self.agent),
+            }
         }
         self.ready = None;
         let mailbox = self.agent.mailbox();

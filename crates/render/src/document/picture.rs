@@ -1,7 +1,7 @@
 //! What only a page can draw.
 
 use latchprof_analysis::metrics::{KernelMetrics, Metrics};
-use latchprof_analysis::{Clock, Flame, Histogram, MemoryUse, ProbedKernel, Tracks};
+use latchprof_analysis::{Clock, Flame, Histogram, MemoryUse, ProbedKernel, SampledKernel, Tracks};
 
 use super::Tone;
 
@@ -44,6 +44,12 @@ pub enum Picture<'a> {
     Memory(&'a MemoryUse),
     /// A probed kernel's hottest lines of source, from the files that `read` gives.
     Source { kernel: &'a ProbedKernel, read: fn(&str) -> Option<String> },
+    /// A sampled kernel's hottest lines beside their instructions, with what any probes found there.
+    Listing {
+        kernel: &'a SampledKernel,
+        probed: Option<&'a ProbedKernel>,
+        read: fn(&str) -> Option<String>,
+    },
 }
 
 /// A drawing at the end of a table's row.

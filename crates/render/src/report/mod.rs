@@ -15,6 +15,7 @@ mod memory;
 mod opening;
 mod operators;
 mod outliers;
+mod pc_samples;
 mod probes;
 mod processes;
 mod ranks;
@@ -68,6 +69,7 @@ pub fn report<'a>(
         teams::section(summary, length),
         limits::section(summary, length),
         limits::roofline(summary),
+        pc_samples::section(summary, pictures, length),
         probes::section(summary, pictures, length),
         operators::by_name(summary, length),
         operators::by_shape(summary, length),

@@ -41,6 +41,13 @@ fn open_kfd() -> Result<c_int, Errno> {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
+    // SAFETY: the arguments are the caller's.
+    unsafe { open_file(path, flags, mode) }
+}
+
+/// # Safety
+/// The arguments are fit for `open`.
+unsafe fn open_file(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
     if !path.is_null() {
         // SAFETY: the caller passes a C string.
         let path = unsafe { CStr::from_ptr(path) }.to_bytes();
@@ -59,6 +66,13 @@ unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_uint) -> c_
             path, flags, mode,
         )
     }
+}
+
+/// On x86-64 the two functions are one.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn open64(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
+    // SAFETY: the arguments are the caller's.
+    unsafe { open_file(path, flags, mode) }
 }
 
 #[unsafe(no_mangle)]

@@ -7,6 +7,7 @@ mod canvases;
 mod charts;
 mod hierarchy;
 mod limits;
+mod listing;
 mod memory;
 mod roofline;
 mod source;
@@ -137,6 +138,7 @@ fn picture(picture: &Picture) -> Markup {
         Picture::Roofline(kernels) => roofline::chart(kernels),
         Picture::Memory(memory) => memory::chart(memory),
         Picture::Source { kernel, read } => source::listings(kernel, *read),
+        Picture::Listing { kernel, probed, read } => listing::listing(kernel, *probed, *read),
     }
 }
 

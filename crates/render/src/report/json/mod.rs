@@ -4,6 +4,7 @@ mod collectives;
 mod memory;
 mod operators;
 mod outliers;
+mod pc_samples;
 mod probes;
 mod ranks;
 mod regions;
@@ -52,6 +53,9 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
         "memory": list(&summary.memory, top, |row| memory::row(row, top)),
         "blocks": probes::blocks(summary, top),
         "probes": probes::kernels(summary, top),
+        "sampled_kernels": pc_samples::kernels(&summary.pc_samples, top),
+        "sampled_lines": pc_samples::lines(&summary.pc_samples, top),
+        "instructions": pc_samples::instructions(&summary.pc_samples, top),
         "lost_events": summary.lost_events,
     });
     let report = Report {

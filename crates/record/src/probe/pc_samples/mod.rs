@@ -1,0 +1,157 @@
+//! PC samples of one process: starting its GPUs' sessions, and making rows of what they deliver.
+//!
+//! It shares the probes' thread and requests, by which it hears of code before that runs or goes.
+
+mod code;
+mod snapshot;
+mod start;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use latchprof_amdgpu::StandIn;
+use latchprof_run::tables::PcSample;
+use latchprof_wire::{GpuId, LoadedObject, RawPcSample, Request, SamplingMethod};
+use rustc_hash::FxHashMap;
+
+use self::code::{LoadedCode, Place};
+pub use self::start::PcSampling;
+use super::admitted::Admitted;
+use super::agent::Agent;
+use crate::store::{Part, Store};
+use crate::trace::Devices;
+
+/// What a killed process loses. Each time costs the GPU four small packets.
+const TAKE_EVERY: Duration = Duration::from_millis(100);
+/// After a batch of this size the next is taken at once, since the agent holds only eight times as many.
+const LARGE_BATCH: usize = 4096;
+
+const LOST: &str = "Some PC samples were lost because they came faster than they could be taken, \
+    so the shares of the others may be skewed. Record with a longer --pc-interval.";
+const NONE_TAKEN: &str = "A process gave no PC samples, as when its kernels run for less than the \
+    interval in all. Record for longer, or with a shorter --pc-interval.";
+
+pub struct PcSampler {
+    settings: PcSampling,
+    store: Arc<Store>,
+    part: Arc<Part>,
+    admitted: Admitted,
+    /// The runtime's handle of each GPU that has been tried.
+    tried: Vec<u64>,
+    /// The method on each GPU that is being sampled, by the process's number for its node.
+    methods: FxHashMap<u64, SamplingMethod>,
+    devices: Devices,
+    code: LoadedCode,
+    due_at: Instant,
+    has_rows: bool,
+}
+
+impl PcSampler {
+    pub fn new(
+        settings: PcSampling,
+        store: &Arc<Store>,
+        part: &Arc<Part>,
+        admitted: Admitted,
+    ) -> Self {
+        Self {
+            settings,
+            store: store.clone(),
+            part: part.clone(),
+            admitted,
+            tried: Vec::new(),
+            methods: FxHashMap::default(),
+            devices: Devices::default(),
+            code: LoadedCode::default(),
+            due_at: Instant::now(),
+            has_rows: false,
+        }
+    }
+
+    /// Takes note that `all` is the code that is loaded now, and samples each GPU that has any.
+    pub fn follow(&mut self, agent: &mut Agent, all: &[LoadedObject]) {
+        self.code.update(all);
+        for loaded in all {
+            if self.tried.contains(&loaded.agent) {
+                continue;
+            }
+            self.tried.push(loaded.agent);
+            self.devices.learn_nodes(agent.process);
+            let origin = self.store.template.origin;
+            match self.settings.start(agent, loaded, &mut self.admitted, origin) {
+                Ok((node, method)) => _ = self.methods.insert(node, method),
+                Err(warning) => self.part.writer().warn(warning),
+            }
+        }
+    }
+
+    /// Takes note that kernels of `loaded` will run in `stand_in`, which is at `base`.
+    pub fn follow_stand_in(&mut self, loaded: &LoadedObject, stand_in: &StandIn, base: u64) {
+        self.code.add_stand_in(loaded, stand_in, base);
+    }
+
+    /// Takes the samples of an `executable` while it can still be read, before other code has its addresses.
+    pub fn before_unloading(&mut self, agent: &mut Agent, executable: u64) {
+        self.take(agent);
+        self.code.forget(executable);
+    }
+
+    pub fn take_if_due(&mut self, agent: &mut Agent) {
+        if Instant::now() >= self.due_at {
+            self.take(agent);
+        }
+    }
+
+    fn take(&mut self, agent: &mut Agent) {
+        if self.methods.is_empty() {
+            return;
+        }
+        let (samples, lost) = agent.take_samples().unwrap_or_default();
+        let rest = if samples.len() < LARGE_BATCH { TAKE_EVERY } else { Duration::ZERO };
+        self.due_at = Instant::now() + rest;
+        if lost > 0 {
+            self.part.writer().warn(LOST);
+        }
+        let kept = samples.iter().filter_map(|sample| self.write(agent, sample)).count();
+        self.store.events.fetch_add(kept as u64, Relaxed);
+        self.has_rows |= kept > 0;
+        self.code.end_batch();
+    }
+
+    /// Returns `None` for a sample that is not of the program.
+    fn write(&mut self, agent: &mut Agent, sample: &RawPcSample) -> Option<()> {
+        let (pc, state) = match self.methods.get(&sample.node.into())? {
+            SamplingMethod::HostTrap => (sample.pc, None),
+            SamplingMethod::Stochastic => (snapshot::pc(sample), Some(snapshot::state(sample)?)),
+        };
+        let Place { name, offset, instruction, source, wave_mask } =
+            self.code.place(pc, sample.time_ns as i64, agent, &self.part)?;
+        let mut writer = self.part.writer();
+        let row = PcSample {
+            time_ns: sample.time_ns as i64,
+            name,
+            gpu: Some(
+                self.devices.number(GpuId::KfdNode(sample.node.into()), &mut writer.info.gpus),
+            ),
+            offset,
+            instruction,
+            source,
+            lanes: wave_mask.map(|mask| (sample.exec & mask).count_ones().into()),
+            state: state.map(|state| writer.name(state)),
+        };
+        writer.push(row);
+        Some(())
+    }
+
+    /// Ends the sessions, and takes their last samples.
+    pub fn finish(&mut self, agent: &mut Agent) {
+        if !self.methods.is_empty() {
+            // An agent that does not answer ends them itself, when it sees that the recording has ended.
+            let _ = agent.ask(Request::StopSampling);
+            self.take(agent);
+        }
+        if !self.methods.is_empty() && !self.has_rows {
+            self.part.writer().warn(NONE_TAKEN);
+        }
+    }
+}

@@ -1,0 +1,208 @@
+"""PC samples, against the testbed's counts of executed instructions and LLVM's reading of the code."""
+
+import functools
+import re
+import signal
+import time
+import unittest
+from collections import Counter
+
+from probing import dispatches
+from rewritten import llvm
+from support import (
+    LATCHPROF,
+    PROGRAMS,
+    TESTBED,
+    Recorder,
+    attached,
+    latchprof,
+    program,
+    query,
+    record,
+    report,
+    succeed,
+    target,
+    temporary_directory,
+    thread_names,
+    wait_for_quiet_agent,
+    warnings,
+)
+
+SAMPLED = ("-F", 0, "--pc-samples")
+LAUNCHES = 40
+
+
+def app():
+    return program("sampled.hip")
+
+
+def module():
+    return program("sampled.hip", "--offload-device-only", "--no-gpu-bundle-output")
+
+
+@functools.cache
+def listing():
+    """LLVM's text and line for each offset of `uneven`. Inlined headers count for their caller."""
+    text = succeed(
+        llvm("objdump"), "-d", "--disassemble-symbols=uneven", module()
+    ).stdout
+    found = re.findall(r"^\t(.*?) *// ([0-9A-F]+):", text, re.MULTILINE)
+    addresses = [int(address, 16) for _, address in found]
+    frames = succeed(llvm("symbolizer"), "-e", module(), *map(hex, addresses)).stdout
+    lines = [re.search(r"sampled\.hip:[1-9]\d*", each) for each in frames.split("\n\n")]
+    return {
+        address - addresses[0]: (text, line and line[0])
+        for (text, _), address, line in zip(found, addresses, lines)
+    }
+
+
+def launched(*orders, options=(), **settings):
+    command = (*SAMPLED, *options, "--", TESTBED, app())
+    return record(*command, stdin="\n".join(orders), **settings)
+
+
+def instructions(run, kernel="uneven"):
+    return [row for row in report(run)["instructions"] if row["kernel"] == kernel]
+
+
+def kernels(run):
+    return {row["kernel"]: row["samples"] for row in report(run)["sampled_kernels"]}
+
+
+def line_of(row):
+    return row["source"] and row["source"].rpartition("/")[2]
+
+
+class Samples(unittest.TestCase):
+    def assert_like_executor(self, run, counts):
+        executed, sampled = Counter(), Counter()
+        launch = next(each for each in dispatches(counts) if each["waves"] == 2)
+        for offset, waves, _ in launch["instructions"]:
+            executed[listing()[offset][1]] += waves
+        for row in instructions(run):
+            text, line = listing()[row["offset"]]
+            self.assertTrue(re.sub("_e32|_e64", "", text).startswith(row["text"]), row)
+            if line:
+                self.assertEqual(line_of(row), line)
+            sampled[line] += row["samples"]
+        self.assertGreater(sampled.total(), 1000)
+        for line in executed | sampled:
+            shares = [100 * each[line] / each.total() for each in (sampled, executed)]
+            self.assertAlmostEqual(*shares, delta=5, msg=line)
+
+    def test_by_launch_and_by_attach(self):
+        for rocm, is_stochastic in (("7.2", True), ("6.3", False)):
+            with self.subTest(rocm):
+                counts = temporary_directory() / "counts"
+                settings = {"TESTBED_ROCM": rocm, "TESTBED_COUNTS": str(counts)}
+                by_launch = launched(f"launch {LAUNCHES}", **settings)
+                with target(TESTBED, app(), **settings) as process:
+                    process.ask("launch 1")
+                    with attached(process, *SAMPLED) as by_attach:
+                        process.ask(f"launch {LAUNCHES}")
+                    process.ask("launch 1")
+                for run in (by_launch, by_attach):
+                    self.assert_like_executor(run, counts)
+                    has_stalls = instructions(run)[0]["stalls"] is not None
+                    self.assertEqual(has_stalls, is_stochastic)
+                    self.assertEqual(warnings(run), "")
+
+    def test_stalls_lanes_and_times(self):
+        run = launched(f"launch {LAUNCHES}")
+        reasons = {"s_waitcnt": "waitcnt", "s_barrier": "barrier_wait"}
+        source = (PROGRAMS / "sampled.hip").read_text().splitlines()
+        quarter = next(n for n, line in enumerate(source, 1) if "// QUARTER" in line)
+        for row in instructions(run):
+            mnemonic = row["text"].split()[0]
+            stalls = {reasons[mnemonic]: row["samples"]} if mnemonic in reasons else {}
+            self.assertEqual(row["stalls"], stalls)
+            if mnemonic.startswith("ds_read"):
+                place = (line_of(row), row["mean_lanes"])
+                self.assertEqual(place, (f"sampled.hip:{quarter}", 16))
+        text = succeed(LATCHPROF, "report", run).stdout
+        self.assertRegex(text, r"Stalled in its samples: .*% waitcnt")
+        self.assertRegex(text, rf"\d%.* sampled.hip:{quarter}\n")
+        ((early,),) = query(
+            run,
+            "select count(*) from pc_samples where name = 'uneven' and "
+            "time_ns < (select min(start_ns) from kernels where name = 'uneven')",
+        )
+        self.assertEqual(early, 0)
+
+    def test_a_called_function_has_its_own_name(self):
+        found = kernels(launched("call 20", options=("--pc-method", "host-trap")))
+        self.assertLessEqual({"calling", "scramble(unsigned int)"}, set(found))
+
+    def test_code_that_is_unloaded_at_once_keeps_its_samples(self):
+        run = launched("uneven 20", "calling 20", "uneven 20", MODULE=str(module()))
+        self.assertGreater(kernels(run)["calling"], 100)
+        self.assertLessEqual(
+            {row["offset"] for row in instructions(run)}, set(listing())
+        )
+        self.assertGreater(kernels(run)["uneven"], 2000)
+
+    def test_samples_of_a_probed_kernel_are_the_originals(self):
+        counts = temporary_directory() / "counts"
+        succeed(TESTBED, app(), stdin="launch 1", TESTBED_COUNTS=str(counts))
+        options = ("--probe", "lanes", "--no-selftest")
+        self.assert_like_executor(
+            launched(f"launch {LAUNCHES}", options=options), counts
+        )
+
+
+class Harm(unittest.TestCase):
+    def test_attaches_after_a_killed_recorder_and_after_full_buffers(self):
+        # At this interval the runtime's own thread swaps its buffers, any number of times.
+        flood = ("--pc-method", "host-trap", "--pc-interval", 1)
+        for rocm in ("7.2", "6.3"):
+            with (
+                self.subTest(rocm),
+                target(TESTBED, app(), TESTBED_ROCM=rocm) as process,
+            ):
+                process.ask("launch 1")
+                for launches in (1, 2, 3):
+                    with Recorder("-p", process.pid, *SAMPLED, *flood) as recorder:
+                        recorder.expect("Attached")
+                        process.ask(f"launch {launches}")
+                        recorder.popen.send_signal(signal.SIGKILL)
+                    wait_for_quiet_agent(process)
+                    with attached(process, *SAMPLED) as run:
+                        process.ask("launch 5")
+                    self.assertGreater(kernels(run)["uneven"], 100)
+
+    def test_an_old_runtime_does_not_zero_the_programs_memory(self):
+        # With two GPUs, programs may use the pool that the runtime's buffers are in.
+        with target(TESTBED, app(), TESTBED_ROCM="6.3", TESTBED_GPUS="2") as process:
+            process.ask("fragment")
+            process.ask("launch 1")
+            with attached(process, *SAMPLED) as run:
+                process.ask("launch 5")
+        self.assertGreater(kernels(run)["uneven"], 100)
+
+
+class Refusals(unittest.TestCase):
+    def test_the_cause_is_named_and_the_rest_is_recorded(self):
+        stochastic = ("--pc-method", "stochastic")
+        fragments = {"TESTBED_ROCM": "6.3", "HSA_DISABLE_FRAGMENT_ALLOCATOR": "1"}
+        for cause, options, settings in (
+            ("amdgpu-dkms", (), {"TESTBED_PC_SAMPLING": "0"}),
+            ("came with 6.2", (), {"TESTBED_ROCM": "6.1"}),
+            ("takes ROCm 7", stochastic, {"TESTBED_ROCM": "6.3"}),
+            ("from 256 to", (*stochastic, "--pc-interval", 2), {}),
+            ("Resizable BAR", (), {"TESTBED_PRIVATE_VRAM": "1"}),
+            ("writes past the end", (), fragments),
+        ):
+            with self.subTest(cause):
+                found = report(launched("launch 1", options=options, **settings))
+                self.assertRegex(" ".join(found["warnings"]), f"No PC samples.*{cause}")
+                self.assertEqual(found["instructions"], [])
+                self.assertIn("uneven", [row["name"] for row in found["kernels"]])
+
+    def test_doctor_names_a_driver_without_them(self):
+        for words, settings in (
+            (r"yes +pc_samples .*stall reasons", {}),
+            (r"NO +pc_samples .*has no PC sampling", {"TESTBED_PC_SAMPLING": "0"}),
+            (r"NO +pc_samples .*for this GPU", {"TESTBED_GFX": "gfx908"}),
+        ):
+            text = succeed(TESTBED, LATCHPROF, "doctor", **settings).stdout
+            self.assertRegex(text, words)
