@@ -1,12 +1,13 @@
 """PC samples, against the testbed's counts of executed instructions and LLVM's reading of the code."""
 
+import csv
 import functools
 import re
 import signal
-import time
 import unittest
 from collections import Counter
 
+from browser import lacking, opened
 from probing import dispatches
 from rewritten import llvm
 from support import (
@@ -15,7 +16,7 @@ from support import (
     TESTBED,
     Recorder,
     attached,
-    latchprof,
+    missing,
     program,
     query,
     record,
@@ -23,7 +24,6 @@ from support import (
     succeed,
     target,
     temporary_directory,
-    thread_names,
     wait_for_quiet_agent,
     warnings,
 )
@@ -141,13 +141,63 @@ class Samples(unittest.TestCase):
         )
         self.assertGreater(kernels(run)["uneven"], 2000)
 
-    def test_samples_of_a_probed_kernel_are_the_originals(self):
+    def test_a_probed_kernel_has_the_originals_samples_and_a_page_with_both(self):
         counts = temporary_directory() / "counts"
         succeed(TESTBED, app(), stdin="launch 1", TESTBED_COUNTS=str(counts))
         options = ("--probe", "lanes", "--no-selftest")
-        self.assert_like_executor(
-            launched(f"launch {LAUNCHES}", options=options), counts
-        )
+        run = launched(f"launch {LAUNCHES}", options=options)
+        self.assert_like_executor(run, counts)
+        if lacking():
+            missing(lacking())
+        path = temporary_directory() / "page.html"
+        succeed(LATCHPROF, "report", run, "--format", "html", "-o", path)
+        with opened(path) as page:
+            line = page.locator("table.listing tbody", has_text="// QUARTER")
+            row = line.locator("tr", has_text="ds_read_b32").inner_text()
+        # Two waves make 100 trips in each launch, with 16 lanes.
+        self.assertRegex(row, rf"\s16\s+{LAUNCHES * 2 * 100:,}\s*$")
+
+    def test_rocprofv3_writes_them(self):
+        for method, unit, interval in (
+            ("stochastic", "cycles", 1 << 20),
+            ("host_trap", "time", 500),
+        ):
+            out = temporary_directory()
+            succeed(
+                *(
+                    LATCHPROF,
+                    "rocprofv3",
+                    "--pc-sampling-beta-enabled",
+                    "--kernel-trace",
+                ),
+                *("--pc-sampling-method", method, "--pc-sampling-unit", unit),
+                *(
+                    "--pc-sampling-interval",
+                    interval,
+                    "-f",
+                    "csv",
+                    "json",
+                    "-d",
+                    out,
+                    "-o",
+                    "x",
+                ),
+                *("--", TESTBED, app()),
+                stdin="launch 2",
+            )
+            path = out / f"x_pc_sampling_{method}.csv"
+            rows = list(csv.DictReader(path.read_text().splitlines()))
+            self.assertEqual("Stall_Reason" in rows[0], method == "stochastic")
+            barriers = sum(row["Instruction"] == "s_barrier" for row in rows)
+            self.assertGreater(barriers, 10)
+            for file in path, out / "x_results.json":
+                found = [
+                    row for row in instructions(file) if row["text"] == "s_barrier"
+                ]
+                self.assertEqual(sum(row["samples"] for row in found), barriers)
+            self.assertEqual(
+                {listing()[row["offset"]][0] for row in found}, {"s_barrier"}
+            )
 
 
 class Harm(unittest.TestCase):

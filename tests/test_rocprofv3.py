@@ -220,7 +220,7 @@ class Launch(unittest.TestCase):
         for flags, complaint in {
             "--pmc SQ_WAVES GRBM_COUNT": "--pmc: latchprof cannot collect hardware",
             "-s --att": "--att: latchprof cannot collect a thread trace",
-            "-s --pc-sampling-method host_trap": "--pc-sampling-method:",
+            "-s --pc-sampling-method host_trap": "all three of --pc-sampling-method",
             "--scratch-memory-trace": "--scratch-memory-trace:",
             "-s -f otf2": "`otf2`",
             "-s -P 1:2": "DELAY:LENGTH:REPEATS",

@@ -33,9 +33,10 @@ impl SampleCounts {
         }
     }
 
-    /// The mean number of active lanes.
+    /// The mean number of active lanes, if every sample gives it. The masks that a spreadsheet spoils
+    /// are the fullest, so the others would not stand for them.
     pub fn mean_lanes(&self) -> Option<f64> {
-        (self.with_lanes > 0).then(|| self.lanes as f64 / self.with_lanes as f64)
+        (self.with_lanes == self.samples && self.samples > 0).then(|| self.lanes as f64 / self.with_lanes as f64)
     }
 
     /// How many samples say whether their wave was stalled.
@@ -112,20 +113,16 @@ pub struct PcSamples(BTreeMap<String, SampledKernel>);
 
 impl PcSamples {
     pub(crate) fn add(&mut self, part: &Part, filter: &Filter) -> Result<(), Error> {
-        // A sample does not say which dispatch it is of, so none is known to be of the chosen ones.
-        if !filter.keeps_dispatch(None) {
-            return Ok(());
-        }
         let mut names = Names::default();
         let mut tallies = FxHashMap::<_, SampleCounts>::default();
         part.scan(Table::PcSamples, &mut names, |row: PcSample, _| {
-            if filter.keeps_gpu(row.gpu) {
+            if filter.keeps_gpu(row.gpu) && filter.keeps_dispatch(row.dispatch_id) {
                 let key = (row.name, row.offset, [row.instruction, row.source, row.state]);
                 let counts = tallies.entry(key).or_default();
                 counts.samples += 1;
-                if let Some(lanes @ 0..=64) = row.lanes {
+                if let Some(exec) = row.exec() {
                     counts.with_lanes += 1;
-                    counts.lanes += lanes as u64;
+                    counts.lanes += u64::from(exec.count_ones());
                 }
             }
         })?;

@@ -200,6 +200,7 @@ pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filt
     if summary.events.iter().all(|(_, rows)| rows.is_empty())
         && summary.regions.is_empty()
         && summary.samples == 0
+        && summary.pc_samples.total() == 0
         && summary.wall_time.spent.is_empty()
         && !is_filtered
     {

@@ -4,6 +4,10 @@ use latchprof_run::tables::{Allocation, CopyDirection, MemoryOperation};
 use latchprof_run::{Gpu, PartInfo, Table};
 use latchprof_symbols::Library;
 
+/// What rocprofv3 puts before a stochastic sample's kind of instruction, and before its stall.
+pub const INSTRUCTION_TYPE_PREFIX: &str = "ROCPROFILER_PC_SAMPLING_INSTRUCTION_TYPE_";
+pub const STALL_REASON_PREFIX: &str = "ROCPROFILER_PC_SAMPLING_INSTRUCTION_NOT_ISSUED_REASON_";
+
 /// What rocprofv3 says of a GPU: its key in CSV, or in small letters in JSON, and ours.
 pub const AGENT_KEYS: [(&str, &str); 5] = [
     ("Cu_Count", "cus"),

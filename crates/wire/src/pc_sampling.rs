@@ -39,8 +39,10 @@ pub struct RawPcSample {
     pub snapshot: u32,
     /// The process's number for the GPU's node.
     pub node: u16,
+    /// How many waves were on the CU, from `perf_snapshot_data1`.
+    pub wave_count: u8,
     /// 1 if bit 31 of `perf_snapshot_data1` is set, which gfx950 uses to correct `pc`.
-    pub is_mid_macro: u16,
+    pub is_mid_macro: u8,
 }
 
 /// Why the agent will not sample a GPU. It answers with the number in place of a runtime's status.

@@ -37,7 +37,6 @@ use Takes::*;
 
 const COUNTERS: Support = Refused("hardware counters");
 const THREAD_TRACE: Support = Refused("a thread trace");
-const PC_SAMPLES: Support = Refused("PC samples");
 const DRIVER: Support = Refused("the driver's events");
 const NO_FILTER: Support = Ignored("as in rocprofv3, it filters only counters and thread traces");
 
@@ -79,6 +78,10 @@ pub const FLAGS: &[Flag] = &[
     flag("--collection-period-unit", One, Works),
     flag("--selected-regions", Truth, Works),
     flag("--profile-mpi-ranks", One, Works),
+    flag("--pc-sampling-method", One, Works),
+    flag("--pc-sampling-unit", One, Works),
+    flag("--pc-sampling-interval", One, Works),
+    flag("--pc-sampling-beta-enabled", Truth, Needless),
     flag("--log-level", One, Needless),
     flag("--disable-signal-handlers", Truth, Needless),
     flag("--group-by-queue", Truth, Needless),
@@ -122,7 +125,6 @@ pub const FLAGS: &[Flag] = &[
     flag("--replay-mode", One, COUNTERS),
     flag("--kernel-replay-beta-enabled", Truth, COUNTERS),
     flag("--spm*", Many, COUNTERS),
-    flag("--pc-sampling-*", Many, PC_SAMPLES),
     flag("--advanced-thread-trace --att", Truth, THREAD_TRACE),
     flag("--att-*", Many, THREAD_TRACE),
 ];
@@ -172,8 +174,8 @@ Usage: latchprof rocprofv3 [OPTIONS] -- <COMMAND>...
 
 These mean what they do in rocprofv3:
 {lines}
-The formats are csv, json, pftrace and rocpd, which is the default. Hardware counters, thread
-traces and PC samples cannot be collected.
+The formats are csv, json, pftrace and rocpd, which is the default. Hardware counters and
+thread traces cannot be collected.
 
 Example:
   latchprof rocprofv3 --attach 4242 --attach-duration-msec 5000 --sys-trace --output-format csv

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use latchprof_formats::rocprofv3::{Format, Output, Selection, Summary};
+use latchprof_record::PcSampling;
 use latchprof_render::printable;
 use regex::Regex;
 
@@ -32,6 +33,7 @@ pub struct Job {
     pub starts_paused: bool,
     pub traces_kokkos: bool,
     pub selection: Selection,
+    pub pc_sampling: Option<PcSampling>,
     pub periods: Periods,
     /// Those that write files, or all if there are none.
     pub ranks: Vec<RangeInclusive<u32>>,
@@ -143,8 +145,16 @@ impl Job {
             truncates: given.is_on("--truncate-kernels"),
             renames: given.is_on("--kernel-rename"),
         };
+        let pc_sampling = super::pc_sampling::asked_for(&given)?;
+        let formats = formats(&given)?;
+        if pc_sampling.is_some()
+            && !formats.iter().any(|it| matches!(it, Format::Csv | Format::Json))
+        {
+            bail!("PC samples are written only as csv or json. Add one of them to --output-format");
+        }
         ensure!(
             selection.kernels
+                || pc_sampling.is_some()
                 || selection.copies
                 || selection.allocations
                 || selection.markers
@@ -161,6 +171,7 @@ impl Job {
             starts_paused: given.is_on("--selected-regions"),
             traces_kokkos: given.is_on("--kokkos-trace"),
             selection,
+            pc_sampling,
             periods,
             ranks: ranks(
                 &or_variable("--profile-mpi-ranks", "ROCPROF_MPI_RANKS").unwrap_or_default(),
@@ -170,7 +181,7 @@ impl Job {
             file: or_variable("--output-file", "ROCPROF_OUTPUT_FILE_NAME")
                 .unwrap_or("%hostname%/%pid%".into()),
             output: Output {
-                formats: formats(&given)?,
+                formats,
                 has_statistics: given.is_on("--stats"),
                 is_mangled: given.is_on("--mangled-kernels"),
             },

@@ -5,6 +5,7 @@ mod flags;
 mod given;
 mod input;
 mod job;
+mod pc_sampling;
 mod periods;
 mod placeholders;
 
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use latchprof_record::{
-    CannotStart, Observer, Options, Progress, Signals, Tracing, attach, launch,
+    CannotStart, Observer, Options, Probing, Progress, Signals, Tracing, attach, launch,
 };
 use latchprof_run::RunDirectory;
 
@@ -73,7 +74,8 @@ fn record(
         starts_paused: job.starts_paused,
     };
     let (agent, duration, children) = (Some(crate::AGENT), job.duration, job.children);
-    let options = Options { agent, tracing, duration, children, ..Default::default() };
+    let probing = Probing { pc_sampling: job.pc_sampling.clone(), ..Default::default() };
+    let options = Options { agent, tracing, probing, duration, children, ..Default::default() };
     if let Some(pid) = job.pid {
         return Ok((0, attach(pid, run, &options, signals, console)?.is_break()));
     }

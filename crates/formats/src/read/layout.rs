@@ -46,6 +46,14 @@ pub enum Field {
     Node,
     AgentType,
     Clock,
+    SampleTime,
+    ExecMask,
+    Instruction,
+    Comment,
+    HasIssued,
+    InstructionType,
+    StallReason,
+    WaveCount,
     /// rocprof v1 puts its counters between this and the timestamps.
     CodeObject,
     Ignored,
@@ -102,6 +110,14 @@ impl Field {
             "logicalnodeid" => Self::Node,
             "agenttype" => Self::AgentType,
             "maxengineclkfcompute" => Self::Clock,
+            "sampletimestamp" => Self::SampleTime,
+            "execmask" => Self::ExecMask,
+            "instruction" => Self::Instruction,
+            "instructioncomment" => Self::Comment,
+            "waveissuedinstruction" => Self::HasIssued,
+            "instructiontype" => Self::InstructionType,
+            "stallreason" => Self::StallReason,
+            "wavecount" => Self::WaveCount,
             "obj" => Self::CodeObject,
             "dispatchns" | "completens" | "durationns" | "" => Self::Ignored,
             "queueindex" | "wavesize" | "fbar" | "sig" => Self::Ignored,
@@ -126,6 +142,7 @@ pub enum Rows {
     Counters,
     /// Rows of counters whose kernels are in another table.
     CountersAlone,
+    PcSamples,
     Statistics,
 }
 
@@ -140,7 +157,7 @@ impl Rows {
         [Self::Agents, Self::CALLS, Self::Markers]
             .into_iter()
             .chain(events.filter(|&rows| rows != Self::CALLS))
-            .chain([Self::Counters, Self::CountersAlone, Self::Statistics])
+            .chain([Self::Counters, Self::CountersAlone, Self::PcSamples, Self::Statistics])
     }
 
     /// What a message calls the table.
@@ -150,6 +167,7 @@ impl Rows {
             Self::Markers => "Markers",
             Self::Events(kind) => kind.description().title,
             Self::Counters | Self::CountersAlone => "Counters",
+            Self::PcSamples => "PC samples",
             Self::Statistics => "Statistics",
         }
     }
@@ -198,7 +216,7 @@ impl Layout {
 
     /// The one column that can hold any text.
     pub fn name_place(&self) -> Option<usize> {
-        self.place(Field::KernelName).or(self.place(Field::Name))
+        self.place(Field::KernelName).or(self.place(Field::Name)).or(self.place(Field::Instruction))
     }
 
     pub fn known_columns(&self) -> usize {
@@ -215,6 +233,8 @@ impl Layout {
             Some(Rows::KERNELS)
         } else if let Some(kind) = find_kind(|kind| has_all(kind.columns)) {
             Some(Rows::Events(kind))
+        } else if has_all(&[SampleTime, Instruction]) {
+            Some(Rows::PcSamples)
         } else if has_all(&[Name, Calls, Total]) {
             Some(Rows::Statistics)
         } else if has_all(&[Node, AgentType, Name]) {

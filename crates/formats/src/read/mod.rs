@@ -14,6 +14,7 @@ mod omissions;
 mod overruns;
 mod papi;
 mod pattern;
+mod pc_samples;
 mod python_frames;
 mod region_journal;
 mod rocpd;

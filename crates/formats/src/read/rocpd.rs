@@ -75,7 +75,7 @@ fn query_for(rows: Rows) -> Option<&'static str> {
             FROM {pmc_event} v CROSS JOIN {kernel_dispatch} k ON k.event_id = v.event_id CROSS JOIN {info_pmc} p ON p.id = v.pmc_id
             LEFT JOIN {info_kernel_symbol} s ON s.id = k.kernel_id LEFT JOIN {info_agent} a ON a.id = k.agent_id WHERE k.pid = ?1"
         }
-        Rows::Counters | Rows::Statistics => return None,
+        Rows::Counters | Rows::PcSamples | Rows::Statistics => return None,
     })
 }
 

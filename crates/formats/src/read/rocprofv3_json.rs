@@ -11,6 +11,7 @@ use super::events::{self, Fields, Times, find_kind, is_marker_domain};
 use super::json::Json;
 use super::layout::Field;
 use super::omissions::Reason;
+use super::pc_samples::{JsonSamples, KernelEntry};
 use super::rocprofv3_records::*;
 use super::sink::{Sink, Subject};
 use crate::vocabulary::AGENT_KEYS;
@@ -27,6 +28,7 @@ struct Lookups {
     kinds: Vec<Kind>,
     messages: FxHashMap<i64, String>,
     counters: FxHashMap<u64, String>,
+    pc_samples: JsonSamples,
 }
 
 fn signed(time: Option<u64>) -> Option<i64> {
@@ -101,17 +103,23 @@ impl Lookups {
                     let (vgprs, agprs, sgprs) =
                         (symbol.arch_vgpr_count, symbol.accum_vgpr_count, symbol.sgpr_count);
                     let id = symbol.kernel_id.or(places.next()).unwrap_or_default();
-                    self.symbols.insert(
-                        id,
-                        Kernel { name: sink.name(name), vgprs, agprs, sgprs, ..Default::default() },
-                    );
+                    let (name, code_object) = (sink.name(name), symbol.code_object_id);
+                    let address = symbol.kernel_address["handle"].as_u64();
+                    self.pc_samples.kernels.insert(id, KernelEntry { name, code_object, address });
+                    self.symbols
+                        .insert(id, Kernel { name, vgprs, agprs, sgprs, ..Default::default() });
                 })
             }
+            "code_objects" => json.records(|object| self.pc_samples.add_object(object)),
             "counters" => json.records(|counter: CounterInfo| {
                 _ = self.counters.insert(counter.id.handle, counter.name)
             }),
             "strings" => json.members(|json, key| match key {
                 "buffer_records" => json.records(|kind| self.kinds.push(kind)),
+                "pc_sample_instructions" => {
+                    json.records(|text| self.pc_samples.instructions.push(text))
+                }
+                "pc_sample_comments" => json.records(|text| self.pc_samples.comments.push(text)),
                 "marker_api" => json.records(|message: Message| {
                     _ = self.messages.insert(message.key, message.value)
                 }),
@@ -169,7 +177,7 @@ impl Lookups {
 
     /// Kernels with counters go into `counted`, as they may be among the traced ones too.
     fn read_records(
-        &self,
+        &mut self,
         json: &mut Json,
         counted: &mut Vec<Counting>,
         sink: &mut Sink,
@@ -177,6 +185,7 @@ impl Lookups {
         json.members(|json, list| match list {
             "kernel_dispatch" => json.numeric_records(|dispatch: Dispatch| {
                 let kernel = self.kernel(&dispatch, sink);
+                self.pc_samples.note_dispatch(kernel.dispatch_id, dispatch.dispatch_info.kernel_id);
                 sink.timed_kernel(
                     kernel,
                     signed(dispatch.start_timestamp),
@@ -201,6 +210,11 @@ impl Lookups {
                     });
                 })
             }
+            "pc_sample_host_trap" | "pc_sample_stochastic" => json.records(|sample| {
+                if self.pc_samples.add(sample, &self.agents, sink).is_none() {
+                    sink.omissions.add(Reason::UnreadRecord, &format!("{list} records"), 1);
+                }
+            }),
             _ if list.ends_with("_api") => {
                 let kind = (!is_marker_domain(list)).then_some(EventKind::ApiCall);
                 json.numeric_records(|record| self.add(kind, record, sink))
@@ -258,7 +272,7 @@ pub fn read<'a>(open: impl Fn() -> Result<Json<'a>>, sink: &mut Sink) -> Result<
         let mut awaited = vec!["agents", "strings", "kernel_symbols"];
         let mut result = json.members(|json, key| {
             awaited.retain(|&awaited| awaited != key);
-            if is_records(key) && awaited.is_empty() {
+            if is_records(key) && awaited.is_empty() && !lookups.pc_samples.awaits_code_objects() {
                 return lookups.read_records(json, &mut counted, sink);
             }
             postponed.extend(is_records(key).then(|| key.to_owned()));

@@ -58,6 +58,9 @@ pub struct Agent {
 #[serde(default)]
 pub struct Symbol {
     pub kernel_id: Option<u64>,
+    pub code_object_id: u64,
+    /// Its form has changed between releases, and only some have a `handle`.
+    pub kernel_address: serde_json::Value,
     pub kernel_name: String,
     pub formatted_kernel_name: String,
     pub arch_vgpr_count: Option<i64>,

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use latchprof_run::counter_matrix::CounterMatrix;
-use latchprof_run::tables::{Allocation, ApiCall, Counter, Kernel, MemoryCopy, Region, SummaryRow};
+use latchprof_run::tables::{
+    Allocation, ApiCall, Counter, Kernel, MemoryCopy, PcSample, Region, SummaryRow,
+};
 use latchprof_run::{EventKind, Gpu, MemoryPart, Name, Origin, PartInfo, PartWriter, Table, row};
 
 use super::error::{Problem, ReadError, Result};
@@ -348,6 +350,14 @@ impl Sink {
                 value,
             });
         }
+    }
+
+    pub fn pc_sample(&mut self, row: PcSample) {
+        if self.interval(Some(row.time_ns), Some(row.time_ns)).is_none() {
+            return self.omissions.add(Reason::InvalidTimes, "PC samples", 1);
+        }
+        self.process.gpus.extend(row.gpu);
+        self.part.push(row);
     }
 
     /// All the process's kernels, with their counters.

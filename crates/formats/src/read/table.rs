@@ -9,6 +9,7 @@ use rustc_hash::FxHashSet;
 use super::error::{CellError, CellValue, RowError};
 use super::events::{self, Fields, Times, find_kind, in_rocprof};
 use super::layout::{Field, Layout, Rows};
+use super::pc_samples::CsvSamples;
 use super::sink::{Sink, Subject};
 use super::spreadsheet::is_total;
 use crate::vocabulary::{AGENT_KEYS, Api};
@@ -101,6 +102,7 @@ pub struct TableReader {
     /// The sums of the statistics so far, by which a row of totals is known.
     summed_calls: i128,
     summed_ns: i128,
+    pc_samples: CsvSamples,
 }
 
 impl TableReader {
@@ -112,6 +114,7 @@ impl TableReader {
             counted: FxHashSet::default(),
             summed_calls: 0,
             summed_ns: 0,
+            pc_samples: CsvSamples::default(),
         }
     }
 
@@ -149,6 +152,7 @@ impl TableReader {
             Rows::CountersAlone => return row.add_counters(sink).map(drop),
             Rows::Markers => return events::add_call_or_marker(&row, times, true, sink),
             Rows::Statistics => return self.add_statistics(cells, sink),
+            Rows::PcSamples => return self.pc_samples.add(&row, sink),
             Rows::Agents => return row.add_agent(sink),
         };
         events::add(kind, &row, times, sink)

@@ -31,7 +31,7 @@ static FILE_NAME: LazyLock<Regex> = LazyLock::new(|| {
         events.chain(&MARKER_WORDS).chain(&["domain", "regions?"]).copied().collect();
     let kinds = words.join("|");
     let ending = format!(
-        "(?:(?<kind>{kinds})(?:_api)?_(?:trace|stats)|stats|agent_info|counter_collection)"
+        "(?:(?<kind>{kinds})(?:_api)?_(?:trace|stats)|stats|agent_info|counter_collection|pc_sampling_(?:host_trap|stochastic))"
     );
     let pattern = format!(
         r"(?is)^(?<prefix>.*?)(?:(?:^|[._])results)?(?:(?:^|[._]){ending})?(?:\.(?:csv|tsv|txt|json|db|journal))?(?:\.gz)?$"
@@ -69,20 +69,35 @@ pub fn subject(file_name: &str) -> Option<Subject> {
 }
 
 impl Recording {
-    /// One file, with the description of the GPUs that lies beside it.
+    /// One file, with the description of the GPUs that lies beside it, and for PC samples the kernels.
     pub fn of_file(source: Source) -> Self {
         if source.rows.is_none_or(|rows| rows == Rows::Agents) {
             return Self { sources: vec![source], ..Default::default() };
         }
         let name = source.file_name();
         let prefix = prefix(&name);
-        let agents = source.path.with_file_name(format!(
-            "{prefix}{}agent_info.csv",
-            if prefix.is_empty() { "" } else { "_" }
-        ));
-        let agents = agents.is_file().then(|| Source::identify(&agents).ok()?);
-        let agents = agents.flatten().filter(|agents| agents.rows == Some(Rows::Agents));
-        Self { sources: agents.into_iter().chain([source]).collect(), ..Default::default() }
+        let beside = |ending: &str, rows: Rows| {
+            let separator = if prefix.is_empty() { "" } else { "_" };
+            let path = source.path.with_file_name(format!("{prefix}{separator}{ending}"));
+            let found = path.is_file().then(|| Source::identify(&path).ok()?);
+            found.flatten().filter(|found| found.rows == Some(rows))
+        };
+        let mut sources = Vec::from_iter(beside("agent_info.csv", Rows::Agents));
+        if source.rows == Some(Rows::PcSamples) {
+            sources.extend(beside("kernel_trace.csv", Rows::KERNELS));
+        }
+        sources.push(source);
+        Self { sources, ..Default::default() }
+    }
+
+    /// The recordings that files of one directory are.
+    pub fn by_prefix(sources: Vec<Source>) -> impl Iterator<Item = Self> {
+        let mut groups = BTreeMap::<String, Self>::new();
+        for source in sources {
+            groups.entry(prefix(&source.file_name()).into()).or_default().sources.push(source);
+        }
+        groups.values_mut().for_each(Self::arrange);
+        groups.into_values()
     }
 
     /// Puts the files in the order to read them, and drops those that can add nothing.
@@ -93,10 +108,11 @@ impl Recording {
         self.sources.dedup_by(|packed, plain| {
             packed.file_name().strip_suffix(".gz") == Some(&plain.file_name())
         });
-        if self.sources[0].format <= Format::Rocprofv3Json
-            || self.sources[0].format == Format::RegionJournal
-        {
-            self.sources.truncate(1);
+        let (richest, mut places) = (self.sources[0].format, 0..);
+        if richest <= Format::Rocprofv3Json || richest == Format::RegionJournal {
+            // A database has all but the PC samples.
+            let adds = |it: &Source| richest == Format::Rocpd && it.rows == Some(Rows::PcSamples);
+            self.sources.retain(|source| places.next() == Some(0) || adds(source));
         }
     }
 }

@@ -16,7 +16,7 @@ use latchprof_text::CsvText;
 use rustc_hash::FxHashMap;
 
 use super::event::Event;
-use super::{Naming, Notes, Result, statistics};
+use super::{Naming, Notes, Result, pc_samples, statistics};
 use crate::vocabulary::{
     AGENT_KEYS, Api, as_in_rocprof, copy_ends, cpu_agent, rocprof_allocation, rocprof_direction,
     rocprof_domain, rocprof_file_and_name, statistics_domain,
@@ -152,6 +152,10 @@ pub fn write_process(
     write_calls(part, &mut files, notes)?;
     write_memory(part, &mut files, notes)?;
     write_summaries(part, &mut files)?;
+    pc_samples::scan(part, |row, names| {
+        let (headings, line) = pc_samples::csv_line(&row, names);
+        files.line(("pc_sampling", pc_samples::method(&row)), headings, line);
+    })?;
     let mut agent = |line: String| files.line(("agent", "info"), AGENTS, line);
     if !part.info.gpus.is_empty() {
         agent(format!("{0},{0},\"CPU\",0,\"\",0,0,0,0,0", cpu_agent(&part.info)));

@@ -5,6 +5,7 @@ mod destination;
 mod event;
 mod folded;
 mod papi;
+mod pc_samples;
 mod perfetto;
 mod perfetto_messages;
 mod perfetto_tracks;
@@ -83,7 +84,7 @@ impl Format {
             Self::Perfetto => &[Kernels, ApiCalls, Copies, Allocations, Counters, Regions, Samples],
             Self::Rocpd => &[Kernels, ApiCalls, Copies, Allocations, Counters, Regions],
             Self::Rocprofv3Csv => {
-                &[Kernels, ApiCalls, Copies, Allocations, Counters, Regions, Summaries]
+                &[Kernels, ApiCalls, Copies, Allocations, Counters, Regions, Summaries, PcSamples]
             }
             Self::Folded => &[Samples],
             Self::FoldedWall => &[Samples, Waits],

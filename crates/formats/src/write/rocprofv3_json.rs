@@ -7,12 +7,15 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use latchprof_analysis::{ByName, Figures, Timed};
-use latchprof_run::tables::{Allocation, ApiCall, CopyDirection, Kernel, MemoryCopy, Region};
+use latchprof_run::tables::{
+    Allocation, ApiCall, CopyDirection, Kernel, MemoryCopy, PcSample, Region,
+};
 use latchprof_run::{Names, Part, PartInfo, Row, Table};
 use latchprof_symbols::demangle_for_rocprof;
 use serde_json::{Value, json};
 
 use super::event::Event;
+use super::pc_samples::{self, Instructions};
 use super::rocprofv3::{Statistics, truncated};
 use super::{Naming, Result};
 use crate::vocabulary::{
@@ -20,13 +23,7 @@ use crate::vocabulary::{
 };
 
 const CALL_LISTS: [&str; 3] = ["hip_api", "hsa_api", "rccl_api"];
-const EMPTY_LISTS: [&str; 5] = [
-    "scratch_memory",
-    "rocdecode_api",
-    "rocjpeg_api",
-    "pc_sample_host_trap",
-    "pc_sample_stochastic",
-];
+const EMPTY_LISTS: [&str; 3] = ["scratch_memory", "rocdecode_api", "rocjpeg_api"];
 
 /// What records refer to. It has to come before them in the file.
 #[derive(Default)]
@@ -34,6 +31,9 @@ struct Lookups {
     kinds: Vec<(&'static str, Names)>,
     kernels: Names,
     messages: Vec<String>,
+    instructions: Instructions,
+    /// The GPU of each kernel that has PC samples, by its id, or none if they are of several.
+    sampled: BTreeMap<usize, Option<i64>>,
 }
 
 impl Lookups {
@@ -57,6 +57,11 @@ impl Lookups {
         part.scan(Table::Regions, &mut names, |row: Region, names| {
             all.place_of_marker(&row);
             all.messages.push(names[row.name].into());
+        })?;
+        part.scan(Table::PcSamples, &mut Names::default(), |row: PcSample, names| {
+            all.instructions.place(&row, names);
+            let id = all.kernels.intern(&names[row.name]).index() + 1;
+            all.sampled.entry(id).or_insert(row.gpu).take_if(|gpu| Some(*gpu) != row.gpu);
         })?;
         Ok(all)
     }
@@ -148,7 +153,9 @@ fn description(
         [""].into_iter().chain(lookups.kernels.texts()).enumerate().map(|(id, symbol)| {
             json!({
                 "kernel_id": id,
-                "code_object_id": 0,
+                "code_object_id": if lookups.sampled.contains_key(&id) { id } else { 0 },
+                "kernel_code_entry_byte_offset": 0,
+                "kernel_address": handle(None),
                 "kernel_name": symbol,
                 "formatted_kernel_name": naming(symbol),
                 "demangled_kernel_name": demangle_for_rocprof(symbol),
@@ -160,6 +167,9 @@ fn description(
     });
     let messages =
         lookups.messages.iter().zip(1..).map(|(text, key)| json!({"key": key, "value": text}));
+    let code_objects = lookups.sampled.iter().map(|(id, &gpu)| {
+        json!({"code_object_id": id, "agent_id": {"handle": gpu.map_or(u64::MAX, |gpu| gpu as u64)}, "load_delta": 0})
+    });
     json!({
         "metadata": {
             "node": {"hostname": info.host},
@@ -175,8 +185,10 @@ fn description(
             "buffer_records": Value::from_iter(kinds),
             "marker_api": Value::from_iter(messages),
             "correlation_id": {"external": []},
+            "pc_sample_instructions": lookups.instructions.texts,
+            "pc_sample_comments": lookups.instructions.comments,
         },
-        "code_objects": [],
+        "code_objects": Value::from_iter(code_objects),
         "kernel_symbols": Value::from_iter(symbols),
         "host_functions": [],
         "summary": summary(statistics),
@@ -258,6 +270,14 @@ pub fn write(part: &Part, path: &Path, naming: Naming, statistics: &Statistics) 
         allocation["allocation_size"] = row.bytes.unwrap_or(0).into();
         Some(allocation)
     })?;
+    for method in ["host_trap", "stochastic"] {
+        let samples = (part, Table::PcSamples, &mut Names::default());
+        list(out, &format!("pc_sample_{method}"), samples, |row: PcSample, names| {
+            let kernel_id = lookups.kernels.intern(&names[row.name]).index() + 1;
+            let is_listed = pc_samples::method(&row) == method;
+            is_listed.then(|| lookups.instructions.record(&row, names, kernel_id))
+        })?;
+    }
     writeln!(out, "{}}}}}]}}", EMPTY_LISTS.map(|key| format!("\"{key}\":[]")).join(","))?;
     Ok(out.flush()?)
 }

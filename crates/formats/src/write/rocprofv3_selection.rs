@@ -100,6 +100,16 @@ impl Selection {
                 kept.push(Region { name, ..row });
             }
         })?;
+        super::pc_samples::scan(part, |row, names| {
+            if is_due(row.time_ns) {
+                let mut sample = row.renamed(|name| kept.writer.name(&names[name]));
+                if self.truncates {
+                    sample.name =
+                        kept.writer.name(truncated(&demangle_for_rocprof(&names[row.name])));
+                }
+                kept.push(sample);
+            }
+        })?;
         Ok(kept)
     }
 }

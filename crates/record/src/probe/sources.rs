@@ -5,9 +5,7 @@ use std::io::Write;
 use addr2line::Loader;
 use latchprof_amdgpu::CodeAddress;
 use latchprof_amdgpu::isa::Instruction;
-
-/// Code from these is inlined into the user's, whose line is the one to give.
-const HEADERS: [&str; 4] = ["/include/hip/", "/lib/clang/", "/include/c++/", "/amd_detail/"];
+use latchprof_symbols::is_system_header;
 
 pub struct Sources(Option<Loader>);
 
@@ -30,7 +28,7 @@ impl Sources {
             else {
                 continue;
             };
-            if !HEADERS.iter().any(|part| file.contains(part)) {
+            if !is_system_header(file) {
                 return Some(format!("{file}:{line}"));
             }
             innermost = innermost.or(Some(format!("{file}:{line}")));

@@ -54,6 +54,10 @@ impl Kinds {
         };
         Self(kinds.iter().fold(1 << Kind::Any as u32, |bits, &kind| bits | 1 << kind as u32))
     }
+
+    pub fn contains(self, kind: Kind) -> bool {
+        self.0 >> kind as u32 & 1 != 0
+    }
 }
 
 fn arithmetic(name: &str) -> Option<Kind> {

@@ -1,6 +1,7 @@
 //! Chooses which executed instructions are sampled, and what a sample says of its wave.
 
 use super::instruction::{Instruction, Operation, PlaceRegister};
+use super::mix::Kind;
 use super::perform::place;
 use super::wave::Wave;
 use crate::clock;
@@ -9,6 +10,8 @@ use crate::pc_sampling::{Method, PcSampler};
 /// The fields of `perf_snapshot_data`, as rocprofiler-sdk reads them for GFX9.
 const VALID: u64 = 1;
 const ISSUED: u64 = 1 << 1;
+const TYPE_SHIFT: u32 = 3;
+const TYPE_NO_INST: u64 = 13;
 const REASON_SHIFT: u32 = 7;
 const REASON_WAITCNT: u64 = 2;
 const REASON_BARRIER_WAIT: u64 = 4;
@@ -53,14 +56,23 @@ impl Sampling {
 
 /// A `perf_sample_hosttrap_v1_t` or `perf_sample_snapshot_v1_t`, without workgroup or dispatch.
 fn sample(method: Method, is_valid: bool, instruction: &Instruction, wave: &Wave) -> [u64; 8] {
+    let stalled = |reason: u64| VALID | TYPE_NO_INST << TYPE_SHIFT | reason << REASON_SHIFT;
     let (pc, snapshot) = match (method, &instruction.operation) {
         (Method::HostTrap, _) => (wave.pc, 0),
         (Method::Stochastic, _) if !is_valid => (wave.pc + 2, 0),
-        (_, Operation::Wait { .. }) => (wave.pc, VALID | REASON_WAITCNT << REASON_SHIFT),
-        (_, Operation::Barrier) => (wave.pc, VALID | REASON_BARRIER_WAIT << REASON_SHIFT),
-        _ => (wave.pc, VALID | ISSUED),
+        (_, Operation::Wait { .. }) => (wave.pc, stalled(REASON_WAITCNT)),
+        (_, Operation::Barrier) => (wave.pc, stalled(REASON_BARRIER_WAIT)),
+        _ => (wave.pc, VALID | ISSUED | type_of(instruction) << TYPE_SHIFT),
     };
     let wave_in_group = u64::from(wave.index) << 32;
     let hw_id = place(PlaceRegister::HwId, wave);
     [pc, wave.exec(), 0, wave_in_group, hw_id | snapshot << 32, 0, clock::now(), 0]
+}
+
+/// The hardware's number for what was issued. Branches are among the others here.
+fn type_of(instruction: &Instruction) -> u64 {
+    const OTHER: u64 = 12;
+    let types =
+        [(Kind::Valu, 0), (Kind::Salu, 2), (Kind::Smem, 2), (Kind::Lds, 4), (Kind::Flat, 5)];
+    types.iter().find(|(kind, _)| instruction.kinds.contains(*kind)).map_or(OTHER, |&(_, it)| it)
 }

@@ -82,7 +82,8 @@ pub unsafe extern "C" fn receive(
                 exec: sample.exec_mask,
                 snapshot,
                 node: node.addr() as u16,
-                is_mid_macro: (more >> 31) as u16,
+                wave_count: more as u8 & 0x3f,
+                is_mid_macro: (more >> 31) as u8,
             };
             kept += 1;
         }

@@ -2,6 +2,7 @@
 
 mod machine;
 mod pass;
+mod pc_samples;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -159,11 +160,9 @@ pub fn read(directory: &Path, progress: Progress, sink: &mut Sink) -> Result<(),
         }
         done_bytes += own_bytes;
     }
-    for name in paths(directory).map(|path| file_name(&path)) {
-        if name.starts_with("ps_file") || name.contains("pc_sampl") {
-            sink.omissions.add(Reason::UnreadFile, &name, 1);
-        }
-    }
+    let is_of_samples =
+        |path: &PathBuf| ["ps_file", "pc_sampl"].iter().any(|it| file_name(path).contains(it));
+    pc_samples::read(paths(directory).filter(is_of_samples).collect(), sink)?;
     if passes.is_empty() {
         return Err(Problem::new(
             "the workload has no dispatches. Check the kernel and dispatch filters that it was \

@@ -127,7 +127,7 @@ impl PcSampler {
         let Place { name, offset, instruction, source, wave_mask } =
             self.code.place(pc, sample.time_ns as i64, agent, &self.part)?;
         let mut writer = self.part.writer();
-        let row = PcSample {
+        let mut row = PcSample {
             time_ns: sample.time_ns as i64,
             name,
             gpu: Some(
@@ -136,9 +136,14 @@ impl PcSampler {
             offset,
             instruction,
             source,
-            lanes: wave_mask.map(|mask| (sample.exec & mask).count_ones().into()),
             state: state.map(|state| writer.name(state)),
+            instruction_type: state
+                .and(snapshot::instruction_type(sample))
+                .map(|it| writer.name(it)),
+            waves_on_cu: state.map(|_| sample.wave_count.into()),
+            ..PcSample::default()
         };
+        row.set_exec(wave_mask.map(|mask| sample.exec & mask));
         writer.push(row);
         Some(())
     }

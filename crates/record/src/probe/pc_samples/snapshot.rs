@@ -6,6 +6,7 @@ use latchprof_wire::RawPcSample;
 const IS_VALID: u32 = 1;
 const HAS_ISSUED: u32 = 1 << 1;
 const HAS_ERROR: u32 = 1 << 26;
+const TYPE_SHIFT: u32 = 3;
 const REASON_SHIFT: u32 = 7;
 
 /// rocprofiler-sdk's names, in the order of the hardware's numbers.
@@ -19,6 +20,28 @@ const REASONS: [&str; 8] = [
     "arbiter_win_ex_stall",
     "other_wait",
 ];
+
+/// rocprofiler-sdk's names for what a wave issued, in the order of the hardware's numbers.
+const TYPES: [&str; 14] = [
+    "valu",
+    "matrix",
+    "scalar",
+    "tex",
+    "lds",
+    "flat",
+    "export",
+    "message",
+    "barrier",
+    "branch_not_taken",
+    "branch_taken",
+    "jump",
+    "other",
+    "no_inst",
+];
+
+pub fn instruction_type(sample: &RawPcSample) -> Option<&'static str> {
+    TYPES.get((sample.snapshot >> TYPE_SHIFT & 0xf) as usize).copied()
+}
 
 /// The wave's state, or `None` if the hardware says that the sample is not valid.
 pub fn state(sample: &RawPcSample) -> Option<&'static str> {
