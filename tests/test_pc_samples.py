@@ -147,6 +147,7 @@ class Samples(unittest.TestCase):
         options = ("--probe", "lanes", "--no-selftest")
         run = launched(f"launch {LAUNCHES}", options=options)
         self.assert_like_executor(run, counts)
+        self.assertGreater(kernels(run)["uneven"], 0.9 * sum(kernels(run).values()))
         if lacking():
             missing(lacking())
         path = temporary_directory() / "page.html"

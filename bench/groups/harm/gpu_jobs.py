@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ...workshop import ROOT, Workshop, output_of
@@ -37,6 +38,10 @@ def gpu_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:
         return Job(name, script, options=("-F", "0"))
 
     yield job("HIP", built(hipcc, "gpu.hip"), ["launch 1000", "pinned 4096"])
+    sampled = job(
+        "PC samples", built(hipcc, "sampled.hip", "-g"), ["launch 10", "call 4"]
+    )
+    yield replace(sampled, options=(*sampled.options, "--pc-samples"))
     graph = built(hipcc, "forked_graph.hip")
     yield job("graph of two streams", graph, ["replay 20", "stepwise 10"])
     yield job("OpenCL", built(clcc, "opencl_sums.c"), ["profiled 200", "plain 200"])

@@ -36,7 +36,8 @@ impl SampleCounts {
     /// The mean number of active lanes, if every sample gives it. The masks that a spreadsheet spoils
     /// are the fullest, so the others would not stand for them.
     pub fn mean_lanes(&self) -> Option<f64> {
-        (self.with_lanes == self.samples && self.samples > 0).then(|| self.lanes as f64 / self.with_lanes as f64)
+        (self.with_lanes == self.samples && self.samples > 0)
+            .then(|| self.lanes as f64 / self.with_lanes as f64)
     }
 
     /// How many samples say whether their wave was stalled.

@@ -133,7 +133,9 @@ impl Instruction<'_> {
 
     fn long_operands(&self) -> Option<Vec<String>> {
         let fields = self.used_fields()?;
-        let has_modifiers = self.opcode.encoding.name == "vop3";
+        // `v_bitop3` keeps its truth table in the bits of the modifiers.
+        let has_modifiers =
+            self.opcode.encoding.name == "vop3" && !self.mnemonic().contains("bitop3");
         let has_carry = fields.iter().any(|(name, _)| *name == "carry");
         if self.mnemonic().contains("_mix") || self.mnemonic().contains("interp") {
             return None;
@@ -170,10 +172,15 @@ impl Instruction<'_> {
     fn memory_operands(&self) -> Option<String> {
         let (access, form) = (self.access()?, self.opcode.encoding.form);
         let is_atomic = self.mnemonic().contains("atomic");
+        let is_set = |bit: u32| self.bits() >> bit & 1 == 1;
+        // These have fewer or wider operands than the tables say. Bit 55 is `tfe` or `acc`.
         let goes_to_lds =
-            self.mnemonic().contains("lds") || form == Form::Buffer && self.bits() >> 16 & 1 == 1;
-        if goes_to_lds || form == Form::Buffer && (is_atomic || self.mnemonic().contains("format"))
-        {
+            self.mnemonic().contains("lds") || is_set(if form == Form::Buffer { 16 } else { 13 });
+        let is_unusual = match form {
+            Form::Buffer => is_atomic || is_set(55) || self.mnemonic().contains("format"),
+            _ => is_atomic && is_set(55),
+        };
+        if goes_to_lds || is_unusual {
             return None;
         }
         let field = |wanted: &str| {
@@ -187,7 +194,7 @@ impl Instruction<'_> {
             count if file == 's' => scalar(numbers.start, count as u32),
             count => Some(registers(file, numbers.start, count as u32)),
         };
-        let returns = !is_atomic || self.bits() >> 16 & 1 == 1;
+        let returns = !is_atomic || is_set(16);
         let mut operands = Vec::from_iter(field("dst").filter(|_| returns));
         operands.push(span('v', access.vectors)?);
         operands.extend(field("src0"));

@@ -1,5 +1,6 @@
 //! Asking the agent, and waiting for its answer.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use latchprof_wire::{
     LoadedObject, Mailbox, Phase, RawPcSample, Request, SamplingOffer, Switch, WINDOW_BYTES,
 };
 
+use crate::clock::now_ns;
 use crate::store::has_ended;
 use crate::trace::SharedMemory;
 
@@ -41,11 +43,14 @@ pub struct Agent {
     memory: Arc<SharedMemory>,
     /// A late answer would be taken for the next one's, so there is no next one.
     pub is_silent: bool,
+    /// When requests were under way for which the runtime may run a copy kernel, in order. They are
+    /// kept only for PC sampling, which would see those kernels.
+    pub copies_ns: Option<Vec<Range<i64>>>,
 }
 
 impl Agent {
     pub fn new(process: Process, memory: Arc<SharedMemory>) -> Self {
-        Self { process, memory, is_silent: false }
+        Self { process, memory, is_silent: false, copies_ns: None }
     }
 
     pub fn memory(&self) -> Arc<SharedMemory> {
@@ -77,6 +82,27 @@ impl Agent {
     }
 
     pub fn ask(&mut self, request: Request) -> Result<u64> {
+        use Request::*;
+        let start_ns = now_ns();
+        let answer = self.exchange(request);
+        let may_copy = matches!(
+            request,
+            ReadDevice { .. } | WriteDevice { .. } | Load { .. } | Switch { .. } | Restore
+        );
+        if let Some(copies_ns) = self.copies_ns.as_mut().filter(|_| may_copy) {
+            copies_ns.push(start_ns..now_ns());
+        }
+        answer
+    }
+
+    /// Whether one of [`Self::copies_ns`] was under way at `time_ns`.
+    pub fn was_copying(&self, time_ns: i64) -> bool {
+        let all = self.copies_ns.as_deref().unwrap_or_default();
+        all.get(all.partition_point(|copy| copy.end <= time_ns))
+            .is_some_and(|it| it.start <= time_ns)
+    }
+
+    fn exchange(&mut self, request: Request) -> Result<u64> {
         let (arena, began) = (self.memory.arena(), Instant::now());
         let (mailbox, header) = (arena.mailbox(), arena.header());
         if self.is_silent {

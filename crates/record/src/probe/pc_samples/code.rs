@@ -9,7 +9,6 @@ use latchprof_run::tables::UNKNOWN_KERNEL;
 use latchprof_wire::LoadedObject;
 use rustc_hash::FxHashMap;
 
-use crate::clock::now_ns;
 use crate::probe::agent::Agent;
 use crate::probe::originals;
 use crate::probe::sources::Sources;
@@ -109,8 +108,6 @@ pub struct LoadedCode {
     objects: Vec<Object>,
     /// Where code was unloaded without notice. Samples that are waiting may be of it or of its successor.
     unsure: Vec<Range<u64>>,
-    /// When code objects were being read, for which the runtime may run a copy kernel of its own.
-    readings_ns: Vec<Range<i64>>,
 }
 
 impl LoadedCode {
@@ -168,18 +165,12 @@ impl LoadedCode {
         part: &Part,
     ) -> Option<Place> {
         let known = match self.find(pc) {
-            None if self.readings_ns.iter().any(|reading| reading.contains(&time_ns)) => {
-                return None;
-            }
+            None if agent.was_copying(time_ns) => return None,
             None => None,
             Some((index, address)) => {
                 let (Object { loaded, contents, places, .. }, address) =
                     (&mut self.objects[index], address?);
-                let contents = contents.get_or_insert_with(|| {
-                    let (start_ns, contents) = (now_ns(), Contents::read(agent, loaded));
-                    self.readings_ns.push(start_ns..now_ns());
-                    contents
-                });
+                let contents = contents.get_or_insert_with(|| Contents::read(agent, loaded));
                 *places.entry(address).or_insert_with(|| contents.as_ref()?.place(address, part))
             }
         };

@@ -79,7 +79,10 @@ impl PcSampler {
             self.devices.learn_nodes(agent.process);
             let origin = self.store.template.origin;
             match self.settings.start(agent, loaded, &mut self.admitted, origin) {
-                Ok((node, method)) => _ = self.methods.insert(node, method),
+                Ok((node, method)) => {
+                    self.methods.insert(node, method);
+                    agent.copies_ns.get_or_insert_default();
+                }
                 Err(warning) => self.part.writer().warn(warning),
             }
         }
@@ -106,6 +109,7 @@ impl PcSampler {
         if self.methods.is_empty() {
             return;
         }
+        let earlier_copies = agent.copies_ns.get_or_insert_default().len();
         let (samples, lost) = agent.take_samples().unwrap_or_default();
         let rest = if samples.len() < LARGE_BATCH { TAKE_EVERY } else { Duration::ZERO };
         self.due_at = Instant::now() + rest;
@@ -116,6 +120,7 @@ impl PcSampler {
         self.store.events.fetch_add(kept as u64, Relaxed);
         self.has_rows |= kept > 0;
         self.code.end_batch();
+        agent.copies_ns.get_or_insert_default().drain(..earlier_copies);
     }
 
     /// Returns `None` for a sample that is not of the program.

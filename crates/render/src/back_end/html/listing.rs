@@ -94,7 +94,7 @@ pub fn listing(
                     }
                     td { (percent(counts.samples, total)) }
                     td.chart { (bar(counts.samples as f64 / total as f64, Some("idle"))) }
-                    td.words.instruction {
+                    td.words {
                         @if let Some(offset) = instruction.offset { small { (format!("{offset:+#x}")) } " " }
                         code { (without_middle(&printable(instruction.text.as_deref().unwrap_or_default()), 100)) }
                     }
