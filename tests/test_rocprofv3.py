@@ -218,7 +218,7 @@ class Launch(unittest.TestCase):
         self,
     ) -> None:
         for flags, complaint in {
-            "--pmc SQ_WAVES GRBM_COUNT": "--pmc: latchprof cannot collect hardware",
+            "--pmc SQ_WAVES NO_SUCH_COUNTER": "NO_SUCH_COUNTER",
             "-s --att": "--att: latchprof cannot collect a thread trace",
             "-s --pc-sampling-method host_trap": "all three of --pc-sampling-method",
             "--scratch-memory-trace": "--scratch-memory-trace:",

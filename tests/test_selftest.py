@@ -33,7 +33,7 @@ from support import (
 
 PROBES = ["none", "blocks", "lanes", "waves", "memory"]
 TRACING = ["kernel", "tracing", "attach", "graphs"]
-EVERY_CHECK = ["runtime", *TRACING, *(f"probe_{probe}" for probe in PROBES)]
+PROBING = [f"probe_{probe}" for probe in PROBES]
 TESTING = "Testing the probe"
 REFUSED = "did not pass its self-test"
 
@@ -77,19 +77,25 @@ def app():
 
 class Amd(unittest.TestCase):
     def test_every_check_passes_once_for_each_model(self):
-        for rocm, gfx in [("7.2", "gfx942"), ("6.3", "gfx1100")]:
+        for rocm, gfx, only_some_have in [
+            ("7.2", "gfx942", ["counters"]),
+            ("6.3", "gfx1100", []),
+        ]:
             with self.subTest(rocm):
                 settings = {"TESTBED_ROCM": rocm, "TESTBED_GFX": gfx}
                 checks = selftest(TESTBED_GPUS="2", **settings)
                 self.assertEqual(failures(checks), {})
-                self.assertEqual([check["name"] for check in checks], EVERY_CHECK)
+                self.assertEqual(
+                    [check["name"] for check in checks],
+                    ["runtime", *TRACING, *PROBING, *only_some_have],
+                )
                 self.assertIn(f"HIP {rocm}.", checks[0]["detail"])
                 for check in checks[1:]:
                     self.assertIn(gfx, check["gpu"])
 
     def test_a_probe_that_miscounts_fails(self):
         found = failures(selftest(**broken("miscount")))
-        self.assertEqual(list(found), [f"probe_{probe}" for probe in PROBES[1:]])
+        self.assertEqual(list(found), PROBING[1:])
         self.assertRegex(found["probe_blocks"], "the block at 0 has no count")
         self.assertRegex(found["probe_lanes"], r"lanes through .*: 0 instead of")
 

@@ -166,6 +166,31 @@ static void launch_batches(long count, int share) {
     }
 }
 
+// The only producer of a queue may know its next index, and take no notice of the one that it is given.
+static void launch_unheeding(long count) {
+    for (uint64_t index = FUNCTION(hsa_queue_load_write_index_relaxed)(queue); count--; index++) {
+        reserve(1);
+        write_packet(index, 0, (hsa_signal_t){0});
+        ring(index);
+    }
+}
+
+static void *ring_for_another(void *index) { return ring((uint64_t)index), NULL; }
+
+// One thread writes each packet, and another rings for it.
+static void hand_over(long count) {
+    for (long i = 0; i < count; i++) {
+        pthread_t other;
+        hsa_signal_t signal = new_signal(1);
+        uint64_t index = reserve(1);
+        write_packet(index, 0, signal);
+        CHECK(pthread_create(&other, NULL, ring_for_another, (void *)index) == 0);
+        pthread_join(other, NULL);
+        await(signal);
+        HSA(hsa_signal_destroy, signal);
+    }
+}
+
 // To the device and half of it back, naming the GPU as the agent of both sides.
 static void copy(long bytes) {
     void *host, *device;
@@ -189,6 +214,8 @@ static long carry_out(const char *order, long number) {
     else if (IS("late")) launch_from_threads(number, RINGING_LATE);
     else if (IS("batches")) launch_batches(number, 0);
     else if (IS("sharing")) launch_batches(number, 1);
+    else if (IS("unheeding")) launch_unheeding(number);
+    else if (IS("handed_over")) hand_over(number);
     else if (IS("copy")) copy(number);
     else if (IS("die")) launch(&(struct Share){0, number, TIMED}), raise(SIGKILL);
     else if (IS("reload")) {

@@ -144,6 +144,7 @@ fn apply(settings: LaunchSettings, arena: Arena) {
     arena.header().omits_operators.store(settings.omits_operators.into(), Relaxed);
     arena.calls().starts_paused.store(settings.starts_paused.into(), Relaxed);
     arena.mailbox().is_wanted.store(settings.is_probed.into(), Relaxed);
+    arena.counters().is_wanted.store(settings.is_counted.into(), Relaxed);
 }
 
 fn send(socket: &Descriptor, greeting: Greeting, arena: Option<&Descriptor>) -> bool {

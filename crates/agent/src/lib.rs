@@ -67,12 +67,12 @@ static SOURCES: &[&dyn source::Source] = &[
 
 /// The routine of the thread that an attaching recorder starts. It lasts as long as the recording.
 #[unsafe(no_mangle)]
-pub extern "C" fn latchprof_agent_v6(arena_descriptor: *mut c_void) -> *mut c_void {
+pub extern "C" fn latchprof_agent_v7(arena_descriptor: *mut c_void) -> *mut c_void {
     session::serve_attach(arena_descriptor.addr() as i32);
     ptr::null_mut()
 }
 
-#[unsafe(export_name = "latchprof_agent_v6_initialised")]
+#[unsafe(export_name = "latchprof_agent_v7_initialised")]
 static INITIALISED: AtomicU64 = AtomicU64::new(0);
 
 #[used]

@@ -2,7 +2,7 @@
 
 use core::time::Duration;
 
-use latchprof_wire::{Event, GpuEvent, MemoryEvent, name_key};
+use latchprof_wire::{Counts, Event, GpuEvent, MemoryEvent, name_key};
 
 use crate::stalls::{self, RecorderWait};
 use crate::writer::Writer;
@@ -36,6 +36,11 @@ impl Sender {
     /// Sends what a runtime has recorded of memory.
     pub fn send_memory(&mut self, event: MemoryEvent) {
         self.write(None, Event::Memory(event));
+    }
+
+    /// Sends what a GPU's hardware has counted.
+    pub fn send_counts(&mut self, counts: Counts) {
+        self.write(None, Event::Counts(counts));
     }
 
     /// Sends the event that `event` makes from `name`'s key.

@@ -25,6 +25,8 @@ pub enum Doubt {
     Pauses,
     /// Probes slowed kernels that it counts, or that it waited for.
     Probes,
+    /// Launches were held back for hardware counters, so the GPU and the host waited more than they would.
+    Counters,
     /// It leaves out the work of processes or threads that were not selected.
     OtherWork,
     /// It leaves out kernels that have no time.

@@ -32,12 +32,17 @@ pub struct Load {
     pub spinning_samples: u64,
     /// Whether any of its kernels ran with a probe.
     pub is_probed: bool,
+    /// Whether some of its launches were held back for hardware counters.
+    pub is_counted: bool,
 }
 
 /// What taints figures that rest on all these processes.
 pub fn taint<'a>(parts: impl Iterator<Item = (&'a PartInfo, &'a Load)> + Clone) -> Option<Doubt> {
     if parts.clone().any(|(_, load)| load.is_probed) {
         return Some(Doubt::Probes);
+    }
+    if parts.clone().any(|(_, load)| load.is_counted) {
+        return Some(Doubt::Counters);
     }
     parts.into_iter().any(|(info, load)| has_losses(info, load)).then_some(Doubt::LostEvents)
 }

@@ -2,6 +2,7 @@
 
 mod attachable;
 mod compare;
+mod counters;
 mod doctor;
 mod export;
 mod input;
@@ -14,6 +15,7 @@ mod manual;
 mod metric_options;
 mod output;
 mod pc_samples;
+mod plain_recording;
 mod record;
 mod report;
 mod rocprof_compute;
@@ -59,6 +61,7 @@ enum Command {
     #[command(after_help = "Examples:
   latchprof record -p 4242 -d 5s -o job.run
   latchprof record --repeat 5 -o app.run -- ./app input.dat
+  latchprof record -p 4242 -d 10s --counters
   latchprof record -p 4242 --probe lanes -k gemm")]
     Record(record::Arguments),
     /// Show where every thread and GPU queue of a job is now, and who waits for whom
@@ -120,7 +123,7 @@ enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         words: Vec<OsString>,
     },
-    /// Run `rocprof-compute analyze`, with that tool's flags
+    /// Run `rocprof-compute profile` or `analyze`, with that tool's flags
     #[command(disable_help_flag = true)]
     #[command(after_help = "Example:
   latchprof rocprof-compute analyze -p workloads/app/MI300X -b 2")]
@@ -177,7 +180,7 @@ fn main() -> ExitCode {
         Command::Internal(step) => internal::run(step).map(success),
         Command::Sdk(arguments) => sdk::run(arguments).map(success),
         Command::Rocprofv3 { words } => rocprofv3::run(words),
-        Command::RocprofCompute { words } => rocprof_compute::run(words).map(success),
+        Command::RocprofCompute { words } => rocprof_compute::run(words),
     };
     result.unwrap_or_else(|error| {
         output::error(&error);

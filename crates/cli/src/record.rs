@@ -12,17 +12,18 @@ use clap::{ArgGroup, value_parser};
 use latchprof_amdgpu::manifest::Probe;
 use latchprof_analysis::{Filter, step_naming, summarize, warnings_about_parts};
 use latchprof_record::{
-    ATTACHED, Admission, CannotStart, Choice, Flight, Observer, Options, Probing, Progress,
-    Signals, StepLimit, Tracing, Until, attach, launch, own_rank,
+    ATTACHED, Admission, CannotStart, Choice, Counting, Flight, Observer, Options, Probing,
+    Progress, Signals, StepLimit, Tracing, Until, attach, launch, own_rank,
 };
 use latchprof_render::{count, duration, overview, printable, shell_word};
 use latchprof_run::{Error, PartInfo, Rank, Run, RunDirectory};
-use latchprof_selftest::Gate;
+use latchprof_selftest::{Feature, Gate};
 use regex::Regex;
 
 use crate::kernel_choice::matcher;
 use crate::output::{self, Warned, say, wrong_usage};
 use crate::status_line::{Place, StatusLine};
+use crate::{counters, metric_options};
 
 /// CPU samples a second. It is not round, so that they do not keep step with a timer.
 pub const DEFAULT_FREQUENCY: u32 = 999;
@@ -33,6 +34,7 @@ const MAX_SUMMARISED_PROCESSES: usize = 512;
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("target").required(true).args(["pid", "command"])))]
+#[command(group(ArgGroup::new("editing").args(["probe", "counters"])))]
 #[command(override_usage = "latchprof record [OPTIONS] -p <PID>\n       latchprof record \
         [OPTIONS] -- <COMMAND>...")]
 pub struct Arguments {
@@ -49,7 +51,7 @@ pub struct Arguments {
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     delay: Option<Duration>,
     /// Keep only the latest stretch of this length, so that recording can go on for days
-    #[arg(long, value_name = "TIME", value_parser = parse_duration, conflicts_with = "probe")]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, conflicts_with = "editing")]
     last: Option<Duration>,
     /// With --last, stop at a stall: 'gap>200ms' on a GPU, or 'step>2x' or 'step>1s'
     #[arg(long, value_name = "TRIGGER", value_parser = crate::until::parse, requires = "last")]
@@ -75,14 +77,20 @@ pub struct Arguments {
     /// Put this probe into the GPU kernels while recording. So far it has run on a simulated GPU only
     #[arg(long, value_name = "KIND", value_parser = crate::instrument::probe_parser(), conflicts_with = "no_gpu")]
     probe: Option<Probe>,
-    /// Probe only kernels whose symbol or demangled name contains this pattern
-    #[arg(short, long, value_name = "REGEX", requires = "probe")]
+    /// Collect an AMD GPU's hardware counters, a group in each launch. So far it has run on a simulated GPU only
+    #[arg(long, conflicts_with_all = ["no_gpu", "pc_samples"])]
+    counters: bool,
+    /// Collect only the counters of these metrics: rocprof-compute's numbers like 2 or 17.2, or ids like l2
+    #[arg(short, long, value_name = "BLOCK", num_args = 1.., requires = "counters")]
+    block: Vec<String>,
+    /// Probe or count only kernels whose symbol or demangled name contains this pattern
+    #[arg(short, long, value_name = "REGEX", requires = "editing")]
     kernel: Option<Regex>,
     /// Probe kernels even if fewer of their waves then fit the GPU. One whose workgroups wait for one another can hang
     #[arg(long, requires = "probe")]
     allow_lower_occupancy: bool,
-    /// Probe without first testing the probe on this model of GPU, or though that test fails
-    #[arg(long, requires = "probe")]
+    /// Probe or count without first testing that on this model of GPU, or though the test fails
+    #[arg(long, requires = "editing")]
     no_selftest: bool,
     #[command(flatten)]
     pc_samples: crate::pc_samples::PcSampleOptions,
@@ -92,6 +100,17 @@ pub struct Arguments {
     /// The program to start, and its arguments
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
+}
+
+impl Arguments {
+    fn choice(&self) -> Option<Choice> {
+        self.kernel.clone().map(|pattern| Arc::new(matcher(Some(pattern))) as Choice)
+    }
+}
+
+/// The self-test that `feature` has to pass, which tells the user how it goes.
+pub fn gate_of(feature: Feature) -> Arc<Gate> {
+    Arc::new(Gate::new(feature, |text| say(&format!("{}\n", printable(text)))))
 }
 
 /// A bare number is seconds. The added zero lets `.5s` be read.
@@ -174,9 +193,17 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         }
         _ => {}
     }
-    let gate = arguments.probe.filter(|_| !arguments.no_selftest);
-    let gate =
-        gate.map(|probe| Arc::new(Gate::new(probe, |text| say(&format!("{}\n", printable(text))))));
+    let feature =
+        arguments.probe.map(Feature::Probe).or(arguments.counters.then_some(Feature::Counters));
+    let gate = feature.filter(|_| !arguments.no_selftest).map(gate_of);
+    let counting = arguments.counters.then(|| {
+        let admission = gate.clone().map(|gate| gate as Arc<dyn Admission>);
+        counters::in_turns(
+            metric_options::selection(&arguments.block),
+            arguments.choice(),
+            admission,
+        )
+    });
     if let Some((gate, pid)) = gate.as_ref().zip(arguments.pid) {
         Signals::before_taking_over(|| gate.before_attach(pid, !arguments.no_children))
             .map_err(anyhow::Error::msg)?;
@@ -202,7 +229,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         earlier_events: 0,
         has_started: false,
     };
-    let result = record(&arguments, rank, gate.clone(), &directory, &signals, &mut console);
+    let result =
+        record(&arguments, rank, gate.clone(), counting, &directory, &signals, &mut console);
     let (path, events) = (directory.path(), console.earlier_events + console.progress.events);
     let events = match rank {
         None => (!directory.remove_if_unused()).then_some(events),
@@ -223,7 +251,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     if let Some(Err(error)) = events.map(|events| print_summary(path, events, &mut console)) {
         output::error(&error);
     }
-    let is_refused = gate.is_some_and(|gate| gate.has_refused());
+    let is_refused = gate.is_some_and(|gate| gate.has_refused())
+        || arguments.counters && counters::were_unavailable(path);
     result.map(
         |status| if is_refused && status == ExitCode::SUCCESS { ExitCode::FAILURE } else { status },
     )
@@ -233,11 +262,11 @@ fn record(
     arguments: &Arguments,
     rank: Option<Rank>,
     gate: Option<Arc<Gate>>,
+    counting: Option<Counting>,
     directory: &RunDirectory,
     signals: &Signals,
     console: &mut Console,
 ) -> Result<ExitCode> {
-    let choice = arguments.kernel.clone().map(|pattern| Arc::new(matcher(Some(pattern))) as Choice);
     for repeat in 0..arguments.repeat {
         let options = Options {
             agent: (!arguments.no_gpu).then_some(crate::AGENT),
@@ -247,11 +276,12 @@ fn record(
             },
             probing: Probing {
                 probe: arguments.probe,
-                choice: choice.clone(),
+                choice: arguments.choice(),
                 may_lower_occupancy: arguments.allow_lower_occupancy,
                 admission: gate.clone().map(|gate| gate as Arc<dyn Admission>),
                 pc_sampling: arguments.pc_samples.sampling(),
             },
+            counting: counting.clone(),
             sample_period: Duration::from_secs(1).checked_div(arguments.frequency),
             delay: arguments.delay.unwrap_or_default(),
             duration: arguments.duration,

@@ -5,4 +5,4 @@ mod vocabulary;
 mod write;
 
 pub use read::{ReadError, open};
-pub use write::{Format, WriteError, export, rocprofv3};
+pub use write::{Format, Workload, WriteError, export, rocprofv3};

@@ -4,11 +4,14 @@
 
 mod arch;
 mod catalogue;
+pub mod events;
 mod formula;
+pub mod groups;
 pub mod models;
 mod normalisation;
 mod notation;
 pub mod passes;
+pub mod pmc;
 mod program;
 mod resolve;
 mod selection;

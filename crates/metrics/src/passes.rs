@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Arch;
+use crate::events::block_of;
 use crate::models::{MODELS, l2_channels_per_chiplet};
 
 /// rocprofv3 goes by the extension. Its YAML reader needs PyYAML, and its text format is deprecated.
@@ -46,7 +47,7 @@ pub fn passes(counters: &BTreeSet<String>) -> Vec<Vec<String>> {
     // Each event left takes one slot, so taking the first free one wastes none.
     let mut strangers = Vec::new();
     for (event, names) in events.iter().filter(|(event, _)| !placed.contains(*event)) {
-        if block(event).is_none() {
+        if block_of(event).is_none() {
             strangers.push(names.clone());
         } else if let Some(pass) = passes.iter_mut().find(|pass| pass.fits(event)) {
             pass.add(event, names);
@@ -76,12 +77,12 @@ impl<'a> Pass<'a> {
     fn fits(&self, event: &str) -> bool {
         // Beside its accumulator, a level reads as the accumulator does.
         self.level != Some(event)
-            && block(event)
+            && block_of(event)
                 .is_some_and(|(block, slots)| self.slots_taken.get(block).unwrap_or(&0) < &slots)
     }
 
     fn add(&mut self, event: &str, names: &BTreeSet<String>) {
-        if let Some((block, _)) = block(event) {
+        if let Some((block, _)) = block_of(event) {
             *self.slots_taken.entry(block).or_default() += 1;
         }
         self.names.extend(names.iter().cloned());
@@ -92,23 +93,6 @@ impl<'a> Pass<'a> {
 fn event(name: &str) -> &str {
     let name = name.split_once('[').map_or(name, |(event, _)| event);
     ["_sum", "_avr", "_min", "_max"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name)
-}
-
-/// The block that counts an event, and its slots, which are the same from gfx908 to gfx950.
-fn block(event: &str) -> Option<(&'static str, u32)> {
-    Some(match event.split_once('_')?.0 {
-        "SQ" | "SQC" => ("SQ", 8),
-        "SPI" => ("SPI", 6),
-        "TCC" => ("TCC", 4),
-        "TCP" => ("TCP", 4),
-        "GDS" => ("GDS", 4),
-        "TA" => ("TA", 2),
-        "TD" => ("TD", 2),
-        "CPC" => ("CPC", 2),
-        "CPF" => ("CPF", 2),
-        "GRBM" => ("GRBM", 2),
-        _ => return None,
-    })
 }
 
 /// As [`input_file`], but cut into as many files as it takes for rocprofv3 to accept each.

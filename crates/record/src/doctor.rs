@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -13,11 +14,11 @@ use nix::unistd::geteuid;
 use crate::attach::{check_entering, process_of};
 use crate::code::{is_gpu_runtime, is_python};
 use crate::launch::{AGENT_NAME, install};
-use crate::limits;
 use crate::permission::{why_ptrace_is_denied, yama_scope};
 use crate::python::Interpreter;
 use crate::sample::Events;
 use crate::session::raise_descriptor_limit;
+use crate::{aqlprofile, limits};
 
 /// So long that no sample is taken.
 const PERIOD: Duration = Duration::from_secs(3600);
@@ -35,6 +36,7 @@ const OF_MACHINE: &[Check<&'static [u8]>] = &[
     ("launch", |agent| Some(launching(agent))),
     ("samples", |_| Some(sampling(Process::own()))),
     ("amd_gpu", |_| Some(amd_driver())),
+    ("counters", |_| counters_here()),
     ("pc_samples", |_| crate::kfd::pc_sampling()),
     ("nvidia_gpu", |_| Some(crate::nvidia::driver())),
 ];
@@ -43,6 +45,7 @@ const OF_PROCESS: &[Check<Process>] = &[
     ("attach", |process| Some(entering(process))),
     ("samples", |process| Some(sampling(process))),
     ("gpu_runtime", gpu_runtime),
+    ("counters", counters),
     ("python", python),
     ("children", children),
 ];
@@ -100,6 +103,17 @@ fn amd_driver() -> Outcome {
             Err(format!("/dev/kfd cannot be opened: {kind}. Join its group, usually render"))
         }
     }
+}
+
+fn counters_here() -> Option<Outcome> {
+    amd_driver().ok()?;
+    let installation = PathBuf::from(std::env::var_os("ROCM_PATH").unwrap_or("/opt/rocm".into()));
+    Some(aqlprofile::find(Process::own(), &installation.join("lib")))
+}
+
+fn counters(process: Process) -> Option<Outcome> {
+    let runtimes = mapped(process, |mapping| mapping.is_named(&["libhsa-runtime64"]))?;
+    Some(aqlprofile::find(process, Path::new(runtimes.first()?).parent()?))
 }
 
 fn entering(process: Process) -> Outcome {

@@ -2,6 +2,7 @@
 //!
 //! Each job has its own thread, so that a slow disk or a large debug file never holds up draining.
 
+mod aqlprofile;
 mod attach;
 mod blocked;
 mod clock;
@@ -35,12 +36,12 @@ pub use attach::{INJECTOR_ARGUMENT, attach, is_in_foreground, run_injector};
 pub use doctor::examine;
 pub use flight::{Flight, StepLimit, StepNaming, Until};
 pub use job::own_rank;
-pub use latchprof_wire::SamplingMethod;
+pub use latchprof_wire::{NO_COUNTERS, SamplingMethod};
 pub use launch::{AGENT_NAME, CannotStart, Launched, become_attachable, cache_directory, launch};
 pub use probe::{Admission, Choice, PcSampling, Probing};
 pub use signals::Signals;
 pub use snapshot::Inspector;
-pub use trace::Tracing;
+pub use trace::{Counting, Tracing, amd_gpus};
 
 /// How the line begins with which `latchprof record` says that it is in a running process.
 pub const ATTACHED: &str = "Attached to";
@@ -54,6 +55,8 @@ pub struct Options {
     pub tracing: Tracing,
     /// What to put into its kernels.
     pub probing: Probing,
+    /// Which of the GPU's hardware counters to collect, if any.
+    pub counting: Option<Counting>,
     /// The processor time between stack samples, or `None` for no samples.
     pub sample_period: Option<Duration>,
     /// Whether to leave Python's own stacks unread.

@@ -1,6 +1,7 @@
 //! The schema. A new optional column or a new table needs no new format version: readers skip what
 //! they do not know, and take a column that a file lacks as missing.
 
+mod counted;
 mod direction;
 mod memory_operation;
 mod messages;
@@ -8,6 +9,7 @@ mod pc_samples;
 mod probes;
 mod waits;
 
+pub use self::counted::CountedLaunch;
 pub use self::direction::CopyDirection;
 pub use self::memory_operation::MemoryOperation;
 pub use self::messages::{Message, Pattern, communicator_text};
@@ -70,6 +72,7 @@ tables! {
     Messages "messages" Message,
     Callers "callers" Caller,
     Counters "counters" Counter,
+    CountedLaunches "counted_launches" CountedLaunch,
     Regions "regions" Region,
     RegionValues "region_values" RegionValue,
     Summaries "summaries" SummaryRow,

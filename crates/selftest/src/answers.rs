@@ -12,6 +12,8 @@ use latchprof_run::tables::{
 };
 use latchprof_run::{Names, Run};
 
+use crate::counters;
+use crate::feature::Feature;
 use crate::protocol::{GRAPH, KERNEL, Order};
 use crate::trial::{Recorded, Trials, Way};
 
@@ -20,7 +22,7 @@ pub const LAUNCHES: u32 = 3;
 pub const GRAPH_LAUNCHES: u32 = 40;
 
 /// A table's rows that `keep` takes.
-fn rows<R: TableRow>(run: &Run, keep: impl Fn(&R, &Names) -> bool) -> Result<Vec<R>> {
+pub fn rows<R: TableRow>(run: &Run, keep: impl Fn(&R, &Names) -> bool) -> Result<Vec<R>> {
     let mut all = Vec::new();
     for part in run.parts() {
         part?.scan(R::TABLE, &mut Names::default(), |row: R, names| {
@@ -30,7 +32,8 @@ fn rows<R: TableRow>(run: &Run, keep: impl Fn(&R, &Names) -> bool) -> Result<Vec
     Ok(all)
 }
 
-fn expect<T: PartialEq + Debug>(what: &str, found: T, right: T) -> Result<()> {
+/// Fails unless `what` was `found` to be `right`.
+pub fn expect<T: PartialEq + Debug>(what: &str, found: T, right: T) -> Result<()> {
     ensure!(found == right, "{what}: {found:?} instead of {right:?}");
     Ok(())
 }
@@ -39,7 +42,7 @@ fn expect<T: PartialEq + Debug>(what: &str, found: T, right: T) -> Result<()> {
 fn check_counts(run: &Run, order: Order) -> Result<()> {
     let summary = summarize(run, &Filter::default())?;
     let (names, count) = match order {
-        Order::Launch(count) => (&[KERNEL][..], count),
+        Order::Launch(count) | Order::Alternate(count) => (&[KERNEL][..], count),
         Order::Graph(count) => (&GRAPH[..], count),
     };
     let mut right = BTreeMap::new();
@@ -152,7 +155,12 @@ pub fn graphs(trials: &Trials, way: Way, model: u64) -> Result<()> {
     check_counts(&trials.record(way, model, order, None)?.run, order)
 }
 
-/// Whether `probe` leaves the kernel's results right, and has its own right.
-pub fn probe(trials: &Trials, way: Way, model: u64, probe: Probe) -> Result<()> {
-    check_probe(&trials.record(way, model, Order::Launch(LAUNCHES), Some(probe))?, probe)
+/// Whether `feature` leaves the kernel's results right, and has its own right.
+pub fn feature(trials: &Trials, way: Way, model: u64, feature: Feature) -> Result<()> {
+    match feature {
+        Feature::Probe(probe) => {
+            check_probe(&trials.record(way, model, Order::Launch(LAUNCHES), Some(feature))?, probe)
+        }
+        Feature::Counters => counters::check(trials, way, model),
+    }
 }

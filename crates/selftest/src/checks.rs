@@ -4,10 +4,10 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use latchprof_amdgpu::manifest::Probe;
 use latchprof_inject::Process;
 
 use crate::answers::{self, GRAPH_LAUNCHES, LAUNCHES};
+use crate::feature::Feature;
 use crate::passes::Passes;
 use crate::privacy::Privacy;
 use crate::protocol::{Absent, GRAPH, Gpu, Order, Vendor};
@@ -33,22 +33,12 @@ pub fn machine() -> String {
 /// Is given a check's name, its GPU and its outcome, and returns whether it passed.
 type Note<'a> = &'a mut dyn FnMut(&str, Option<&Gpu>, Result<String>) -> bool;
 
-fn about(probe: Probe) -> &'static str {
-    match probe {
-        Probe::None => "A moved kernel computes rightly",
-        Probe::Blocks => "The waves through each block are exact",
-        Probe::Lanes => "The waves and lanes through each block are exact",
-        Probe::Waves => "Every wave's life is recorded",
-        Probe::Memory => "The sectors and LDS cycles of each access are exact",
-    }
-}
-
 fn check_gpu(trials: &Trials, gpu: &Gpu, passes: Option<&Passes>, note: Note) {
     let model = gpu.model;
     let alone = trials.run_alone(model, Order::Launch(1));
     if !note("kernel", Some(gpu), alone.map(|()| "It computes rightly with no profiler".into())) {
-        for probe in Probe::ALL {
-            passes.iter().for_each(|passes| passes.note(model, probe, false));
+        for feature in Feature::all() {
+            passes.iter().for_each(|passes| passes.note(model, feature, false));
         }
         return;
     }
@@ -68,10 +58,13 @@ fn check_gpu(trials: &Trials, gpu: &Gpu, passes: Option<&Passes>, note: Note) {
     };
     let counted = format!("{} kernels counted and named", GRAPH_LAUNCHES as usize * GRAPH.len());
     note("graphs", Some(gpu), in_each_way(&counted, &|way| answers::graphs(trials, way, model)));
-    for probe in Probe::ALL.into_iter().filter(|_| trials.vendor == Vendor::Amd) {
-        let outcome = in_each_way(about(probe), &|way| answers::probe(trials, way, model, probe));
-        let works = note(&format!("probe_{}", probe.name()), Some(gpu), outcome);
-        passes.iter().for_each(|passes| passes.note(model, probe, works));
+    for feature in Feature::all().filter(|_| trials.vendor == Vendor::Amd) {
+        let outcome =
+            in_each_way(feature.about(), &|way| answers::feature(trials, way, model, feature));
+        // A feature that this GPU or its runtime does not have is no fault.
+        let is_absent = outcome.as_ref().is_err_and(|error| error.is::<Absent>());
+        let works = !is_absent && note(&feature.name(), Some(gpu), outcome);
+        passes.iter().for_each(|passes| passes.note(model, feature, works));
     }
 }
 

@@ -1,17 +1,17 @@
-//! The check that a probe has to pass, like the job and on its model of GPU, before it goes in.
+//! The check that a feature has to pass, like the job and on its model of GPU, before it goes in.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use latchprof_amdgpu::manifest::Probe;
 use latchprof_inject::Process;
 use latchprof_record::Admission;
 use latchprof_run::Origin;
 use parking_lot::Mutex;
 
 use crate::child::Deadline;
+use crate::feature::Feature;
 use crate::passes::Passes;
 use crate::privacy::Privacy;
 use crate::protocol::{Absent, Vendor};
@@ -21,9 +21,9 @@ use crate::{TIME_LIMIT, answers, code_object};
 /// A job's first processes may have loaded the runtime and hidden all GPUs from themselves.
 const MOST_PROCESSES_TRIED: usize = 4;
 
-/// Decides whether one kind of probe may go into a job.
+/// Decides whether one feature may be used on a job.
 pub struct Gate {
-    probe: Probe,
+    feature: Feature,
     /// Tells the user that a test begins, or has failed.
     announce: fn(&str),
     /// The cause of each failure, by [`Passes::key`] and the model. It is held during a test.
@@ -37,20 +37,26 @@ fn like(job: Process, is_cancelled: &AtomicBool) -> Trials<'_> {
 
 impl Gate {
     /// `announce` is given a sentence for the user when a test begins, and when one fails.
-    pub fn new(probe: Probe, announce: fn(&str)) -> Self {
-        Self { probe, announce, failures: Mutex::default(), has_refused: AtomicBool::new(false) }
+    pub fn new(feature: Feature, announce: fn(&str)) -> Self {
+        Self { feature, announce, failures: Mutex::default(), has_refused: AtomicBool::new(false) }
     }
 
-    /// Whether it has kept the probe out of any process.
+    /// Whether it has kept the feature out of any process.
     pub fn has_refused(&self) -> bool {
         self.has_refused.load(Relaxed)
     }
 
     fn refusal(&self, job: Process, error: &anyhow::Error) -> String {
+        // No option could get round what is not there.
+        if let Some(Absent(cause)) =
+            error.downcast_ref().filter(|_| self.feature == Feature::Counters)
+        {
+            return cause.clone();
+        }
         format!(
-            "The probe `{}` did not pass its self-test, so the job's kernels are left alone: {}. \
-            `latchprof selftest PID` shows more, and --no-selftest probes them anyway.",
-            self.probe.name(),
+            "The {} did not pass its self-test, so the job's kernels are left alone: {}. \
+            `latchprof selftest PID` shows more, and --no-selftest goes on anyway.",
+            self.feature.noun(),
             Privacy::new(Some(job)).describe(error)
         )
     }
@@ -60,19 +66,19 @@ impl Gate {
         let (mut failures, key) = (self.failures.lock(), (passes.key.clone(), model));
         if let Some(refusal) = failures.get(&key) {
             return Err(refusal.clone());
-        } else if passes.has(model, self.probe) {
+        } else if passes.has(model, self.feature) {
             return Ok(());
         }
         let _turn = passes.take_turn(Deadline::after(TIME_LIMIT, trials.is_cancelled));
-        if passes.has(model, self.probe) {
+        if passes.has(model, self.feature) {
             return Ok(());
         }
         (self.announce)(&format!(
-            "Testing the probe `{}` in a process of its own, once for this model of GPU and runtime.",
-            self.probe.name()
+            "Testing the {} in a process of its own, once for this model of GPU and runtime.",
+            self.feature.noun()
         ));
-        let outcome = answers::probe(trials, way, model, self.probe);
-        passes.note(model, self.probe, outcome.is_ok());
+        let outcome = answers::feature(trials, way, model, self.feature);
+        passes.note(model, self.feature, outcome.is_ok());
         let job = trials.job.unwrap_or(Process::own());
         // A test that failed because its process has ended says nothing about the job's others.
         let is_telling = !trials.is_cancelled.load(Relaxed) && !job.is_ending();
@@ -81,7 +87,7 @@ impl Gate {
         })
     }
 
-    /// Tests the probe before a running job is entered, unless it has passed with that runtime.
+    /// Tests the feature before a running job is entered, unless it has passed with that runtime.
     /// Fails if no model passes. Which model a kernel is on is known only from inside the job, so
     /// [`Admission::admit`] still has the last word.
     pub fn before_attach(&self, pid: u32, with_children: bool) -> Result<(), String> {
@@ -93,7 +99,7 @@ impl Gate {
             processes.extend(children.filter(|_| with_children));
             // If a process cannot be looked into, the attach explains why.
             let Ok(Some(passes)) = Passes::of(job) else { continue };
-            if passes.has_any(self.probe) {
+            if passes.has_any(self.feature) {
                 return Ok(());
             }
             tried += 1;

@@ -1,4 +1,4 @@
-//! Remembering which probes have passed on which models of GPU, with an empty file for each in the
+//! Remembering which features have passed on which models of GPU, with an empty file for each in the
 //! user's cache. A failure is not remembered, since its cause may be mended.
 
 use std::fs::{self, File, TryLockError};
@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use latchprof_amdgpu::manifest::Probe;
 use latchprof_inject::Process;
 
 use crate::child::Deadline;
+use crate::feature::Feature;
 use crate::job::runtime_files;
 
 const LOCK_STEP: Duration = Duration::from_millis(20);
@@ -55,18 +55,18 @@ impl Passes {
         Ok(Some(Self { key, directory }))
     }
 
-    fn path(&self, model: u64, probe: Probe) -> Option<PathBuf> {
-        Some(self.directory.as_ref()?.join(format!("{}-{model:016x}", probe.name())))
+    fn path(&self, model: u64, feature: Feature) -> Option<PathBuf> {
+        Some(self.directory.as_ref()?.join(format!("{}-{model:016x}", feature.name())))
     }
 
-    pub fn has(&self, model: u64, probe: Probe) -> bool {
-        self.path(model, probe).is_some_and(|path| path.exists())
+    pub fn has(&self, model: u64, feature: Feature) -> bool {
+        self.path(model, feature).is_some_and(|path| path.exists())
     }
 
-    /// Whether `probe` has passed on any model.
-    pub fn has_any(&self, probe: Probe) -> bool {
+    /// Whether `feature` has passed on any model.
+    pub fn has_any(&self, feature: Feature) -> bool {
         let files = self.directory.iter().flat_map(fs::read_dir).flatten().flatten();
-        let start = format!("{}-", probe.name());
+        let start = format!("{}-", feature.name());
         files.into_iter().any(|file| file.file_name().to_string_lossy().starts_with(&start))
     }
 
@@ -75,8 +75,8 @@ impl Passes {
     }
 
     /// Remembers a pass, or forgets one after a failure. If that cannot be done, it is tested again.
-    pub fn note(&self, model: u64, probe: Probe, has_passed: bool) {
-        match self.path(model, probe) {
+    pub fn note(&self, model: u64, feature: Feature, has_passed: bool) {
+        match self.path(model, feature) {
             Some(path) if has_passed => _ = self.create(path),
             Some(path) => _ = fs::remove_file(path),
             None => {}

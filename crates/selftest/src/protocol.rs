@@ -18,7 +18,7 @@ pub enum Vendor {
     Nvidia,
 }
 
-/// The error of a machine that has no such runtime, or of a runtime that has no GPU.
+/// The error of a machine that has no such runtime, or of a runtime that lacks a GPU or a feature.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Absent(pub String);
@@ -74,6 +74,8 @@ pub struct Survey {
 pub enum Order {
     /// Launch [`KERNEL`] so many times.
     Launch(u32),
+    /// Launch [`KERNEL`] so many times, on two streams in turn, once each has run another kernel.
+    Alternate(u32),
     /// Launch [`GRAPH`] so many times.
     Graph(u32),
 }

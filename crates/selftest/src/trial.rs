@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use latchprof_amdgpu::manifest::Probe;
 use latchprof_inject::Process;
 use latchprof_record::ATTACHED;
 use latchprof_run::Run;
@@ -13,6 +12,7 @@ use tempfile::TempDir;
 
 use crate::PROGRAM_ARGUMENT;
 use crate::child::{Child, Deadline, Line};
+use crate::feature::Feature;
 use crate::job::environment_line;
 use crate::passes::Passes;
 use crate::protocol::{Absent, Gpu, KERNEL, Order, REPLY_PREFIX, Reply, Setup, Survey, Vendor};
@@ -119,15 +119,16 @@ impl<'a> Trials<'a> {
         way: Way,
         model: u64,
         order: Order,
-        probe: Option<Probe>,
+        feature: Option<Feature>,
     ) -> Result<Recorded> {
         let directory = TempDir::with_prefix("latchprof-selftest-")
             .context("cannot make a directory for the test's run; set TMPDIR")?;
         let (path, deadline) = (directory.path().join("run"), self.deadline());
         let mut recorder = Vec::from(["record", "--frequency", "0", "--output"].map(OsStr::new));
         recorder.push(path.as_os_str());
-        if let Some(probe) = probe {
-            let options = ["--no-selftest", "--probe", probe.name(), "--kernel", KERNEL];
+        if let Some(feature) = feature {
+            let options =
+                feature.options().into_iter().chain(["--no-selftest", "--kernel", KERNEL]);
             recorder.extend(options.map(OsStr::new));
         }
         let launching = [&recorder[..], &["--", "/proc/self/exe"].map(OsStr::new)].concat();

@@ -1,7 +1,7 @@
 //! The layout of the memory that one agent shares with one recorder.
 //!
 //! ```text
-//! | Header | CallTable | Mailbox | window | a control for each ring | ring 0 | ring 1 | ... |
+//! | Header | CallTable | Mailbox | CounterBoard | window | a control for each ring | ring 0 | ring 1 | ... |
 //! ```
 //!
 //! It starts as zeros, and only the pages that get written take memory.
@@ -12,6 +12,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use crate::calls::CallTable;
+use crate::counting::CounterBoard;
 use crate::messages::Messages;
 use crate::probing::{Mailbox, WINDOW_BYTES};
 use crate::ring::{Control, Ring};
@@ -22,7 +23,8 @@ pub const RING_COUNT: usize = ArenaSize::Full.rings();
 const CALL_NAME_BYTES: usize = 96;
 const CALLS_OFFSET: usize = size_of::<Header>().next_multiple_of(128);
 const MAILBOX_OFFSET: usize = (CALLS_OFFSET + size_of::<CallTable>()).next_multiple_of(128);
-const WINDOW_OFFSET: usize = (MAILBOX_OFFSET + size_of::<Mailbox>()).next_multiple_of(4096);
+const COUNTERS_OFFSET: usize = (MAILBOX_OFFSET + size_of::<Mailbox>()).next_multiple_of(128);
+const WINDOW_OFFSET: usize = (COUNTERS_OFFSET + size_of::<CounterBoard>()).next_multiple_of(4096);
 const CONTROLS_OFFSET: usize = WINDOW_OFFSET + WINDOW_BYTES;
 
 /// Which of two layouts an arena has. The length of its file says which.
@@ -268,6 +270,13 @@ impl<'a> Arena<'a> {
     pub fn mailbox(self) -> &'a Mailbox {
         // SAFETY: it is aligned, lies inside the arena, and holds only atomics.
         unsafe { self.base.add(MAILBOX_OFFSET).cast().as_ref() }
+    }
+
+    /// The plans and verdicts by which hardware counters are collected.
+    #[inline]
+    pub fn counters(self) -> &'a CounterBoard {
+        // SAFETY: it is aligned, lies inside the arena, and holds only atomics.
+        unsafe { self.base.add(COUNTERS_OFFSET).cast().as_ref() }
     }
 
     /// The [`WINDOW_BYTES`] for the bulk of a request or an answer, on a page's boundary.

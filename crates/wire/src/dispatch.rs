@@ -20,6 +20,8 @@ pub struct Dispatch {
     pub scratch_bytes: u32,
     /// The runtime's id for the hardware queue.
     pub queue: u64,
+    /// The [`Counts::bracket`](crate::Counts::bracket) that is going to have its counters, or 0.
+    pub bracket: u16,
 }
 
 /// A kernel as it is loaded on one GPU.
@@ -58,16 +60,19 @@ pub struct Submitter {
 impl Dispatch {
     #[inline]
     pub(crate) fn encode(self) -> [u64; 5] {
-        let Self { code, grid: [x, y, z], workgroup, lds_bytes, scratch_bytes, queue } = self;
+        let Self { code, grid: [x, y, z], workgroup, lds_bytes, scratch_bytes, queue, bracket } =
+            self;
         let [a, b, c] = workgroup.map(u64::from);
-        [pair(code, x), pair(y, z), a | b << 16 | c << 32, pair(lds_bytes, scratch_bytes), queue]
+        let sizes = a | b << 16 | c << 32 | u64::from(bracket) << 48;
+        [pair(code, x), pair(y, z), sizes, pair(lds_bytes, scratch_bytes), queue]
     }
 
     pub(crate) fn decode([first, second, sizes, memory, queue]: [u64; 5]) -> Self {
         let ((code, x), (y, z)) = (halves(first), halves(second));
         let workgroup = [0, 16, 32].map(|shift| (sizes >> shift) as u16);
         let (lds_bytes, scratch_bytes) = halves(memory);
-        Self { code, grid: [x, y, z], workgroup, lds_bytes, scratch_bytes, queue }
+        let bracket = (sizes >> 48) as u16;
+        Self { code, grid: [x, y, z], workgroup, lds_bytes, scratch_bytes, queue, bracket }
     }
 }
 

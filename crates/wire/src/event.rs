@@ -5,7 +5,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::message::MessageEvent;
-use crate::{GpuEvent, MemoryEvent, OperatorEvent, Ring};
+use crate::{Counts, GpuEvent, MemoryEvent, OperatorEvent, Ring};
 
 /// Longer names are cut, so that one always fits the smallest ring.
 const MAX_NAME_BYTES: usize = u16::MAX as usize;
@@ -30,6 +30,8 @@ mod tag {
     pub const MEMORY: u8 = 15;
     /// The kind of a GPU event is added to this, and `small` is its length.
     pub const GPU: u8 = 16;
+    /// `small` is the event's length. It leaves room for more kinds of GPU event.
+    pub const COUNTS: u8 = 64;
 }
 
 /// What a program says of its own progress. An earlier event on the ring gave the name.
@@ -75,6 +77,8 @@ pub enum Event<'a> {
     Operator(OperatorEvent<'a>),
     /// What a call of MPI, RCCL or NCCL did, or something that such calls refer to.
     Message(MessageEvent<'a>),
+    /// What a GPU's hardware counted in one launch.
+    Counts(Counts<'a>),
 }
 
 #[inline]
@@ -163,6 +167,11 @@ impl Ring<'_> {
                     self.push_parts([&[first_word(tag::OPERATOR, length, number)], words, more])
                 },
             ),
+            Event::Counts(counts) => {
+                let (number, word) = counts.encode();
+                let first = first_word(tag::COUNTS, 1 + counts.values.len() as u16, number);
+                self.push_parts([&[first], &[word], counts.values])
+            }
             Event::Memory(event) => {
                 let words = [first_word(tag::MEMORY, 0, 0)].into_iter().chain(event.encode());
                 self.push(1 + MemoryEvent::WORDS, words)
@@ -219,6 +228,9 @@ impl<'a> Event<'a> {
             tag::OPERATOR => {
                 let words = words.split_off(..usize::from(small))?;
                 Self::Operator(OperatorEvent::decode(sequence, words)?)
+            }
+            tag::COUNTS => {
+                Self::Counts(Counts::decode(sequence, words.split_off(..usize::from(small))?)?)
             }
             tag::GPU.. => {
                 let words = words.split_off(..usize::from(small))?;
@@ -290,6 +302,7 @@ mod tests {
             lds_bytes: 8,
             scratch_bytes: 9,
             queue: 10,
+            bracket: 11,
         };
         let code = KernelCode { gpu: Some(0), target: *b"gfx1100\0", descriptor: [7; 8] };
         let stream = StreamKey(64);
@@ -334,6 +347,14 @@ mod tests {
             Event::Name { key: 11, length: 9, words: &[1, 2] },
             Event::Enter { function: 4095, sequence: 3, frame: !0, is_jumped_to: true, time: 4 },
             Event::Leave { frame: !0, time: 5 },
+            Event::Counts(Counts {
+                bracket: 258,
+                gpu: 3,
+                group: 4,
+                kernels: 5,
+                is_isolated: true,
+                values: &[6, 7],
+            }),
             Event::Marker { marker: Marker::Push { depth: 2, name_key: 11 }, time: 6 },
             Event::Marker { marker: Marker::Stop { id: u64::MAX }, time: 7 },
             Event::Marker { marker: Marker::Label { sequence: 3, name_key: 11 }, time: 8 },

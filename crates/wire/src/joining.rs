@@ -28,6 +28,8 @@ pub struct LaunchSettings {
     pub starts_paused: bool,
     /// Whether kernels get probes.
     pub is_probed: bool,
+    /// Whether hardware counters are collected.
+    pub is_counted: bool,
     /// Whether processes other than the recorder's own child stay out.
     pub omits_children: bool,
     /// Whether the job's control group has too little memory left for a full arena.
@@ -40,7 +42,7 @@ impl LaunchSettings {
         let letter =
             |[a, b, c]: [bool; 3]| NO_SETTINGS + u8::from(a) + 2 * u8::from(b) + 4 * u8::from(c);
         [
-            letter([self.omits_kokkos, self.omits_operators, false]),
+            letter([self.omits_kokkos, self.omits_operators, self.is_counted]),
             letter([self.clock == Clock::Tsc, self.omits_known, self.starts_paused]),
             letter([self.is_probed, self.omits_children, self.is_short_of_memory]),
         ]
@@ -49,7 +51,8 @@ impl LaunchSettings {
     /// The settings at the end of the socket's `name`.
     pub fn of(name: &[u8]) -> Option<Self> {
         let bits = |letter: u8| [1, 2, 4].map(|bit| letter.wrapping_sub(NO_SETTINGS) & bit != 0);
-        let [[omits_kokkos, omits_operators, _], first, second] = name.last_chunk()?.map(bits);
+        let [[omits_kokkos, omits_operators, is_counted], first, second] =
+            name.last_chunk()?.map(bits);
         let [is_tsc, omits_known, starts_paused] = first;
         let [is_probed, omits_children, is_short_of_memory] = second;
         let clock = if is_tsc { Clock::Tsc } else { Clock::Boottime };
@@ -60,6 +63,7 @@ impl LaunchSettings {
             omits_operators,
             starts_paused,
             is_probed,
+            is_counted,
             omits_children,
             is_short_of_memory,
         })

@@ -10,6 +10,7 @@
 mod arena;
 mod calls;
 mod capture;
+mod counting;
 mod dispatch;
 mod event;
 pub mod futex;
@@ -35,6 +36,11 @@ pub use calls::{
     CALLS_VARIABLE, CallTable, FUNCTION_COUNT, PATTERN_BYTES, SITE_COUNT, STUB_BYTES, SkipReason,
 };
 pub use capture::CaptureStep;
+pub use counting::{
+    AQLPROFILE_LIBRARY, COUNTER_BLOCKS, COUNTERS_NEED, CountedGpu, CounterBoard, Counts, GpuPlan,
+    MAX_CHANNELS, MAX_COUNTED_GPUS, MAX_GROUP_EVENTS, MAX_GROUPS, NO_COUNTERS, PlanState,
+    PlannedEvent, Verdict,
+};
 pub use dispatch::{Dispatch, KernelCode, StreamKey, Submitter, UNNAMED_KERNEL};
 pub use event::{Event, Marker, name_key};
 pub use gpu::{Correlation, Direction, GpuEvent, GpuId, GpuWork, KernelDetails, LaunchSize};
@@ -58,11 +64,11 @@ pub use selection::{
 
 /// The agent's thread routine, whose argument is an arena's descriptor. The number changes with
 /// any layout in this crate, so that a recorder never talks to another version's resident agent.
-pub const AGENT_ENTRY: &CStr = c"latchprof_agent_v6";
+pub const AGENT_ENTRY: &CStr = c"latchprof_agent_v7";
 
 /// A word in the agent, and the value that it has once the loader has relocated the agent.
 pub const AGENT_INITIALISED: (&CStr, u64) =
-    (c"latchprof_agent_v6_initialised", 0x9e37_79b9_7f4a_7c15);
+    (c"latchprof_agent_v7_initialised", 0x9e37_79b9_7f4a_7c15);
 
 /// What the arena is called in a memory map.
 pub const ARENA_NAME: &CStr = c"latchprof-rings";

@@ -83,6 +83,29 @@ impl Layout {
         Some(unsafe { arguments.add(offset).cast::<u64>().read() }).filter(|&address| address != 0)
     }
 
+    /// The sizes that a call asks for, if it is a launch.
+    ///
+    /// # Safety
+    /// `arguments` is the filled-in union of a call with this layout.
+    #[inline]
+    pub unsafe fn launch_size(self, arguments: *const u8) -> Option<LaunchSize> {
+        // SAFETY: the offsets are within the union. A configuration is the program's own, which
+        // the runtime is about to read too.
+        unsafe {
+            match self {
+                Self::Launch { lds_offset, grid } => {
+                    Some(launch_size(arguments.add(8), arguments.add(lds_offset), grid))
+                }
+                Self::LaunchConfig => {
+                    let config = arguments.cast::<*const u8>().read();
+                    (!config.is_null())
+                        .then(|| launch_size(config, config.add(24), GridUnit::Blocks))
+                }
+                _ => None,
+            }
+        }
+    }
+
     /// What call number `sequence` asks of `stream`.
     ///
     /// # Safety
@@ -95,22 +118,12 @@ impl Layout {
     ) -> Option<GpuEvent> {
         let launch = |size| GpuEvent::Launch { sequence, size };
         let copy = |direction, bytes| GpuEvent::CopyRequest { sequence, direction, bytes, stream };
-        // SAFETY: the offsets are within the union. A configuration is the program's own, which
-        // the runtime is about to read too.
+        // SAFETY: the offsets are within the union.
         unsafe {
             let size = |offset| arguments.add(offset).cast::<u64>().read();
             let kind = |offset| direction_of_kind(arguments.add(offset).cast::<u32>().read());
             Some(match self {
-                Self::Launch { lds_offset, grid } => {
-                    launch(launch_size(arguments.add(8), arguments.add(lds_offset), grid))
-                }
-                Self::LaunchConfig => {
-                    let config = arguments.cast::<*const u8>().read();
-                    if config.is_null() {
-                        return None;
-                    }
-                    launch(launch_size(config, config.add(24), GridUnit::Blocks))
-                }
+                Self::Launch { .. } | Self::LaunchConfig => launch(self.launch_size(arguments)?),
                 Self::CopyOfKind => copy(kind(24), size(16)),
                 Self::Copy2D => copy(kind(48), size(32).wrapping_mul(size(40))),
                 Self::Copy { direction, size_offset } => copy(direction, size(size_offset)),

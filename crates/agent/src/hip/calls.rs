@@ -10,7 +10,7 @@ use super::abi::{CallRecord, DOMAIN_API, SKIP, TRACE, UNWANTED};
 use super::arguments::{LAYOUTS, Layout};
 use super::memory::{self, EFFECTS};
 use super::roles::{self, ROLES, Role};
-use super::{graphs, layout, runtime, silence};
+use super::{graphs, launch_keys, layout, runtime, silence};
 use crate::writer::{Output, Writer};
 use crate::{allocations, markers, recording, session, threads};
 
@@ -180,6 +180,7 @@ unsafe extern "C" fn on_enter(operation: u32, record: *mut CallRecord) {
         if let Some(role) = role {
             graphs::enter(operation);
             stream = role.enter(writer, call.0, arguments);
+            launch_keys::enter(writer, role, layout, arguments);
             (*record).on_exit = Some(on_exit_with_role);
         } else if let Some(effect) = effect_of(operation) {
             memory::enter(effect, writer, call.0, arguments);

@@ -9,6 +9,7 @@ mod calls;
 mod captures;
 pub mod exit;
 mod graphs;
+mod launch_keys;
 mod layout;
 mod memory;
 mod roles;
@@ -25,6 +26,7 @@ use latchprof_loaded_elf::{Image, ProcessAddress};
 use latchprof_wire::Arena;
 
 use self::abi::{DOMAIN_API, DOMAIN_GPU_WORK};
+pub use self::launch_keys::{NextPacket, is_launching_graph, name_launches, next_packet};
 pub use self::roles::{Origin, origin_of_packet, watched_copy};
 use self::slot::{Occupant, Slot};
 use crate::hook::Hook;

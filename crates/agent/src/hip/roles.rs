@@ -186,6 +186,21 @@ pub fn watched_copy(writer: &Writer) -> Option<u64> {
     (call != 0).then(|| Correlation(call).sequence())
 }
 
+/// How far a call that launches has got.
+pub struct LaunchInProgress {
+    pub is_graph: bool,
+    /// How many kernels' packets it has written.
+    pub packets: u32,
+}
+
+/// The launch that this thread is in, if it is in one.
+#[inline]
+pub fn launch_in_progress(writer: &Writer) -> Option<LaunchInProgress> {
+    let current = CURRENT.get(writer.ring()).filter(|it| it.launch.load(Relaxed) != 0)?;
+    let (is_graph, packets) = (current.is_graph.load(Relaxed), current.packets.load(Relaxed));
+    Some(LaunchInProgress { is_graph, packets })
+}
+
 /// What the kernel whose packet this thread has written belongs to, unless it is no work of its own.
 ///
 /// HIP copies, fills and sets up with kernels that are `internal`. It reports those as copies,
@@ -247,6 +262,21 @@ impl Stream {
 impl Role {
     const fn of_graph(change: Change) -> Self {
         Self(Action::ChangesGraph(change), Stream::Unknown)
+    }
+
+    /// The address or handle of the kernel or the graph that a call launches, if it names just one.
+    ///
+    /// # Safety
+    /// `arguments` is the filled-in union of a call with this role.
+    #[inline]
+    pub unsafe fn launched(self, arguments: *const u8) -> Option<u64> {
+        let offset = match self.0 {
+            Action::LaunchesStub(offset) | Action::LaunchesHandle(offset) => offset,
+            Action::LaunchesGraph => 0,
+            _ => return None,
+        };
+        // SAFETY: the action gives the place of that argument.
+        Some(unsafe { word(arguments, offset) })
     }
 
     /// Runs in place of the others for a call that is not recorded.

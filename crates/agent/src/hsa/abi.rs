@@ -1,9 +1,9 @@
 //! What ROCr shares with the GPU, as in `hsa.h`, `amd_hsa_queue.h` and `amd_hsa_signal.h`.
 
-use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch, _mm_sfence};
 use core::mem::offset_of;
 use core::ptr;
-use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 
 use latchprof_wire::Dispatch;
@@ -24,7 +24,7 @@ pub struct Queue {
     kind: u32,
     features: u32,
     ring: *const [AtomicU64; 8],
-    doorbell: u64,
+    pub doorbell: u64,
     size: u32,
     pub id: u64,
     before_write_index: [AtomicU64; 2],
@@ -98,6 +98,19 @@ impl Queue {
         // The header comes first, and its producer wrote it last.
         Packet(self.slot(index).each_ref().map(|word| word.load(Acquire)))
     }
+
+    /// Publishes a packet in the slot with this `index`, which the agent has reserved.
+    pub fn write(&self, index: u64, [header, rest @ ..]: [u64; 8]) {
+        let [first, others @ ..] = self.slot(index);
+        others.iter().zip(rest).for_each(|(cell, word)| cell.store(word, Relaxed));
+        // A ring in the GPU's memory combines writes, which may then arrive in any order.
+        // SAFETY: every x86-64 processor has the instruction.
+        unsafe {
+            _mm_sfence();
+            first.store(header, Release);
+            _mm_sfence();
+        }
+    }
 }
 
 impl Signal {
@@ -139,14 +152,20 @@ impl Packet {
         self.0[4]
     }
 
+    /// The words that are the same in all dispatches of one kernel at one size.
+    pub fn kernel_and_sizes(&self) -> [u64; 5] {
+        let [first, second, third, memory, object, ..] = self.0;
+        [first >> 32, second, third, memory, object]
+    }
+
     /// The signal that the GPU counts down when the packet is done, or 0.
     pub fn completion(&self) -> u64 {
         self.0[7]
     }
 
-    /// What a dispatch of the kernel number `code` asks of `queue`.
+    /// What a dispatch of the kernel number `code` asks of `queue`, inside this `bracket` or 0.
     #[inline]
-    pub fn dispatch(&self, code: u32, queue: &Queue) -> Dispatch {
+    pub fn dispatch(&self, code: u32, queue: &Queue, bracket: u16) -> Dispatch {
         let [first, second, third, memory, ..] = self.0;
         Dispatch {
             code,
@@ -155,6 +174,7 @@ impl Packet {
             lds_bytes: (memory >> 32) as u32,
             scratch_bytes: memory as u32,
             queue: queue.id,
+            bracket,
         }
     }
 }

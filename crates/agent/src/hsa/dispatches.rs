@@ -4,7 +4,7 @@ use latchprof_wire::{Correlation, Dispatch, Event, GpuEvent, StreamKey, Submitte
 
 use super::abi::{Packet, Queue};
 use super::kernels::{self, Kernel};
-use super::{copies, signals};
+use super::{copies, counters, signals};
 use crate::hip::{self, Origin};
 use crate::writer::Writer;
 use crate::{markers, recording, threads};
@@ -23,16 +23,21 @@ fn kernel_of(writer: &Writer, queue: &Queue, packet: &Packet) -> Option<Kernel> 
         return None;
     }
     let object = packet.kernel_object();
-    kernels::known(object).or_else(|| kernels::learn(writer, object, queue, packet.is_dispatch()))
+    let kernel = kernels::known(object)
+        .or_else(|| kernels::learn(writer, object, queue, packet.is_dispatch()))?;
+    if !kernel.is_internal {
+        counters::before_kernel(kernel.number);
+    }
+    Some(kernel)
 }
 
-/// Takes a packet that this thread has written inside HIP.
+/// Takes the packet with this `index`, which this thread has written inside HIP.
 #[inline(always)]
-pub fn of_hip(writer: &Writer, queue: &Queue, packet: &Packet) {
+pub fn of_hip(writer: &Writer, queue: &Queue, index: u64, packet: &Packet) {
     let Some(kernel) = kernel_of(writer, queue, packet) else { return };
+    let dispatch = packet.dispatch(kernel.number, queue, counters::bracket_of(queue, index));
     match hip::origin_of_packet(writer, kernel.is_internal) {
         Some(Origin::Call { by, may_go_unreported }) => {
-            let dispatch = packet.dispatch(kernel.number, queue);
             // HIP's time for a cooperative launch includes the barriers around it.
             let needs_signal = may_go_unreported || queue.is_cooperative();
             // The recorder takes all of a call's kernels from their signals or none, so it has to have one.
@@ -44,24 +49,39 @@ pub fn of_hip(writer: &Writer, queue: &Queue, packet: &Packet) {
             }
         }
         // HIP loses and mispairs the times of a graph's kernels, so they are read from their signals.
-        Some(Origin::Graph(by)) => submit(writer, queue, packet, kernel, Some(by)),
+        Some(Origin::Graph(by)) => submit(writer, packet, kernel, dispatch, Some(by)),
         None if kernel.is_internal => copies::watch_kernel_part(writer, packet, kernel.agent),
         None => {}
     }
 }
 
 /// Takes a packet that no runtime is going to report. It has a `cause` if it is about to be rung for.
-pub fn of_others(writer: &Writer, queue: &Queue, packet: &Packet, cause: Option<Correlation>) {
+pub fn of_others(
+    writer: &Writer,
+    queue: &Queue,
+    index: u64,
+    packet: &Packet,
+    cause: Option<Correlation>,
+) {
     match kernel_of(writer, queue, packet).filter(|_| !markers::is_paused_for(writer)) {
-        Some(kernel) => submit(writer, queue, packet, kernel, cause.map(Submitter::of)),
+        Some(kernel) => {
+            let dispatch =
+                packet.dispatch(kernel.number, queue, counters::bracket_of(queue, index));
+            submit(writer, packet, kernel, dispatch, cause.map(Submitter::of))
+        }
         None => signals::before_sharing(packet.completion()),
     }
 }
 
 /// Records a kernel, with the times of its signal if it is known `by` whom it is about to be rung for.
 #[inline(never)]
-fn submit(writer: &Writer, queue: &Queue, packet: &Packet, kernel: Kernel, by: Option<Submitter>) {
-    let dispatch = packet.dispatch(kernel.number, queue);
+fn submit(
+    writer: &Writer,
+    packet: &Packet,
+    kernel: Kernel,
+    dispatch: Dispatch,
+    by: Option<Submitter>,
+) {
     if !by.is_some_and(|by| watch(writer, packet, kernel, dispatch, by)) {
         announce(writer, 0, dispatch, by.unwrap_or(Submitter::of(Correlation(0))));
     }

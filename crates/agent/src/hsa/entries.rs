@@ -11,6 +11,10 @@ use crate::{imports, libraries};
 /// How many hooks there are.
 pub const PLACES: usize = 32;
 
+/// The places of the functions that ring a doorbell and that swap a write index.
+pub const RING: usize = 1;
+pub const SWAP_WRITE_INDEX: usize = 18;
+
 /// The runtime's own function for each hook.
 pub static REAL: [AtomicU64; PLACES] = [const { AtomicU64::new(0) }; PLACES];
 /// Where the entry of each hook is.

@@ -1,5 +1,5 @@
-//! The agent's entries in ROCr's table. Each passes its call on unchanged, for ever: another tool
-//! that came later may keep calling it.
+//! The agent's entries in ROCr's table. Each passes its call on for ever, since another tool that
+//! came later may keep calling it. Only [`counters`] change a call.
 
 use core::arch::naked_asm;
 use core::ffi::CStr;
@@ -11,7 +11,7 @@ use super::abi::{Queue, Signal};
 use super::entries::{ENTRIES, PLACES, REAL, is_first, real};
 use super::executables::{destroy_executable, freeze};
 use super::memory::{allocate_in_pool, allocate_in_region, free};
-use super::{api, callers, copies, queues, signals};
+use super::{api, callers, copies, counters, queues, signals};
 use crate::libraries::{self, OwnMemory};
 use crate::lock::AGENT_LOCK;
 use crate::{calls, hip, hsa_table, imports, session, threads};
@@ -141,20 +141,26 @@ unsafe extern "C" fn store<const PLACE: usize>(signal: u64, value: u64) {
 }
 
 unsafe extern "C" fn store_for<const PLACE: usize>(signal: u64, value: u64, return_address: u64) {
-    // SAFETY: the runtime's function gets the program's arguments.
-    let store = || unsafe { real::<PLACE, unsafe extern "C" fn(u64, u64)>()(signal, value) };
-    if api::is_open() {
-        // SAFETY: the program passes a live signal.
-        match unsafe { Signal::of(signal) }.and_then(Signal::queue) {
-            None => signals::before_change(signal),
-            Some(queue) if hip::reports_work_of(calls::caller(return_address)) => {
-                hip::exit::note_doorbell();
-                queues::before_hip_rings(queue, value);
-            }
-            Some(queue) => return ring(queue, value, (PLACE, return_address), store),
-        }
+    // SAFETY: the runtime's function gets the program's signal.
+    let store = |value| unsafe { real::<PLACE, unsafe extern "C" fn(u64, u64)>()(signal, value) };
+    if !api::is_open() {
+        return store(value);
     }
-    store();
+    // SAFETY: the program passes a live signal.
+    let Some(queue) = (unsafe { Signal::of(signal) }).and_then(Signal::queue) else {
+        signals::before_change(signal);
+        return store(value);
+    };
+    let is_hip_s = hip::reports_work_of(calls::caller(return_address));
+    let counted = counters::is_on().then(|| counters::Ringing::begin(queue, value, is_hip_s));
+    let store = || store(counted.map_or(value, |ringing| ringing.finish(value)));
+    if is_hip_s {
+        hip::exit::note_doorbell();
+        queues::before_hip_rings(queue, value);
+        store();
+    } else {
+        ring(queue, value, (PLACE, return_address), store);
+    }
 }
 
 /// A producer other than HIP rings `queue`, by the function at `place`, with `store`.
@@ -233,7 +239,9 @@ unsafe extern "C" fn load_read_index<const PLACE: usize>(queue: &Queue) -> u64 {
 
 unsafe extern "C" fn add_write_index<const PLACE: usize>(queue: &Queue, count: u64) -> u64 {
     // SAFETY: the runtime's function gets the program's arguments.
-    let first = unsafe { real::<PLACE, unsafe extern "C" fn(&Queue, u64) -> u64>()(queue, count) };
+    let add = || unsafe { real::<PLACE, unsafe extern "C" fn(&Queue, u64) -> u64>()(queue, count) };
+    let may_widen = counters::is_on() && api::is_open() && is_first(PLACE);
+    let first = may_widen.then(|| counters::widen(queue, count)).flatten().unwrap_or_else(add);
     if api::is_open() {
         queues::note_reserved(queue, first, count);
     }
@@ -246,6 +254,7 @@ unsafe extern "C" fn swap_write_index<const PLACE: usize>(
     new: u64,
 ) -> u64 {
     type Swap = unsafe extern "C" fn(&Queue, u64, u64) -> u64;
+    counters::note_own_index(queue);
     // SAFETY: the runtime's function gets the program's arguments.
     let found = unsafe { real::<PLACE, Swap>()(queue, old, new) };
     if found == old && api::is_open() {
@@ -256,6 +265,7 @@ unsafe extern "C" fn swap_write_index<const PLACE: usize>(
 
 unsafe extern "C" fn store_write_index<const PLACE: usize>(queue: &Queue, new: u64) {
     if api::is_open() {
+        counters::note_own_index(queue);
         let old = queue.write_index();
         queues::note_reserved(queue, old, new.saturating_sub(old));
     }
@@ -265,6 +275,7 @@ unsafe extern "C" fn store_write_index<const PLACE: usize>(queue: &Queue, new: u
 
 unsafe extern "C" fn destroy_queue<const PLACE: usize>(queue: Option<&Queue>) -> u32 {
     if let Some(queue) = queue.filter(|_| api::is_open()) {
+        threads::keeping_errno(|| counters::before_destroying(queue));
         threads::keeping_errno(queues::read_the_rest);
         queues::remove(queue);
     }
@@ -274,11 +285,12 @@ unsafe extern "C" fn destroy_queue<const PLACE: usize>(queue: Option<&Queue>) ->
 
 /// Only the last of the program's calls shuts the runtime down, and nothing says which that is.
 unsafe extern "C" fn shut_down<const PLACE: usize>() -> u32 {
+    threads::keeping_errno(counters::await_last_values);
     threads::keeping_errno(catch_up);
     // SAFETY: the runtime's function takes no arguments.
     let shut_down = || unsafe { real::<PLACE, unsafe extern "C" fn() -> u32>()() };
     api::without_users(|| {
-        let status = shut_down();
+        let status = counters::while_closed(shut_down);
         // A runtime that has shut down has reset its table.
         let _locked = AGENT_LOCK.lock_unless_held_here();
         if libraries::find_in(hsa_table::LIBRARY, holder) != Some(Holder::Us) {

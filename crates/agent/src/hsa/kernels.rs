@@ -26,7 +26,7 @@ const SYMBOL_NAME_LENGTH: u32 = 1;
 const SYMBOL_NAME: u32 = 2;
 const SYMBOL_AGENT: u32 = 20;
 const SYMBOL_KERNEL_OBJECT: u32 = 22;
-const QUEUE_AGENT: u32 = 0;
+pub const QUEUE_AGENT: u32 = 0;
 
 /// A kernel that the recorder has been told of.
 #[derive(Clone, Copy)]

@@ -1,11 +1,13 @@
 //! Kernels and copies as they are given to ROCr, which is beneath HIP, OpenCL and OpenMP offload.
 //!
-//! It only watches: no packet is held back, added or changed. `docs/hsa.md` says how.
+//! Unless [`counters`] are asked for, it only watches: no packet is held back, added or changed.
+//! `docs/hsa.md` says how.
 
 mod abi;
 mod api;
 mod callers;
 mod copies;
+mod counters;
 mod dispatches;
 mod entries;
 mod executables;
@@ -49,7 +51,8 @@ impl Source for Hsa {
         callers::ENQUEUING
     }
 
-    fn poll(&self, _: Arena) {
+    fn poll(&self, arena: Arena) {
+        counters::poll(arena);
         hooks::catch_up();
     }
 
@@ -61,6 +64,9 @@ impl Source for Hsa {
             callers::prepare(arena);
             let watched = watch(image).inspect_err(|warning| arena.warn(warning));
             arena.header().is_hsa_watched.fetch_or(api::is_open().into(), Release);
+            if api::is_open() {
+                counters::open(arena);
+            }
             Some(watched)
         });
     }
@@ -79,6 +85,7 @@ impl Source for Hsa {
     }
 
     fn finish(&self) {
+        counters::finish();
         hooks::catch_up();
     }
 
@@ -101,9 +108,11 @@ impl Source for Hsa {
             signals::WATCHES.force_unlock();
         }
         api::forget_users();
+        counters::in_forked_child();
     }
 
     fn reset(&self) {
+        counters::reset();
         api::set_open(false);
     }
 }
@@ -113,6 +122,11 @@ fn watch(image: &Image<OwnMemory>) -> Result<(), &'static str> {
     match hooks::holder(image) {
         None if hooks::names().all(|name| hsa_table::has_entry(image, name)) => Ok(()),
         None => Err(OPAQUE),
+        // The agent's packets have to be out of the queues first, and the collector sees to that.
+        Some(Holder::Other) if counters::is_on() => {
+            counters::give_way();
+            Err(TAKEN)
+        }
         Some(Holder::Other) => {
             api::set_open(false);
             hooks::take_out(image);

@@ -110,7 +110,7 @@ pub fn before_hip_rings(queue: &Queue, last: u64) {
         if is_lapped && queue.read_index() > index {
             recording::count_lost(1);
         } else {
-            dispatches::of_hip(writer, queue, &packet);
+            dispatches::of_hip(writer, queue, index, &packet);
         }
     }
 }
@@ -185,7 +185,7 @@ impl Progress {
             if let laps @ 1.. = index.saturating_sub(since).checked_div(size).unwrap_or(0) {
                 recording::count_lost(laps);
             }
-            dispatches::of_others(writer, queue, &packet, cause);
+            dispatches::of_others(writer, queue, index, &packet, cause);
         }
         let mut unread = self.unread.load(Acquire);
         while claim_of(unread).is_some_and(|claim| claim.load(SeqCst) > unread) {

@@ -36,10 +36,10 @@ pub fn advise(summary: &Summary) -> Vec<Advice> {
         }
     }
     if let Some(metrics) = &summary.metrics {
-        let whole_ns = metrics.kernels.iter().map(|kernel| kernel.total_ns).sum();
+        let whole_ns = metrics.kernels.iter().map(KernelMetrics::weight_ns).sum();
         for kernel in metrics.kernels.iter().filter(|kernel| kernel.diagnosis.doubt.is_none()) {
             for found in from_counters(kernel, metrics) {
-                add(&kernel.name, [kernel.total_ns, whole_ns], found, false);
+                add(&kernel.name, [kernel.weight_ns(), whole_ns], found, false);
             }
         }
     }

@@ -34,7 +34,7 @@ pub enum Note {
     NotInEveryRun,
     /// The side did not record this kind of row.
     NotRecorded,
-    /// A side ran it with a probe, so its times were not compared.
+    /// A side ran it with a probe or with counters, so its times were not compared.
     Probed,
     /// A side lost events, so its sums are too low.
     LostEvents,

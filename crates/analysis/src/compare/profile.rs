@@ -81,6 +81,8 @@ pub struct Profile {
     pub untimed_kernels: u64,
     /// Collecting hardware counters runs kernels one at a time, and slows their launch.
     pub has_counters: bool,
+    /// Whether a recording held launches back to count them, which the host may have waited for.
+    pub has_counted_launches: bool,
 }
 
 fn is_window(info: &PartInfo) -> bool {
@@ -117,6 +119,7 @@ impl Profile {
         let lost_samples = info.lost_samples.unwrap_or(info.lost_events);
         self.lost_samples = self.lost_samples.saturating_add(lost_samples);
         self.has_counters |= part.has(Table::Counters);
+        self.has_counted_launches |= part.has(Table::CountedLaunches);
         self.probes.add(part, filter)?;
         self.add_summaries(part, filter)?;
         let wall_ns = length(info.start_ns, info.end_ns) as f64;

@@ -171,12 +171,19 @@ impl Side {
         })
     }
 
-    /// Whether a row's time includes that of probes. The host may have waited for any kernel.
+    /// Whether it was recorded with hardware counters, which make the host and other queues wait.
+    pub(super) fn has_counted_launches(&self) -> bool {
+        self.profiles.iter().any(|profile| profile.has_counted_launches)
+    }
+
+    /// Whether a row's time includes that of probes or counters. The host may have waited for any kernel.
     pub(super) fn is_probed(&self, kind: Kind, name: &str) -> bool {
         match kind {
             Kind::Kernel => self.profiles.iter().any(|run| run.probes.probe_of(name).is_some()),
             Kind::Copy => false,
-            Kind::ApiCall | Kind::Region | Kind::Function => self.has_probes(),
+            Kind::ApiCall | Kind::Region | Kind::Function => {
+                self.has_probes() || self.has_counted_launches()
+            }
         }
     }
 

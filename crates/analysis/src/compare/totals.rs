@@ -386,5 +386,8 @@ pub fn all(sides: &[Side], rows: &[Row], context: &Context) -> Vec<Total> {
             total.against.push(change);
         }
     }
-    totals.into_iter().filter(|total| total.against.iter().any(Option::is_some)).collect()
+    let is_held_up = sides.iter().any(Side::has_counted_launches);
+    let is_fair =
+        |total: &Total| !is_held_up || matches!(total.measure, Measure::Rows(Kind::Kernel));
+    totals.into_iter().filter(|it| is_fair(it) && it.against.iter().any(Option::is_some)).collect()
 }

@@ -85,6 +85,13 @@ pub fn about(sides: &[Side]) -> Vec<String> {
         if side.has_probes() {
             warnings.push(format!("{} has probed kernels. What their probes found is compared, but not their times, nor the host's.", side.label));
         }
+        if side.has_counted_launches() {
+            warnings.push(format!(
+                "{} was recorded with hardware counters, which hold a job up. Its kernels are \
+                compared, but not its wall time, its steps or the host.",
+                side.label
+            ));
+        }
         if side.left_out > 0 {
             warnings.push(format!(
                 "{}: One run was far from its others, and was left out.",

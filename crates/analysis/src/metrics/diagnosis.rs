@@ -72,6 +72,8 @@ pub enum Doubt {
     Brief,
     /// Counters took turns, and some are from only one or two of the dispatches.
     FewDispatches,
+    /// Counters took turns, and one launch executed this many times the instructions of another.
+    UnlikeLaunches(f64),
 }
 
 /// A verdict and the figures behind it.
@@ -136,7 +138,7 @@ impl Diagnosis {
         lacks: &impl Fn(&str) -> Option<Vec<String>>,
         point: &Point,
         machine: &Machine,
-        is_sparse: bool,
+        of_dispatches: Option<Doubt>,
     ) -> Self {
         let avg = |id: &str| named(id).avg;
         let overhead = avg("limit.active_over_duration").filter(|&ratio| ratio > MUCH_OVERHEAD);
@@ -181,14 +183,14 @@ impl Diagnosis {
         };
         diagnosis.bound = diagnosis.decide(point, machine);
         diagnosis.doubt = match diagnosis.bound {
+            _ if matches!(of_dispatches, Some(Doubt::UnlikeLaunches(_))) => of_dispatches,
             // Neither of these rests on what was counted.
             Bound::Unknown | Bound::SmallGrid => None,
             _ if let Some(share) = above_peak(named, point, overhead) => {
                 Some(Doubt::AbovePeak(share))
             }
             _ if overhead > Some(MOSTLY_OVERHEAD) => Some(Doubt::Brief),
-            _ if is_sparse => Some(Doubt::FewDispatches),
-            _ => None,
+            _ => of_dispatches,
         };
         diagnosis
     }

@@ -4,16 +4,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use latchprof_run::counter_matrix::CounterMatrix;
-use latchprof_run::{Error, Gpu, Run};
+use latchprof_run::{Error, Gpu, Run, Table};
 
 use super::join_passes;
+use super::recorded::{self, Notes, Uncounted};
 
 pub struct Counted {
     pub matrix: Arc<CounterMatrix>,
     pub gpus: Vec<Gpu>,
+    /// The launches that have no counters, if this is a recording's matrix.
+    pub uncounted: Option<Uncounted>,
+    /// The rows that another process's work may have added to.
+    pub shared_rows: BTreeSet<usize>,
 }
 
 impl Counted {
+    fn imported(matrix: Arc<CounterMatrix>, gpus: Vec<Gpu>) -> Self {
+        Self { matrix, gpus, uncounted: None, shared_rows: BTreeSet::new() }
+    }
+
     /// What is known of a GPU, with no number, so that like ones are equal.
     pub fn kind_of(&self, id: Option<i64>) -> Gpu {
         let gpu = self.gpus.iter().find(|gpu| Some(gpu.id) == id || id.is_none());
@@ -23,15 +32,22 @@ impl Counted {
 
 pub fn of(run: &Run, warnings: &mut Vec<String>) -> Result<Vec<Counted>, Error> {
     let mut repeats = BTreeMap::<u32, Vec<_>>::new();
+    let (mut matrices, mut notes) = (Vec::new(), Notes::default());
     for part in run.parts() {
         let part = part?;
-        if let Some(matrix) = part.counter_matrix()? {
+        if part.has(Table::CountedLaunches) {
+            let uncounted = Some(recorded::uncounted(&part, &mut notes)?);
+            if let Some(matrix) = part.counter_matrix()? {
+                let shared_rows = recorded::shared_rows(run, &part, &matrix, &mut notes)?;
+                matrices.push(Counted { matrix, gpus: part.info.gpus, uncounted, shared_rows });
+            }
+        } else if let Some(matrix) = part.counter_matrix()? {
             let info = part.info;
             let order = (info.rank, info.host, info.gpus.first().map(|gpu| gpu.id), info.pid);
             repeats
                 .entry(info.repeat)
                 .or_default()
-                .push((order, Counted { matrix, gpus: info.gpus }));
+                .push((order, Counted::imported(matrix, info.gpus)));
         }
     }
     // A process is the same in every pass if it has the same place among that pass's processes.
@@ -41,7 +57,7 @@ pub fn of(run: &Run, warnings: &mut Vec<String>) -> Result<Vec<Counted>, Error> 
         processes.resize_with(processes.len().max(parts.len()), Vec::new);
         processes.iter_mut().zip(parts).for_each(|(passes, (_, pass))| passes.push(pass));
     }
-    let mut matrices = Vec::new();
+    warnings.extend(notes.warnings());
     for passes in processes {
         let counters = |pass: &Counted| {
             pass.matrix.counters.texts().map(String::from).collect::<BTreeSet<_>>()
@@ -55,7 +71,7 @@ pub fn of(run: &Run, warnings: &mut Vec<String>) -> Result<Vec<Counted>, Error> 
         let mut joined = join_passes(passes.collect());
         joined.average_durations();
         warnings.extend(joined.warning.filter(|warning| !warnings.contains(warning)));
-        matrices.push(Counted { matrix: joined.matrix.into(), gpus });
+        matrices.push(Counted::imported(joined.matrix.into(), gpus));
     }
     Ok(matrices)
 }

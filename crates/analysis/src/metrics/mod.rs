@@ -7,6 +7,7 @@ mod lines;
 mod machine;
 mod matrices;
 mod passes;
+mod recorded;
 mod roofline;
 mod screening;
 mod tally;
@@ -25,6 +26,7 @@ pub use self::lines::Line;
 use self::lines::Plan;
 pub use self::machine::{Machine, Overrides};
 pub use self::passes::join_passes;
+pub use self::recorded::Launches;
 pub use self::roofline::{Level, LevelUse, Point, Roof};
 use self::tally::Tally;
 use crate::Filter;
@@ -75,8 +77,8 @@ pub enum MetricsError {
     #[error("{0}")]
     UnknownGpu(String),
     #[error(
-        "the input has no hardware counters, so no metrics. `latchprof list metrics --help` \
-        shows how to collect them"
+        "the input has no hardware counters, so no metrics. Collect them with `latchprof record \
+        --counters`"
     )]
     NoCounters,
 }
@@ -96,6 +98,9 @@ pub struct Value {
     pub dispatches: u64,
     /// The sample standard deviation over those.
     pub deviation: Option<f64>,
+    /// How many dispatches its average rests on: those that have it, or else the fewest that have
+    /// any one of its counters.
+    pub launches: u64,
 }
 
 impl Value {
@@ -110,6 +115,15 @@ impl Value {
     }
 }
 
+/// What is known of a kernel at one size whose counters took turns in a recording.
+#[derive(Clone, Copy, Debug)]
+pub struct Rotated {
+    /// The work-items of its grid, if the kernel was counted at other sizes too.
+    pub grid: Option<i64>,
+    /// Its launches at this size that were not counted.
+    pub uncounted: Launches,
+}
+
 /// All that the counters show of one kernel, or of some of its dispatches if they are not all alike.
 #[derive(Clone, Debug)]
 pub struct KernelMetrics {
@@ -121,6 +135,8 @@ pub struct KernelMetrics {
     pub total_ns: f64,
     /// Whether other dispatches of the kernel took a very different time, and are judged apart.
     pub is_split: bool,
+    /// In a recording, which counts only some launches, what tells these apart and what was not counted.
+    pub rotated: Option<Rotated>,
     /// What limits it.
     pub diagnosis: Diagnosis,
     /// Its place on the roofline.
@@ -135,6 +151,11 @@ impl KernelMetrics {
     /// How long a dispatch took, if they were timed.
     pub fn mean_ns(&self) -> Option<f64> {
         (self.total_ns > 0.0).then(|| self.total_ns / self.dispatches as f64)
+    }
+
+    /// How long all its launches took, counted or not, which is how much it matters.
+    pub fn weight_ns(&self) -> f64 {
+        self.total_ns + self.rotated.map_or(0.0, |rotated| rotated.uncounted.total_ns)
     }
 
     /// Its value for one line.
@@ -224,26 +245,31 @@ pub fn explain(
         let lacks =
             |id: &str| plan.find(id).map(|metric| plan.lacks(metric, &means, row, &machine));
         let point = Point::of(&named, &machine);
-        let tally::Group { name, dispatches, total_ns, is_split, is_sparse } = group;
-        let diagnosis = Diagnosis::of(&named, &lacks, &point, &machine, is_sparse);
+        let doubt = group.doubt();
+        let tally::Group { name, dispatches, total_ns, is_split, rotated, .. } = group;
+        let diagnosis = Diagnosis::of(&named, &lacks, &point, &machine, doubt);
         kernels.push(KernelMetrics {
             name,
             dispatches,
             total_ns,
             is_split,
+            rotated,
             diagnosis,
             point,
             row,
             values,
         });
     }
-    kernels.sort_by(|a, b| b.total_ns.total_cmp(&a.total_ns).then_with(|| a.name.cmp(&b.name)));
+    kernels
+        .sort_by(|a, b| b.weight_ns().total_cmp(&a.weight_ns()).then_with(|| a.name.cmp(&b.name)));
     let mut by_name = FxHashMap::default();
     for (place, kernel) in kernels.iter().enumerate() {
         by_name.entry(kernel.name.clone()).or_insert(place);
     }
     let (selection, normalisation) = (request.selection.clone(), request.normalisation);
     let metrics = Metrics { machine, selection, normalisation, kernels, by_name, plan, means };
-    warnings.extend(warnings::about(&metrics, tally.has_gaps));
+    // A recording has its witness to say whether launches are alike.
+    let is_imported = matrices.iter().any(|counted| counted.uncounted.is_none());
+    warnings.extend(warnings::about(&metrics, tally.has_gaps && is_imported));
     Ok(Some(metrics))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use latchprof_run::counter_matrix::{Counts, Dispatch, Launch};
+use latchprof_run::counter_matrix::{COUNTING_MARGIN_NS, Counts, Dispatch, Launch};
 use latchprof_text::{abridged, some_of};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -17,9 +17,8 @@ const VERY_STEADY: f64 = 1.5;
 const MANY: usize = 5;
 /// Smaller counts vary widely for no reason that matters.
 const SMALLEST_WILD_COUNT: f64 = 1000.0;
-/// Counting goes on for up to this long around a kernel, and for much less at times. In a shorter
-/// kernel, a low count of cycles is the truest.
-const MOST_OVERHEAD_NS: f64 = 100e3;
+/// In a kernel that is shorter than this, a low count of cycles is the truest.
+const MOST_OVERHEAD_NS: f64 = COUNTING_MARGIN_NS as f64;
 /// Dispatches are judged apart where the next longer one takes this many times as long.
 const UNLIKE: f64 = 5.0;
 const NAMED: usize = 4;
@@ -136,7 +135,8 @@ impl<'a> Screen<'a> {
         true
     }
 
-    fn counter(&self, name: &str, like: &[Place]) -> Option<Series> {
+    /// The counter with this `name` in each of the dispatches at `places`, or NaN.
+    fn values(&self, name: &str, places: &[Place]) -> Vec<f64> {
         let (mut matrix, mut counts) = (None, None::<&Counts>);
         let value = |place: &Place| {
             if matrix.replace(place.matrix) != Some(place.matrix) {
@@ -145,13 +145,19 @@ impl<'a> Screen<'a> {
             }
             counts.map_or(f64::NAN, |counts| counts.get(place.row))
         };
-        Series::of(like.iter().map(value).collect())
+        places.iter().map(value).collect()
+    }
+
+    /// The most that the counter with this `name` is at any of `places`, over the least.
+    pub fn spread(&self, name: &str, places: &[Place]) -> Option<f64> {
+        let values = self.values(name, places).into_iter().filter(|value| !value.is_nan());
+        Some(values.clone().reduce(f64::max)?.max(1.0) / values.reduce(f64::min)?.max(1.0))
     }
 
     /// The wild ones among dispatches of one kernel at one size, each with the reason.
     fn wild(&self, like: &[Place]) -> Vec<(usize, String)> {
         let durations = Series::of(like.iter().map(|&at| self.dispatch(at).duration_ns).collect());
-        let series = |name: &'static str| Some((name, self.counter(name, like)?));
+        let series = |name: &'static str| Some((name, Series::of(self.values(name, like))?));
         let cycles: Vec<_> = CYCLES.into_iter().filter_map(series).collect();
         let work: Vec<_> = WORK.into_iter().filter_map(series).collect();
 

@@ -3,17 +3,20 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use latchprof_metrics::groups::WITNESS;
 use latchprof_metrics::{Formula, Program, Source, Stack};
 use latchprof_run::counter_matrix::Counts;
 use latchprof_run::{Gpu, Names};
 use latchprof_symbols::demangle;
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::columns::Columns;
 use super::lines::Plan;
 use super::matrices::Counted;
+use super::recorded::{self, Launches, Size};
 use super::screening::{Place, Screen};
-use super::{Machine, Request, Value};
+use super::{Doubt, Machine, Request, Rotated, Value};
 use crate::Filter;
 
 /// Dispatches that are evaluated together, few enough to stay in the nearest cache.
@@ -27,6 +30,9 @@ const POOLED: &str = "all kernels";
 /// A counter that took turns with others says little of a kernel in fewer dispatches than this.
 const FEW_DISPATCHES: u64 = 3;
 
+/// Launches whose instructions differ by more than this factor are not alike.
+const ALIKE: f64 = 1.1;
+
 /// The dispatches of one kernel that are alike.
 pub struct Group {
     pub name: String,
@@ -35,7 +41,32 @@ pub struct Group {
     /// Whether the kernel has other groups.
     pub is_split: bool,
     /// Whether some counter is from a few of the dispatches only.
-    pub is_sparse: bool,
+    is_sparse: bool,
+    pub rotated: Option<Rotated>,
+    /// In a recording, the most instructions of any of its launches over the fewest.
+    spread: Option<f64>,
+}
+
+impl Group {
+    /// Why counters from different dispatches may not add up to a picture of the kernel.
+    pub fn doubt(&self) -> Option<Doubt> {
+        match self.spread {
+            Some(spread) => (spread > ALIKE).then_some(Doubt::UnlikeLaunches(spread)),
+            None => self.is_sparse.then_some(Doubt::FewDispatches),
+        }
+    }
+}
+
+/// The launches of `kernel` at one `size` that were not counted, on the GPUs that `filter` keeps.
+fn uncounted(matrices: &[Counted], filter: &Filter, kernel: &str, size: Size) -> Launches {
+    let key = (kernel.to_owned(), size);
+    let by_gpu = matrices.iter().filter_map(|counted| counted.uncounted.as_ref()?.get(&key));
+    let mut all = Launches::default();
+    for (_, launches) in by_gpu.flatten().filter(|(gpu, _)| filter.keeps_gpu(*gpu)) {
+        all.count += launches.count;
+        all.total_ns += launches.total_ns;
+    }
+    all
 }
 
 #[derive(Clone, Copy)]
@@ -78,6 +109,8 @@ pub struct Tally<'a> {
     pub has_gaps: bool,
     /// Each matrix's columns, and the group of each of its rows.
     matrices: Vec<(Columns<'a>, Vec<u32>)>,
+    /// For a column of the means and a group, how many dispatches have it, if only some do.
+    partly_counted: FxHashMap<(usize, usize), u64>,
 }
 
 /// Metrics depend on the GPU, so they are for one kind: that which was busy longest.
@@ -137,7 +170,10 @@ impl<'a> Tally<'a> {
                 });
                 let Some(name) = &shown[dispatch.name.index()] else { continue };
                 let place = Place { matrix, row };
-                let is_kept = is_chosen && is_wanted && filter.keeps_dispatch(dispatch.id);
+                let is_kept = is_chosen
+                    && is_wanted
+                    && !counted.shared_rows.contains(&row)
+                    && filter.keeps_dispatch(dispatch.id);
                 if !is_kept || screen.rejects_negative(place, name) {
                     continue;
                 }
@@ -151,27 +187,52 @@ impl<'a> Tally<'a> {
         let all_left_out = |counted: &Counted| vec![LEFT_OUT; counted.matrix.dispatches.len()];
         let mut group_of_row: Vec<_> = matrices.iter().map(all_left_out).collect();
         let mut groups = Vec::new();
+        // In a recording each size has turns of its own, so its counters must not mix with another's.
+        let is_rotated = !*pool && matrices.iter().all(|counted| counted.uncounted.is_some());
         for (name, mut places) in names.texts().zip(by_kernel) {
-            let sets = if *pool {
-                vec![places]
-            } else {
+            if !*pool {
                 screen.remove_wild(&mut places, name);
-                screen.split_unlike(places)
-            };
-            for set in sets.iter().filter(|set| !set.is_empty()) {
-                set.iter().for_each(|at| group_of_row[at.matrix][at.row] = groups.len() as u32);
-                groups.push(Group {
-                    name: name.into(),
-                    dispatches: set.len() as u64,
-                    total_ns: set.iter().map(|&at| screen.dispatch(at).duration_ns.max(0.0)).sum(),
-                    is_split: sets.len() > 1,
-                    is_sparse: false,
-                });
+            }
+            let mut by_size = BTreeMap::<Option<Size>, Vec<Place>>::new();
+            for place in places {
+                let size = is_rotated.then(|| recorded::size_of(screen.dispatch(place)));
+                by_size.entry(size).or_default().push(place);
+            }
+            let has_sizes = by_size.len() > 1;
+            for (size, places) in by_size {
+                let others = size.map(|size| (size, uncounted(matrices, filter, name, size)));
+                let all_count = places.len() as f64;
+                let sets = if *pool { vec![places] } else { screen.split_unlike(places) };
+                let ns = |set: &[Place]| -> f64 {
+                    set.iter().map(|&at| screen.dispatch(at).duration_ns.max(0.0)).sum()
+                };
+                let all_ns: f64 = sets.iter().map(|set| ns(set)).sum();
+                for set in &sets {
+                    set.iter().for_each(|at| group_of_row[at.matrix][at.row] = groups.len() as u32);
+                    let rotated = others.map(|([grid, _], Launches { count, total_ns })| Rotated {
+                        grid: grid.filter(|_| has_sizes),
+                        // The counted launches are a sample, which shows how the rest divide.
+                        uncounted: Launches {
+                            count: (count as f64 * set.len() as f64 / all_count).round() as u64,
+                            total_ns: total_ns * ns(set) / all_ns.max(1.0),
+                        },
+                    });
+                    groups.push(Group {
+                        name: name.into(),
+                        dispatches: set.len() as u64,
+                        total_ns: ns(set),
+                        is_split: sets.len() > 1,
+                        is_sparse: false,
+                        rotated,
+                        spread: is_rotated.then(|| screen.spread(WITNESS, set)).flatten(),
+                    });
+                }
             }
         }
         warnings.extend(screen.warning());
         let matrices = columns.into_iter().zip(group_of_row).collect();
-        Self { gpu: gpu.filter(|_| !groups.is_empty()), groups, has_gaps: false, matrices }
+        let gpu = gpu.filter(|_| !groups.is_empty());
+        Self { gpu, groups, has_gaps: false, matrices, partly_counted: FxHashMap::default() }
     }
 
     /// `work` for each number below `count`, in parallel if there is enough of it.
@@ -215,8 +276,9 @@ impl<'a> Tally<'a> {
         });
         let mut columns = Columns::new(self.groups.len());
         for ((key, name, _), (means, gaps)) in sources.into_iter().zip(means) {
-            columns.add(key.into(), name, Cow::Owned(means));
+            let column = columns.add(key.into(), name, Cow::Owned(means));
             for (group, count) in gaps {
+                self.partly_counted.insert((column, group), count);
                 self.has_gaps = true;
                 self.groups[group].is_sparse |= count < FEW_DISPATCHES;
             }
@@ -321,8 +383,18 @@ impl<'a> Tally<'a> {
             }
             // The sum turns -0.0 into 0.0.
             let known = |value: f64| value.is_finite().then_some(value + 0.0);
+            let average = |group: usize| known(averages.as_ref()?[group]);
+            let fewest = |group: usize| {
+                let counts =
+                    joint.iter().filter_map(|(of, _)| self.partly_counted.get(&(*of, group)));
+                counts.copied().min().unwrap_or(self.groups[group].dispatches)
+            };
             let value = |(group, range): (usize, Range)| Value {
-                avg: averages.as_ref().and_then(|averages| known(averages[group])),
+                avg: average(group),
+                launches: match range.count as u64 {
+                    0 if average(group).is_some() => fewest(group),
+                    count => count,
+                },
                 min: known(range.min),
                 max: known(range.max),
                 peak: peaks.as_ref().and_then(|peaks| known(peaks[group])),

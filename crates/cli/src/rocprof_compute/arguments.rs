@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::error::{ContextKind, ErrorKind};
-use clap::{ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser};
+use clap::{ArgAction, ArgMatches, Parser};
 use latchprof_analysis::metrics::Overrides;
 use latchprof_metrics::{Arch, Normalisation};
 
@@ -116,17 +116,9 @@ fn dealt<T: Clone + Send + Sync + 'static>(
     }
 }
 
-/// Ends the program if they are wrong.
-pub fn parse(words: Vec<OsString>) -> (Analyze, Vec<Source>) {
-    let words = match words.split_first() {
-        Some((first, rest)) if first == "analyze" => rest,
-        Some((first, _)) if first == "-h" || first == "--help" => &words[..1],
-        _ => wrong_usage(
-            "of rocprof-compute's modes, latchprof has only `analyze`. To collect counters, see \
-            `latchprof list metrics --help`",
-        ),
-    };
-    let matches = Analyze::command().try_get_matches_from(words).unwrap_or_else(|error| {
+/// The flags of one mode. It ends the program if they are wrong.
+pub fn read<T: Parser>(words: &[OsString]) -> (T, ArgMatches) {
+    let matches = T::command().try_get_matches_from(words).unwrap_or_else(|error| {
         match error.get(ContextKind::InvalidArg).map(ToString::to_string) {
             Some(flag) if error.kind() == ErrorKind::UnknownArgument && flag.starts_with('-') => {
                 wrong_usage(&format!(
@@ -137,7 +129,12 @@ pub fn parse(words: Vec<OsString>) -> (Analyze, Vec<Source>) {
             _ => error.exit(),
         }
     });
-    let arguments = Analyze::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    (T::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()), matches)
+}
+
+/// The flags of `analyze`, and what they ask of each workload.
+pub fn parse(words: &[OsString]) -> (Analyze, Vec<Source>) {
+    let (arguments, matches) = read::<Analyze>(words);
     let paths = arguments.path.len();
     let are_ranks_shared =
         matches.get_occurrences::<usize>("kernel").is_some_and(|uses| uses.len() == 1);

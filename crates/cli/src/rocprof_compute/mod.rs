@@ -1,10 +1,14 @@
-//! `latchprof rocprof-compute analyze`.
+//! `latchprof rocprof-compute`: its mode `analyze`, and the way to `profile`.
 
 mod arguments;
 mod choice;
+mod dispatches;
+mod profile;
+mod system;
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use latchprof_analysis::Filter;
@@ -48,7 +52,21 @@ fn save(frames: &[Frame], directory: &Path) -> Result<()> {
     frames.iter().try_for_each(save)
 }
 
-pub fn run(words: Vec<OsString>) -> Result<()> {
+pub fn run(words: Vec<OsString>) -> Result<ExitCode> {
+    match words.split_first() {
+        Some((mode, rest)) if mode == "profile" => profile::run(arguments::read(rest).0),
+        Some((mode, rest)) if mode == "analyze" => analyze(rest).map(|()| ExitCode::SUCCESS),
+        Some((flag, _)) if flag == "-h" || flag == "--help" => {
+            output::say("For the other mode, see: latchprof rocprof-compute profile --help\n");
+            analyze(&words[..1]).map(|()| ExitCode::SUCCESS)
+        }
+        _ => {
+            output::wrong_usage("of rocprof-compute's modes, latchprof has `profile` and `analyze`")
+        }
+    }
+}
+
+fn analyze(words: &[OsString]) -> Result<()> {
     let (arguments, sources) = arguments::parse(words);
     if let Some(arch) = arguments.list_metrics {
         let text = rocprof_compute::catalogue(&Catalogue::built_in().on(arch));

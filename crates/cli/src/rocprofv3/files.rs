@@ -64,7 +64,8 @@ pub fn write(
             ]);
         }
         let is_due = |ns: i64| job.periods.include(ns.saturating_sub(start_ns).max(0) as u64);
-        let kept = job.selection.apply(&part, is_due)?;
+        let counters = job.pmc.as_ref().map(|pmc| pmc.values(&part, warned)).transpose()?;
+        let kept = job.selection.apply(&part, &counters.unwrap_or_default(), is_due)?;
         if kept.is_empty() {
             continue;
         }

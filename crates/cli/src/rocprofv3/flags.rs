@@ -35,10 +35,14 @@ const fn flag(spellings: &'static str, takes: Takes, support: Support) -> Flag {
 use Support::*;
 use Takes::*;
 
-const COUNTERS: Support = Refused("hardware counters");
+const COUNTERS: Support =
+    Refused("counters in that way. Use --pmc, or: latchprof record --counters");
 const THREAD_TRACE: Support = Refused("a thread trace");
 const DRIVER: Support = Refused("the driver's events");
-const NO_FILTER: Support = Ignored("as in rocprofv3, it filters only counters and thread traces");
+
+/// As in rocprofv3, these choose among the dispatches that are counted, and not among those traced.
+pub const FILTERS: [&str; 3] =
+    ["--kernel-include-regex", "--kernel-exclude-regex", "--kernel-iteration-range"];
 
 pub const FLAGS: &[Flag] = &[
     flag("--pid -p --attach", One, Works),
@@ -91,9 +95,9 @@ pub const FLAGS: &[Flag] = &[
     flag("--rocm-root", One, Needless),
     flag("--sdk-version", One, Needless),
     flag("--sdk-soversion", One, Needless),
-    flag("--kernel-include-regex", One, NO_FILTER),
-    flag("--kernel-exclude-regex", One, NO_FILTER),
-    flag("--kernel-iteration-range", Many, NO_FILTER),
+    flag("--kernel-include-regex", One, Works),
+    flag("--kernel-exclude-regex", One, Works),
+    flag("--kernel-iteration-range", Many, Works),
     flag("--agent-index -A", One, Ignored("agents have the driver's node numbers")),
     flag("--perfetto-backend", One, Ignored("the trace always goes to a file")),
     flag("--output-config", Truth, Ignored("no file of settings is written")),
@@ -117,11 +121,11 @@ pub const FLAGS: &[Flag] = &[
     flag("--hipfile-trace", Truth, Refused("hipFILE's calls")),
     flag("--kfd-trace", Truth, DRIVER),
     flag("--kfd-*", Truth, DRIVER),
-    flag("--pmc", Many, COUNTERS),
+    flag("--pmc", Many, Works),
     flag("--pmc-groups", Many, COUNTERS),
     flag("--pmc-*", Many, COUNTERS),
     flag("--extra-counters -E", One, COUNTERS),
-    flag("--list-avail -L", Truth, COUNTERS),
+    flag("--list-avail -L", Truth, Works),
     flag("--replay-mode", One, COUNTERS),
     flag("--kernel-replay-beta-enabled", Truth, COUNTERS),
     flag("--spm*", Many, COUNTERS),
@@ -174,8 +178,8 @@ Usage: latchprof rocprofv3 [OPTIONS] -- <COMMAND>...
 
 These mean what they do in rocprofv3:
 {lines}
-The formats are csv, json, pftrace and rocpd, which is the default. Hardware counters and
-thread traces cannot be collected.
+The formats are csv, json, pftrace and rocpd, which is the default. Thread traces cannot be
+collected.
 
 Example:
   latchprof rocprofv3 --attach 4242 --attach-duration-msec 5000 --sys-trace --output-format csv

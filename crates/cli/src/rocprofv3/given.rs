@@ -6,6 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::flags::{Flag, Support, Takes};
 
+/// It stands between the counters of one `--pmc` and those of the next.
+const NEXT_PASS: &str = "--pmc";
+
 /// By each flag's first spelling. A truth is `true` or `false`.
 #[derive(Clone, Default)]
 pub struct Given(pub BTreeMap<&'static str, Vec<String>>);
@@ -64,8 +67,23 @@ impl Given {
             (.., []) => bail!("{spelling} needs a value"),
             _ => bail!("{spelling} takes one value"),
         }
-        self.0.insert(flag.name(), values);
+        match self.0.get_mut(flag.name()) {
+            Some(earlier) if flag.name() == NEXT_PASS => {
+                earlier.extend([NEXT_PASS.into()].into_iter().chain(values))
+            }
+            _ => _ = self.0.insert(flag.name(), values),
+        }
         Ok(())
+    }
+
+    /// The same flags for each `--pmc`, with only that one's counters.
+    pub fn passes(&self) -> Vec<Self> {
+        let with = |counters: &[String]| {
+            let mut pass = self.clone();
+            pass.0.insert(NEXT_PASS, counters.into());
+            pass
+        };
+        self.list(NEXT_PASS).split(|word| word == NEXT_PASS).map(with).collect()
     }
 
     /// With what an input file says of the job.

@@ -10,9 +10,10 @@ use latchprof_record::PcSampling;
 use latchprof_render::printable;
 use regex::Regex;
 
-use super::flags::{AGGREGATES, Flag, Support};
+use super::flags::{AGGREGATES, FILTERS, Flag, Support};
 use super::given::Given;
 use super::periods::Periods;
+use super::pmc::Pmc;
 
 const UNITS_NS: [(&str, f64); 6] =
     [("nsec", 1.0), ("usec", 1e3), ("msec", 1e6), ("sec", 1e9), ("min", 6e10), ("hour", 3.6e12)];
@@ -34,6 +35,7 @@ pub struct Job {
     pub traces_kokkos: bool,
     pub selection: Selection,
     pub pc_sampling: Option<PcSampling>,
+    pub pmc: Option<Pmc>,
     pub periods: Periods,
     /// Those that write files, or all if there are none.
     pub ranks: Vec<RangeInclusive<u32>>,
@@ -126,6 +128,15 @@ impl Job {
                 warnings.push(format!("{name} has no effect: {why}."));
             }
         }
+        let pmc = Pmc::of(&given)?;
+        for name in FILTERS.into_iter().filter(|name| pmc.is_none() && given.text(name).is_some()) {
+            warnings
+                .push(format!("{name} has no effect: as in rocprofv3, it filters only counters."));
+        }
+        ensure!(
+            pmc.is_none() || !formats(&given)?.contains(&Format::Json),
+            "--pmc: latchprof writes counters as csv, rocpd or pftrace, and not as json"
+        );
         let missing = expand(&mut given).join(", ");
         if !missing.is_empty() {
             warnings.push(format!("latchprof cannot collect these parts of the trace: {missing}."));
@@ -155,6 +166,7 @@ impl Job {
         ensure!(
             selection.kernels
                 || pc_sampling.is_some()
+                || pmc.is_some()
                 || selection.copies
                 || selection.allocations
                 || selection.markers
@@ -172,6 +184,7 @@ impl Job {
             traces_kokkos: given.is_on("--kokkos-trace"),
             selection,
             pc_sampling,
+            pmc,
             periods,
             ranks: ranks(
                 &or_variable("--profile-mpi-ranks", "ROCPROF_MPI_RANKS").unwrap_or_default(),

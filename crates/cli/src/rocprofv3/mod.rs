@@ -8,64 +8,47 @@ mod job;
 mod pc_sampling;
 mod periods;
 mod placeholders;
+mod pmc;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use latchprof_record::{
-    CannotStart, Observer, Options, Probing, Progress, Signals, Tracing, attach, launch,
-};
+use latchprof_record::{Options, Probing, Signals, Tracing};
 use latchprof_run::RunDirectory;
+use latchprof_selftest::{Feature, Gate};
 
 use self::given::Given;
 use self::job::Job;
 use self::placeholders::Placeholders;
-use crate::output::{self, Warned, say};
-use crate::record::status_of_failed_start;
-
-struct Console {
-    pid: Option<u32>,
-    warned: Warned,
-}
-
-impl Observer for Console {
-    fn started(&mut self, warnings: &[String], _: Option<Duration>) {
-        self.warned.say(warnings);
-        self.pid.inspect(|pid| say(&format!("Attached to {pid}. Enter or Ctrl-C detaches.\n")));
-    }
-
-    fn progress(&mut self, _: Progress) {}
-
-    fn stopped(&mut self, failure: Option<&anyhow::Error>) {
-        failure.into_iter().for_each(output::error);
-    }
-}
+use crate::counters;
+use crate::output::{self, say};
+use crate::plain_recording::{Console, record};
+use crate::record::gate_of;
 
 /// All are checked before the first is run.
-fn jobs(words: &[String], has_command: bool) -> Result<Vec<Job>> {
-    let given = Given::from_words(words)?;
-    let Some(path) = given.text("--input") else { return Ok(vec![Job::new(given, has_command)?]) };
-    let listed = input::read(path)?;
-    let are_several = listed.len() > 1;
-    let job = |(listed, number): (Given, u32)| {
+fn jobs(given: Given, has_command: bool) -> Result<Vec<Job>> {
+    let Some(path) = given.text("--input") else {
+        let passes = given.passes();
+        let are_several = passes.len() > 1;
+        let job = |(pass, number): (Given, u32)| {
+            let mut job = Job::new(pass, has_command)?;
+            job.directory.extend(are_several.then(|| format!("/pass_{number}")));
+            Ok(job)
+        };
+        return passes.into_iter().zip(1..).map(job).collect();
+    };
+    let job = |((listed, subdirectory), number): ((Given, String), u32)| {
         let job = given.joined(listed).and_then(|given| Job::new(given, has_command));
         let mut job = job.with_context(|| format!("{path}: job {number}"))?;
-        job.directory.extend(are_several.then(|| format!("/pass_{number}")));
+        job.directory += &subdirectory;
         Ok(job)
     };
-    listed.into_iter().zip(1..).map(job).collect()
+    input::read(path)?.into_iter().zip(1..).map(job).collect()
 }
 
-/// The exit status, and whether the user asked to stop.
-fn record(
-    job: &Job,
-    command: &[OsString],
-    run: &RunDirectory,
-    signals: &Signals,
-    console: &mut Console,
-) -> Result<(u8, bool)> {
+fn options(job: &Job, gate: &Arc<Gate>) -> Options {
     let tracing = Tracing {
         calls: Vec::new(),
         omits_known_libraries: !job.selection.has_library_calls(),
@@ -75,24 +58,15 @@ fn record(
     };
     let (agent, duration, children) = (Some(crate::AGENT), job.duration, job.children);
     let probing = Probing { pc_sampling: job.pc_sampling.clone(), ..Default::default() };
-    let options = Options { agent, tracing, probing, duration, children, ..Default::default() };
-    if let Some(pid) = job.pid {
-        return Ok((0, attach(pid, run, &options, signals, console)?.is_break()));
-    }
-    match launch(command, run, &options, signals, console) {
-        Ok(end) if end.status == 0 => Ok((end.failed.into(), end.interrupted)),
-        Ok(end) => Ok((end.status as u8, end.interrupted)),
-        Err(error) => {
-            let Some(CannotStart { cause, .. }) = error.downcast_ref() else { return Err(error) };
-            output::error(&error);
-            Ok((status_of_failed_start(cause), true))
-        }
-    }
+    let counting = job.pmc.as_ref().map(|pmc| pmc.counting(gate.clone()));
+    Options { agent, tracing, probing, counting, duration, children, ..Default::default() }
 }
 
+/// The exit status, and whether the user asked to stop.
 fn perform(
     job: &Job,
     command: &[OsString],
+    gate: &Arc<Gate>,
     signals: &Signals,
     console: &mut Console,
 ) -> Result<(u8, bool)> {
@@ -102,7 +76,8 @@ fn perform(
     let scratch = tempfile::TempDir::with_prefix("latchprof-")
         .context("cannot make a temporary directory. Set TMPDIR to a place with room")?;
     let run = RunDirectory::create(&scratch.path().join("run"))?;
-    let end = record(job, command, &run, signals, console);
+    let end = record(command, &run, &options(job, gate), signals, console);
+    let lacks_counters = gate.has_refused() || counters::were_unavailable(run.path());
     if !run.remove_if_unused() {
         files::write(job, run.path(), &placeholders, &mut console.warned).inspect_err(|_| {
             say(&format!(
@@ -111,7 +86,7 @@ fn perform(
             ))
         })?;
     }
-    end
+    end.map(|(status, is_stopped)| (status.max(lacks_counters.into()), is_stopped))
 }
 
 pub fn run(words: Vec<OsString>) -> Result<ExitCode> {
@@ -126,12 +101,20 @@ pub fn run(words: Vec<OsString>) -> Result<ExitCode> {
         let version = format!("latchprof {}\n", env!("CARGO_PKG_VERSION"));
         return output::deliver(&version, None).map(|()| ExitCode::SUCCESS);
     }
-    let jobs = jobs(&options, !command.is_empty())
-        .unwrap_or_else(|error| output::wrong_usage(&format!("{error:#}")));
-    let (signals, mut worst) = (Signals::take_over()?, 0);
-    let mut console = Console { pid: None, warned: Warned::default() };
+    let usage = |error: anyhow::Error| -> ! { output::wrong_usage(&format!("{error:#}")) };
+    let given = Given::from_words(&options).unwrap_or_else(|error| usage(error));
+    if given.is_on("--list-avail") {
+        return output::deliver(&pmc::available()?, None).map(|()| ExitCode::SUCCESS);
+    }
+    let jobs = jobs(given, !command.is_empty()).unwrap_or_else(|error| usage(error));
+    let gate = gate_of(Feature::Counters);
+    for job in jobs.iter().filter(|job| job.pmc.is_some()) {
+        let test = |pid| Signals::before_taking_over(|| gate.before_attach(pid, job.children));
+        job.pid.map_or(Ok(()), test).map_err(anyhow::Error::msg)?;
+    }
+    let (signals, mut console, mut worst) = (Signals::take_over()?, Console::new(None), 0);
     for job in &jobs {
-        let (status, is_stopped) = perform(job, command, &signals, &mut console)?;
+        let (status, is_stopped) = perform(job, command, &gate, &signals, &mut console)?;
         worst = worst.max(status);
         if is_stopped {
             break;

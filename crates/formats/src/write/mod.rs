@@ -15,6 +15,7 @@ mod rocprofv3_json;
 mod rocprofv3_selection;
 mod rocprofv3_summary;
 mod statistics;
+mod workload;
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
@@ -24,6 +25,7 @@ use latchprof_run::{Run, RunDirectory, Table};
 use latchprof_symbols::{demangle, demangle_for_rocprof};
 
 use self::destination::Destination;
+pub use self::workload::Workload;
 
 /// What a run can be written as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,7 +11,7 @@ use latchprof_run::{Names, Part, Run, Table};
 use latchprof_symbols::demangle_for_rocprof;
 use tempfile::TempDir;
 
-pub use super::rocprofv3_selection::Selection;
+pub use super::rocprofv3_selection::{CounterValues, Selection};
 pub use super::rocprofv3_summary::Summary;
 use super::{Naming, Notes, Result, csv, perfetto, rocpd, rocprofv3_json};
 use crate::vocabulary::{rocprof_file_and_name, statistics_domain};

@@ -3,12 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use latchprof_run::tables::{Allocation, ApiCall, Kernel, MemoryCopy, Region};
+use latchprof_run::tables::{Allocation, ApiCall, Counter, Kernel, MemoryCopy, Region};
 use latchprof_run::{Error, MemoryPart, Name, Names, Part, PartWriter, Table};
 use latchprof_symbols::demangle_for_rocprof;
 
 use super::rocprofv3::truncated;
 use crate::vocabulary::{as_in_rocprof, rocprof_domain};
+
+/// The names and values of counters, by the id of their dispatch.
+pub type CounterValues = HashMap<i64, Vec<(String, f64)>>;
 
 /// Which rows to keep, and how to name their kernels.
 #[expect(missing_docs)]
@@ -53,11 +56,16 @@ impl Selection {
         self.domains.iter().any(|domain| !domain.starts_with("HIP"))
     }
 
-    /// Keeps only rows whose start `is_due`.
-    pub fn apply(&self, part: &Part, is_due: impl Fn(i64) -> bool) -> Result<MemoryPart, Error> {
+    /// Keeps only rows whose start `is_due`. The kernels that have `counters` are kept, with those.
+    pub fn apply(
+        &self,
+        part: &Part,
+        counters: &CounterValues,
+        is_due: impl Fn(i64) -> bool,
+    ) -> Result<MemoryPart, Error> {
         let mut kept = MemoryPart::from(PartWriter::new(part.info.clone()));
         let mut names = Names::default();
-        if self.kernels {
+        if self.kernels || !counters.is_empty() {
             let ranges =
                 if self.renames { ranges_of_calls(part, &mut names)? } else { HashMap::new() };
             let mut shown = HashMap::new();
@@ -69,8 +77,14 @@ impl Selection {
                     }),
                     None => kept.writer.name(&names[row.name]),
                 };
-                if is_due(row.start_ns) {
+                let Kernel { dispatch_id, gpu, .. } = row;
+                let values = dispatch_id.and_then(|id| counters.get(&id));
+                if is_due(row.start_ns) && (self.kernels || values.is_some()) {
                     kept.push(Kernel { name, symbol: None, ..row });
+                    for (counter, value) in values.into_iter().flatten() {
+                        let counter = kept.writer.name(counter);
+                        kept.push(Counter { name, dispatch_id, gpu, counter, value: *value });
+                    }
                 }
             })?;
         }

@@ -57,6 +57,7 @@ impl Preload {
             omits_operators: options.tracing.omits_operators,
             starts_paused: options.tracing.starts_paused,
             is_probed: options.probing.is_asked_for(),
+            is_counted: options.counting.is_some(),
             omits_children: !options.children,
             is_short_of_memory: size == ArenaSize::Small,
         };

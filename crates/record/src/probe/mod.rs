@@ -29,7 +29,7 @@ use crate::trace::SharedMemory;
 use crate::workers::Periodic;
 
 /// The runtime's own kernels for copies and fills begin so.
-const RUNTIME_KERNELS: &str = "__amd_rocclr_";
+pub(crate) const RUNTIME_KERNELS: &str = "__amd_rocclr_";
 
 /// Which kernels to probe, and how.
 #[derive(Clone, Default)]
@@ -46,9 +46,9 @@ pub struct Probing {
     pub pc_sampling: Option<PcSampling>,
 }
 
-/// Decides whether a probe may go into a process.
+/// Decides whether a probe, or the packets of counters, may go into a process.
 pub trait Admission: Send + Sync {
-    /// Fails with a warning for the user unless the kernels of `process` may be probed on GPUs of
+    /// Fails with a warning for the user unless that may be done to `process` on GPUs of
     /// this [`model`](latchprof_wire::model_key). It may take seconds, until `is_cancelled`.
     fn admit(
         &self,

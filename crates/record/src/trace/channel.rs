@@ -126,6 +126,7 @@ impl Channel {
             lost = lost.saturating_add(ring.lost());
         }
         self.decoder.end_pass(now(), &mut writer);
+        self.decoder.keep_counting(arena, lost > 0, false, &mut writer);
         let mut callers = std::mem::take(&mut self.decoder.allocations.unnamed);
         callers.append(&mut self.decoder.messages.unnamed);
         if !callers.is_empty() {
@@ -153,6 +154,7 @@ impl Channel {
         warnings::review(self.memory.arena(), &mut writer);
         warnings::name_skipped(self.memory.arena().calls(), &mut writer);
         self.decoder.finish(now(), self.lost > 0, &mut writer);
+        self.decoder.keep_counting(self.memory.arena(), self.lost > 0, true, &mut writer);
         take_tally(&mut self.decoder, store, &mut writer);
         drop(writer);
         let end_ns = store.tracing_end_ns.load(Acquire).min(now_ns());

@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use latchprof_inject::Process;
 use latchprof_run::{Name, PartWriter};
 use latchprof_symbols::demangle_type;
-use latchprof_wire::{Arena, Correlation, Corrupt, Event, FUNCTION_COUNT, Header, Marker};
+use latchprof_wire::{
+    Arena, Correlation, Corrupt, Event, FUNCTION_COUNT, GpuEvent, Header, Marker,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::allocations::Allocations;
@@ -18,7 +20,7 @@ use super::ranges::Ranges;
 use super::rows::{Now, Rows};
 use super::threads::our_thread_id;
 use super::warnings::text_of;
-use crate::clock::AgentClock;
+use crate::clock::{AgentClock, now_ns};
 use crate::edges::{EnteredCall, Traced};
 
 /// A limit on what a target, which is not trusted, can make the recorder hold.
@@ -149,8 +151,20 @@ impl Decoder {
                 }
                 Event::Gpu(event) => {
                     let names = &self.names;
+                    if let GpuEvent::Code { number, name_key, .. } = event
+                        && let Some((counted, &name)) =
+                            rows.counted.as_ref().zip(names.get(&name_key))
+                    {
+                        arena.counters().judge(number, counted.plans.verdict(&writer.text(name)));
+                    }
                     let context = Context { process, ring, names };
                     if self.gpu.add(event, context, rows, writer).is_none() {
+                        rows.tally.unusable += 1;
+                    }
+                }
+                Event::Counts(counts) => {
+                    let counted = rows.counted.as_mut();
+                    if counted.and_then(|counted| counted.add_counts(counts, writer)).is_none() {
                         rows.tally.unusable += 1;
                     }
                 }
@@ -201,6 +215,26 @@ impl Decoder {
         self.gpu.end_pass(now, &mut self.rows, writer);
         self.ranges.end_pass();
         self.rows.tally.unusable += std::mem::take(&mut self.ranges.dropped);
+    }
+
+    /// Answers the agent about hardware counters, and writes the launches that have been counted.
+    /// Call this after each [`Self::end_pass`], and after [`Self::finish`] with `is_last`.
+    pub fn keep_counting(
+        &mut self,
+        arena: Arena,
+        has_lost_events: bool,
+        is_last: bool,
+        writer: &mut PartWriter,
+    ) {
+        let Some(counted) = &mut self.rows.counted else { return };
+        counted.plans.answer(arena.counters(), &mut self.rows.devices, writer);
+        let known_until_ns = if has_lost_events || !counted.awaits_other_work() {
+            i64::MIN
+        } else {
+            let oldest_ns = self.gpu.unreported(false, 1).map(|launch| launch.time_ns).min();
+            oldest_ns.unwrap_or(if is_last { i64::MAX } else { now_ns() })
+        };
+        self.rows.settle_counted(known_until_ns, is_last, writer);
     }
 
     /// What tells which calls crossed the edges of a recording that ended at `end_ns`.

@@ -59,6 +59,13 @@ fn nodes_of(process: Process) -> Vec<u32> {
     all.filter(|&node| properties_of(node.into()).is_some_and(is_seen)).collect()
 }
 
+/// The AMD GPUs that this process can see.
+pub fn amd_gpus() -> Vec<Gpu> {
+    let nodes = (0..).take_while(|&node| node_directory(node).exists());
+    let all = nodes.filter_map(|node| Some(from_properties(node, &properties_of(node)?)));
+    all.filter(|gpu| gpu.name.is_some()).collect()
+}
+
 /// The GPUs of one process, which may number them in its own way.
 #[derive(Default)]
 pub struct Devices {

@@ -4,6 +4,7 @@ mod allocations;
 mod callers;
 mod calls;
 mod channel;
+mod counting;
 mod decoder;
 mod devices;
 mod gpu;
@@ -34,7 +35,9 @@ use parking_lot::Mutex;
 
 use self::callers::{Batch, CallerNamer};
 use self::channel::Channel;
-pub use self::devices::Devices;
+pub use self::counting::Counting;
+use self::counting::{CountedLaunches, Plans};
+pub use self::devices::{Devices, amd_gpus};
 pub use self::memory::{SharedMemory, phase_of};
 pub use self::returns::returns_of;
 use self::running_kernels::RunningKernels;
@@ -112,6 +115,7 @@ pub struct Tracer {
     drainer: Periodic<Drainer>,
     tracing: Tracing,
     probing: Probing,
+    counting: Option<Counting>,
     probers: Mutex<Vec<Prober>>,
     running_kernels: RunningKernels,
     to_name: Sender<Batch>,
@@ -139,6 +143,7 @@ impl Tracer {
             drainer: Periodic::start("drain", drainer, Drainer::step)?,
             tracing: options.tracing.clone(),
             probing: options.probing.clone(),
+            counting: options.counting.clone(),
             probers: Mutex::default(),
             running_kernels: RunningKernels::start()?,
             to_name,
@@ -151,6 +156,7 @@ impl Tracer {
         let memory = SharedMemory::map(arena)?;
         memory.arena().header().set_clock(self.clock);
         self.tracing.ask(memory.arena());
+        memory.arena().counters().is_wanted.store(self.counting.is_some().into(), Release);
         self.follow(process, arena, memory, now_ns())
     }
 
@@ -170,7 +176,7 @@ impl Tracer {
         let is_probed = self.probing.applies_to(process);
         memory.arena().mailbox().is_wanted.store(is_probed.into(), Release);
         returns::remember(process, &memory);
-        let channel = Channel::open(
+        let mut channel = Channel::open(
             process,
             arena,
             memory.clone(),
@@ -178,6 +184,8 @@ impl Tracer {
             &self.store,
             self.to_name.clone(),
         )?;
+        let plans = self.counting.clone().map(|counting| Plans::new(counting, process));
+        channel.decoder.rows.counted = plans.map(|plans| CountedLaunches::new(plans).into());
         if is_probed {
             self.probers.lock().push(Prober::start(&self.probing, process, &memory, &self.store)?);
         }

@@ -6,6 +6,7 @@ use latchprof_run::tables::{ApiCall, CopyDirection, Kernel, MemoryCopy, Region, 
 use latchprof_run::{Name, PartWriter};
 use latchprof_wire::{Direction, GpuId, GpuWork, KernelDetails, LaunchSize};
 
+use super::counting::CountedLaunches;
 use super::devices::Devices;
 use super::labels::Labels;
 use super::packet::Packet;
@@ -63,6 +64,16 @@ pub struct Cause {
     pub captured_by: Option<u64>,
 }
 
+impl Cause {
+    /// The bracket of hardware counters that a kernel is in, or 0.
+    fn bracket(&self) -> u16 {
+        match self.arguments {
+            Some(Arguments::Packet(packet)) => packet.dispatch.bracket,
+            _ => 0,
+        }
+    }
+}
+
 /// Writes the rows of one program of one process. A call counts from `start_ns` at the earliest,
 /// and whatever else began before that is left out.
 #[derive(Default)]
@@ -72,6 +83,8 @@ pub struct Rows {
     pub devices: Devices,
     pub labels: Labels,
     pub whole_calls: WholeCalls,
+    /// It is there if hardware counters are collected.
+    pub counted: Option<Box<CountedLaunches>>,
     programs_before: u64,
     dispatches: i64,
 }
@@ -169,9 +182,14 @@ impl Rows {
         match kind {
             WorkKind::Kernel(name, details) => {
                 self.dispatches += 1;
+                let bracket = cause.bracket();
                 let row = self.kernel(name, details, cause);
                 let (queue, dispatch_id) = (row.queue.or(queue), Some(self.dispatches));
-                writer.push(Kernel { start_ns, duration_ns, gpu, queue, dispatch_id, ..row });
+                let row = Kernel { start_ns, duration_ns, gpu, queue, dispatch_id, ..row };
+                if let Some(counted) = &mut self.counted {
+                    counted.add_kernel(&row, Some(span), bracket);
+                }
+                writer.push(row);
             }
             WorkKind::Copy(mut direction, bytes, mut is_pageable) => {
                 // HIP gives no direction and 0 bytes for a copy between two of its buffers, as
@@ -185,6 +203,11 @@ impl Rows {
                     if direction == Direction::Unknown {
                         direction = asked_direction;
                     }
+                }
+                if let Some(counted) = &mut self.counted
+                    && matches!(direction, Direction::DeviceToDevice | Direction::Fill)
+                {
+                    counted.add_copy(gpu, span);
                 }
                 let name = writer.name(stored_direction(direction).name());
                 let bytes = bytes.map(|bytes| bytes as i64);
@@ -216,9 +239,24 @@ impl Rows {
     ) {
         if queued_ns.is_none_or(|queued_ns| queued_ns >= self.start_ns) {
             let gpu = gpu.map(|gpu| self.devices.number(gpu, &mut writer.info.gpus));
+            let bracket = cause.bracket();
             let row = Kernel { gpu, ..self.kernel(name, None, cause) };
+            if let Some(counted) = &mut self.counted {
+                counted.add_kernel(&row, None, bracket);
+            }
             writer.push(UntimedKernel::of(row, queued_ns));
             self.tally.kept += 1;
+        }
+    }
+
+    /// Writes the counted launches that can be judged, as [`CountedLaunches::settle`] says.
+    pub fn settle_counted(&mut self, known_until_ns: i64, is_last: bool, writer: &mut PartWriter) {
+        let new_id = || {
+            self.dispatches += 1;
+            self.dispatches
+        };
+        if let Some(counted) = &mut self.counted {
+            counted.settle(known_until_ns, is_last, new_id, writer);
         }
     }
 

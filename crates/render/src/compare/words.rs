@@ -130,7 +130,7 @@ pub fn note(note: &Note, kind: Option<Kind>, basis: Basis) -> String {
         Note::TooFew if kind == Some(Kind::Function) => "too few samples".into(),
         Note::TooFew => "too few calls".into(),
         Note::NotInEveryRun => "some runs do not have it".into(),
-        Note::Probed => "times with probes are not compared".into(),
+        Note::Probed => "times with probes or counters are not compared".into(),
         Note::NotRecorded => "not recorded in this run".into(),
         Note::LostEvents => "not judged, as a run lost events and its sums are too low".into(),
         Note::RateOnly => "its time in each second changed, which may be more work or less".into(),

@@ -23,6 +23,7 @@ struct Row<'a> {
     peak: Option<f64>,
     percent_of_peak: Option<f64>,
     lacks: Vec<String>,
+    launches: u64,
     dispatches: u64,
     mean_ns: Option<f64>,
 }
@@ -47,6 +48,7 @@ fn rows(metrics: &Metrics, top: usize) -> impl Iterator<Item = Row<'_>> {
                 peak: value.peak,
                 percent_of_peak: value.percent_of_peak(),
                 lacks: metrics.lacks(kernel, line),
+                launches: value.launches,
                 dispatches: kernel.dispatches,
                 mean_ns: kernel.mean_ns(),
             }
@@ -101,6 +103,9 @@ pub fn counted(metrics: Option<&Metrics>, top: usize) -> impl Serialize {
             "kernel": kernel.name,
             "dispatches": kernel.dispatches,
             "mean_ns": kernel.mean_ns(),
+            "grid": kernel.rotated.and_then(|rotated| rotated.grid),
+            "uncounted_launches": kernel.rotated.map(|rotated| rotated.uncounted.count),
+            "uncounted_ns": kernel.rotated.map(|rotated| rotated.uncounted.total_ns),
             "bound": words::bound_key(kernel.diagnosis.bound),
             "doubt": kernel.diagnosis.doubt.map(words::doubt_key),
             "text": text,

@@ -1,7 +1,7 @@
 //! What limits a kernel, in words.
 
 use latchprof_analysis::metrics::{
-    Bound, Diagnosis, Doubt, KernelMetrics, Level, Load, Machine, Metrics, Resource,
+    Bound, Diagnosis, Doubt, KernelMetrics, Level, Load, Machine, Metrics, Resource, Rotated,
 };
 use latchprof_text::some_of;
 
@@ -49,6 +49,7 @@ pub fn doubt_key(doubt: Doubt) -> &'static str {
         Doubt::AbovePeak(_) => "above_peak",
         Doubt::Brief => "brief",
         Doubt::FewDispatches => "few_dispatches",
+        Doubt::UnlikeLaunches(_) => "unlike_launches",
     }
 }
 
@@ -61,6 +62,10 @@ fn doubt(doubt: Doubt) -> String {
         Doubt::FewDispatches => {
             "It is unsure because some counters are from only one or two dispatches.".into()
         }
+        Doubt::UnlikeLaunches(ratio) => format!(
+            "It is unsure because its launches are not alike: one executed {ratio:.1} times the \
+            instructions of another, and each group of counters is from different launches."
+        ),
     }
 }
 
@@ -96,8 +101,25 @@ pub fn with_unit(name: &str, unit: &str) -> String {
     if name.to_lowercase().contains(&unit) { name.into() } else { format!("{name}, {unit}") }
 }
 
+/// Like `grid 4,096: 12 counted launches of 3.10 ms, and 80 others of 3.00 ms`.
+fn extent_in_recording(kernel: &KernelMetrics, Rotated { grid, uncounted }: Rotated) -> String {
+    let mut text = grid.map_or(String::new(), |grid| format!("grid {}: ", count(grid as u64)));
+    let plural = if kernel.dispatches == 1 { "" } else { "es" };
+    text += &format!("{} counted launch{plural}", count(kernel.dispatches));
+    text.extend(kernel.mean_ns().map(|ns| format!(" of {}", duration(ns))));
+    if uncounted.count > 0 {
+        let plural = if uncounted.count == 1 { "" } else { "s" };
+        let mean = duration(uncounted.total_ns / uncounted.count as f64);
+        text += &format!(", and {} other{plural} of {mean}", count(uncounted.count));
+    }
+    text
+}
+
 /// Like `12 dispatches of 3.00 ms`.
 pub fn extent(kernel: &KernelMetrics) -> String {
+    if let Some(rotated) = kernel.rotated {
+        return extent_in_recording(kernel, rotated);
+    }
     match kernel.dispatches {
         all if kernel.total_ns <= 0.0 => format!("{} untimed", count(all)),
         1 => format!("1 dispatch of {}", duration(kernel.total_ns)),

@@ -7,6 +7,7 @@ use crate::document::Section;
 /// Its value in JSON.
 pub fn key(doubt: Doubt) -> &'static str {
     match doubt {
+        Doubt::Counters => "counters",
         Doubt::FewSamples => "few_samples",
         Doubt::LostEvents => "lost_events",
         Doubt::OtherWork => "other_work",
@@ -20,6 +21,7 @@ pub fn key(doubt: Doubt) -> &'static str {
 /// A clause that follows "because".
 pub fn reason(doubt: Doubt) -> &'static str {
     match doubt {
+        Doubt::Counters => "counters held launches back",
         Doubt::FewSamples => "there are too few samples",
         Doubt::LostEvents => "events were lost",
         Doubt::OtherWork => "the selection leaves out some of its work",

@@ -23,8 +23,11 @@ pub fn section(summary: &Summary, length: Length) -> Section<'_> {
         let tables = "For tables, add -b 2 (speed-of-light), -b 4 (roofline) or -b all.";
         blocks.push(Block::Note(tables.into()));
         if shown.iter().any(|kernel| kernel.diagnosis.bound == Bound::Unknown) {
-            let help =
-                "To collect the counters that are lacking, see `latchprof list metrics --help`.";
+            let help = if shown.iter().any(|kernel| kernel.rotated.is_some()) {
+                "Counters take turns, so a kernel with few launches lacks some. Record for longer."
+            } else {
+                "To collect the counters that are lacking, use `latchprof record --counters`."
+            };
             blocks.push(Block::Note(help.into()));
         }
     }
@@ -94,7 +97,9 @@ fn table<'a>(
     lines: impl IntoIterator<Item = &'a Line>,
 ) -> Block<'a> {
     let rows = lines.into_iter().map(|line| row(metrics, kernel, line));
-    let table = Table::new("metric", &["avg", "min", "max", "of peak"], rows);
+    let headings = ["avg", "min", "max", "of peak", "launches"];
+    let headings = &headings[..headings.len() - usize::from(kernel.rotated.is_none())];
+    let table = Table::new("metric", headings, rows);
     Block::Table(table.with_layout(Layout::SubjectFirst))
 }
 
@@ -105,7 +110,9 @@ fn row(metrics: &Metrics, kernel: &KernelMetrics, line: &Line) -> Row {
         let alarm = if value.is_above_peak() { "!" } else { "" };
         let figures =
             [value.avg, value.min, value.max].map(|value| Cell::known(value, Cell::Number));
-        Vec::from_iter(figures.into_iter().chain([Cell::Marked("", of_peak.into(), alarm)]))
+        let launches = kernel.rotated.map(|_| Cell::Count(value.launches));
+        let last = [Cell::Marked("", of_peak.into(), alarm)].into_iter().chain(launches);
+        Vec::from_iter(figures.into_iter().chain(last))
     } else {
         vec![Cell::Words(match &metrics.lacks(kernel, line)[..] {
             _ if metric.value.is_none() => "not on this GPU".into(),

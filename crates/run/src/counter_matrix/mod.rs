@@ -11,9 +11,11 @@ use rustc_hash::FxHashMap;
 
 pub use self::counts::Counts;
 use crate::row::NULL;
-use crate::tables::{Counter, Kernel};
+use crate::tables::{CountedLaunch, Counter, Kernel};
 use crate::{Cell, Column, Error, Name, Names, Part, Table};
 
+/// Counting goes on for up to this long around a kernel, and for much less at times.
+pub const COUNTING_MARGIN_NS: i64 = 100_000;
 const CELLS_IN_STRETCH: usize = 1 << 13;
 
 /// One execution of a kernel. Any of its numbers may be NaN, for missing.
@@ -139,6 +141,20 @@ impl CounterMatrix {
             let before = matrix.columns[column].get(row);
             matrix.columns[column].set(row, if before.is_nan() { value } else { before + value });
         })?;
+        part.scan(Table::CountedLaunches, &mut names, |launch: CountedLaunch, _| {
+            if let Some(&row) = rows.get(&(launch.name, launch.dispatch_id, launch.gpu)) {
+                let dispatch = &mut matrix.dispatches[row];
+                *dispatch = Dispatch {
+                    name: dispatch.name,
+                    start_ns: launch.start_ns,
+                    duration_ns: launch.duration_ns.map_or(f64::NAN, |ns| ns as f64),
+                    ..(&launch.kernel()).into()
+                };
+            }
+        })?;
+        if part.has(Table::CountedLaunches) {
+            return Ok(matrix);
+        }
         part.scan(Table::Kernels, &mut names, |kernel: Kernel, _| {
             if let Some(&row) = rows.get(&(kernel.name, kernel.dispatch_id, kernel.gpu)) {
                 let dispatch = &mut matrix.dispatches[row];

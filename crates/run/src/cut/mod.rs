@@ -153,6 +153,9 @@ impl Cut {
         let inside = part.with_cut(Arc::new(Self { drops_crossing: true, ..cut.clone() }));
         for &table in Table::ALL.iter().filter(|&&table| part.has(table)) {
             if let Placing::Owner(owner, column) = Placing::of(table) {
+                // A recording also counts graphs, and kernels that have no times.
+                let is_recorded = table == Table::Counters && part.has(Table::CountedLaunches);
+                let owner = if is_recorded { Table::CountedLaunches } else { owner };
                 let mut ids = Ids::default();
                 inside.scan_column(owner, column, |id| ids.add(id))?;
                 ids.sort();

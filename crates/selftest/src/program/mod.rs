@@ -49,6 +49,8 @@ struct Bench<'a> {
     _code: Vec<u8>,
     module: Handle,
     stream: Handle,
+    /// It is made when an order first needs it.
+    second_stream: Handle,
     sums: u64,
     graph: Option<Handle>,
 }
@@ -78,10 +80,19 @@ impl<'a> Bench<'a> {
             call!(api, api::ALLOCATE, &raw mut sums, 4 * SUMS_WORDS)?;
         }
         let workgroups = gpu.workgroups();
-        Ok(Self { api, workgroups, _code: code, module, stream, sums, graph: None })
+        Ok(Self {
+            api,
+            workgroups,
+            _code: code,
+            module,
+            stream,
+            second_stream: 0,
+            sums,
+            graph: None,
+        })
     }
 
-    fn launch(&self, kernel: &str, workgroups: u32) -> Result<()> {
+    fn launch(&self, kernel: &str, workgroups: u32, stream: Handle) -> Result<()> {
         let (name, mut function): (_, Handle) = (CString::new(kernel)?, 0);
         let (arguments, none) = ([&raw const self.sums], ptr::null::<u8>());
         // SAFETY: the kernel takes one pointer, to sums for a workgroup of this size.
@@ -98,7 +109,7 @@ impl<'a> Bench<'a> {
                 1_u32,
                 1_u32,
                 0_u32,
-                self.stream,
+                stream,
                 arguments.as_ptr(),
                 none
             )
@@ -110,7 +121,7 @@ impl<'a> Bench<'a> {
         // SAFETY: the stream exists, and each result has room.
         unsafe {
             call!(self.api, api::BEGIN_CAPTURE, self.stream, 0_u32)?;
-            GRAPH.iter().try_for_each(|kernel| self.launch(kernel, 1))?;
+            GRAPH.iter().try_for_each(|kernel| self.launch(kernel, 1, self.stream))?;
             call!(self.api, api::END_CAPTURE, self.stream, &raw mut graph)?;
             call!(self.api, api::INSTANTIATE, &raw mut executable, graph, 0_u64)?;
         }
@@ -118,12 +129,29 @@ impl<'a> Bench<'a> {
     }
 
     /// Returns how many workgroups it launched.
+    fn alternate(&mut self, count: u32) -> Result<u32> {
+        if self.second_stream == 0 {
+            // SAFETY: the result has room.
+            unsafe { call!(self.api, api::STREAM_CREATE, &raw mut self.second_stream, 0_u32) }?;
+        }
+        let streams = [self.stream, self.second_stream];
+        streams.into_iter().try_for_each(|stream| self.launch(GRAPH[0], 1, stream))?;
+        for stream in streams.into_iter().cycle().take(count as usize) {
+            self.launch(KERNEL, self.workgroups, stream)?;
+        }
+        // SAFETY: the stream exists.
+        unsafe { call!(self.api, api::SYNCHRONIZE, self.second_stream) }?;
+        Ok(streams.len() as u32 + count * self.workgroups)
+    }
+
+    /// Returns how many workgroups it launched.
     fn launch_all(&mut self, order: Order) -> Result<u32> {
         match order {
             Order::Launch(count) => {
-                (0..count).try_for_each(|_| self.launch(KERNEL, self.workgroups))?;
+                (0..count).try_for_each(|_| self.launch(KERNEL, self.workgroups, self.stream))?;
                 Ok(count * self.workgroups)
             }
+            Order::Alternate(count) => self.alternate(count),
             Order::Graph(count) => {
                 let graph = self.graph.map_or_else(|| self.capture_graph(), Ok)?;
                 self.graph = Some(graph);

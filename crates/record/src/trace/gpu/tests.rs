@@ -176,7 +176,8 @@ fn a_graph_s_kernels_come_from_its_packets_and_only_failing_that_from_hip() {
     let mut recording = Recording::new();
     let code = KernelCode { gpu: Some(1), ..KernelCode::default() };
     let (grid, workgroup) = ([64, 1, 1], [32, 1, 1]);
-    let dispatch = Dispatch { code: 4, grid, workgroup, lds_bytes: 0, scratch_bytes: 0, queue: 9 };
+    let dispatch =
+        Dispatch { code: 4, grid, workgroup, lds_bytes: 0, scratch_bytes: 0, queue: 9, bracket: 0 };
     // Times may be read from one ring a pass before their packets are from another.
     recording.add(1, GpuEvent::Completed { ticket: 7, begin_ns: 2000, end_ns: 2050 });
     recording.end_pass(3000);
@@ -203,7 +204,8 @@ fn hip_s_report_stands_in_for_a_signal_with_no_time_whichever_comes_first() {
     let mut recording = Recording::new();
     let code = KernelCode { gpu: Some(1), ..KernelCode::default() };
     let (grid, workgroup) = ([64, 1, 1], [32, 1, 1]);
-    let dispatch = Dispatch { code: 4, grid, workgroup, lds_bytes: 0, scratch_bytes: 0, queue: 9 };
+    let dispatch =
+        Dispatch { code: 4, grid, workgroup, lds_bytes: 0, scratch_bytes: 0, queue: 9, bracket: 0 };
     recording.add(0, GpuEvent::Code { number: 4, name_key: A, code });
     for ticket in [1, 2] {
         let by = Submitter { cause: call(ticket), stream: StreamKey(64), graph_node: None };

@@ -1,0 +1,45 @@
+//! What the commands that collect hardware counters share.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use latchprof_metrics::groups::{Group, rotation};
+use latchprof_metrics::{Arch, Catalogue, Selection};
+use latchprof_record::{Admission, Choice, Counting, NO_COUNTERS};
+use latchprof_run::Run;
+
+use crate::output::wrong_usage;
+
+/// Fails if `plan` does so for every kind of GPU. Which one a job has is known only from inside it.
+pub fn for_some_gpu<T>(plan: impl Fn(Arch) -> Result<T, String>) -> Result<(), String> {
+    let commonest = plan(Arch::Gfx942).map(drop);
+    commonest
+        .or_else(|why| Arch::ALL.into_iter().find_map(|arch| plan(arch).ok()).map(drop).ok_or(why))
+}
+
+/// Gives the groups that the metrics of `selection` need. It ends the program if no GPU has those.
+pub fn groups_of(selection: Selection) -> impl Fn(Arch) -> Result<Vec<Group>, String> {
+    let groups = move |arch: Arch| {
+        let listing = Catalogue::built_in().on(arch);
+        selection.check(arch, &listing).map_err(|error| error.to_string())?;
+        Ok(rotation(arch, &listing, &selection))
+    };
+    for_some_gpu(&groups).unwrap_or_else(|why| wrong_usage(&why));
+    groups
+}
+
+/// Counts what the metrics of `selection` need, a group in each launch that is counted.
+pub fn in_turns(
+    selection: Selection,
+    choice: Option<Choice>,
+    admission: Option<Arc<dyn Admission>>,
+) -> Counting {
+    let grouping = Arc::new(groups_of(selection));
+    Counting { grouping, choice, counts_every_launch: false, admission }
+}
+
+/// Whether a process in the run at `path` went without counters, for a reason that a warning gives.
+pub fn were_unavailable(path: &Path) -> bool {
+    let infos = Run::open(path).and_then(|run| run.infos()).unwrap_or_default();
+    infos.iter().flat_map(|info| &info.warnings).any(|warning| warning.starts_with(NO_COUNTERS))
+}
