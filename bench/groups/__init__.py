@@ -7,6 +7,7 @@ from ..workshop import Workshop
 from . import (
     calls,
     compare,
+    counters,
     field,
     flight,
     harm,
@@ -45,6 +46,8 @@ GROUPS: dict[str, Callable[[Workshop], Iterator[Row]]] = {
     "kill": kill.measure,
     "harm": harm.measure,
     "gpu-harm": harm.measure_gpu,
+    "counters": counters.measure,
+    "counters-harm": harm.measure_counters,
     "report": report.measure,
     "page": page.measure,
     "ranks": ranks.measure,

@@ -15,7 +15,7 @@ from functools import partial
 
 from ...table import Row
 from ...workshop import Command, Workshop, say
-from .gpu_jobs import gpu_jobs
+from .gpu_jobs import counted_jobs, gpu_jobs
 from .jobs import Job, all_jobs
 
 ATTACHES = 10_000
@@ -50,7 +50,7 @@ def attach(shop: Workshop, job: Job, pid: int, mishap_after: float | None) -> bo
         "-p",
         str(pid),
         "-d",
-        "5ms",
+        f"{job.attach_ms}ms",
         "-o",
         run,
     ]
@@ -90,7 +90,8 @@ def torment(shop: Workshop, attaches: int, mishaps: int, job: Job) -> Tally:
         ) as target:
             while target.poll() is None and time.monotonic() < deadline:
                 if tally.mishaps * attaches < tally.attaches * mishaps:
-                    attach(shop, job, target.pid, chance.uniform(0, MISHAP_SECONDS))
+                    latest = MISHAP_SECONDS + job.attach_ms / 1000
+                    attach(shop, job, target.pid, chance.uniform(0, latest))
                     tally.mishaps += 1
                 else:
                     tally.attaches += attach(shop, job, target.pid, None)
@@ -125,6 +126,11 @@ def measure_gpu(shop: Workshop) -> Iterator[Row]:
     jobs = list(gpu_jobs(shop, GPU_ROUNDS))
     attaches, mishaps = ATTACHES_EACH * len(jobs), MISHAPS_EACH * len(jobs)
     yield row_of(jobs, series(shop, jobs, attaches, mishaps))
+
+
+def measure_counters(shop: Workshop) -> Iterator[Row]:
+    jobs = list(counted_jobs(shop, GPU_ROUNDS))
+    yield row_of(jobs, series(shop, jobs, ATTACHES_EACH, MISHAPS_EACH))
 
 
 def row_of(jobs: Sequence[Job], tallies: Sequence[Tally]) -> Row:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ...workshop import ROOT, Workshop, output_of
@@ -13,39 +14,63 @@ from .jobs import DEPS, Job
 BOTH = "7.2 6.3"
 PROGRAMS = ROOT / "tests/programs"
 BARE = ("--offload-device-only", "--no-gpu-bundle-output")
+HIPCC, CLCC, OMPCC = (ROOT / "testbed" / cc for cc in ("hipcc", "clcc", "ompcc"))
+# Long enough for the first counted launches, and for the watchdog to free a kernel that waits.
+COUNTING_MS, WAITING_MS = 60, 400
 
 
-def gpu_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:
-    """Each run of a program is on one of its releases, and obeys its orders `rounds` times over."""
+def compiled(shop: Workshop, compiler: str | Path, source: str, *flags: str) -> str:
+    binary = shop.new_path()
+    output_of([compiler, PROGRAMS / source, "-pthread", *flags, "-o", binary])
+    return shlex.quote(str(binary))
 
-    def built(compiler: str | Path, source: str, *flags: str) -> str:
-        binary = shop.new_path()
-        output_of([compiler, PROGRAMS / source, "-pthread", *flags, "-o", binary])
-        return shlex.quote(str(binary))
 
-    hipcc, clcc, ompcc = (ROOT / "testbed" / cc for cc in ("hipcc", "clcc", "ompcc"))
-    code = built(hipcc, "counting.hip", *BARE)
-    raw = built("cc", "raw_queue.c", f"-isystem{DEPS}/hip-headers/include", "-ldl")
+def job_of(
+    rounds: int, name: str, command: str, orders: list[str], releases: str = BOTH
+) -> Job:
+    """Each run of the program is on one of its releases, and obeys its orders `rounds` times over."""
     testbed = shlex.quote(str(ROOT / "testbed/run"))
-
-    def job(name: str, command: str, orders: list[str], releases: str = BOTH) -> Job:
-        given = f"printf '%s\\n' {shlex.join(orders)}"
-        script = (
-            f"export TESTBED_ROCM=$(shuf -n 1 -e {releases}); echo $TESTBED_ROCM; "
-            f"exec {testbed} {command} < <(for _ in $(seq {rounds}); do {given}; done)"
-        )
-        # Naming the samples of a GPU's runtime would take most of each attach.
-        return Job(name, script, options=("-F", "0"))
-
-    yield job("HIP", built(hipcc, "gpu.hip"), ["launch 1000", "pinned 4096"])
-    sampled = job(
-        "PC samples", built(hipcc, "sampled.hip", "-g"), ["launch 10", "call 4"]
+    given = f"printf '%s\\n' {shlex.join(orders)}"
+    script = (
+        f"export TESTBED_ROCM=$(shuf -n 1 -e {releases}); echo $TESTBED_ROCM; "
+        f"exec {testbed} {command} < <(for _ in $(seq {rounds}); do {given}; done)"
     )
-    yield replace(sampled, options=(*sampled.options, "--pc-samples"))
-    graph = built(hipcc, "forked_graph.hip")
+    # Naming the samples of a GPU's runtime would take most of each attach.
+    return Job(name, script, options=("-F", "0"))
+
+
+def runtime_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:
+    built, job = partial(compiled, shop), partial(job_of, rounds)
+    yield job("HIP", built(HIPCC, "gpu.hip"), ["launch 1000", "pinned 4096"])
+    graph = built(HIPCC, "forked_graph.hip")
     yield job("graph of two streams", graph, ["replay 20", "stepwise 10"])
-    yield job("OpenCL", built(clcc, "opencl_sums.c"), ["profiled 200", "plain 200"])
+    yield job("OpenCL", built(CLCC, "opencl_sums.c"), ["profiled 200", "plain 200"])
+    code = built(HIPCC, "counting.hip", *BARE)
+    raw = built("cc", "raw_queue.c", f"-isystem{DEPS}/hip-headers/include", "-ldl")
     orders = ["timed 10", "late 30", "batches 4", "sharing 4", "copy 4096"]
     yield job("raw queue", f"{raw} {code}", orders)
     # LLVM 19's runtime does not start on a later ROCr.
-    yield job("OpenMP", built(ompcc, "offload_sums.c"), ["add 25"], "6.3")
+    yield job("OpenMP", built(OMPCC, "offload_sums.c"), ["add 25"], "6.3")
+
+
+def gpu_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:
+    yield from runtime_jobs(shop, rounds)
+    program = compiled(shop, HIPCC, "sampled.hip", "-g")
+    sampled = job_of(rounds, "PC samples", program, ["launch 10", "call 4"])
+    yield replace(sampled, options=(*sampled.options, "--pc-samples"))
+
+
+def counted_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:
+    """Jobs whose attaches collect hardware counters."""
+
+    def counted(job: Job, attach_ms: int) -> Job:
+        options = (*job.options, "--counters", "--no-selftest")
+        return replace(job, options=options, attach_ms=attach_ms)
+
+    program = compiled(shop, HIPCC, "counted.hip")
+    orders = ["streams 50", "threads 50", "graph 5", "alone 5"]
+    streams = job_of(rounds, "two streams", program, orders)
+    for job in [*runtime_jobs(shop, rounds), streams]:
+        yield counted(job, COUNTING_MS)
+    orders = ["streams 5", "depend 5", "alone 10"]
+    yield counted(job_of(rounds, "a kernel that waits", program, orders), WAITING_MS)

@@ -27,6 +27,8 @@ class Job:
     has_ranks: bool = False
     # More options for `record`.
     options: tuple[str, ...] = ()
+    # How long each attach lasts.
+    attach_ms: int = 5
 
 
 def built(shop: Workshop, source: Path, *flags: str) -> str:
