@@ -5,11 +5,15 @@ use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
+/// The libraries are the same in a check, a debug build and a release, so those can share one build of them.
+const SHARED_DIRECTORY: &str = "LATCHPROF_LIBRARIES_TARGET_DIR";
+
 /// One at a time, so that the agent does not get the features of the other's dependencies.
 fn build(name: &str, path_variable: &str) {
     let variable = |name| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
-    let (directory, target) =
-        (PathBuf::from(variable("OUT_DIR")).join("agent"), variable("TARGET"));
+    let own_directory = || PathBuf::from(variable("OUT_DIR")).join("agent");
+    let directory = env::var_os(SHARED_DIRECTORY).map_or_else(own_directory, PathBuf::from);
+    let target = variable("TARGET");
     let status = Command::new(variable("CARGO"))
         .args(["build", "--locked", "--profile", "agent", "--target", &target])
         .args(["--package", &format!("latchprof-{name}"), "--target-dir"])
