@@ -186,7 +186,7 @@ impl Known {
         let is_alive = !matches!(self.gpu.load(SeqCst), 0 | NO_GPU);
         let queue = ptr::with_exposed_provenance::<Queue>(self.address.load(SeqCst));
         // SAFETY: a queue loses its GPU before it is destroyed, and that then waits for its pins.
-        let queue = is_alive.then(|| unsafe { queue.as_ref() }).flatten();
+        let queue = if is_alive { unsafe { queue.as_ref() } } else { None };
         if queue.is_none() {
             self.pins.fetch_sub(1, SeqCst);
         }
