@@ -137,16 +137,25 @@ class Exact(unittest.TestCase):
             executed[kinds[offset]] += waves
         return executed
 
-    def test_each_kernel_of_the_suite(self):
-        kernels = ROOT / "testbed/kernels"
-        binary, counts = (temporary_directory() / name for name in ["suite", "counts"])
+    def test_each_kernel_of_the_suite_by_launch_and_attach(self):
+        kernels, directory = ROOT / "testbed/kernels", temporary_directory()
+        binary, counts = directory / "suite", directory / "counts"
         succeed(kernels / "build", "gfx942", binary)
+        succeed(DEPS / "llvm/bin/llvm-objdump", "--offloading", binary)
+        codes = {
+            name: code
+            for code in directory.glob("*gfx942")
+            for name in kinds_by_offset(code)
+        }
         namer = program(str(kernels / "name_counts.c"), "-shared", "-fPIC")
-        settings = {"TESTBED_COUNTS": str(counts), "LD_PRELOAD": str(namer)}
+        pauser = program("pauses_suite.c", "-shared", "-fPIC")
+        kinds = ["VALU", "SALU", "SMEM", "VMEM", "LDS", "BRANCH"]
+        options = ["-b", "SQ_WAVES", *(f"SQ_INSTS_{kind}" for kind in kinds)]
         for release in RELEASES:
             counts.write_text("")
-            run = launched(
-                options=WAVES,
+            settings = {"TESTBED_COUNTS": str(counts), "LD_PRELOAD": str(namer)}
+            by_launch = launched(
+                options=options,
                 command=[TESTBED, binary],
                 TESTBED_ROCM=release,
                 **settings,
@@ -154,12 +163,25 @@ class Exact(unittest.TestCase):
             pairs = itertools.pairwise(dispatches(counts))
             executor = {name: row for row, name in pairs if isinstance(name, str)}
             self.assertEqual(len(executor), 29)
-            for counter, key in [("SQ_WAVES", "waves"), ("SQ_INSTS", "executed")]:
-                rows = report(run, "-b", counter)["metrics"]
-                self.assertEqual(
-                    {row["kernel"]: row["avg"] for row in rows},
-                    {name: row[key] for name, row in executor.items()},
-                )
+            command = [TESTBED, binary, "saxpy", *executor]
+            with Process(
+                *command, TESTBED_ROCM=release, LD_PRELOAD=str(pauser)
+            ) as process:
+                process.expect("ready")
+                with attached(process, *options, *COUNTING) as by_attach:
+                    process.send("")
+                    process.wait()
+            right = {
+                "SQ_WAVES": {name: {row["waves"]} for name, row in executor.items()},
+                "SQ_INSTS": {name: {row["executed"]} for name, row in executor.items()},
+            }
+            for kind in kinds:
+                right[f"SQ_INSTS_{kind}"] = {
+                    name: {self.executed(codes[name], name, row)[kind]}
+                    for name, row in executor.items()
+                }
+            for run, counter in itertools.product([by_launch, by_attach], right):
+                self.assertEqual(values(run, counter), right[counter], counter)
 
     def test_vcopy_has_an_mi300x_s_counts_for_each_wave(self):
         run = launched("small_vcopy 2")

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use latchprof_metrics::events::Collected;
 use latchprof_metrics::groups::{Group, rotation};
 use latchprof_metrics::{Arch, Catalogue, Selection};
 use latchprof_record::{Admission, Choice, Counting, NO_COUNTERS};
@@ -21,7 +22,10 @@ pub fn for_some_gpu<T>(plan: impl Fn(Arch) -> Result<T, String>) -> Result<(), S
 pub fn groups_of(selection: Selection) -> impl Fn(Arch) -> Result<Vec<Group>, String> {
     let groups = move |arch: Arch| {
         let listing = Catalogue::built_in().on(arch);
-        selection.check(arch, &listing).map_err(|error| error.to_string())?;
+        let metrics = selection.0.iter().filter(|word| Collected::named(arch, word).is_none());
+        Selection(metrics.cloned().collect())
+            .check(arch, &listing)
+            .map_err(|error| error.to_string())?;
         Ok(rotation(arch, &listing, &selection))
     };
     for_some_gpu(&groups).unwrap_or_else(|why| wrong_usage(&why));

@@ -93,10 +93,12 @@ fn by_usefulness(listing: &Listing, selection: &Selection) -> Vec<String> {
     // A level needs room for three registers, so levels go in before the groups fill up.
     ordered.extend(chosen.iter().filter(|counter| counter.contains('@')).cloned());
     ordered.extend(chosen);
+    // A word of the selection may itself name a counter.
+    ordered.extend(selection.0.iter().cloned());
     ordered
 }
 
-/// The groups that take turns to give the metrics of `selection`, in the order of their turns. A
+/// The groups that take turns to give the metrics and counters of `selection`, in the order of their turns. A
 /// counter that `arch` has no event for is left out.
 pub fn rotation(arch: Arch, listing: &Listing, selection: &Selection) -> Vec<Group> {
     let named = |name: &str| Collected::named(arch, name);
