@@ -1,7 +1,12 @@
 //! The options of `latchprof record` for PC samples.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use clap::{ValueEnum, value_parser};
-use latchprof_record::{PcSampling, SamplingMethod};
+use latchprof_record::{Admission, NO_PC_SAMPLES, PcSampling, SamplingMethod};
+use latchprof_run::Run;
+use latchprof_selftest::{Feature, Gate};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Method {
@@ -24,8 +29,13 @@ pub struct PcSampleOptions {
 }
 
 impl PcSampleOptions {
-    /// What is asked for, with no self-test before it.
-    pub fn sampling(&self) -> Option<PcSampling> {
+    /// What the self-test has to prove first, if samples are asked for.
+    pub fn feature(&self) -> Option<Feature> {
+        self.pc_samples.then_some(Feature::PcSamples)
+    }
+
+    /// What is asked for. It ends the program if no GPU could do that.
+    pub fn sampling(&self, gate: Option<Arc<Gate>>) -> Option<PcSampling> {
         let method = self.pc_method.map(|method| match method {
             Method::HostTrap => SamplingMethod::HostTrap,
             Method::Stochastic => SamplingMethod::Stochastic,
@@ -36,6 +46,13 @@ impl PcSampleOptions {
                 "a stochastic --pc-interval is a power of two, like 1048576",
             );
         }
-        self.pc_samples.then_some(PcSampling { method, interval, admission: None })
+        let admission = gate.map(|gate| gate as Arc<dyn Admission>);
+        self.pc_samples.then_some(PcSampling { method, interval, admission })
     }
+}
+
+/// Whether a GPU in the run at `path` cannot be sampled, for a reason that a warning gives.
+pub fn were_unavailable(path: &Path) -> bool {
+    let infos = Run::open(path).and_then(|run| run.infos()).unwrap_or_default();
+    infos.iter().flat_map(|info| &info.warnings).any(|warning| warning.starts_with(NO_PC_SAMPLES))
 }

@@ -23,7 +23,7 @@ use regex::Regex;
 use crate::kernel_choice::matcher;
 use crate::output::{self, Warned, say, wrong_usage};
 use crate::status_line::{Place, StatusLine};
-use crate::{counters, metric_options};
+use crate::{counters, metric_options, pc_samples};
 
 /// CPU samples a second. It is not round, so that they do not keep step with a timer.
 pub const DEFAULT_FREQUENCY: u32 = 999;
@@ -35,6 +35,7 @@ const MAX_SUMMARISED_PROCESSES: usize = 512;
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("target").required(true).args(["pid", "command"])))]
 #[command(group(ArgGroup::new("editing").args(["probe", "counters"])))]
+#[command(group(ArgGroup::new("tested").multiple(true).args(["probe", "counters", "pc_samples"])))]
 #[command(override_usage = "latchprof record [OPTIONS] -p <PID>\n       latchprof record \
         [OPTIONS] -- <COMMAND>...")]
 pub struct Arguments {
@@ -89,11 +90,11 @@ pub struct Arguments {
     /// Probe kernels even if fewer of their waves then fit the GPU. One whose workgroups wait for one another can hang
     #[arg(long, requires = "probe")]
     allow_lower_occupancy: bool,
-    /// Probe or count without first testing that on this model of GPU, or though the test fails
-    #[arg(long, requires = "editing")]
+    /// Probe, count or sample without first testing that on this model of GPU, or though the test fails
+    #[arg(long, requires = "tested")]
     no_selftest: bool,
     #[command(flatten)]
-    pc_samples: crate::pc_samples::PcSampleOptions,
+    pc_samples: pc_samples::PcSampleOptions,
     /// Also trace calls to the library functions whose symbol matches, like 'cblas_*'. Repeatable
     #[arg(long, value_name = "GLOB", value_parser = parse_pattern, conflicts_with = "no_gpu")]
     calls: Vec<String>,
@@ -195,16 +196,25 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     }
     let feature =
         arguments.probe.map(Feature::Probe).or(arguments.counters.then_some(Feature::Counters));
-    let gate = feature.filter(|_| !arguments.no_selftest).map(gate_of);
+    let gates = [feature, arguments.pc_samples.feature()]
+        .map(|feature| feature.filter(|_| !arguments.no_selftest).map(gate_of));
+    let [gate, sampling_gate] = gates.clone();
+    let admission = gate.map(|gate| gate as Arc<dyn Admission>);
+    let probing = Probing {
+        probe: arguments.probe,
+        choice: arguments.choice(),
+        may_lower_occupancy: arguments.allow_lower_occupancy,
+        admission: admission.clone(),
+        pc_sampling: arguments.pc_samples.sampling(sampling_gate),
+    };
     let counting = arguments.counters.then(|| {
-        let admission = gate.clone().map(|gate| gate as Arc<dyn Admission>);
         counters::in_turns(
             metric_options::selection(&arguments.block),
             arguments.choice(),
             admission,
         )
     });
-    if let Some((gate, pid)) = gate.as_ref().zip(arguments.pid) {
+    for (gate, pid) in gates.iter().filter_map(|gate| gate.as_ref().zip(arguments.pid)) {
         Signals::before_taking_over(|| gate.before_attach(pid, !arguments.no_children))
             .map_err(anyhow::Error::msg)?;
     }
@@ -229,8 +239,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         earlier_events: 0,
         has_started: false,
     };
-    let result =
-        record(&arguments, rank, gate.clone(), counting, &directory, &signals, &mut console);
+    let result = record(&arguments, rank, &probing, counting, &directory, &signals, &mut console);
     let (path, events) = (directory.path(), console.earlier_events + console.progress.events);
     let events = match rank {
         None => (!directory.remove_if_unused()).then_some(events),
@@ -251,7 +260,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     if let Some(Err(error)) = events.map(|events| print_summary(path, events, &mut console)) {
         output::error(&error);
     }
-    let is_refused = gate.is_some_and(|gate| gate.has_refused())
+    let is_refused = gates.iter().flatten().any(|gate| gate.has_refused())
+        || probing.pc_sampling.is_some() && pc_samples::were_unavailable(path)
         || arguments.counters && counters::were_unavailable(path);
     result.map(
         |status| if is_refused && status == ExitCode::SUCCESS { ExitCode::FAILURE } else { status },
@@ -261,7 +271,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 fn record(
     arguments: &Arguments,
     rank: Option<Rank>,
-    gate: Option<Arc<Gate>>,
+    probing: &Probing,
     counting: Option<Counting>,
     directory: &RunDirectory,
     signals: &Signals,
@@ -274,13 +284,7 @@ fn record(
                 omits_operators: arguments.no_operators,
                 ..tracing(&arguments.calls)
             },
-            probing: Probing {
-                probe: arguments.probe,
-                choice: arguments.choice(),
-                may_lower_occupancy: arguments.allow_lower_occupancy,
-                admission: gate.clone().map(|gate| gate as Arc<dyn Admission>),
-                pc_sampling: arguments.pc_samples.sampling(),
-            },
+            probing: probing.clone(),
             counting: counting.clone(),
             sample_period: Duration::from_secs(1).checked_div(arguments.frequency),
             delay: arguments.delay.unwrap_or_default(),

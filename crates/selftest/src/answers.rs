@@ -12,10 +12,10 @@ use latchprof_run::tables::{
 };
 use latchprof_run::{Names, Run};
 
-use crate::counters;
 use crate::feature::Feature;
 use crate::protocol::{GRAPH, KERNEL, Order};
 use crate::trial::{Recorded, Trials, Way};
+use crate::{counters, pc_samples};
 
 pub const LAUNCHES: u32 = 3;
 /// Some runtimes pair a graph's names and times rightly only for its first few dozen kernels.
@@ -44,6 +44,7 @@ fn check_counts(run: &Run, order: Order) -> Result<()> {
     let (names, count) = match order {
         Order::Launch(count) | Order::Alternate(count) => (&[KERNEL][..], count),
         Order::Graph(count) => (&GRAPH[..], count),
+        Order::Busy { .. } => bail!("the number of launches is not known"),
     };
     let mut right = BTreeMap::new();
     names.iter().for_each(|&name| *right.entry(name).or_insert(0) += u64::from(count));
@@ -162,5 +163,6 @@ pub fn feature(trials: &Trials, way: Way, model: u64, feature: Feature) -> Resul
             check_probe(&trials.record(way, model, Order::Launch(LAUNCHES), Some(feature))?, probe)
         }
         Feature::Counters => counters::check(trials, way, model),
+        Feature::PcSamples => pc_samples::check(trials, way, model),
     }
 }

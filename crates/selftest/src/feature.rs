@@ -9,12 +9,14 @@ pub enum Feature {
     Probe(Probe),
     /// Hardware counters, by packets around kernels.
     Counters,
+    /// PC samples, by traps in kernels' waves.
+    PcSamples,
 }
 
 impl Feature {
     /// Every feature, in the order of their checks.
     pub(crate) fn all() -> impl Iterator<Item = Self> {
-        Probe::ALL.into_iter().map(Self::Probe).chain([Self::Counters])
+        Probe::ALL.into_iter().map(Self::Probe).chain([Self::Counters, Self::PcSamples])
     }
 
     /// The name of its check.
@@ -22,6 +24,7 @@ impl Feature {
         match self {
             Self::Probe(probe) => format!("probe_{}", probe.name()),
             Self::Counters => "counters".into(),
+            Self::PcSamples => "pc_samples".into(),
         }
     }
 
@@ -30,6 +33,7 @@ impl Feature {
         match self {
             Self::Probe(probe) => format!("probe `{}`", probe.name()),
             Self::Counters => "collection of counters".into(),
+            Self::PcSamples => "sampling of PCs".into(),
         }
     }
 
@@ -38,6 +42,7 @@ impl Feature {
         match self {
             Self::Probe(probe) => vec!["--probe", probe.name()],
             Self::Counters => vec!["--counters"],
+            Self::PcSamples => vec!["--pc-samples"],
         }
     }
 
@@ -52,6 +57,7 @@ impl Feature {
             Self::Counters => {
                 "Every group is read, and waves and instructions are exact on two streams"
             }
+            Self::PcSamples => "Samples are at the instructions of the kernel that runs",
         }
     }
 }

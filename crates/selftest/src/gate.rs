@@ -49,7 +49,7 @@ impl Gate {
     fn refusal(&self, job: Process, error: &anyhow::Error) -> String {
         // No option could get round what is not there.
         if let Some(Absent(cause)) =
-            error.downcast_ref().filter(|_| self.feature == Feature::Counters)
+            error.downcast_ref().filter(|_| !matches!(self.feature, Feature::Probe(_)))
         {
             return cause.clone();
         }

@@ -13,6 +13,7 @@ mod feature;
 mod gate;
 mod job;
 mod passes;
+mod pc_samples;
 mod privacy;
 mod program;
 mod protocol;

@@ -113,7 +113,7 @@ impl<'a> Trials<'a> {
         program.finish().context("the test program")
     }
 
-    /// Records `order`. By attach, the program also carries it out before and afterwards.
+    /// Records `order`, with `feature` on [`KERNEL`] alone.
     pub fn record(
         &self,
         way: Way,
@@ -121,15 +121,26 @@ impl<'a> Trials<'a> {
         order: Order,
         feature: Option<Feature>,
     ) -> Result<Recorded> {
+        let options = feature.map(|feature| [feature.options(), vec!["--kernel", KERNEL]].concat());
+        self.record_with(way, model, order, &options.unwrap_or_default())
+    }
+
+    /// Records `order`, with a feature's `options` if there are any. By attach, the program also
+    /// carries it out before and afterwards.
+    pub fn record_with(
+        &self,
+        way: Way,
+        model: u64,
+        order: Order,
+        options: &[&str],
+    ) -> Result<Recorded> {
         let directory = TempDir::with_prefix("latchprof-selftest-")
             .context("cannot make a directory for the test's run; set TMPDIR")?;
         let (path, deadline) = (directory.path().join("run"), self.deadline());
         let mut recorder = Vec::from(["record", "--frequency", "0", "--output"].map(OsStr::new));
         recorder.push(path.as_os_str());
-        if let Some(feature) = feature {
-            let options =
-                feature.options().into_iter().chain(["--no-selftest", "--kernel", KERNEL]);
-            recorder.extend(options.map(OsStr::new));
+        if !options.is_empty() {
+            recorder.extend(options.iter().chain(&["--no-selftest"]).map(OsStr::new));
         }
         let launching = [&recorder[..], &["--", "/proc/self/exe"].map(OsStr::new)].concat();
         let before = if way == Way::Launch { &launching[..] } else { &[] };

@@ -22,7 +22,7 @@ use latchprof_inject::Process;
 use latchprof_run::Origin;
 
 use self::agent::Agent;
-pub use self::pc_samples::PcSampling;
+pub use self::pc_samples::{NO_PC_SAMPLES, PcSampling};
 use self::work::{QUIET_WHILE_RUNNING, Work};
 use crate::store::Store;
 use crate::trace::SharedMemory;

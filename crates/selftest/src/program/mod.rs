@@ -8,6 +8,7 @@ use std::ffi::{CString, c_int};
 use std::io::{Write, stdin, stdout};
 use std::process::ExitCode;
 use std::ptr;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use latchprof_amdgpu::{Reference, Target};
@@ -23,6 +24,9 @@ use crate::protocol::{
 
 /// The program must call [`run_program`] when its arguments are this and one more.
 pub const PROGRAM_ARGUMENT: &str = "--internal-selftest";
+
+/// In a launch that is to last longer than the pause before the next.
+const WORKGROUPS_FOR_EACH_CU: u32 = 16;
 
 const WORDS_APART: usize = Reference::STRIDE / 4;
 const SUMS_WORDS: usize = Reference::WORKGROUP as usize * WORDS_APART;
@@ -144,6 +148,19 @@ impl<'a> Bench<'a> {
         Ok(streams.len() as u32 + count * self.workgroups)
     }
 
+    /// Returns how many workgroups it launched, which wraps as the sums do.
+    fn keep_busy(&self, duration: Duration) -> Result<u32> {
+        let (start, workgroups) = (Instant::now(), WORKGROUPS_FOR_EACH_CU * self.workgroups);
+        let mut launched = 0_u32;
+        while start.elapsed() < duration {
+            self.launch(KERNEL, workgroups, self.stream)?;
+            // SAFETY: the stream exists.
+            unsafe { call!(self.api, api::SYNCHRONIZE, self.stream) }?;
+            launched = launched.wrapping_add(workgroups);
+        }
+        Ok(launched)
+    }
+
     /// Returns how many workgroups it launched.
     fn launch_all(&mut self, order: Order) -> Result<u32> {
         match order {
@@ -152,6 +169,9 @@ impl<'a> Bench<'a> {
                 Ok(count * self.workgroups)
             }
             Order::Alternate(count) => self.alternate(count),
+            Order::Busy { milliseconds } => {
+                self.keep_busy(Duration::from_millis(milliseconds.into()))
+            }
             Order::Graph(count) => {
                 let graph = self.graph.map_or_else(|| self.capture_graph(), Ok)?;
                 self.graph = Some(graph);
@@ -177,7 +197,7 @@ impl<'a> Bench<'a> {
             call!(self.api, api::SYNCHRONIZE, 0 as Handle)?;
         }
         for (id, words) in (0..).zip(sums.chunks(WORDS_APART)) {
-            let (found, right) = (words[0], workgroups * Reference::sum(id));
+            let (found, right) = (words[0], workgroups.wrapping_mul(Reference::sum(id)));
             ensure!(found == right, "work-item {id} computed {found} instead of {right}");
             ensure!(words[1..].iter().all(|&word| word == 0), "a kernel wrote where it should not");
         }

@@ -16,7 +16,7 @@ use latchprof_wire::{GpuId, LoadedObject, RawPcSample, Request, SamplingMethod};
 use rustc_hash::FxHashMap;
 
 use self::code::{LoadedCode, Place};
-pub use self::start::PcSampling;
+pub use self::start::{NO_PC_SAMPLES, PcSampling};
 use super::admitted::Admitted;
 use super::agent::Agent;
 use crate::store::{Part, Store};

@@ -14,6 +14,9 @@ const DEFAULT_CYCLES: u64 = 1 << 22;
 const DEFAULT_MICROSECONDS: u64 = 2000;
 const FLAG_POWER_OF_2: u64 = 1;
 
+/// A warning begins so if the GPU, its driver or its runtime cannot be sampled as was asked.
+pub const NO_PC_SAMPLES: &str = "No PC samples:";
+
 const NO_OFFER: &str = "the driver offers none for this GPU. It takes a gfx90a, gfx942, gfx950 or \
     gfx12, and the amdgpu-dkms driver of ROCm 6.2 or later, since Linux's own has no PC sampling";
 
@@ -28,27 +31,32 @@ pub struct PcSampling {
     pub admission: Option<Arc<dyn Admission>>,
 }
 
+fn absence(cause: &str) -> String {
+    format!("{NO_PC_SAMPLES} {cause}.")
+}
+
 fn explain(failure: Failure) -> String {
-    let obstacle = match failure {
-        Failure::Runtime(status) => SamplingObstacle::of(status),
-        _ => None,
+    let Failure::Runtime(status) = failure else {
+        return format!("PC sampling did not start: {failure}.");
     };
-    match obstacle {
+    absence(match SamplingObstacle::of(status) {
         Some(SamplingObstacle::OldRuntime) => {
-            "the program's ROCm has no PC sampling, which came with 6.2".into()
+            "the program's ROCm has no PC sampling, which came with 6.2"
         }
         Some(SamplingObstacle::SmallBar) => {
-            "the runtime needs the CPU to reach the GPU's memory. Turn on Resizable BAR".into()
+            "the runtime needs the CPU to reach the GPU's memory. Turn on Resizable BAR"
         }
-        Some(SamplingObstacle::Overrun) => "before ROCm 7 the runtime writes past the end of its \
-            buffers, and the program's memory could not be kept safe from that. Use ROCm 7, or \
-            leave HSA_DISABLE_FRAGMENT_ALLOCATOR unset"
-            .into(),
-        None if matches!(failure, Failure::Runtime(_)) => {
-            format!("{failure}. Another tool may be sampling that GPU")
+        Some(SamplingObstacle::Overrun) => {
+            "before ROCm 7 the runtime writes past the end of its buffers, and the program's \
+            memory could not be kept safe from that. Use ROCm 7, or leave \
+            HSA_DISABLE_FRAGMENT_ALLOCATOR unset"
         }
-        None => failure.to_string(),
-    }
+        None => {
+            return format!(
+                "PC sampling did not start: {failure}. Another tool may be sampling that GPU."
+            );
+        }
+    })
 }
 
 impl PcSampling {
@@ -91,13 +99,12 @@ impl PcSampling {
         admitted: &mut Admitted,
         origin: Origin,
     ) -> Result<(u64, SamplingMethod), String> {
-        let warning = |cause: String| format!("No PC samples: {cause}.");
-        let offers = agent.sampling_offers(loaded).map_err(explain).map_err(warning)?;
-        let (method, interval) = self.choose(&offers).map_err(warning)?;
+        let offers = agent.sampling_offers(loaded).map_err(explain)?;
+        let (method, interval) = self.choose(&offers).map_err(|cause| absence(&cause))?;
         if let Some(admission) = self.admission.as_deref() {
             admitted.check(admission, agent, loaded.model, origin)?;
         }
         let request = Request::StartSampling { owner: loaded.serial, method, interval };
-        Ok((agent.ask(request).map_err(explain).map_err(warning)?, method))
+        Ok((agent.ask(request).map_err(explain)?, method))
     }
 }
