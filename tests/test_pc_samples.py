@@ -16,7 +16,9 @@ from support import (
     TESTBED,
     Recorder,
     attached,
+    latchprof,
     missing,
+    new_run,
     program,
     query,
     record,
@@ -28,7 +30,7 @@ from support import (
     warnings,
 )
 
-SAMPLED = ("-F", 0, "--pc-samples")
+SAMPLED = ("-F", 0, "--pc-samples", "--no-selftest")
 LAUNCHES = 40
 
 
@@ -144,7 +146,7 @@ class Samples(unittest.TestCase):
     def test_a_probed_kernel_has_the_originals_samples_and_a_page_with_both(self):
         counts = temporary_directory() / "counts"
         succeed(TESTBED, app(), stdin="launch 1", TESTBED_COUNTS=str(counts))
-        options = ("--probe", "lanes", "--no-selftest")
+        options = ("--probe", "lanes")
         run = launched(f"launch {LAUNCHES}", options=options)
         self.assert_like_executor(run, counts)
         self.assertGreater(kernels(run)["uneven"], 0.9 * sum(kernels(run).values()))
@@ -244,10 +246,23 @@ class Refusals(unittest.TestCase):
             ("writes past the end", (), fragments),
         ):
             with self.subTest(cause):
-                found = report(launched("launch 1", options=options, **settings))
+                run = new_run()
+                words = ["record", "-o", run, *SAMPLED, *options, "--", TESTBED, app()]
+                result = latchprof(*words, stdin="launch 1", **settings)
+                self.assertEqual(result.returncode, 1)
+                found = report(run)
                 self.assertRegex(" ".join(found["warnings"]), f"No PC samples.*{cause}")
                 self.assertEqual(found["instructions"], [])
                 self.assertIn("uneven", [row["name"] for row in found["kernels"]])
+
+    def test_a_running_job_is_not_entered_if_the_self_test_cannot_pass(self):
+        with target(TESTBED, app(), TESTBED_PC_SAMPLING="0") as process:
+            process.ask("launch 1")
+            words = ["record", "-o", new_run(), "--pc-samples", "-p", process.pid]
+            result = latchprof(*words, XDG_CACHE_HOME=str(temporary_directory()))
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("amdgpu-dkms", result.stderr)
+        self.assertNotIn("Attached", result.stderr)
 
     def test_doctor_names_a_driver_without_them(self):
         for words, settings in (

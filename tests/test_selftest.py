@@ -78,7 +78,7 @@ def app():
 class Amd(unittest.TestCase):
     def test_every_check_passes_once_for_each_model(self):
         for rocm, gfx, only_some_have in [
-            ("7.2", "gfx942", ["counters"]),
+            ("7.2", "gfx942", ["counters", "pc_samples"]),
             ("6.3", "gfx1100", []),
         ]:
             with self.subTest(rocm):

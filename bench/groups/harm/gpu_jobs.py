@@ -57,7 +57,7 @@ def gpu_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:
     yield from runtime_jobs(shop, rounds)
     program = compiled(shop, HIPCC, "sampled.hip", "-g")
     sampled = job_of(rounds, "PC samples", program, ["launch 10", "call 4"])
-    yield replace(sampled, options=(*sampled.options, "--pc-samples"))
+    yield replace(sampled, options=(*sampled.options, "--pc-samples", "--no-selftest"))
 
 
 def counted_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:

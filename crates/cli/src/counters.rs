@@ -1,13 +1,11 @@
 //! What the commands that collect hardware counters share.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use latchprof_metrics::events::Collected;
 use latchprof_metrics::groups::{Group, rotation};
 use latchprof_metrics::{Arch, Catalogue, Selection};
-use latchprof_record::{Admission, Choice, Counting, NO_COUNTERS};
-use latchprof_run::Run;
+use latchprof_record::{Admission, Choice, Counting};
 
 use crate::output::wrong_usage;
 
@@ -40,10 +38,4 @@ pub fn in_turns(
 ) -> Counting {
     let grouping = Arc::new(groups_of(selection));
     Counting { grouping, choice, counts_every_launch: false, admission }
-}
-
-/// Whether a process in the run at `path` went without counters, for a reason that a warning gives.
-pub fn were_unavailable(path: &Path) -> bool {
-    let infos = Run::open(path).and_then(|run| run.infos()).unwrap_or_default();
-    infos.iter().flat_map(|info| &info.warnings).any(|warning| warning.starts_with(NO_COUNTERS))
 }

@@ -1,11 +1,9 @@
 //! The options of `latchprof record` for PC samples.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use clap::{ValueEnum, value_parser};
-use latchprof_record::{Admission, NO_PC_SAMPLES, PcSampling, SamplingMethod};
-use latchprof_run::Run;
+use latchprof_record::{Admission, PcSampling, SamplingMethod};
 use latchprof_selftest::{Feature, Gate};
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -49,10 +47,4 @@ impl PcSampleOptions {
         let admission = gate.map(|gate| gate as Arc<dyn Admission>);
         self.pc_samples.then_some(PcSampling { method, interval, admission })
     }
-}
-
-/// Whether a GPU in the run at `path` cannot be sampled, for a reason that a warning gives.
-pub fn were_unavailable(path: &Path) -> bool {
-    let infos = Run::open(path).and_then(|run| run.infos()).unwrap_or_default();
-    infos.iter().flat_map(|info| &info.warnings).any(|warning| warning.starts_with(NO_PC_SAMPLES))
 }

@@ -12,8 +12,9 @@ use clap::{ArgGroup, value_parser};
 use latchprof_amdgpu::manifest::Probe;
 use latchprof_analysis::{Filter, step_naming, summarize, warnings_about_parts};
 use latchprof_record::{
-    ATTACHED, Admission, CannotStart, Choice, Counting, Flight, Observer, Options, Probing,
-    Progress, Signals, StepLimit, Tracing, Until, attach, launch, own_rank,
+    ATTACHED, Admission, CannotStart, Choice, Counting, Flight, NO_COUNTERS, NO_PC_SAMPLES,
+    Observer, Options, Probing, Progress, Signals, StepLimit, Tracing, Until, attach, launch,
+    own_rank,
 };
 use latchprof_render::{count, duration, overview, printable, shell_word};
 use latchprof_run::{Error, PartInfo, Rank, Run, RunDirectory};
@@ -261,8 +262,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         output::error(&error);
     }
     let is_refused = gates.iter().flatten().any(|gate| gate.has_refused())
-        || probing.pc_sampling.is_some() && pc_samples::were_unavailable(path)
-        || arguments.counters && counters::were_unavailable(path);
+        || (arguments.counters || probing.pc_sampling.is_some()) && was_unavailable(path);
     result.map(
         |status| if is_refused && status == ExitCode::SUCCESS { ExitCode::FAILURE } else { status },
     )
@@ -394,4 +394,12 @@ fn print_summary(path: &Path, events: u64, console: &mut Console) -> Result<()> 
         count(lost)
     ));
     Ok(())
+}
+
+/// Whether a process in the run at `path` went without counters or PC samples, for a reason that a
+/// warning gives.
+pub fn was_unavailable(path: &Path) -> bool {
+    let infos = Run::open(path).and_then(|run| run.infos()).unwrap_or_default();
+    let mut warnings = infos.iter().flat_map(|info| &info.warnings);
+    warnings.any(|warning| [NO_COUNTERS, NO_PC_SAMPLES].iter().any(|it| warning.starts_with(it)))
 }

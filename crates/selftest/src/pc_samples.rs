@@ -12,16 +12,16 @@ use crate::protocol::{Absent, GRAPH, KERNEL, Order};
 use crate::trial::{Recorded, Trials, Way};
 
 /// A host trap visits one of a CU's wave slots at a time, so a short run may by chance get too few.
-const MILLISECONDS: [u32; 2] = [60, 3000];
+const ORDERS: [Order; 2] =
+    [Order::Busy { milliseconds: 50, scale: 1 }, Order::Busy { milliseconds: 2000, scale: 16 }];
 const ENOUGH: usize = 20;
 
 /// Returns whether the samples were stochastic.
 fn check_method(trials: &Trials, way: Way, model: u64, method: &[&str]) -> Result<bool> {
     let options = [&Feature::PcSamples.options(), method].concat();
     let mut shortage = String::new();
-    for milliseconds in MILLISECONDS {
-        let Recorded { run, .. } =
-            &trials.record_with(way, model, Order::Busy { milliseconds }, &options)?;
+    for order in ORDERS {
+        let Recorded { run, .. } = &trials.record_with(way, model, order, &options)?;
         let warnings = Vec::from_iter(run.infos()?.into_iter().flat_map(|info| info.warnings));
         let absence = warnings.iter().find(|warning| warning.starts_with(NO_PC_SAMPLES));
         if let Some(warning) = absence {

@@ -76,8 +76,8 @@ pub enum Order {
     Launch(u32),
     /// Launch [`KERNEL`] so many times, on two streams in turn, once each has run another kernel.
     Alternate(u32),
-    /// Keep the GPU full of [`KERNEL`] for so long.
-    Busy { milliseconds: u32 },
+    /// Launch [`KERNEL`] again and again for so long, with `scale` times its usual workgroups.
+    Busy { milliseconds: u32, scale: u32 },
     /// Launch [`GRAPH`] so many times.
     Graph(u32),
 }

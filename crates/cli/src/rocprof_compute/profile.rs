@@ -22,7 +22,7 @@ use latchprof_symbols::demangle;
 use super::{dispatches, system};
 use crate::output::{say, wrong_usage};
 use crate::plain_recording::{Console, record};
-use crate::record::gate_of;
+use crate::record::{gate_of, was_unavailable};
 use crate::{counters, metric_options};
 
 /// Collect hardware counters into a workload. A program is run once for each group of them, as in that
@@ -130,10 +130,7 @@ impl Profile {
                 status == 0,
                 "the program ended with status {status}, so no workload was written"
             );
-            ensure!(
-                !gate.has_refused() && !counters::were_unavailable(run.path()),
-                "no workload was written"
-            );
+            ensure!(!gate.has_refused() && !was_unavailable(run.path()), "no workload was written");
             let count = group_count.load(Relaxed);
             if is_attach || pass + 1 >= count {
                 break;

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use latchprof_formats::rocprofv3::{Format, Output, Selection, Summary};
 use latchprof_record::PcSampling;
 use latchprof_render::printable;
+use latchprof_selftest::Feature;
 use regex::Regex;
 
 use super::flags::{AGGREGATES, FILTERS, Flag, Support};
@@ -119,6 +120,12 @@ fn summary(given: &Given) -> Result<Summary> {
 }
 
 impl Job {
+    /// What the self-test has to prove before this job.
+    pub fn feature(&self) -> Option<Feature> {
+        let counters = self.pmc.as_ref().map(|_| Feature::Counters);
+        counters.or(self.pc_sampling.as_ref().map(|_| Feature::PcSamples))
+    }
+
     pub fn new(mut given: Given, has_command: bool) -> Result<Self> {
         let pid = positive(&given, "--pid")?;
         ensure!(pid.is_some() != has_command, "give either --attach PID or -- COMMAND");
@@ -157,6 +164,7 @@ impl Job {
             renames: given.is_on("--kernel-rename"),
         };
         let pc_sampling = super::pc_sampling::asked_for(&given)?;
+        ensure!(pc_sampling.is_none() || pmc.is_none(), "--pmc and PC sampling need a run each");
         let formats = formats(&given)?;
         if pc_sampling.is_some()
             && !formats.iter().any(|it| matches!(it, Format::Csv | Format::Json))

@@ -15,17 +15,16 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use latchprof_record::{Options, Probing, Signals, Tracing};
+use latchprof_record::{Admission, Options, PcSampling, Probing, Signals, Tracing};
 use latchprof_run::RunDirectory;
-use latchprof_selftest::{Feature, Gate};
+use latchprof_selftest::Gate;
 
 use self::given::Given;
 use self::job::Job;
 use self::placeholders::Placeholders;
-use crate::counters;
 use crate::output::{self, say};
 use crate::plain_recording::{Console, record};
-use crate::record::gate_of;
+use crate::record::{gate_of, was_unavailable};
 
 /// All are checked before the first is run.
 fn jobs(given: Given, has_command: bool) -> Result<Vec<Job>> {
@@ -48,7 +47,7 @@ fn jobs(given: Given, has_command: bool) -> Result<Vec<Job>> {
     input::read(path)?.into_iter().zip(1..).map(job).collect()
 }
 
-fn options(job: &Job, gate: &Arc<Gate>) -> Options {
+fn options(job: &Job, gate: Option<&Arc<Gate>>) -> Options {
     let tracing = Tracing {
         calls: Vec::new(),
         omits_known_libraries: !job.selection.has_library_calls(),
@@ -57,8 +56,10 @@ fn options(job: &Job, gate: &Arc<Gate>) -> Options {
         starts_paused: job.starts_paused,
     };
     let (agent, duration, children) = (Some(crate::AGENT), job.duration, job.children);
-    let probing = Probing { pc_sampling: job.pc_sampling.clone(), ..Default::default() };
-    let counting = job.pmc.as_ref().map(|pmc| pmc.counting(gate.clone()));
+    let admission = gate.map(|gate| gate.clone() as Arc<dyn Admission>);
+    let counting = job.pmc.as_ref().map(|pmc| pmc.counting(admission.clone()));
+    let pc_sampling = job.pc_sampling.clone().map(|asked| PcSampling { admission, ..asked });
+    let probing = Probing { pc_sampling, ..Default::default() };
     Options { agent, tracing, probing, counting, duration, children, ..Default::default() }
 }
 
@@ -66,7 +67,7 @@ fn options(job: &Job, gate: &Arc<Gate>) -> Options {
 fn perform(
     job: &Job,
     command: &[OsString],
-    gate: &Arc<Gate>,
+    gate: Option<&Arc<Gate>>,
     signals: &Signals,
     console: &mut Console,
 ) -> Result<(u8, bool)> {
@@ -77,7 +78,7 @@ fn perform(
         .context("cannot make a temporary directory. Set TMPDIR to a place with room")?;
     let run = RunDirectory::create(&scratch.path().join("run"))?;
     let end = record(command, &run, &options(job, gate), signals, console);
-    let lacks_counters = gate.has_refused() || counters::were_unavailable(run.path());
+    let is_refused = gate.is_some_and(|gate| gate.has_refused() || was_unavailable(run.path()));
     if !run.remove_if_unused() {
         files::write(job, run.path(), &placeholders, &mut console.warned).inspect_err(|_| {
             say(&format!(
@@ -86,7 +87,7 @@ fn perform(
             ))
         })?;
     }
-    end.map(|(status, is_stopped)| (status.max(lacks_counters.into()), is_stopped))
+    end.map(|(status, is_stopped)| (status.max(is_refused.into()), is_stopped))
 }
 
 pub fn run(words: Vec<OsString>) -> Result<ExitCode> {
@@ -107,14 +108,16 @@ pub fn run(words: Vec<OsString>) -> Result<ExitCode> {
         return output::deliver(&pmc::available()?, None).map(|()| ExitCode::SUCCESS);
     }
     let jobs = jobs(given, !command.is_empty()).unwrap_or_else(|error| usage(error));
-    let gate = gate_of(Feature::Counters);
-    for job in jobs.iter().filter(|job| job.pmc.is_some()) {
-        let test = |pid| Signals::before_taking_over(|| gate.before_attach(pid, job.children));
-        job.pid.map_or(Ok(()), test).map_err(anyhow::Error::msg)?;
+    let gates = Vec::from_iter(jobs.iter().map(|job| job.feature().map(gate_of)));
+    for (job, gate) in jobs.iter().zip(&gates) {
+        if let Some((gate, pid)) = gate.as_ref().zip(job.pid) {
+            Signals::before_taking_over(|| gate.before_attach(pid, job.children))
+                .map_err(anyhow::Error::msg)?;
+        }
     }
     let (signals, mut console, mut worst) = (Signals::take_over()?, Console::new(None), 0);
-    for job in &jobs {
-        let (status, is_stopped) = perform(job, command, &gate, &signals, &mut console)?;
+    for (job, gate) in jobs.iter().zip(&gates) {
+        let (status, is_stopped) = perform(job, command, gate.as_ref(), &signals, &mut console)?;
         worst = worst.max(status);
         if is_stopped {
             break;

@@ -65,13 +65,13 @@ impl Pmc {
     }
 
     /// As in rocprofv3, every dispatch is counted.
-    pub fn counting(&self, admission: Arc<dyn Admission>) -> Counting {
+    pub fn counting(&self, admission: Option<Arc<dyn Admission>>) -> Counting {
         let names = self.names.clone();
         Counting {
             grouping: Arc::new(move |arch| Ok(vec![Pass::new(arch, &names)?.group])),
             choice: Some(self.choice.clone()),
             counts_every_launch: true,
-            admission: Some(admission),
+            admission,
         }
     }
 

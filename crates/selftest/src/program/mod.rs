@@ -25,9 +25,6 @@ use crate::protocol::{
 /// The program must call [`run_program`] when its arguments are this and one more.
 pub const PROGRAM_ARGUMENT: &str = "--internal-selftest";
 
-/// In a launch that is to last longer than the pause before the next.
-const WORKGROUPS_FOR_EACH_CU: u32 = 16;
-
 const WORDS_APART: usize = Reference::STRIDE / 4;
 const SUMS_WORDS: usize = Reference::WORKGROUP as usize * WORDS_APART;
 
@@ -149,9 +146,8 @@ impl<'a> Bench<'a> {
     }
 
     /// Returns how many workgroups it launched, which wraps as the sums do.
-    fn keep_busy(&self, duration: Duration) -> Result<u32> {
-        let (start, workgroups) = (Instant::now(), WORKGROUPS_FOR_EACH_CU * self.workgroups);
-        let mut launched = 0_u32;
+    fn keep_busy(&self, duration: Duration, workgroups: u32) -> Result<u32> {
+        let (start, mut launched) = (Instant::now(), 0_u32);
         while start.elapsed() < duration {
             self.launch(KERNEL, workgroups, self.stream)?;
             // SAFETY: the stream exists.
@@ -169,8 +165,8 @@ impl<'a> Bench<'a> {
                 Ok(count * self.workgroups)
             }
             Order::Alternate(count) => self.alternate(count),
-            Order::Busy { milliseconds } => {
-                self.keep_busy(Duration::from_millis(milliseconds.into()))
+            Order::Busy { milliseconds, scale } => {
+                self.keep_busy(Duration::from_millis(milliseconds.into()), scale * self.workgroups)
             }
             Order::Graph(count) => {
                 let graph = self.graph.map_or_else(|| self.capture_graph(), Ok)?;
