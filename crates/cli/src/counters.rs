@@ -1,13 +1,18 @@
 //! What the commands that collect hardware counters share.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use latchprof_metrics::events::Collected;
 use latchprof_metrics::groups::{Group, rotation};
 use latchprof_metrics::{Arch, Catalogue, Selection};
 use latchprof_record::{Admission, Choice, Counting};
+use latchprof_run::{Run, Table};
 
 use crate::output::wrong_usage;
+
+pub const NOTHING_COUNTED: &str = "No launch was counted. Record for longer, and see that the program \
+    launches kernels on an AMD GPU meanwhile, and that any -k matches them.";
 
 /// Fails if `plan` does so for every kind of GPU. Which one a job has is known only from inside it.
 pub fn for_some_gpu<T>(plan: impl Fn(Arch) -> Result<T, String>) -> Result<(), String> {
@@ -38,4 +43,9 @@ pub fn in_turns(
 ) -> Counting {
     let grouping = Arc::new(groups_of(selection));
     Counting { grouping, choice, counts_every_launch: false, admission }
+}
+
+/// Whether the run at `path` has a launch that was counted.
+pub fn has_counted_launches(path: &Path) -> bool {
+    Run::open(path).is_ok_and(|run| run.parts().flatten().any(|it| it.has(Table::CountedLaunches)))
 }

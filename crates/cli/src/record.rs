@@ -263,6 +263,13 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     }
     let is_refused = gates.iter().flatten().any(|gate| gate.has_refused())
         || (arguments.counters || probing.pc_sampling.is_some()) && was_unavailable(path);
+    // A rank does not speak for a run that others are still writing.
+    let is_whole = arguments.counters && result.is_ok() && events.is_some();
+    let has_none = !is_refused && is_whole && !counters::has_counted_launches(path);
+    if has_none {
+        output::warning(counters::NOTHING_COUNTED);
+    }
+    let is_refused = is_refused || has_none;
     result.map(
         |status| if is_refused && status == ExitCode::SUCCESS { ExitCode::FAILURE } else { status },
     )

@@ -7,11 +7,14 @@ use crate::{Arch, Listing, Selection};
 /// they did different work, and counters from one say little about the other.
 pub const WITNESS: &str = "SQ_INSTS";
 
+/// Launches whose [`WITNESS`] differs by more than this factor are not alike.
+pub const ALIKE: f64 = 1.1;
+
 /// Most metrics are shares of these cycles, which are best taken from the same launch.
 const CYCLES: &str = "GRBM_GUI_ACTIVE";
 
 /// Whatever else is chosen, this lets counts be given for each wave.
-const WAVES: &str = "SQ_WAVES";
+pub const WAVES: &str = "SQ_WAVES";
 
 /// The metrics that a diagnosis rests on, whose counters come first.
 const DIAGNOSIS: [&str; 10] = [

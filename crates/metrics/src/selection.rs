@@ -17,6 +17,13 @@ pub struct UnknownBlock {
     known: String,
 }
 
+impl UnknownBlock {
+    /// The word, if it is the name of one of `arch`'s counters.
+    pub fn counter(&self, arch: Arch) -> Option<&str> {
+        crate::events::Collected::named(arch, &self.word).map(|_| &*self.word)
+    }
+}
+
 /// Words like `2`, `17.2`, `2.1.14`, `l2`, `l2.hit_rate` and `all`. None selects everything.
 #[derive(Clone, Debug, Default)]
 pub struct Selection(pub Vec<String>);

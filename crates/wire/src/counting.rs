@@ -213,6 +213,17 @@ impl CounterBoard {
     }
 }
 
+/// Whether a bracket had its GPU to itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    /// All the other queues were held back.
+    Certain,
+    /// Some queue could not be held back, or was let go.
+    Lapsed,
+    /// Queues are no longer held back on that GPU.
+    Ungated,
+}
+
 /// What one bracket counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Counts<'a> {
@@ -224,8 +235,8 @@ pub struct Counts<'a> {
     pub group: u8,
     /// How many kernels it had. There are several only in a graph.
     pub kernels: u32,
-    /// Whether it is certain that the process ran nothing else on that GPU meanwhile.
-    pub is_isolated: bool,
+    /// What is known of the process's other work on that GPU meanwhile.
+    pub isolation: Isolation,
     /// For each event of the group, its [`Self::TOTALS`]. If it has channels, [`MAX_CHANNELS`] values follow.
     pub values: &'a [u64],
 }
@@ -239,19 +250,20 @@ impl<'a> Counts<'a> {
     /// A number of up to 40 bits, and the word that precedes the values.
     pub(crate) fn encode(self) -> (u64, u64) {
         let [low, high] = self.bracket.to_le_bytes();
-        let number = [low, high, self.gpu, self.group, self.is_isolated.into(), 0, 0, 0];
+        let number = [low, high, self.gpu, self.group, self.isolation as u8, 0, 0, 0];
         (u64::from_le_bytes(number), self.kernels.into())
     }
 
     pub(crate) fn decode(number: u64, words: &'a [u64]) -> Option<Self> {
         let (&kernels, values) = words.split_first()?;
-        let [low, high, gpu, group, is_isolated, ..] = number.to_le_bytes();
+        let [low, high, gpu, group, isolation, ..] = number.to_le_bytes();
         Some(Self {
             bracket: u16::from_le_bytes([low, high]),
             gpu,
             group,
             kernels: kernels as u32,
-            is_isolated: is_isolated != 0,
+            isolation: *[Isolation::Certain, Isolation::Lapsed, Isolation::Ungated]
+                .get(usize::from(isolation))?,
             values,
         })
     }

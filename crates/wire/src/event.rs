@@ -352,7 +352,7 @@ mod tests {
                 gpu: 3,
                 group: 4,
                 kernels: 5,
-                is_isolated: true,
+                isolation: crate::Isolation::Ungated,
                 values: &[6, 7],
             }),
             Event::Marker { marker: Marker::Push { depth: 2, name_key: 11 }, time: 6 },

@@ -38,8 +38,8 @@ pub use calls::{
 pub use capture::CaptureStep;
 pub use counting::{
     AQLPROFILE_LIBRARY, COUNTER_BLOCKS, COUNTERS_NEED, CountedGpu, CounterBoard, Counts, GpuPlan,
-    MAX_CHANNELS, MAX_COUNTED_GPUS, MAX_GROUP_EVENTS, MAX_GROUPS, NO_COUNTERS, PlanState,
-    PlannedEvent, Verdict,
+    Isolation, MAX_CHANNELS, MAX_COUNTED_GPUS, MAX_GROUP_EVENTS, MAX_GROUPS, NO_COUNTERS,
+    PlanState, PlannedEvent, Verdict,
 };
 pub use dispatch::{Dispatch, KernelCode, StreamKey, Submitter, UNNAMED_KERNEL};
 pub use event::{Event, Marker, name_key};

@@ -1,5 +1,7 @@
 //! Advice on kernels, with the headroom that probes or hardware counters show.
 
+use rustc_hash::FxHashMap;
+
 use super::{Advice, Fault, Waste};
 use crate::metrics::{Bound, KernelMetrics, Level, Metrics, Resource};
 use crate::{ProbedKernel, Summary, Timed};
@@ -36,10 +38,28 @@ pub fn advise(summary: &Summary) -> Vec<Advice> {
         }
     }
     if let Some(metrics) = &summary.metrics {
-        let whole_ns = metrics.kernels.iter().map(KernelMetrics::weight_ns).sum();
+        let weights = metrics.kernels.iter().map(KernelMetrics::weight_ns);
+        let mut counted_ns = FxHashMap::<&str, f64>::default();
+        for (kernel, weight_ns) in metrics.kernels.iter().zip(weights) {
+            *counted_ns.entry(&kernel.name).or_default() += weight_ns;
+        }
+        // An import may have counters for only some of a kernel's dispatches. Repeats may be passes.
+        let mut all_ns = counted_ns.clone();
+        for row in summary.kernels().iter().filter(|_| summary.repeats <= 1) {
+            let total_ns = all_ns.entry(&row.name).or_default();
+            *total_ns = total_ns.max(ns(row));
+        }
+        let is_recording = metrics.kernels.iter().any(|kernel| kernel.rotated.is_some());
+        let whole_ns = match is_recording {
+            true => whole_ns,
+            false => all_ns.values().sum(),
+        };
         for kernel in metrics.kernels.iter().filter(|kernel| kernel.diagnosis.doubt.is_none()) {
             for found in from_counters(kernel, metrics) {
-                add(&kernel.name, [kernel.weight_ns(), whole_ns], found, false);
+                let sampled = counted_ns[&*kernel.name] / all_ns[&*kernel.name];
+                let scale =
+                    if is_recording || !sampled.is_normal() { 1.0 } else { sampled.recip() };
+                add(&kernel.name, [scale * kernel.weight_ns(), whole_ns], found, false);
             }
         }
     }

@@ -74,6 +74,8 @@ pub enum Doubt {
     FewDispatches,
     /// Counters took turns, and one launch executed this many times the instructions of another.
     UnlikeLaunches(f64),
+    /// The launches that were not counted took this many times as long as those that were.
+    UnlikeOthers(f64),
 }
 
 /// A verdict and the figures behind it.
@@ -183,7 +185,13 @@ impl Diagnosis {
         };
         diagnosis.bound = diagnosis.decide(point, machine);
         diagnosis.doubt = match diagnosis.bound {
-            _ if matches!(of_dispatches, Some(Doubt::UnlikeLaunches(_))) => of_dispatches,
+            _ if matches!(
+                of_dispatches,
+                Some(Doubt::UnlikeLaunches(_) | Doubt::UnlikeOthers(_))
+            ) =>
+            {
+                of_dispatches
+            }
             // Neither of these rests on what was counted.
             Bound::Unknown | Bound::SmallGrid => None,
             _ if let Some(share) = above_peak(named, point, overhead) => {

@@ -26,7 +26,7 @@ pub struct Launch {
 pub fn launches(run: &Run, warnings: &mut Vec<String>) -> Result<Vec<Launch>, MetricsError> {
     warnings.extend(crate::warnings::about_parts(&run.infos()?));
     let mut launches = Vec::new();
-    for counted in matrices::of(run, &mut Vec::new())? {
+    for counted in matrices::of(run, &crate::Filter::default(), &mut Vec::new())? {
         let names: Vec<Arc<str>> =
             counted.matrix.names.texts().map(|name| Arc::from(&*demangle(name))).collect();
         for dispatch in &counted.matrix.dispatches {

@@ -91,7 +91,10 @@ impl Plan {
             }
         }
         if let Some(arch) = machine.arch.filter(|_| !request.is_checked) {
-            selection.check(arch, &listing)?;
+            selection.check(arch, &listing).map_err(|error| match error.counter(arch) {
+                Some(counter) => MetricsError::NotCounted(counter.into()),
+                None => error.into(),
+            })?;
         }
         let Listing { mut metrics, entries } = listing;
         metrics.iter_mut().for_each(|metric| request.normalisation.apply(metric));

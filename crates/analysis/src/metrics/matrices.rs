@@ -8,6 +8,7 @@ use latchprof_run::{Error, Gpu, Run, Table};
 
 use super::join_passes;
 use super::recorded::{self, Notes, Uncounted};
+use crate::Filter;
 
 pub struct Counted {
     pub matrix: Arc<CounterMatrix>,
@@ -30,17 +31,18 @@ impl Counted {
     }
 }
 
-pub fn of(run: &Run, warnings: &mut Vec<String>) -> Result<Vec<Counted>, Error> {
+/// `filter` chooses only among the launches that have no counters.
+pub fn of(run: &Run, filter: &Filter, warnings: &mut Vec<String>) -> Result<Vec<Counted>, Error> {
     let mut repeats = BTreeMap::<u32, Vec<_>>::new();
     let (mut matrices, mut notes) = (Vec::new(), Notes::default());
     for part in run.parts() {
         let part = part?;
         if part.has(Table::CountedLaunches) {
-            let uncounted = Some(recorded::uncounted(&part, &mut notes)?);
-            if let Some(matrix) = part.counter_matrix()? {
-                let shared_rows = recorded::shared_rows(run, &part, &matrix, &mut notes)?;
-                matrices.push(Counted { matrix, gpus: part.info.gpus, uncounted, shared_rows });
-            }
+            let matrix = part.counter_matrix()?.unwrap_or_default();
+            let shared_rows = recorded::shared_rows(run, &part, &matrix, &mut notes)?;
+            let shared = shared_rows.iter().filter_map(|&row| matrix.dispatches[row].id).collect();
+            let uncounted = Some(recorded::uncounted(&part, filter, &shared, &mut notes)?);
+            matrices.push(Counted { matrix, gpus: part.info.gpus, uncounted, shared_rows });
         } else if let Some(matrix) = part.counter_matrix()? {
             let info = part.info;
             let order = (info.rank, info.host, info.gpus.first().map(|gpu| gpu.id), info.pid);

@@ -81,6 +81,10 @@ pub enum MetricsError {
         --counters`"
     )]
     NoCounters,
+    #[error(
+        "the input has no counts of {0}. Collect them with `latchprof record --counters -b {0}`"
+    )]
+    NotCounted(String),
 }
 
 /// One metric of one kernel. What cannot be known is `None`.
@@ -118,8 +122,12 @@ impl Value {
 /// What is known of a kernel at one size whose counters took turns in a recording.
 #[derive(Clone, Copy, Debug)]
 pub struct Rotated {
-    /// The work-items of its grid, if the kernel was counted at other sizes too.
+    /// The work-items of its grid, if the kernel was counted with other grids too.
     pub grid: Option<i64>,
+    /// Likewise those of a workgroup.
+    pub workgroup: Option<i64>,
+    /// Likewise its LDS.
+    pub lds_bytes: Option<i64>,
     /// Its launches at this size that were not counted.
     pub uncounted: Launches,
 }
@@ -228,7 +236,7 @@ pub fn explain(
     request: &Request,
     warnings: &mut Vec<String>,
 ) -> Result<Option<Metrics>, MetricsError> {
-    let matrices = matrices::of(run, warnings)?;
+    let matrices = matrices::of(run, filter, warnings)?;
     if matrices.is_empty() && request.selection.is_given() {
         return Err(MetricsError::NoCounters);
     }

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use latchprof_run::counter_matrix::{COUNTING_MARGIN_NS, CounterMatrix, Dispatch};
+use latchprof_run::counter_matrix::{COUNTING_MARGIN_NS, CounterMatrix, Dispatch, Launch};
 use latchprof_run::tables::{CountedLaunch, Kernel};
 use latchprof_run::{Error, Names, Part, Run, Table, row};
 use latchprof_symbols::demangle;
 use latchprof_text::{abridged, some_of};
 use rustc_hash::FxHashMap;
+
+use crate::Filter;
 
 const NAMED: usize = 3;
 const NAME_BYTES: usize = 40;
@@ -22,16 +24,29 @@ pub struct Launches {
     pub total_ns: f64,
 }
 
-/// A launch's grid and workgroup, in work-items. A graph has neither.
-pub type Size = [Option<i64>; 2];
+impl Launches {
+    pub(super) fn add(&mut self, more: Self) {
+        self.count += more.count;
+        self.total_ns += more.total_ns;
+    }
 
-pub fn size_of(dispatch: &Dispatch) -> Size {
-    let sizes = [dispatch.launch.grid, dispatch.launch.workgroup];
-    sizes.map(|size| (!size.is_nan()).then_some(size as i64))
+    /// How long one took on average.
+    pub fn mean_ns(&self) -> f64 {
+        self.total_ns / self.count as f64
+    }
 }
 
-/// The timed launches that were not counted, by their kernel's demangled name, size and GPU.
-pub type Uncounted = FxHashMap<(String, Size), Vec<(Option<i64>, Launches)>>;
+/// A launch's grid and workgroup in work-items, and its LDS in bytes. A graph has none of them.
+pub type Size = [Option<i64>; 3];
+
+pub fn size_of(dispatch: &Dispatch) -> Size {
+    let Launch { grid, workgroup, lds_bytes, .. } = dispatch.launch;
+    [grid, workgroup, lds_bytes].map(|size| (!size.is_nan()).then_some(size as i64))
+}
+
+/// The timed launches that have no counters, by their kernel's demangled name and size, in sets
+/// whose times are within a factor of two.
+pub type Uncounted = FxHashMap<(String, Size), Vec<Launches>>;
 
 /// What is to be said of the launches of all of a run's processes.
 #[derive(Default)]
@@ -44,12 +59,20 @@ pub struct Notes {
     kept: BTreeSet<String>,
 }
 
-/// The launches of `part` that were not counted. `notes` learns of those that were.
-pub fn uncounted(part: &Part, notes: &mut Notes) -> Result<Uncounted, Error> {
+/// The launches of `part` that `filter` keeps and that have no counters, or only `shared` ones.
+/// `notes` learns of those that were counted.
+pub fn uncounted(
+    part: &Part,
+    filter: &Filter,
+    shared: &BTreeSet<i64>,
+    notes: &mut Notes,
+) -> Result<Uncounted, Error> {
     let (mut names, mut all) = (Names::default(), FxHashMap::<_, Launches>::default());
     let mut counted_ids = BTreeSet::new();
     part.scan(Table::CountedLaunches, &mut names, |launch: CountedLaunch, names| {
-        counted_ids.extend(launch.dispatch_id);
+        let is_kept =
+            |id: &i64| launch.is_spoiled == 0 && launch.kernels == 1 && !shared.contains(id);
+        counted_ids.extend(launch.dispatch_id.filter(is_kept));
         notes.counted += 1;
         notes.spoiled += u64::from(launch.is_spoiled != 0);
         notes.graphs += u64::from(launch.kernels > 1);
@@ -59,18 +82,37 @@ pub fn uncounted(part: &Part, notes: &mut Notes) -> Result<Uncounted, Error> {
         }
     })?;
     part.without_cut_rows().scan(Table::Kernels, &mut names, |kernel: Kernel, _| {
-        if kernel.dispatch_id.is_none_or(|id| !counted_ids.contains(&id)) {
-            let size = [kernel.grid_size(), kernel.workgroup_size()];
-            let launches = all.entry((kernel.name, size, kernel.gpu)).or_default();
-            launches.count += 1;
-            launches.total_ns += kernel.duration_ns as f64;
+        if kernel.dispatch_id.is_none_or(|id| !counted_ids.contains(&id))
+            && filter.keeps_gpu(kernel.gpu)
+            && filter.keeps_dispatch(kernel.dispatch_id)
+        {
+            let size = [kernel.grid_size(), kernel.workgroup_size(), kernel.lds_bytes];
+            let like = all.entry((kernel.name, size, kernel.duration_ns.checked_ilog2()));
+            like.or_default().add(Launches { count: 1, total_ns: kernel.duration_ns as f64 });
         }
     })?;
     let mut uncounted = Uncounted::default();
-    for ((name, size, gpu), launches) in all {
-        uncounted.entry((demangle(&names[name]).into(), size)).or_default().push((gpu, launches));
+    for ((name, size, _), launches) in all {
+        uncounted.entry((demangle(&names[name]).into(), size)).or_default().push(launches);
     }
     Ok(uncounted)
+}
+
+/// Shares the launches that were not counted out among sets of counted ones, each to the set whose
+/// mean time is nearest its own.
+pub fn share_out<'a>(
+    uncounted: impl Iterator<Item = &'a Launches>,
+    means_ns: &[f64],
+) -> Vec<Launches> {
+    let mut shares = vec![Launches::default(); means_ns.len()];
+    for launches in uncounted {
+        let distance = |mean_ns: f64| (launches.mean_ns().max(1.0) / mean_ns.max(1.0)).ln().abs();
+        let sets = shares.iter_mut().zip(means_ns);
+        if let Some((share, _)) = sets.min_by(|a, b| distance(*a.1).total_cmp(&distance(*b.1))) {
+            share.add(*launches);
+        }
+    }
+    shares
 }
 
 row! {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use latchprof_metrics::groups::WITNESS;
+use latchprof_metrics::groups::{ALIKE, WITNESS};
 use latchprof_metrics::{Formula, Program, Source, Stack};
 use latchprof_run::counter_matrix::Counts;
 use latchprof_run::{Gpu, Names};
@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::columns::Columns;
 use super::lines::Plan;
 use super::matrices::Counted;
-use super::recorded::{self, Launches, Size};
+use super::recorded::{self, Size};
 use super::screening::{Place, Screen};
 use super::{Doubt, Machine, Request, Rotated, Value};
 use crate::Filter;
@@ -30,8 +30,8 @@ const POOLED: &str = "all kernels";
 /// A counter that took turns with others says little of a kernel in fewer dispatches than this.
 const FEW_DISPATCHES: u64 = 3;
 
-/// Launches whose instructions differ by more than this factor are not alike.
-const ALIKE: f64 = 1.1;
+/// Counted launches run alone, but do not stand for others that take over this many times as long.
+const TYPICAL: f64 = 2.0;
 
 /// The dispatches of one kernel that are alike.
 pub struct Group {
@@ -50,23 +50,16 @@ pub struct Group {
 impl Group {
     /// Why counters from different dispatches may not add up to a picture of the kernel.
     pub fn doubt(&self) -> Option<Doubt> {
+        let mean_ns = self.total_ns / self.dispatches as f64;
+        let longer = self.rotated.map(|rotated| rotated.uncounted.mean_ns() / mean_ns);
+        if let Some(longer) = longer.filter(|&longer| longer.is_finite() && longer > TYPICAL) {
+            return Some(Doubt::UnlikeOthers(longer));
+        }
         match self.spread {
             Some(spread) => (spread > ALIKE).then_some(Doubt::UnlikeLaunches(spread)),
             None => self.is_sparse.then_some(Doubt::FewDispatches),
         }
     }
-}
-
-/// The launches of `kernel` at one `size` that were not counted, on the GPUs that `filter` keeps.
-fn uncounted(matrices: &[Counted], filter: &Filter, kernel: &str, size: Size) -> Launches {
-    let key = (kernel.to_owned(), size);
-    let by_gpu = matrices.iter().filter_map(|counted| counted.uncounted.as_ref()?.get(&key));
-    let mut all = Launches::default();
-    for (_, launches) in by_gpu.flatten().filter(|(gpu, _)| filter.keeps_gpu(*gpu)) {
-        all.count += launches.count;
-        all.total_ns += launches.total_ns;
-    }
-    all
 }
 
 #[derive(Clone, Copy)]
@@ -198,24 +191,24 @@ impl<'a> Tally<'a> {
                 let size = is_rotated.then(|| recorded::size_of(screen.dispatch(place)));
                 by_size.entry(size).or_default().push(place);
             }
-            let has_sizes = by_size.len() > 1;
+            let sizes = Vec::from_iter(by_size.keys().flatten().copied());
             for (size, places) in by_size {
-                let others = size.map(|size| (size, uncounted(matrices, filter, name, size)));
-                let all_count = places.len() as f64;
                 let sets = if *pool { vec![places] } else { screen.split_unlike(places) };
                 let ns = |set: &[Place]| -> f64 {
                     set.iter().map(|&at| screen.dispatch(at).duration_ns.max(0.0)).sum()
                 };
-                let all_ns: f64 = sets.iter().map(|set| ns(set)).sum();
-                for set in &sets {
+                let key = size.map(|size| (name.to_owned(), size));
+                let others =
+                    matrices.iter().filter_map(|it| it.uncounted.as_ref()?.get(key.as_ref()?));
+                let means_ns = Vec::from_iter(sets.iter().map(|set| ns(set) / set.len() as f64));
+                let others = recorded::share_out(others.flatten(), &means_ns);
+                for (set, uncounted) in sets.iter().zip(others) {
                     set.iter().for_each(|at| group_of_row[at.matrix][at.row] = groups.len() as u32);
-                    let rotated = others.map(|([grid, _], Launches { count, total_ns })| Rotated {
-                        grid: grid.filter(|_| has_sizes),
-                        // The counted launches are a sample, which shows how the rest divide.
-                        uncounted: Launches {
-                            count: (count as f64 * set.len() as f64 / all_count).round() as u64,
-                            total_ns: total_ns * ns(set) / all_ns.max(1.0),
-                        },
+                    let rotated = size.map(|size| {
+                        let differs = |at: usize| sizes.iter().any(|other| other[at] != size[at]);
+                        let [grid, workgroup, lds_bytes] =
+                            std::array::from_fn(|at| size[at].filter(|_| differs(at)));
+                        Rotated { grid, workgroup, lds_bytes, uncounted }
                     });
                     groups.push(Group {
                         name: name.into(),

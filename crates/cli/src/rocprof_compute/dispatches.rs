@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use latchprof_analysis::metrics::join_passes;
-use latchprof_run::Run;
-use latchprof_run::counter_matrix::CounterMatrix;
+use latchprof_metrics::groups::{ALIKE, WITNESS};
+use latchprof_run::counter_matrix::{CounterMatrix, Dispatch};
+use latchprof_run::tables::CountedLaunch;
+use latchprof_run::{Names, Run, Table};
 use latchprof_symbols::demangle;
 use latchprof_text::{abridged, some_of};
 
@@ -59,7 +61,17 @@ pub fn of_passes(
     for part in run.parts() {
         let part = part?;
         if let Some(matrix) = part.counter_matrix()? {
-            let (info, matrix) = (part.info, Arc::unwrap_or_clone(matrix));
+            // A launch whose counts were dropped keeps its place, or all later ones would be mispaired.
+            let (mut matrix, mut names) = (Arc::unwrap_or_clone(matrix), Names::default());
+            part.scan(Table::CountedLaunches, &mut names, |launch: CountedLaunch, names| {
+                if launch.is_spoiled != 0 {
+                    let name = matrix.names.intern(&names[launch.name]);
+                    let duration_ns = launch.duration_ns.map_or(f64::NAN, |ns| ns as f64);
+                    let (start_ns, sizes) = (launch.start_ns, (&launch.kernel()).into());
+                    matrix.dispatches.push(Dispatch { name, start_ns, duration_ns, ..sizes });
+                }
+            })?;
+            let info = part.info;
             repeats.entry(info.repeat).or_default().insert((info.rank, info.pid), matrix);
         }
     }
@@ -79,6 +91,26 @@ pub fn of_passes(
     Ok(matrices)
 }
 
+/// In order, the launches that did as much work as is usual for their kernel and size. Only those can
+/// be taken for one another.
+fn usual_rows(matrix: &CounterMatrix) -> Vec<usize> {
+    let witness = matrix.counters.texts().position(|counter| counter == WITNESS);
+    let work = |row: usize| witness.map_or(0.0, |column| matrix.columns[column].get(row));
+    let kind = |row: usize| {
+        let Dispatch { name, launch, .. } = matrix.dispatches[row];
+        (name, [launch.grid, launch.workgroup].map(f64::to_bits))
+    };
+    let (mut rows, mut by_kind) = (in_order(matrix), BTreeMap::<_, Vec<f64>>::new());
+    rows.iter().for_each(|&row| by_kind.entry(kind(row)).or_default().push(work(row)));
+    by_kind.values_mut().for_each(|all| all.sort_by(f64::total_cmp));
+    rows.retain(|&row| {
+        let all = &by_kind[&kind(row)];
+        let median = all[all.len() / 2];
+        work(row).max(median) <= ALIKE * work(row).min(median)
+    });
+    rows
+}
+
 /// The dispatches of each process of a job in which `group_count` groups took turns. Each is put
 /// together from one launch of its kernel for each group.
 pub fn of_rotation(
@@ -90,7 +122,7 @@ pub fn of_rotation(
     for part in run.parts() {
         let Some(matrix) = part?.counter_matrix()? else { continue };
         let mut groups = BTreeMap::<Vec<bool>, Vec<usize>>::new();
-        for row in in_order(&matrix) {
+        for row in usual_rows(&matrix) {
             let is_counted = matrix.columns.iter().map(|counts| !counts.get(row).is_nan());
             groups.entry(is_counted.collect()).or_default().push(row);
         }
@@ -106,7 +138,7 @@ pub fn of_rotation(
         Vec::from_iter(left_out.iter().map(|it| abridged(&demangle(it), NAME_BYTES).to_string()));
     warnings.extend((!named.is_empty()).then(|| {
         format!(
-            "Kernels that were not launched {group_count} times at one size lack some counters, and \
+            "Kernels that were not launched {group_count} times alike lack some counters, and \
             are left out: {}. Attach for longer, or choose fewer blocks with -b.",
             some_of(&named, NAMED)
         )

@@ -124,6 +124,8 @@ pub fn export(run: &Run, format: Format, path: &Path) -> Result<Vec<String>> {
         !format.tables().contains(table)
             && ![Stacks, Locations, Frames, Threads, Callers, Messages, Waits, Unfinished]
                 .contains(table)
+            // The format's own rows of counters say which launches were counted.
+            && !(*table == CountedLaunches && format.tables().contains(&Counters))
     });
     if !present.is_empty() {
         notes.add(&format!("This format has no place for the input's {}.", names(&present)));

@@ -56,13 +56,15 @@ impl Code {
 #[derive(Clone, Copy)]
 pub struct Packet {
     pub dispatch: Dispatch,
+    /// Its dispatch id, which it gets as it is launched.
+    pub id: i64,
     pub graph_node: Option<u32>,
     pub resources: Option<Resources>,
 }
 
 impl Packet {
-    pub fn new(dispatch: Dispatch, graph_node: Option<u32>) -> Self {
-        Self { dispatch, graph_node, resources: None }
+    pub fn new(dispatch: Dispatch, id: i64, graph_node: Option<u32>) -> Self {
+        Self { dispatch, id, graph_node, resources: None }
     }
 
     /// A row that has only what the packet says.
@@ -70,6 +72,7 @@ impl Packet {
         let Dispatch { grid, workgroup, lds_bytes, scratch_bytes, queue, .. } = self.dispatch;
         let mut row = Kernel {
             queue: Some(queue as i64),
+            dispatch_id: Some(self.id),
             lds_bytes: Some(lds_bytes.into()),
             scratch_bytes: Some(scratch_bytes.into()),
             graph_node: self.graph_node.map(i64::from),

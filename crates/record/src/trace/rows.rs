@@ -100,6 +100,12 @@ impl Rows {
         self.programs_before = old.programs_before + 1;
     }
 
+    /// Kernels are reported in any order, so those whose packets are seen get their ids at the launch.
+    pub fn next_dispatch_id(&mut self) -> i64 {
+        self.dispatches += 1;
+        self.dispatches
+    }
+
     /// An id that no earlier program of the process has used.
     pub fn stored_id(&self, id: u64) -> i64 {
         (id | self.programs_before << PROGRAM_SHIFT) as i64
@@ -181,10 +187,10 @@ impl Rows {
         self.tally.kept += 1;
         match kind {
             WorkKind::Kernel(name, details) => {
-                self.dispatches += 1;
                 let bracket = cause.bracket();
                 let row = self.kernel(name, details, cause);
-                let (queue, dispatch_id) = (row.queue.or(queue), Some(self.dispatches));
+                let dispatch_id = row.dispatch_id.or_else(|| Some(self.next_dispatch_id()));
+                let queue = row.queue.or(queue);
                 let row = Kernel { start_ns, duration_ns, gpu, queue, dispatch_id, ..row };
                 if let Some(counted) = &mut self.counted {
                     counted.add_kernel(&row, Some(span), bracket);
@@ -251,12 +257,8 @@ impl Rows {
 
     /// Writes the counted launches that can be judged, as [`CountedLaunches::settle`] says.
     pub fn settle_counted(&mut self, known_until_ns: i64, is_last: bool, writer: &mut PartWriter) {
-        let new_id = || {
-            self.dispatches += 1;
-            self.dispatches
-        };
         if let Some(counted) = &mut self.counted {
-            counted.settle(known_until_ns, is_last, new_id, writer);
+            counted.settle(known_until_ns, is_last, writer);
         }
     }
 

@@ -49,7 +49,7 @@ pub fn doubt_key(doubt: Doubt) -> &'static str {
         Doubt::AbovePeak(_) => "above_peak",
         Doubt::Brief => "brief",
         Doubt::FewDispatches => "few_dispatches",
-        Doubt::UnlikeLaunches(_) => "unlike_launches",
+        Doubt::UnlikeLaunches(_) | Doubt::UnlikeOthers(_) => "unlike_launches",
     }
 }
 
@@ -62,6 +62,10 @@ fn doubt(doubt: Doubt) -> String {
         Doubt::FewDispatches => {
             "It is unsure because some counters are from only one or two dispatches.".into()
         }
+        Doubt::UnlikeOthers(ratio) => format!(
+            "It is unsure because its launches are not alike: those that were not counted took \
+            {ratio:.1} times as long."
+        ),
         Doubt::UnlikeLaunches(ratio) => format!(
             "It is unsure because its launches are not alike: one executed {ratio:.1} times the \
             instructions of another, and each group of counters is from different launches."
@@ -102,14 +106,18 @@ pub fn with_unit(name: &str, unit: &str) -> String {
 }
 
 /// Like `grid 4,096: 12 counted launches of 3.10 ms, and 80 others of 3.00 ms`.
-fn extent_in_recording(kernel: &KernelMetrics, Rotated { grid, uncounted }: Rotated) -> String {
-    let mut text = grid.map_or(String::new(), |grid| format!("grid {}: ", count(grid as u64)));
+fn extent_in_recording(kernel: &KernelMetrics, rotated: Rotated) -> String {
+    let Rotated { grid, workgroup, lds_bytes, uncounted } = rotated;
+    let sizes = [("grid", grid), ("workgroup", workgroup), ("LDS bytes", lds_bytes)];
+    let sizes = sizes.map(|(name, size)| Some(format!("{name} {}", count(size? as u64))));
+    let mut text = Vec::from_iter(sizes.into_iter().flatten()).join(", ");
+    text += if text.is_empty() { "" } else { ": " };
     let plural = if kernel.dispatches == 1 { "" } else { "es" };
     text += &format!("{} counted launch{plural}", count(kernel.dispatches));
     text.extend(kernel.mean_ns().map(|ns| format!(" of {}", duration(ns))));
     if uncounted.count > 0 {
         let plural = if uncounted.count == 1 { "" } else { "s" };
-        let mean = duration(uncounted.total_ns / uncounted.count as f64);
+        let mean = duration(uncounted.mean_ns());
         text += &format!(", and {} other{plural} of {mean}", count(uncounted.count));
     }
     text

@@ -10,7 +10,7 @@ row! {
     pub struct CountedLaunch {
         /// The kernel's name, or words for a graph that was counted as a whole.
         name: Name,
-        /// The id of its rows of counters, which a single kernel with times has in its own row too.
+        /// The id of its rows of counters, which is that of its first kernel.
         dispatch_id: Option<i64>,
         /// The id of the GPU that ran it.
         gpu: Option<i64>,
@@ -67,8 +67,10 @@ impl CountedLaunch {
 
     /// The same launch under a graph's `name`, without what is true of only one kernel.
     pub fn as_graph(self, name: Name) -> Self {
-        let Self { gpu, thread, start_ns, duration_ns, kernels, is_spoiled, .. } = self;
-        Self { name, gpu, thread, start_ns, duration_ns, kernels, is_spoiled, ..Self::default() }
+        let Self { dispatch_id, gpu, thread, start_ns, duration_ns, kernels, is_spoiled, .. } =
+            self;
+        let when = Self { start_ns, duration_ns, ..Self::default() };
+        Self { name, dispatch_id, gpu, thread, kernels, is_spoiled, ..when }
     }
 
     /// The launch as a row of the kernels table, less its times.

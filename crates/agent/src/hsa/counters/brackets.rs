@@ -8,6 +8,9 @@
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use core::time::Duration;
+
+use latchprof_wire::Isolation;
 
 use super::super::abi::Queue;
 use super::aqlprofile::Packets;
@@ -15,11 +18,14 @@ use super::gpus::Gpu;
 use super::packets::{self, Words};
 use super::queues::{self, HAS_UNKNOWN, Known, Pinned};
 use super::runtime::{self, Runtime};
+use crate::threads;
 
 /// How many slots a bracket takes before the program's packets, and after them.
 pub const SLOTS_BEFORE: u64 = 3;
 pub const SLOTS_AFTER: u64 = 2;
 
+const LAUNCH_TIMEOUT: Duration = Duration::from_millis(2);
+const STEP: Duration = Duration::from_micros(20);
 const BRACKETS: usize = 512;
 /// A GPU with more queues than this has none of them held back.
 const MAX_HELD_QUEUES: usize = 32;
@@ -82,6 +88,16 @@ pub fn are_any_under_way(place: usize) -> bool {
     all(State::Running).any(|it| it.gpu.load(Relaxed) == place && !it.has_finished())
 }
 
+/// Whether a new bracket in the queue `own` could run at the same time as an earlier one. The two would
+/// start and stop each other's counters.
+pub fn may_collide(place: usize, gpu: &Gpu, own: &Known) -> bool {
+    let is_elsewhere = |it: &&Bracket| {
+        it.gpu.load(Relaxed) == place && it.queue.load(Relaxed) != core::ptr::from_ref(own).addr()
+    };
+    let mut earlier = all(State::Running).filter(is_elsewhere);
+    earlier.any(|it| !it.is_done() && it.isolation(gpu) != Isolation::Certain)
+}
+
 impl Bracket {
     fn is_for(&self, place: usize, group: u32) -> bool {
         self.gpu.load(Relaxed) == place && self.group.load(Relaxed) == group
@@ -138,9 +154,15 @@ impl Bracket {
     }
 
     /// Whether nothing else of this process's can have run on its `gpu` beside it.
-    pub fn is_isolated(&self, gpu: &Gpu) -> bool {
-        self.has_held_all.load(Relaxed)
-            && self.disturbances.load(Relaxed) == gpu.disturbances.load(SeqCst)
+    pub fn isolation(&self, gpu: &Gpu) -> Isolation {
+        let is_undisturbed = self.disturbances.load(Relaxed) == gpu.disturbances.load(SeqCst);
+        if is_undisturbed && self.has_held_all.load(Relaxed) {
+            Isolation::Certain
+        } else if gpu.is_ungated.load(SeqCst) && !self.is_gated.load(Relaxed) {
+            Isolation::Ungated
+        } else {
+            Isolation::Lapsed
+        }
     }
 
     /// Puts a marker and a hold into each queue of the GPU but `own`, as far as that can be done.
@@ -156,7 +178,13 @@ impl Bracket {
 
         let mut held: [Option<(Pinned, u64)>; MAX_HELD_QUEUES] = Default::default();
         for (cell, other) in held.iter_mut().zip(others()).filter(|_| release.is_some()) {
-            *cell = other.reserve(2).map(|first| (other, first));
+            // Another thread may be in the middle of a launch there.
+            let mut first = None;
+            threads::poll_until(LAUNCH_TIMEOUT, STEP, || {
+                first = other.reserve(2);
+                first.is_some() || !other.is_being_written()
+            });
+            *cell = first.map(|first| (other, first));
         }
         let held_count = held.iter().flatten().count();
         self.is_gated.store(release.is_some(), Relaxed);

@@ -178,7 +178,7 @@ impl Collector {
                     gpu: place as u8,
                     group: group as u8,
                     kernels: bracket.kernels.load(Relaxed),
-                    is_isolated: bracket.is_isolated(gpu),
+                    isolation: bracket.isolation(gpu),
                     values,
                 });
             }

@@ -94,9 +94,7 @@ impl Gpu {
         let release = self.release.load(SeqCst);
         // SAFETY: the signal is destroyed only once there can be no reservation.
         unsafe {
-            // Earlier gates that have been opened have to stay open until they are passed.
-            let is_open = runtime::value_of(release) == 0;
-            if self.is_ungated.load(SeqCst) || is_open && self.has_gates() {
+            if self.is_ungated.load(SeqCst) || self.are_gates_open() {
                 return None;
             }
             runtime::set(release, 1);
@@ -104,6 +102,13 @@ impl Gpu {
         self.gated.fetch_add(1, SeqCst);
         ALL_GATED.fetch_add(1, SeqCst);
         Some(release)
+    }
+
+    /// Whether some gates have been opened. They have to stay so until they are passed, and until then
+    /// there can be no new one. Only the thread that has the reservation calls this.
+    pub fn are_gates_open(&self) -> bool {
+        // SAFETY: the signal is destroyed only once there can be no reservation.
+        self.has_gates() && unsafe { runtime::value_of(self.release.load(SeqCst)) } == 0
     }
 
     /// The gate and the holds of one bracket have been passed.

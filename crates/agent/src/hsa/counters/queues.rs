@@ -233,6 +233,11 @@ impl Pinned {
         (is_safe && reserve(self.queue, first, count)).then_some(first)
     }
 
+    /// Whether some slot has been reserved, and not yet rung for.
+    pub fn is_being_written(&self) -> bool {
+        self.known.rung.load(Relaxed) < self.queue.write_index()
+    }
+
     /// Rings for the agent's packets up to the index `last`.
     pub fn ring(&self, last: u64) {
         self.known.rung.store(last + 1, Relaxed);

@@ -29,8 +29,8 @@ const IDLE: u32 = 1;
 const BUSY: u32 = 2;
 const RESERVED: u32 = 3;
 
-/// A kernel that has yet to have all its groups waits this long for a bracket to come back.
-const FIRST_CYCLE_PATIENCE: Duration = Duration::from_millis(250);
+/// A launch that is due waits this long for a bracket to come back.
+const PATIENCE: Duration = Duration::from_millis(250);
 /// Where no launch is to be left out, it waits this long.
 const LONG_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -124,7 +124,7 @@ pub fn widen(queue: &Queue, count: u64) -> Option<u64> {
     let groups = gpu.groups()?;
     let patience = match counts_all {
         true => Some(LONG_PATIENCE),
-        false => rotation.filter(|it| it.is_in_first_cycle(groups)).map(|_| FIRST_CYCLE_PATIENCE),
+        false => rotation.filter(|it| it.is_in_first_cycle(groups)).map(|_| PATIENCE),
     };
     take(patience)?;
     reserve(queue, known, count, rotation)
@@ -251,6 +251,9 @@ fn choose_bracket(known: &Known, queue: &Queue) -> Option<&'static Bracket> {
     }
     let group = rotation.group(groups);
     let take = || {
+        if gpu.are_gates_open() || brackets::may_collide(place, gpu, known) {
+            return None;
+        }
         let taken = brackets::take(place, group);
         if taken.is_none() {
             gpu.demand.fetch_or(1 << (group % u32::BITS), SeqCst);
@@ -260,11 +263,8 @@ fn choose_bracket(known: &Known, queue: &Queue) -> Option<&'static Bracket> {
     if COUNTS_EVERY_LAUNCH.load(Relaxed) {
         return TURNOVER.wait_for(LONG_PATIENCE, take);
     }
-    let bracket = match rotation.is_in_first_cycle(groups) {
-        true => TURNOVER.wait_for(FIRST_CYCLE_PATIENCE, take),
-        false => take(),
-    };
-    bracket.inspect(|_| rotation.advance(groups))
+    // A program that is far ahead of its GPU would otherwise have only its first launches counted.
+    TURNOVER.wait_for(PATIENCE, take).inspect(|_| rotation.advance(groups))
 }
 
 /// A doorbell that the program is about to ring.

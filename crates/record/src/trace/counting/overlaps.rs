@@ -5,7 +5,6 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use latchprof_run::counter_matrix::COUNTING_MARGIN_NS;
 use rustc_hash::FxHashSet;
 
 /// A second's work, at the rate of the quickest programs.
@@ -38,19 +37,19 @@ impl RecentWork {
         }
     }
 
-    /// Whether other work may have run on the GPU while a launch at `place` was counted.
-    pub fn may_overlap(&self, (gpu, queue): Place, span_ns: &Range<i64>) -> bool {
+    /// Whether other work may have run on the GPU within `margin_ns` of a launch.
+    pub fn may_overlap(&self, (gpu, queue): Place, span_ns: &Range<i64>, margin_ns: i64) -> bool {
         let is_elsewhere = |&(other_gpu, other_queue): &Place| {
             (other_gpu == gpu || other_gpu.is_none()) && other_queue != queue
         };
         let overlaps = |(place, other): &(Place, Range<i64>)| {
             // Work with no known queue may be the launch's own neighbour, which its bracket keeps out.
-            let margin_ns = if place.1.is_some() { COUNTING_MARGIN_NS } else { 0 };
+            let margin_ns = if place.1.is_some() { margin_ns } else { 0 };
             is_elsewhere(place)
                 && other.start < span_ns.end.saturating_add(margin_ns)
                 && span_ns.start.saturating_sub(margin_ns) < other.end
         };
-        span_ns.start.saturating_sub(COUNTING_MARGIN_NS) < self.forgotten_until_ns
+        span_ns.start.saturating_sub(margin_ns) < self.forgotten_until_ns
             || self.untimed.iter().any(is_elsewhere)
             || self.work.iter().any(overlaps)
     }

@@ -113,7 +113,8 @@ impl Correlator {
                 requests.add(sequence, Some(Arguments::Launch(size)), StreamKey::UNKNOWN)
             }
             GpuEvent::Launched { sequence, stream, dispatch } => {
-                requests.add(sequence, Some(Arguments::Packet(Packet::new(dispatch, None))), stream)
+                let packet = Packet::new(dispatch, rows.next_dispatch_id(), None);
+                requests.add(sequence, Some(Arguments::Packet(packet)), stream)
             }
             GpuEvent::CopyRequest { sequence, direction, bytes, stream } => {
                 requests.add(sequence, Some(Arguments::Copy(direction, bytes, None)), stream)
@@ -136,7 +137,7 @@ impl Correlator {
                 if let Some((node, code)) = by.graph_node.zip(self.codes.get(&dispatch.code)) {
                     self.captures.add_packet(by.cause, node, code.name);
                 }
-                let submission = Submission { dispatch, time_ns, by };
+                let submission = Submission { dispatch, id: rows.next_dispatch_id(), time_ns, by };
                 if let Some(ticket) = self.submissions.add(ticket, submission) {
                     self.hold(Work::Completed { ticket, begin_ns: 0, end_ns: 0 });
                 }
@@ -331,7 +332,7 @@ impl Correlator {
 
     fn write_submitted(
         &mut self,
-        Submission { dispatch, time_ns, by }: Submission,
+        Submission { dispatch, id: dispatch_id, time_ns, by }: Submission,
         (mut begin_ns, mut end_ns): (u64, u64),
         now: Now,
         rows: &mut Rows,
@@ -343,7 +344,10 @@ impl Correlator {
         let (id, thread) =
             (by.cause.call_id(), ring.and_then(|it| it.thread_of(by.cause.sequence())));
         let stream = self.streams.number(by.stream, None);
-        let packet = Packet { resources: code.resources, ..Packet::new(dispatch, by.graph_node) };
+        let packet = Packet {
+            resources: code.resources,
+            ..Packet::new(dispatch, dispatch_id, by.graph_node)
+        };
         let captured_by = by.graph_node.and_then(|node| self.captures.captured_by(by.cause, node));
         let cause =
             Cause { id, thread, arguments: Some(Arguments::Packet(packet)), stream, captured_by };

@@ -11,6 +11,8 @@ const FIRST_OWN_TICKET: u64 = 1 << 40;
 /// A kernel's packet that has been put in a queue.
 pub struct Submission {
     pub dispatch: Dispatch,
+    /// Its dispatch id.
+    pub id: i64,
     pub time_ns: u64,
     pub by: Submitter,
 }
