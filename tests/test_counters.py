@@ -340,6 +340,26 @@ class Turns(unittest.TestCase):
             rows["counter.SQ_WAVES"], counted(run, "SQ_WAVES")["add_once"][5]
         )
 
+    def test_a_deep_queue_is_counted_all_through(self):
+        run = launched("phases 400", TESTBED_INSTRUCTION_NS="200")
+        long, short = report(run)["diagnoses"]
+        for diagnosis, launches in [(long, 360), (short, 40)]:
+            others = diagnosis["uncounted_launches"]
+            self.assertEqual(diagnosis["dispatches"] + others, launches)
+            self.assertAlmostEqual(
+                diagnosis["uncounted_ns"] / others, diagnosis["mean_ns"], delta=20
+            )
+        chosen = report(run, "--dispatch", "1-20")["diagnoses"]
+        self.assertEqual(
+            [row["dispatches"] + row["uncounted_launches"] for row in chosen], [20]
+        )
+
+    def test_a_recording_that_counted_nothing_says_so(self):
+        words = ["record", "-o", new_run(), *COUNTING, "-k", "absent", "--", *app()]
+        result = latchprof(*words, stdin="streams 2")
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("No launch was counted", result.stderr)
+
     def test_each_size_has_turns_of_its_own(self):
         rows = report(launched("sizes 2"), "-b", "SQ_INSTS_VMEM")["metrics"]
         self.assertEqual(sorted(row["avg"] for row in rows), [3 * 7, 4 * 9])
@@ -404,14 +424,17 @@ class Harmless(unittest.TestCase):
 
     def test_producers_with_ways_of_their_own(self):
         command = [TESTBED, *raw_queue()]
-        for orders in (
-            ["late 6", "batches 4", "restart", "timed 5"],
-            ["unheeding 20"],
-        ):
-            run = launched(*orders, options=WAVES, command=command)
-            self.assertEqual(report(run)["lost_events"], 0)
-        run = launched("handed_over 8", options=WAVES, command=command)
-        self.assertIn("counting would hold it up", warnings(run))
+        orders = ["late 6", "batches 4", "restart", "timed 5"]
+        run = launched(*orders, options=WAVES, command=command)
+        self.assertEqual(report(run)["lost_events"], 0)
+        for order, words in [
+            ("unheeding 20", "No launch was counted"),
+            ("handed_over 8", "counting would hold it up"),
+        ]:
+            arguments = ["record", "-o", new_run(), *COUNTING, "--", *command]
+            result = latchprof(*arguments, stdin=order)
+            self.assertEqual(result.stdout.split()[-2], "ok")
+            self.assertIn(words, result.stderr)
 
     def test_what_is_missing_is_named(self):
         for cause, command, settings in [
@@ -524,6 +547,28 @@ class TheirCommands(unittest.TestCase):
             (row["Grid_Size"], row["SQ_WAVES"], row["SQ_INSTS_VMEM"]) for row in rows
         ]
         self.assertEqual(found, [("256", "4", "36"), ("192", "3", "21")])
+
+    def test_passes_are_paired_in_the_order_of_launch(self):
+        directory = temporary_directory()
+        words = [
+            "profile",
+            "-n",
+            "app",
+            "-p",
+            directory,
+            "-b",
+            "10",
+            "--",
+            *repeatable("period 16"),
+        ]
+        succeed(LATCHPROF, "rocprof-compute", *words)
+        rows = self.rows(directory / "pmc_perf.csv")
+        self.assertEqual(
+            [row["SQ_INSTS_VMEM"] for row in rows], ["21", "21", "21", "600"] * 4
+        )
+        columns = [name for name in rows[0] if name.startswith("SQ_INSTS")]
+        counts = [[row[name] for name in columns] for row in rows]
+        self.assertEqual(counts, counts[:4] * 4)
 
     def test_profile_by_attach(self):
         directory = temporary_directory()

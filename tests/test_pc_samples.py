@@ -107,7 +107,10 @@ class Samples(unittest.TestCase):
                     self.assert_like_executor(run, counts)
                     has_stalls = instructions(run)[0]["stalls"] is not None
                     self.assertEqual(has_stalls, is_stochastic)
-                    self.assertEqual(warnings(run), "")
+                    # The simulated GPU can outrun a runtime's thread that has to wait for a core.
+                    self.assertRegex(
+                        warnings(run), r"^(Some PC samples were lost.*interval\.)?$"
+                    )
 
     def test_stalls_lanes_and_times(self):
         run = launched(f"launch {LAUNCHES}")

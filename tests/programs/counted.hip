@@ -80,6 +80,8 @@ static long carry_out(const char *order, long number) {
         other.join();
     } else if (IS("sizes")) repeat([](long) { launch_add(3, 7), launch_add(4, 9); });
     else if (IS("unlike")) repeat([](long i) { launch_add(3, i % 2 ? 7 : 14); });
+    else if (IS("period")) repeat([](long i) { launch_add(3, i % 4 == 3 ? 200 : 7); });
+    else if (IS("phases")) repeat([number](long i) { launch_add(3, i < number / 10 ? 7 : 200); });
     else if (IS("depend")) repeat([](long) { depend(raise_flag); });
     else if (IS("communicate")) repeat([](long) { depend(ncclDevKernel_AllReduce); });
     else if (IS("graph")) replay(number);

@@ -7,11 +7,11 @@ use latchprof_amdgpu::{Reference, Target};
 use latchprof_metrics::groups::{WITNESS, rotation};
 use latchprof_metrics::{Arch, Catalogue, Selection};
 use latchprof_run::tables::Counter;
-use latchprof_wire::{COUNTERS_NEED, MAX_GROUPS};
+use latchprof_wire::MAX_GROUPS;
 
 use crate::answers::{expect, rows};
 use crate::feature::Feature;
-use crate::protocol::{Absent, Order};
+use crate::protocol::Order;
 use crate::trial::{Recorded, Trials, Way};
 
 /// The counters whose values are known, with what each wave adds to them.
@@ -19,14 +19,11 @@ const FOR_EACH_WAVE: [(&str, u32); 3] =
     [("SQ_WAVES", 1), ("SQ_INSTS_LDS", 2), ("SQ_INSTS_SMEM", 1)];
 
 /// Whether every group of counters can be collected while two streams launch, with right results
-/// and exact counts. It fails with [`Absent`] where the GPU or its runtime has no counters.
+/// and exact counts. It fails with [`Absent`](crate::protocol::Absent) where the GPU or its runtime has no counters.
 pub fn check(trials: &Trials, way: Way, model: u64) -> Result<()> {
     let order = Order::Alternate(MAX_GROUPS as u32);
     let Recorded { run, gpu, .. } = &trials.record(way, model, order, Some(Feature::Counters))?;
     let warnings = Vec::from_iter(run.infos()?.into_iter().flat_map(|info| info.warnings));
-    if let Some(warning) = warnings.iter().find(|warning| warning.starts_with(COUNTERS_NEED)) {
-        return Err(Absent(warning.clone()).into());
-    }
     let values = |counter: &str| -> Result<Vec<i64>> {
         let found = rows::<Counter>(run, |row, names| names[row.counter] == *counter)?;
         Ok(found.iter().map(|row| row.value as i64).collect())

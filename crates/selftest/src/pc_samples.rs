@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use latchprof_record::NO_PC_SAMPLES;
 use latchprof_run::tables::PcSample;
 
 use crate::answers::{expect, rows};
@@ -23,10 +22,6 @@ fn check_method(trials: &Trials, way: Way, model: u64, method: &[&str]) -> Resul
     for order in ORDERS {
         let Recorded { run, .. } = &trials.record_with(way, model, order, &options)?;
         let warnings = Vec::from_iter(run.infos()?.into_iter().flat_map(|info| info.warnings));
-        let absence = warnings.iter().find(|warning| warning.starts_with(NO_PC_SAMPLES));
-        if let Some(warning) = absence {
-            return Err(Absent(warning.clone()).into());
-        }
         // These kernels have the same code and lie next to the launched one, but never run.
         let strays = rows::<PcSample>(run, |row, names| GRAPH.contains(&&names[row.name]))?;
         expect("samples in kernels that were not launched", strays.len(), 0)?;

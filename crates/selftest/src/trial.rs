@@ -1,13 +1,15 @@
 //! Running the test program once, alone or under `latchprof record`.
 
 use std::ffi::OsStr;
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use latchprof_inject::Process;
-use latchprof_record::ATTACHED;
+use latchprof_record::{ATTACHED, NO_PC_SAMPLES};
 use latchprof_run::Run;
+use latchprof_wire::COUNTERS_NEED;
 use tempfile::TempDir;
 
 use crate::PROGRAM_ARGUMENT;
@@ -73,6 +75,14 @@ fn await_ready(program: &mut Child) -> Result<Survey> {
 fn carry_out(program: &mut Child, order: Order) -> Result<()> {
     program.send(&serde_json::to_string(&order)?);
     next_reply(program).map(drop)
+}
+
+/// What the GPU or its runtime lacks, if that is why the recording at `path` failed.
+fn absence(path: &Path) -> Option<anyhow::Error> {
+    let infos = Run::open(path).and_then(|run| run.infos()).ok()?;
+    let is_absence =
+        |text: &String| [COUNTERS_NEED, NO_PC_SAMPLES].iter().any(|it| text.starts_with(it));
+    Some(Absent(infos.into_iter().flat_map(|info| info.warnings).find(is_absence)?).into())
 }
 
 impl<'a> Trials<'a> {
@@ -154,12 +164,15 @@ impl<'a> Trials<'a> {
                 |line: &Line| matches!(line, Line::Error(text) if text.starts_with(ATTACHED));
             recorder.expect(|line| is_attached(line).then_some(())).context("the recorder")?;
             carry_out(&mut program, order)?;
-            recorder.terminate().context("the recorder")?;
+            recorder
+                .terminate()
+                .context("the recorder")
+                .map_err(|it| absence(&path).unwrap_or(it))?;
             carry_out(&mut program, order).context("after the detach")?;
         } else {
             carry_out(&mut program, order)?;
         }
-        program.finish().context("the test program")?;
+        program.finish().context("the test program").map_err(|it| absence(&path).unwrap_or(it))?;
         let gpu = survey.gpus.into_iter().find(|gpu| gpu.model == model);
         let gpu = gpu.context("the test program ran on another GPU")?;
         Ok(Recorded { run: Run::open(&path)?, gpu, _directory: directory })

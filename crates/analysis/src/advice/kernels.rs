@@ -25,9 +25,22 @@ pub fn advise(summary: &Summary) -> Vec<Advice> {
     let mut all = Vec::new();
     let mut add = |name: &str, [kernel_ns, whole_ns]: [f64; 2], found: Found, is_probed| {
         let (waste, headroom, source) = found;
+        let is_same = |known: &&mut Advice| {
+            matches!(&known.fault, Fault::Kernel { name: its_name, waste: its_waste, .. }
+                if its_name == name && *its_waste == waste)
+        };
+        let same = all.iter_mut().find(is_same);
         let fault = Fault::Kernel { name: name.into(), waste, source, headroom, is_probed };
         let gain_ns = (headroom * kernel_ns) as u64;
-        all.push(Advice { fault, cost_ns: gain_ns, gain_ns, whole_ns: whole_ns as u64 });
+        // A kernel's launches may be judged in several sets, with the same result.
+        match same {
+            Some(known) => {
+                (known.cost_ns, known.gain_ns) = (known.cost_ns + gain_ns, known.gain_ns + gain_ns)
+            }
+            None => {
+                all.push(Advice { fault, cost_ns: gain_ns, gain_ns, whole_ns: whole_ns as u64 })
+            }
+        }
     };
     let ns = |row: &Timed| row.timed_ns.unwrap_or(0) as f64;
     let whole_ns = summary.kernels().iter().map(ns).sum();

@@ -120,12 +120,11 @@ pub fn export(run: &Run, format: Format, path: &Path) -> Result<Vec<String>> {
     if format != Format::Run && !present.iter().any(|table| format.tables().contains(table)) {
         return Err(WriteError::Nothing(names(format.tables())));
     }
-    present.retain(|table| {
-        !format.tables().contains(table)
-            && ![Stacks, Locations, Frames, Threads, Callers, Messages, Waits, Unfinished]
-                .contains(table)
-            // The format's own rows of counters say which launches were counted.
-            && !(*table == CountedLaunches && format.tables().contains(&Counters))
+    let unmissed = [Stacks, Locations, Frames, Threads, Callers, Messages, Waits, Unfinished];
+    present.retain(|&table| {
+        // The format's own rows of counters say which launches were counted.
+        let holder = if table == CountedLaunches { Counters } else { table };
+        !format.tables().contains(&holder) && !unmissed.contains(&table)
     });
     if !present.is_empty() {
         notes.add(&format!("This format has no place for the input's {}.", names(&present)));

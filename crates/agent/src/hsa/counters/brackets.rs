@@ -6,7 +6,7 @@
 //! Vacant -collector-> Free -launching thread-> Taken -launching thread-> Running -collector-> Free
 //! ```
 
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use core::time::Duration;
 
@@ -14,7 +14,7 @@ use latchprof_wire::Isolation;
 
 use super::super::abi::Queue;
 use super::aqlprofile::Packets;
-use super::gpus::Gpu;
+use super::gpus::{GPUS, Gpu};
 use super::packets::{self, Words};
 use super::queues::{self, HAS_UNKNOWN, Known, Pinned};
 use super::runtime::{self, Runtime};
@@ -59,9 +59,9 @@ pub struct Bracket {
     /// The entry of the launch's queue.
     pub queue: AtomicUsize,
     pub is_gated: AtomicBool,
-    /// Whether every other queue was held back, and the GPU's disturbances before that.
+    is_publishing: AtomicBool,
+    /// Whether every other queue was held back until the values were read.
     has_held_all: AtomicBool,
-    disturbances: AtomicU32,
 }
 
 // SAFETY: they are atomic integers and flags, and zeros are a vacant bracket.
@@ -86,6 +86,17 @@ pub fn take(place: usize, group: u32) -> Option<&'static Bracket> {
 /// Whether the GPU at `place` has yet to finish some of the agent's packets.
 pub fn are_any_under_way(place: usize) -> bool {
     all(State::Running).any(|it| it.gpu.load(Relaxed) == place && !it.has_finished())
+}
+
+/// Other work is about to get in on the `gpu`, beside the brackets that have yet to read their values.
+pub fn disturb(gpu: &Gpu) {
+    gpu.disturbances.fetch_add(1, SeqCst);
+    let is_on_it =
+        |it: &Bracket| GPUS.get(it.gpu.load(Relaxed)).is_some_and(|own| core::ptr::eq(own, gpu));
+    let running = ALL.iter().filter(|it| it.state.load(SeqCst) == State::Running as u32);
+    for bracket in running.filter(|it| is_on_it(it) && !it.is_done()) {
+        bracket.has_held_all.store(false, SeqCst);
+    }
 }
 
 /// Whether a new bracket in the queue `own` could run at the same time as an earlier one. The two would
@@ -150,13 +161,12 @@ impl Bracket {
 
     /// Whether the GPU has finished with all its packets and signals.
     pub fn has_finished(&self) -> bool {
-        self.is_done() && Self::value(&self.passed) < 1
+        !self.is_publishing.load(SeqCst) && self.is_done() && Self::value(&self.passed) < 1
     }
 
     /// Whether nothing else of this process's can have run on its `gpu` beside it.
     pub fn isolation(&self, gpu: &Gpu) -> Isolation {
-        let is_undisturbed = self.disturbances.load(Relaxed) == gpu.disturbances.load(SeqCst);
-        if is_undisturbed && self.has_held_all.load(Relaxed) {
+        if self.has_held_all.load(SeqCst) {
             Isolation::Certain
         } else if gpu.is_ungated.load(SeqCst) && !self.is_gated.load(Relaxed) {
             Isolation::Ungated
@@ -171,7 +181,6 @@ impl Bracket {
         let [ready, done, passed] = self.signals().map(|cell| cell.load(Relaxed));
         let others = || queues::on_gpu(self.gpu.load(Relaxed));
         let others = || others().filter(|other| !core::ptr::eq(other.known, own));
-        self.disturbances.store(gpu.disturbances.load(SeqCst), Relaxed);
         let other_count = others().count();
         let release = (1..=MAX_HELD_QUEUES).contains(&other_count).then(|| gpu.close_gates());
         let release = release.flatten();
@@ -209,6 +218,8 @@ impl Bracket {
         let [start, stop, read] =
             self.packets.each_ref().map(|words| words.each_ref().map(|word| word.load(Relaxed)));
         self.queue.store(core::ptr::from_ref(known).addr(), Relaxed);
+        self.is_publishing.store(true, SeqCst);
+        let disturbances = gpu.disturbances.load(SeqCst);
         let gate = self.hold_others(gpu, known);
         // What another thread has queued behind the bracket may be awaited ahead of a marker.
         if queue.write_index() != slots.end + SLOTS_AFTER {
@@ -221,6 +232,12 @@ impl Bracket {
         queue.write(slots.start - 2, packets::vendor(start, 0));
         // The GPU stops at the first slot that is not valid, so this one goes last.
         queue.write(slots.start - SLOTS_BEFORE, gate);
-        self.state.store(State::Running as u32, Release);
+        self.state.store(State::Running as u32, SeqCst);
+        // A disturbance until now did not find this bracket among the running ones. It is marked in time,
+        // since the collector looks at no bracket that is being published.
+        if gpu.disturbances.load(SeqCst) != disturbances {
+            self.has_held_all.store(false, SeqCst);
+        }
+        self.is_publishing.store(false, SeqCst);
     }
 }

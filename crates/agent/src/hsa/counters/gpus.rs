@@ -6,6 +6,7 @@ use core::time::Duration;
 
 use latchprof_wire::{MAX_COUNTED_GPUS, Verdict};
 
+use super::brackets;
 use super::runtime::{self, Runtime};
 use super::waiting::PULSE;
 use crate::recording;
@@ -124,7 +125,7 @@ impl Gpu {
     /// Opens every gate and hold.
     pub fn release(&self) {
         if self.has_gates() {
-            self.disturbances.fetch_add(1, SeqCst);
+            brackets::disturb(self);
             self.releasing.fetch_add(1, SeqCst);
             // SAFETY: the signal is not destroyed while `releasing` counts this thread.
             unsafe { runtime::set(self.release.load(SeqCst), 0) };

@@ -96,10 +96,13 @@ fn add(queue: &Queue) -> Option<&'static Known> {
     };
     USED.fetch_max(place + 1, SeqCst);
     let gpu = gpu_of(queue);
+    // The brackets that are under way do not hold this queue back, so they get a moment to finish.
+    if let Some(place) = gpu {
+        threads::poll_until(DRAIN_TIMEOUT, STEP, || !brackets::are_any_under_way(place));
+    }
     known.gpu.store(gpu.map_or(NO_GPU, |place| place + 1), SeqCst);
-    // The brackets that are under way did not hold this queue back.
-    if let Some(gpu) = gpu.and_then(|place| GPUS.get(place)) {
-        gpu.disturbances.fetch_add(1, SeqCst);
+    if let Some((_, gpu)) = known.gpu() {
+        brackets::disturb(gpu);
     }
     Some(known)
 }
@@ -229,13 +232,18 @@ impl Pinned {
         let (known, first) = (self.known, self.queue.write_index());
         let is_safe = (known.is_hip_s.load(Relaxed) || known.is_proven.load(Relaxed))
             && !known.has_own_index.load(SeqCst)
-            && known.rung.load(Relaxed) >= first;
+            && self.is_rung_up_to(first);
         (is_safe && reserve(self.queue, first, count)).then_some(first)
     }
 
     /// Whether some slot has been reserved, and not yet rung for.
     pub fn is_being_written(&self) -> bool {
-        self.known.rung.load(Relaxed) < self.queue.write_index()
+        !self.is_rung_up_to(self.queue.write_index())
+    }
+
+    /// An empty queue may last have been rung before the attach.
+    fn is_rung_up_to(&self, end: u64) -> bool {
+        self.known.rung.load(Relaxed) >= end || self.queue.read_index() >= end
     }
 
     /// Rings for the agent's packets up to the index `last`.

@@ -121,6 +121,8 @@ pub fn widen(queue: &Queue, count: u64) -> Option<u64> {
     if count == 0 || known.has_own_index.load(Relaxed) || markers::is_paused_for(writer) {
         return None;
     }
+    // While this thread waits, others may have to hold its queue back.
+    known.is_hip_s.fetch_or(rotation.is_some(), Relaxed);
     let groups = gpu.groups()?;
     let patience = match counts_all {
         true => Some(LONG_PATIENCE),
