@@ -223,7 +223,7 @@ class Diagnosis(unittest.TestCase):
         diagnosis = report(workload())["diagnoses"][0]
         self.assertIsNone(diagnosis["bound"])
         self.assertIn("lacks", diagnosis["text"])
-        self.assertIn("list metrics", latchprof("report", workload()).stdout)
+        self.assertIn("--counters", latchprof("report", workload()).stdout)
 
 
 class Evidence(unittest.TestCase):
