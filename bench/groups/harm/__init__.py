@@ -42,7 +42,7 @@ class Tally:
 
 
 def attach(shop: Workshop, job: Job, pid: int, mishap_after: float | None) -> bool:
-    """Whether the agent went in. With a mishap, the recorder is killed or stopped meanwhile."""
+    """Whether the agent went in and did its work. With a mishap, the recorder is killed or stopped meanwhile."""
     run, quiet = shop.new_path(), subprocess.DEVNULL
     command: Command = [
         shop.latchprof,
@@ -72,7 +72,7 @@ def attach(shop: Workshop, job: Job, pid: int, mishap_after: float | None) -> bo
                 recorder.kill()
         said = recorder.communicate()[1]
     shutil.rmtree(run, ignore_errors=True)
-    return "pausing one thread" in said
+    return "pausing one thread" in said and "No launch was counted" not in said
 
 
 def torment(shop: Workshop, attaches: int, mishaps: int, job: Job) -> Tally:

@@ -15,8 +15,8 @@ BOTH = "7.2 6.3"
 PROGRAMS = ROOT / "tests/programs"
 BARE = ("--offload-device-only", "--no-gpu-bundle-output")
 HIPCC, CLCC, OMPCC = (ROOT / "testbed" / cc for cc in ("hipcc", "clcc", "ompcc"))
-# Long enough for the first counted launches, and for the watchdog to free a kernel that waits.
-COUNTING_MS, WAITING_MS = 60, 400
+# Long enough for counting to begin on a busy machine, and for the watchdog to free a kernel that waits.
+COUNTING_MS, WAITING_MS = 600, 900
 
 
 def compiled(shop: Workshop, compiler: str | Path, source: str, *flags: str) -> str:
