@@ -56,7 +56,10 @@ def runtime_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:
 def gpu_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:
     yield from runtime_jobs(shop, rounds)
     program = compiled(shop, HIPCC, "sampled.hip", "-g")
-    sampled = job_of(rounds, "PC samples", program, ["launch 10", "call 4"])
+    # Debian's ROCr says when sampling begins and ends, which can be after the verdict.
+    quiet = "2> >(grep -Ev '^(Created PC sampling|PcSampling.*Exiting)' >&2)"
+    orders = ["launch 10", "call 4"]
+    sampled = job_of(rounds, "PC samples", f"{program} {quiet}", orders)
     yield replace(sampled, options=(*sampled.options, "--pc-samples", "--no-selftest"))
 
 
