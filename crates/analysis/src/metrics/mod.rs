@@ -124,9 +124,9 @@ impl Value {
 pub struct Rotated {
     /// The work-items of its grid, if the kernel was counted with other grids too.
     pub grid: Option<i64>,
-    /// Likewise those of a workgroup.
+    /// The work-items of a workgroup, if the kernel was counted with other workgroups too.
     pub workgroup: Option<i64>,
-    /// Likewise its LDS.
+    /// Its LDS, if the kernel was counted with other amounts too.
     pub lds_bytes: Option<i64>,
     /// Its launches at this size that were not counted.
     pub uncounted: Launches,
