@@ -1,5 +1,6 @@
 """No sample is given to the wrong code, whatever the mappings, the frames and the node's limits."""
 
+import os
 import shutil
 import signal
 import time
@@ -158,10 +159,13 @@ class Losses(unittest.TestCase):
             Recorder("-p", process.pid, "--no-gpu") as recorder,
         ):
             recorder.expect("Attached")
+            first, *_, last = sorted(os.sched_getaffinity(0)) * 2
+            os.sched_setaffinity(process.pid, {first})
             recorder.popen.send_signal(signal.SIGSTOP)
             process.ask("rounds 10")
+            # The kernel would report the loss with the next sample on that processor.
+            os.sched_setaffinity(process.pid, {last})
             recorder.popen.send_signal(signal.SIGCONT)
-            # The kernel reports the loss with the next sample that it has room for.
             time.sleep(0.1)
             process.ask("rounds 5")
             recorder.popen.terminate()

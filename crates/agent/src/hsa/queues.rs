@@ -22,7 +22,7 @@ const QUEUES: usize = 1024;
 /// ROCr's largest queue.
 const MAX_SLOTS: usize = 1 << 17;
 
-/// The slots that a thread has reserved and not yet rung for. Only that thread uses it.
+/// The slots that a thread has reserved and not yet rung for. Only that thread writes it.
 #[repr(align(32))]
 struct Reservation {
     queue: AtomicUsize,
@@ -172,6 +172,11 @@ impl Progress {
             let (claimed, read_index) = (claim.load(Acquire), queue.read_index());
             // The copy is sound if the claim then succeeds, since no producer could have reused the slot.
             let packet = queue.packet(index);
+            // Nobody reads on behalf of a packet from before the watch, so its slot may be another's.
+            if index < self.first.load(Relaxed) && queue.write_index().wrapping_sub(index) > size {
+                recording::count_lost(1);
+                continue;
+            }
             let is_written =
                 index < read_index || !packet.is_invalid() && index - read_index < size;
             if claimed > index
@@ -195,7 +200,14 @@ impl Progress {
     }
 }
 
-/// Begins to watch `queue` at the index `first`, and has the GPU time its packets.
+/// The lowest index that a thread has reserved in `queue` and has yet to ring for.
+fn first_reserved(queue: &Queue) -> Option<u64> {
+    let of_queue = RESERVATIONS.iter().filter(|other| other.queue.load(Relaxed) == address(queue));
+    let slots = of_queue.map(|other| other.next.load(Relaxed)..other.end.load(Relaxed));
+    slots.filter(|slots| !slots.is_empty()).map(|slots| slots.start).min()
+}
+
+/// Begins to watch `queue` no later than at the index `first`, and has the GPU time its packets.
 #[cold]
 fn add(queue: &Queue, first: u64) -> Option<&'static Progress> {
     threads::keeping_errno(|| {
@@ -211,6 +223,9 @@ fn add(queue: &Queue, first: u64) -> Option<&'static Progress> {
             // SAFETY: this thread is ringing the queue, so it is alive.
             unsafe { (api::get()?.functions.profile_queue)(queue, 1) };
         }
+        // The first thread to ring need not be the first that reserved a slot.
+        let is_queued = |index: &u64| *index >= queue.read_index();
+        let first = first_reserved(queue).filter(is_queued).map_or(first, |other| other.min(first));
         progress.first.store(first, Relaxed);
         progress.unread.store(first, Relaxed);
         progress.queue.store(address(queue), Release);

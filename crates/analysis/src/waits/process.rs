@@ -63,12 +63,14 @@ impl ProcessTime {
             };
             time.add_thread(role, life_ns, thread.running(tree, period_ns), waits);
         }
-        let whereabouts = |thread: Option<i64>| {
+        let whereabouts = |thread: Option<i64>, lasted_ns: i64| {
             let thread = rows.threads.get(&thread?)?;
-            whereabouts(thread, &rows, tree, info.end_ns - LAST_MOMENTS_NS)
+            let since_ns = info.end_ns.saturating_sub(lasted_ns.max(LAST_MOMENTS_NS));
+            whereabouts(thread, &rows, tree, since_ns)
         };
-        time.unfinished = unfinished::of(part, |thread| Some(whereabouts(thread)?.code))?;
-        time.at_end = whereabouts(main);
+        // A thread that yields its core in a call may go unseen for long, but has not left the call.
+        time.unfinished = unfinished::of(part, |thread, ns| Some(whereabouts(thread, ns)?.code))?;
+        time.at_end = whereabouts(main, 0);
         Ok(time)
     }
 

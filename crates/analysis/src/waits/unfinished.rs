@@ -55,10 +55,10 @@ impl Unfinished {
     }
 }
 
-/// What `part` left unfinished. `caller` gives a thread's line at the end.
+/// What `part` left unfinished. `caller` gives the line of a thread that ended in a call of some length.
 pub fn of(
     part: &Part,
-    caller: impl Fn(Option<i64>) -> Option<CodePlace>,
+    caller: impl Fn(Option<i64>, i64) -> Option<CodePlace>,
 ) -> Result<Vec<Unfinished>, Error> {
     let (mut all, info) = (Vec::new(), &part.info);
     part.scan(Table::Unfinished, &mut Names::default(), |row: tables::Unfinished, names| {
@@ -74,7 +74,7 @@ pub fn of(
             pid: info.pid,
             duration_ns: row.duration_ns.max(0) as u64,
             process_ns: info.end_ns.saturating_sub(info.start_ns).max(0) as u64,
-            caller: caller(row.thread).filter(|_| kind == UnfinishedKind::Call),
+            caller: caller(row.thread, row.duration_ns).filter(|_| kind == UnfinishedKind::Call),
         });
     })?;
     Ok(all)

@@ -1,5 +1,6 @@
 //! The ring buffer into which the kernel writes a perf event's records.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io;
 use std::sync::atomic::AtomicU64;
@@ -34,23 +35,38 @@ impl Drained {
 }
 
 /// It keeps its event alive, even if the event's descriptor is closed.
-pub struct Buffer(MmapRaw);
+pub struct Buffer {
+    map: MmapRaw,
+    /// When it last had records, it had no room for another sample.
+    was_full: Cell<bool>,
+}
 
 impl Buffer {
     /// `bytes` is a power of two, and does not count the page that heads the buffer.
     pub fn map(event: &File, bytes: usize) -> io::Result<Self> {
         let map = MmapOptions::new().len(PAGE_BYTES + bytes).map_raw(event);
         // The kernel says EPERM when the limit on locked memory is reached.
-        map.map(Self).map_err(|_| io::ErrorKind::OutOfMemory.into())
+        let map = map.map_err(|_| io::ErrorKind::OutOfMemory)?;
+        Ok(Self { map, was_full: Cell::new(false) })
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.len() - PAGE_BYTES
+        self.map.len() - PAGE_BYTES
+    }
+
+    fn sample_bytes(&self) -> usize {
+        SAMPLE_BYTES + stack_bytes(self.bytes())
+    }
+
+    /// Whether it may have dropped samples that it has not told of. The kernel gives their number
+    /// only with the buffer's next record, and there is none if the job has left its processor.
+    pub fn may_hide_a_loss(&self) -> bool {
+        self.was_full.get()
     }
 
     /// How soon samples that come each `period` fill a quarter of it.
     pub fn quarter_full_after(&self, period: Duration) -> Duration {
-        let samples = self.bytes() / (SAMPLE_BYTES + stack_bytes(self.bytes()));
+        let samples = self.bytes() / self.sample_bytes();
         period * samples as u32 / 4
     }
 
@@ -72,6 +88,7 @@ impl Buffer {
         }
         let most_used = self.head().load(Acquire) - start;
         self.tail().store(position, Release);
+        self.was_full.set(most_used as usize + self.sample_bytes() > self.bytes());
         if most_used as usize + SMALL_RECORD_BYTES > self.bytes() {
             out.overflow_ns = Some(out.overflow_ns.map_or(latest_ns, |ns| ns.min(latest_ns)));
         }
@@ -79,7 +96,7 @@ impl Buffer {
 
     fn control(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: the first page holds the kernel's aligned 64-bit positions.
-        unsafe { AtomicU64::from_ptr(self.0.as_mut_ptr().add(offset).cast()) }
+        unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(offset).cast()) }
     }
 
     fn head(&self) -> &AtomicU64 {
@@ -96,7 +113,7 @@ impl Buffer {
         let start = position as usize % capacity;
         // SAFETY: the range is inside the mapping, and the kernel leaves it until the tail passes.
         let piece = |start, length| unsafe {
-            std::slice::from_raw_parts(self.0.as_ptr().add(PAGE_BYTES + start), length)
+            std::slice::from_raw_parts(self.map.as_ptr().add(PAGE_BYTES + start), length)
         };
         if start + length <= capacity {
             return piece(start, length);

@@ -105,6 +105,14 @@ impl Events {
         }
     }
 
+    /// Whether samples may have been dropped that no record has counted.
+    pub fn may_hide_a_loss(&self) -> bool {
+        match &self.layout {
+            Layout::PerProcessor(events) => events.may_hide_a_loss(),
+            Layout::PerThread(events) => events.may_hide_a_loss(),
+        }
+    }
+
     pub fn period(&self) -> Duration {
         self.clock.period()
     }

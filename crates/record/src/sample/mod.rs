@@ -108,6 +108,9 @@ impl Sampler {
             self.unwinder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         processes.to_python = None;
         self.python.into_iter().for_each(PythonSampler::finish);
+        if events.may_hide_a_loss() {
+            processes.count_the_rest_as_lost(events.used_ns());
+        }
         processes.check_coverage(events.used_ns());
         if let Some(warning) = events.unsampled_warning() {
             self.root.writer().warn(warning);

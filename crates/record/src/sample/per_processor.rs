@@ -130,6 +130,10 @@ impl PerProcessor {
         owners.chain(&self.others).map(count_of).sum()
     }
 
+    pub fn may_hide_a_loss(&self) -> bool {
+        self.processors.iter().any(|processor| processor.buffer.may_hide_a_loss())
+    }
+
     pub fn rest(&self, period: Duration) -> Duration {
         self.processors.first().map_or(period, |first| first.buffer.quarter_full_after(period))
     }

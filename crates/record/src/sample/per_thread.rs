@@ -205,6 +205,10 @@ impl PerThread {
         self.closed_ns + events.map(count_of).sum::<u64>()
     }
 
+    pub fn may_hide_a_loss(&self) -> bool {
+        self.threads.values().any(|thread| thread.is_large() && thread.buffer.may_hide_a_loss())
+    }
+
     pub fn rest(&self, period: Duration) -> Duration {
         let rests = self.threads.values().map(|thread| thread.buffer.quarter_full_after(period));
         rests.fold(LONGEST_REST, Duration::min)

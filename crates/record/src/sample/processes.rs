@@ -241,6 +241,14 @@ impl Processes {
         }
     }
 
+    /// Counts as lost the samples that `used_ns` of CPU time should have given, and did not.
+    pub fn count_the_rest_as_lost(&mut self, used_ns: u64) {
+        let period_ns = self.store.template.sample_period_ns.unwrap_or(0) as u64;
+        let lost = used_ns.checked_div(period_ns).unwrap_or(0).saturating_sub(self.samples);
+        self.samples += lost;
+        self.store.count_lost_samples(&mut self.root.writer(), lost);
+    }
+
     pub fn check_coverage(&self, used_ns: u64) {
         self.states.values().for_each(|state| state.own_up_if_untraced(&self.root));
         let info = &self.store.template;
