@@ -109,7 +109,7 @@ class Samples(unittest.TestCase):
                     self.assertEqual(has_stalls, is_stochastic)
                     # The simulated GPU can outrun a runtime's thread that has to wait for a core.
                     self.assertRegex(
-                        warnings(run), r"^(Some PC samples were lost.*interval\.)?$"
+                        warnings(run), r"^(\d+ PC samples, \d+% of all.*interval\.)?$"
                     )
 
     def test_stalls_lanes_and_times(self):
@@ -135,8 +135,30 @@ class Samples(unittest.TestCase):
         self.assertEqual(early, 0)
 
     def test_a_called_function_has_its_own_name(self):
-        found = kernels(launched("call 20", options=("--pc-method", "host-trap")))
+        run = launched("call 20", options=("--pc-method", "host-trap"))
+        found = kernels(run)
         self.assertLessEqual({"calling", "scramble(unsigned int)"}, set(found))
+        self.assertIn(
+            f"{found['scramble(unsigned int)']} PC samples are in functions",
+            " ".join(report(run, "-k", "calling")["warnings"]),
+        )
+
+    def test_a_program_that_ends_with_no_exit_handlers_keeps_its_last_samples(self):
+        self.assertGreater(kernels(launched("launch 1", "leave"))["uneven"], 10)
+
+    def test_a_kernel_on_two_gpus_keeps_both_in_rocprofv3_s_json(self):
+        out = temporary_directory()
+        words = ["--pc-sampling-method", "host_trap", "--pc-sampling-unit", "time"]
+        words += ["--pc-sampling-interval", 500, "--kernel-trace", "-f", "csv", "json"]
+        command = [LATCHPROF, "rocprofv3", *words, "-d", out, "-o", "x", "--"]
+        succeed(*command, TESTBED, app(), stdin="each 2", TESTBED_GPUS="2")
+        for gpu in 1, 2:
+            from_csv, from_json = (
+                report(out / file, "--gpu", gpu)["sampled_kernels"]
+                for file in ("x_pc_sampling_host_trap.csv", "x_results.json")
+            )
+            self.assertEqual(from_json[0]["kernel"], "uneven")
+            self.assertEqual(from_json[0], from_csv[0])
 
     def test_code_that_is_unloaded_at_once_keeps_its_samples(self):
         run = launched("uneven 20", "calling 20", "uneven 20", MODULE=str(module()))
@@ -162,6 +184,15 @@ class Samples(unittest.TestCase):
             row = line.locator("tr", has_text="ds_read_b32").inner_text()
         # Two waves make 100 trips in each launch, with 16 lanes.
         self.assertRegex(row, rf"\s16\s+{LAUNCHES * 2 * 100:,}\s*$")
+
+    def test_probed_kernels_that_share_a_name_get_no_figures_by_offset(self):
+        first = program("namesake.hip", "-DFIRST", "-c")
+        both = program("namesake.hip", "-Xlinker", first)
+        run = record(*SAMPLED, "--probe", "lanes", "--", TESTBED, both)
+        self.assertEqual(report(run)["probes"][0]["loops"], [])
+        page = succeed(LATCHPROF, "report", run, "--format", "html").stdout
+        self.assertIn("Several kernels have this name", page)
+        self.assertNotIn("<th>executions</th>", page)
 
     def test_rocprofv3_writes_them(self):
         for method, unit, interval in (

@@ -35,11 +35,14 @@ fn main() {
     for input in [
         "../agent",
         "../consent",
+        "../gpu-events",
         "../host-counters",
         "../loaded-elf",
+        "../metrics",
         "../papi",
         "../region-journal",
         "../regions",
+        "../symbols",
         "../wire",
         "../../Cargo.toml",
     ] {

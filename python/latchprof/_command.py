@@ -14,7 +14,7 @@ class Error(Exception):
 
 
 @functools.cache
-def _program() -> Path:
+def program() -> Path:
     """The one that was installed with this package, whether or not its directory is on PATH."""
     packages = Path(__file__).absolute().parents[1]
     # `pip install --target` has it beside the package, and any other beside `lib`.
@@ -28,7 +28,7 @@ def _program() -> Path:
 
 def run(*arguments: str | Path, stdin: bytes = b"") -> tuple[bytes, list[str]]:
     """Its output, and its warnings."""
-    command = [_program(), *arguments]
+    command = [program(), *arguments]
     result = subprocess.run(command, input=stdin, capture_output=True, check=False)
     lines = result.stderr.decode(errors="replace").splitlines()
     said = [line.removeprefix("latchprof: ").strip() for line in lines]

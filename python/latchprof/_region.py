@@ -35,7 +35,9 @@ def _load() -> ctypes.PyDLL:
     descriptor = os.memfd_create("liblatchprof")
     with open(descriptor, "wb", closefd=False) as file:
         file.write(library)
-    return ctypes.PyDLL(f"/proc/self/fd/{descriptor}")
+    loaded = ctypes.PyDLL(f"/proc/self/fd/{descriptor}")
+    loaded.latchprof_internal_set_program(bytes(_command.program()))
+    return loaded
 
 
 class Region:

@@ -89,6 +89,11 @@ static long carry_out(const char *order, long number) {
     if (IS("launch")) launch(number);
     if (IS("call")) calling<<<number, THREADS>>>(out, TRIPS);
     if (IS("uneven") || IS("calling")) visit_module(order, number);
+    if (IS("leave")) _exit(0);
+    for (int gpu = 0; IS("each") && gpu < number; gpu++) {
+        HIP(hipSetDevice(gpu));
+        launch(2 + gpu);
+    }
     if (IS("fragment")) fragment();
     if (IS("start")) {
         is_wanted = true;

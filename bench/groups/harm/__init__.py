@@ -72,7 +72,8 @@ def attach(shop: Workshop, job: Job, pid: int, mishap_after: float | None) -> bo
                 recorder.kill()
         said = recorder.communicate()[1]
     shutil.rmtree(run, ignore_errors=True)
-    return "pausing one thread" in said and "No launch was counted" not in said
+    is_barren = "No launch was counted" in said or "gave no PC samples" in said
+    return "pausing one thread" in said and not is_barren
 
 
 def torment(shop: Workshop, attaches: int, mishaps: int, job: Job) -> Tally:

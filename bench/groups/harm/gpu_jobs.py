@@ -39,7 +39,7 @@ def job_of(
     return Job(name, script, options=("-F", "0"))
 
 
-def runtime_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:
+def gpu_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:
     built, job = partial(compiled, shop), partial(job_of, rounds)
     yield job("HIP", built(HIPCC, "gpu.hip"), ["launch 1000", "pinned 4096"])
     graph = built(HIPCC, "forked_graph.hip")
@@ -53,18 +53,18 @@ def runtime_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:
     yield job("OpenMP", built(OMPCC, "offload_sums.c"), ["add 25"], "6.3")
 
 
-def gpu_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:
-    yield from runtime_jobs(shop, rounds)
+def sampled_job(shop: Workshop, rounds: int) -> Job:
     program = compiled(shop, HIPCC, "sampled.hip", "-g")
     # Debian's ROCr says when sampling begins and ends, which can be after the verdict.
     quiet = "2> >(grep -Ev '^(Created PC sampling|PcSampling.*Exiting)' >&2)"
     orders = ["launch 10", "call 4"]
     sampled = job_of(rounds, "PC samples", f"{program} {quiet}", orders)
-    yield replace(sampled, options=(*sampled.options, "--pc-samples", "--no-selftest"))
+    options = (*sampled.options, "--pc-samples", "--no-selftest")
+    return replace(sampled, options=options, attach_ms=COUNTING_MS)
 
 
 def counted_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:
-    """Jobs whose attaches collect hardware counters."""
+    """Jobs whose attaches collect hardware counters, or PC samples."""
 
     def counted(job: Job, attach_ms: int) -> Job:
         options = (*job.options, "--counters", "--no-selftest")
@@ -73,7 +73,8 @@ def counted_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:
     program = compiled(shop, HIPCC, "counted.hip")
     orders = ["streams 50", "threads 50", "graph 5", "alone 5"]
     streams = job_of(rounds, "two streams", program, orders)
-    for job in [*runtime_jobs(shop, rounds), streams]:
+    for job in [*gpu_jobs(shop, rounds), streams]:
         yield counted(job, COUNTING_MS)
     orders = ["streams 5", "depend 5", "alone 10"]
     yield counted(job_of(rounds, "a kernel that waits", program, orders), WAITING_MS)
+    yield sampled_job(shop, rounds)

@@ -1,8 +1,8 @@
-//! How the agent of a launched program makes its arena, and sends it to the recorder.
+//! How the agent makes its own arena, and in a launched program sends it to the recorder.
 //!
 //! Nothing here waits, so a recorder that is stopped or starved costs the program no time.
 
-use core::ffi::c_int;
+use core::ffi::{CStr, c_int};
 use core::mem::{offset_of, zeroed};
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -34,7 +34,8 @@ pub fn join() -> Option<Recording> {
         return None;
     }
     let start_ns = threads::boot_time_ns();
-    let (arena, size) = match room(settings).size().and_then(|size| Ok((new_arena(size)?, size))) {
+    let size = room(settings.is_short_of_memory).size();
+    let (arena, size) = match size.and_then(|size| Ok((new_arena(ARENA_NAME, size)?, size))) {
         Ok(made) => made,
         Err(obstacle) => {
             send(&socket, Greeting { start_ns, obstacle: Some(obstacle) }, None);
@@ -50,6 +51,16 @@ pub fn join() -> Option<Recording> {
         recording.arena().header().lease.store(Lease::ABANDONED, Relaxed);
     }
     Some(recording)
+}
+
+/// Begins a recording that has no recorder, and traces no calls.
+pub fn begin_alone() -> Option<Recording> {
+    let size = room(false).size().ok()?;
+    let arena = new_arena(c"latchprof-counting", size).ok()?;
+    recording::activate(arena.0, size, |mapped| {
+        mapped.calls().omits_known.store(1, Relaxed);
+        mapped.header().lease.store(Lease::word(threads::tid()), Relaxed);
+    })
 }
 
 /// Closed when it is dropped.
@@ -112,23 +123,22 @@ fn mapped_bytes() -> Option<u64> {
     Some(pages.wrapping_mul(PAGE_BYTES))
 }
 
-fn room(settings: LaunchSettings) -> Headroom {
+fn room(is_short_of_memory: bool) -> Headroom {
     let address_space = match limit(libc::RLIMIT_AS) {
         libc::RLIM_INFINITY => u64::MAX,
         limit => limit.saturating_sub(mapped_bytes().unwrap_or(0)),
     };
     // The recorder has seen that there is enough for a small arena.
-    let memory =
-        if settings.is_short_of_memory { ArenaSize::Full.bytes() as u64 } else { u64::MAX };
+    let memory = if is_short_of_memory { ArenaSize::Full.bytes() as u64 } else { u64::MAX };
     Headroom { address_space, memory, file_size: limit(libc::RLIMIT_FSIZE) }
 }
 
-fn new_arena(size: ArenaSize) -> Result<Descriptor, Obstacle> {
+fn new_arena(name: &CStr, size: ArenaSize) -> Result<Descriptor, Obstacle> {
     let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
     let seals = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
     // SAFETY: the name is a C string, and the other calls take no pointer.
     unsafe {
-        let made = libc::syscall(libc::SYS_memfd_create, ARENA_NAME.as_ptr(), flags);
+        let made = libc::syscall(libc::SYS_memfd_create, name.as_ptr(), flags);
         let file = Descriptor::new(made as c_int).ok_or(Obstacle::Other)?;
         let is_ready = libc::ftruncate(file.0, size.bytes() as libc::off_t) == 0
             && libc::fcntl(file.0, libc::F_ADD_SEALS, seals) == 0;

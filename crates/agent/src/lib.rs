@@ -21,6 +21,7 @@ mod imports;
 mod kokkos;
 mod launch;
 mod libraries;
+mod listening;
 mod lock;
 mod mapping;
 mod markers;
@@ -45,7 +46,7 @@ use core::ffi::c_void;
 use core::ptr;
 use core::sync::atomic::{self as sync, AtomicU64, Ordering};
 
-use latchprof_wire::AGENT_INITIALISED;
+use latchprof_wire::{AGENT_INITIALISED, Listener, Listening};
 
 #[link(name = "c")]
 unsafe extern "C" {}
@@ -70,6 +71,15 @@ static SOURCES: &[&dyn source::Source] = &[
 pub extern "C" fn latchprof_agent_v7(arena_descriptor: *mut c_void) -> *mut c_void {
     session::serve_attach(arena_descriptor.addr() as i32);
     ptr::null_mut()
+}
+
+/// Counts kernels for the program's own region library.
+#[unsafe(no_mangle)]
+pub extern "C" fn latchprof_agent_v7_listen(
+    listener: &'static Listener,
+    is_hurried: bool,
+) -> Listening {
+    threads::keeping_errno(|| listening::listen(listener, is_hurried))
 }
 
 #[unsafe(export_name = "latchprof_agent_v7_initialised")]

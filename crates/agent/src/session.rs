@@ -3,7 +3,7 @@
 use core::ffi::{c_int, c_void};
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use core::time::Duration;
 
 use latchprof_wire::{Arena, Lease, Limit, Phase, futex};
@@ -21,6 +21,8 @@ const RESCANS_FOR_ATTACH: u32 = 50;
 const RESCANS_FOR_LAUNCH: u32 = 300;
 /// The last recording may have ended a moment ago, with its thread still tidying up.
 const HANDOVER_MILLISECONDS: i64 = 500;
+/// The agent's own recording gives way once its last counts are in.
+const GIVING_WAY_TIMEOUT: Duration = Duration::from_millis(1500);
 /// How long the program waits for the agent's thread to get out of its way.
 const LEAVING_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -44,6 +46,8 @@ static NEEDS_WATCHER: AtomicBool = AtomicBool::new(false);
 /// The agent's thread has been asked for, and is not yet known by its id.
 static IS_WATCHER_STARTING: AtomicBool = AtomicBool::new(false);
 static MUST_LEAVE: AtomicBool = AtomicBool::new(false);
+/// How many recorders are waiting to begin, so that the agent must not begin a recording of its own.
+static ARRIVING: AtomicU32 = AtomicU32::new(0);
 
 /// Registers the handlers of `fork`. Not under the agent's lock, which `fork` takes after glibc's.
 fn prepare() {
@@ -83,6 +87,7 @@ extern "C" fn in_forked_child() {
         HAS_TRIED_TO_JOIN.store(MUST_LEAVE.load(Relaxed), Relaxed);
         NEEDS_WATCHER.store(false, Relaxed);
         IS_WATCHER_STARTING.store(false, Relaxed);
+        ARRIVING.store(0, Relaxed);
         for source in source::all() {
             source.in_forked_child();
             source.reset();
@@ -137,7 +142,10 @@ fn watch(recording: Recording) {
         if is_wanted {
             source::all().for_each(|source| source.poll(arena));
             start_sources(&AGENT_LOCK.lock(), arena);
-            writer::map_ahead(arena);
+            match source::is_only_counting() {
+                true => writer::discard_events(arena),
+                false => writer::map_ahead(arena),
+            }
         }
         futex::wait(&header.lease, word, RESCAN_EVERY);
     }
@@ -154,12 +162,15 @@ pub fn serve_attach(descriptor: c_int) {
     unsafe { libc::pthread_detach(libc::pthread_self()) };
     let Some(size) = recording::size_of_arena(descriptor) else { return };
     prepare();
+    ARRIVING.fetch_add(1, Relaxed);
+    end_own_recording();
     let mut recording = None;
     for milliseconds_left in (0..HANDOVER_MILLISECONDS).rev() {
         let locked = AGENT_LOCK.lock();
         let Some(current) = recording::current() else {
             MUST_LEAVE.store(false, Relaxed);
             watcher::take_over();
+            source::set_only_counting(false);
             if writer::prepare() {
                 let greet = |arena: Arena| arena.header().set_phase(Phase::Loaded);
                 recording = recording::activate(descriptor, size, greet);
@@ -178,11 +189,51 @@ pub fn serve_attach(descriptor: c_int) {
         drop((current, locked));
         threads::sleep(Duration::from_millis(1));
     }
+    ARRIVING.fetch_sub(1, Relaxed);
     // SAFETY: the recorder made this descriptor for the agent alone.
     unsafe { libc::close(descriptor) };
     if let Some(recording) = recording {
         watch(recording);
     }
+}
+
+/// Ends the recording that the agent has begun by itself, if there is one.
+fn end_own_recording() {
+    threads::poll_until(GIVING_WAY_TIMEOUT, Duration::from_millis(1), || {
+        let _locked = AGENT_LOCK.lock();
+        let Some(own) = recording::current().filter(|_| source::is_only_counting()) else {
+            return true;
+        };
+        let lease = &own.arena().header().lease;
+        lease.store(Lease::ABANDONED, Release);
+        futex::wake(lease);
+        false
+    });
+}
+
+/// Shows `prepare_for` the arena of the recording in progress, and then starts the sources again. If no
+/// recorder is there or on its way, it first begins a recording of the agent's own.
+pub fn with_any_recording<T>(prepare_for: impl FnOnce(Arena) -> T) -> Option<T> {
+    prepare();
+    libraries::wait_for_loader();
+    drop(join());
+    let locked = AGENT_LOCK.lock_unless_held_here()?;
+    if let Some(recording) = recording::current() {
+        let result = prepare_for(recording.arena());
+        start_sources_again(&locked, recording.arena());
+        return Some(result);
+    }
+    if MUST_LEAVE.load(Acquire) || ARRIVING.load(Relaxed) != 0 || !writer::prepare() {
+        return None;
+    }
+    source::set_only_counting(true);
+    let recording = launch::begin_alone()?;
+    let result = prepare_for(recording.arena());
+    start_sources(&locked, recording.arena());
+    drop(recording);
+    NEEDS_WATCHER.store(true, Relaxed);
+    start_watcher(&locked);
+    Some(result)
 }
 
 /// Ends the recording of this process, and returns once the agent's thread has gone.
@@ -301,6 +352,7 @@ fn join_launcher(locked: &Guard) {
     if HAS_TRIED_TO_JOIN.swap(true, Relaxed) || !writer::prepare() {
         return;
     }
+    source::set_only_counting(false);
     let Some(recording) = launch::join() else { return };
     SERVING_LAUNCHER.store(true, Relaxed);
     start_sources(locked, recording.arena());

@@ -1,8 +1,8 @@
 //! What a source of events has to provide. The session knows sources only through this.
 
 use core::ptr;
-use core::sync::atomic::AtomicPtr;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr};
 
 use latchprof_wire::Arena;
 
@@ -16,6 +16,11 @@ pub trait Source: Sync {
     /// Whether the process has loaded something for this source to trace. A launched process is
     /// left untouched until some source says so. It runs under the agent's lock.
     fn is_present(&self) -> bool {
+        false
+    }
+
+    /// Whether counting for the program's own regions needs this source, where there is no recorder.
+    fn serves_counting(&self) -> bool {
         false
     }
 
@@ -73,6 +78,18 @@ type Sources = &'static [&'static dyn Source];
 
 static SOURCES: AtomicPtr<Sources> = AtomicPtr::new(ptr::null_mut());
 
+static IS_ONLY_COUNTING: AtomicBool = AtomicBool::new(false);
+
+/// Chooses whether the next recording has only the sources that [serve counting](Source::serves_counting).
+pub fn set_only_counting(is_only_counting: bool) {
+    IS_ONLY_COUNTING.store(is_only_counting, Relaxed);
+}
+
+/// Whether the recording is the agent's own, which has no recorder.
+pub fn is_only_counting() -> bool {
+    IS_ONLY_COUNTING.load(Relaxed)
+}
+
 /// Makes `sources` those of the agent. Its entry points do this before anything else.
 pub fn register(sources: &'static Sources) {
     SOURCES.store(ptr::from_ref(sources).cast_mut(), Release);
@@ -81,7 +98,9 @@ pub fn register(sources: &'static Sources) {
 /// The sources, in the order in which they start.
 pub fn all() -> impl DoubleEndedIterator<Item = &'static dyn Source> {
     // SAFETY: the pointer is null, or the static reference that was registered.
-    unsafe { SOURCES.load(Acquire).as_ref() }.copied().unwrap_or_default().iter().copied()
+    let sources = unsafe { SOURCES.load(Acquire).as_ref() }.copied().unwrap_or_default();
+    let has_all = !is_only_counting();
+    sources.iter().copied().filter(move |source| has_all || source.serves_counting())
 }
 
 /// The driver's node for `gpu`, from whichever source knows it.

@@ -77,6 +77,12 @@ pub fn map_ahead(arena: Arena) {
     }
 }
 
+/// Empties the rings of an arena that has no recorder.
+pub fn discard_events(arena: Arena) {
+    let in_use = arena.header().rings_in_use.load(Acquire) as usize;
+    (0..in_use).map_while(|ring| arena.ring(ring)).for_each(|ring| ring.discard());
+}
+
 /// The hazard pointers of all threads.
 pub fn hazards() -> impl Iterator<Item = &'static Hazard> + Clone {
     WRITERS.iter().map(|writer| &writer.hazard)

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use latchprof_run::tables::{ISSUED, PcSample};
+use latchprof_run::tables::{ISSUED, NamedDuration, PcSample, UNKNOWN_KERNEL};
 use latchprof_run::{Error, Name, Names, Part, Table};
 use latchprof_symbols::demangle;
 use rustc_hash::FxHashMap;
@@ -74,9 +74,9 @@ pub struct SampledInstruction {
 /// The samples of one kernel.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SampledKernel {
-    /// All of them.
+    /// All its samples.
     pub counts: SampleCounts,
-    /// Those of each instruction, by offset.
+    /// The samples of each instruction, by offset.
     pub instructions: Vec<(SampledInstruction, SampleCounts)>,
 }
 
@@ -110,7 +110,11 @@ impl SampledKernel {
 
 /// The PC samples of a run, by kernels' demangled names.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct PcSamples(BTreeMap<String, SampledKernel>);
+pub struct PcSamples {
+    kernels: BTreeMap<String, SampledKernel>,
+    /// How many a filter of kernels has left out that are in functions, which any kernel may have called.
+    pub in_other_functions: u64,
+}
 
 impl PcSamples {
     pub(crate) fn add(&mut self, part: &Part, filter: &Filter) -> Result<(), Error> {
@@ -134,29 +138,40 @@ impl PcSamples {
             let instruction = SampledInstruction { offset, text, source };
             by_symbol.entry(symbol).or_default().push((instruction, counts));
         }
+        let mut left_out = BTreeMap::<String, u64>::new();
         for (symbol, instructions) in by_symbol {
-            let name = demangle(&names[symbol]);
+            let name = demangle(&names[symbol]).into_owned();
             if filter.keeps_kernel(&name) {
-                self.0.entry(name.into_owned()).or_default().extend(instructions);
+                self.kernels.entry(name).or_default().extend(instructions);
+            } else if name != UNKNOWN_KERNEL && !name.starts_with("__amd_rocclr_") {
+                left_out.insert(name, instructions.iter().map(|(_, it)| it.samples).sum());
             }
+        }
+        if !left_out.is_empty() && part.has(Table::Kernels) {
+            let mut launched = Names::default();
+            part.scan(Table::Kernels, &mut launched, |_: NamedDuration, _| {})?;
+            launched.texts().for_each(|kernel| _ = left_out.remove(&*demangle(kernel)));
+            self.in_other_functions += left_out.values().sum::<u64>();
         }
         Ok(())
     }
 
     pub(crate) fn merge(&mut self, other: Self) {
-        for (name, kernel) in other.0 {
-            self.0.entry(name).or_default().extend(kernel.instructions);
+        self.in_other_functions += other.in_other_functions;
+        for (name, kernel) in other.kernels {
+            self.kernels.entry(name).or_default().extend(kernel.instructions);
         }
     }
 
     /// How many samples there are.
     pub fn total(&self) -> u64 {
-        self.0.values().map(|kernel| kernel.counts.samples).sum()
+        self.kernels.values().map(|kernel| kernel.counts.samples).sum()
     }
 
     /// The kernels, with the most samples first.
     pub fn kernels(&self) -> Vec<(&str, &SampledKernel)> {
-        let mut all = Vec::from_iter(self.0.iter().map(|(name, kernel)| (name.as_str(), kernel)));
+        let mut all =
+            Vec::from_iter(self.kernels.iter().map(|(name, kernel)| (name.as_str(), kernel)));
         all.sort_by_key(|(_, kernel)| Reverse(kernel.counts.samples));
         all
     }

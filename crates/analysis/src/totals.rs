@@ -157,7 +157,7 @@ impl Totals {
             }
             self.teams.extend(teams::of(part, &tree)?);
             load.is_probed = is_probed(part)?;
-            load.is_counted = part.has(Table::CountedLaunches);
+            load.is_counted = part.info.is_held_for_counters;
             for (id, count) in self.tables.add_untimed_kernels(part, filter)? {
                 load.untimed_kernels += count;
                 if let Some(gpu) = info.gpus.iter().find(|gpu| Some(gpu.id) == id) {

@@ -186,6 +186,12 @@ pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filt
                 .into(),
         );
     }
+    if let samples @ 1.. = summary.pc_samples.in_other_functions {
+        warnings.push(format!(
+            "{samples} PC samples are in functions that were not inlined, which the chosen kernels \
+            may have called. They have their own names, so report without -k to see them."
+        ));
+    }
     let is_filtered = filter.narrows();
     if is_filtered && summary.kernels().is_empty() {
         let gpus: BTreeSet<_> =

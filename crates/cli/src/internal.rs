@@ -1,12 +1,17 @@
-//! `latchprof internal`: what the Python package and the tests ask of the program. It is no public interface.
+//! `latchprof internal`: what the Python package, the region library and the tests ask of the program.
+//! It is no public interface.
 
 use std::io::{BufRead, BufWriter, Write, stdin, stdout};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use latchprof_analysis::metrics::{Request, explain};
 use latchprof_analysis::{Filter, Share, Totals};
+use latchprof_gpu_events::ADMITTED;
+use latchprof_record::{AGENT_NAME, install_library};
 use latchprof_render::report_json;
+use latchprof_selftest::{Feature, Gate};
 
 use crate::input;
 
@@ -16,6 +21,10 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub enum Step {
     /// Write the library that marks regions
     RegionLibrary,
+    /// Put the agent into the cache, and write its path, or else why that fails
+    Agent,
+    /// Test counters as a process would use them on a model of GPU, and write the outcome
+    Admit { pid: u32, model: u64 },
     /// Write the code object that `selftest` runs on an AMD GPU
     SelftestCode { architecture: String },
     /// Write a line for each share of a run
@@ -50,6 +59,14 @@ pub fn run(step: Step) -> Result<()> {
     let (mut output, filter) = (BufWriter::new(stdout().lock()), Filter::default());
     match step {
         Step::RegionLibrary => output.write_all(crate::REGION_LIBRARY)?,
+        Step::Agent => match install_library(AGENT_NAME, crate::AGENT) {
+            Ok(path) => output.write_all(path.as_os_str().as_bytes())?,
+            Err(why) => output.write_all(why.as_bytes())?,
+        },
+        Step::Admit { pid, model } => {
+            let refusal = Gate::new(Feature::Counters, |_| {}).for_own_counting(pid, model).err();
+            output.write_all(refusal.as_deref().unwrap_or(ADMITTED).as_bytes())?;
+        }
         Step::SelftestCode { architecture } => {
             let code = latchprof_selftest::code_object(&architecture);
             output.write_all(&code.context("there is no test kernel for that GPU")?)?;

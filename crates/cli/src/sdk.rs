@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use latchprof_render::{sdk_json, sdk_text};
 
-use self::files::{Content, LIBRARY};
+use self::files::{Content, LIBRARY, PROGRAM};
 use crate::list::Format;
 use crate::output;
 
@@ -22,7 +22,7 @@ const SIGNATURE: &str = "`latchprof sdk`";
   latchprof sdk ~/latchprof
   LD_PRELOAD=~/latchprof/lib/libpapi.so ./app")]
 pub struct Arguments {
-    /// Where to write include/ and lib/
+    /// Where to write include/, lib/ and libexec/
     #[arg(value_name = "DIR")]
     directory: PathBuf,
     /// How to write the results
@@ -33,7 +33,8 @@ pub struct Arguments {
 fn is_foreign(path: &Path) -> bool {
     let Ok(metadata) = path.symlink_metadata() else { return false };
     if metadata.is_symlink() {
-        return !fs::read_link(path).is_ok_and(|target| target == Path::new(LIBRARY));
+        let leads_to_library = fs::read_link(path).is_ok_and(|target| target == Path::new(LIBRARY));
+        return !leads_to_library && !path.ends_with(PROGRAM);
     }
     let has_our_name =
         path.file_name().is_some_and(|name| name.to_string_lossy().contains("latchprof"));

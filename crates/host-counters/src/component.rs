@@ -1,6 +1,6 @@
 //! The components, and finding an event among them by its name.
 
-use crate::{Event, Modes, Unavailable, amdgpu, nvml, perf, powercap, process};
+use crate::{Event, Modes, Unavailable, amdgpu, kernels, nvml, perf, powercap, process};
 
 /// A source of events. The names are PAPI's where it has the same.
 pub struct Component {
@@ -12,7 +12,7 @@ pub struct Component {
 }
 
 /// Every component. PAPI programs expect `perf_event` first.
-pub static COMPONENTS: [Component; 7] = [
+pub static COMPONENTS: [Component; 9] = [
     Component { name: perf::NAME, about: "the thread's CPU and kernel events", events: perf::all },
     Component { name: process::IO, about: "the process's reads and writes", events: process::io },
     Component { name: process::MEMORY, about: "the process's memory", events: process::memory },
@@ -20,6 +20,16 @@ pub static COMPONENTS: [Component; 7] = [
     Component { name: powercap::NAME, about: "RAPL energy by zone", events: powercap::by_zone },
     Component { name: amdgpu::NAME, about: "AMD GPUs, from amdgpu's sysfs", events: amdgpu::all },
     Component { name: nvml::NAME, about: "NVIDIA GPUs, from NVML", events: nvml::all },
+    Component {
+        name: kernels::ROCP_SDK,
+        about: "hardware counters of kernels on AMD GPUs",
+        events: kernels::of_rocp_sdk,
+    },
+    Component {
+        name: kernels::ROCM,
+        about: "the same, by PAPI's older name",
+        events: kernels::of_rocm,
+    },
 ];
 
 impl Component {
@@ -31,6 +41,9 @@ impl Component {
     fn lookup(&self, name: &str, modes: Modes) -> Result<Event, Unavailable> {
         if self.name == perf::NAME {
             return perf::lookup(name, modes);
+        }
+        if [kernels::ROCP_SDK, kernels::ROCM].contains(&self.name) {
+            return kernels::lookup(self.name, name);
         }
         let is_named = |event: &Event| {
             let bare_name = event.name.split_once(":::").map_or("", |(_, bare_name)| bare_name);

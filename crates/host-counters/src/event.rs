@@ -8,6 +8,7 @@ pub(crate) enum Source {
     Perf(Vec<perf::Term>),
     File(files::Source),
     Nvml(nvml::Source),
+    Kernels(Box<latchprof_gpu_events::Event>),
     /// A name that is known, but has no meaning on this machine.
     Undefined(Unavailable),
 }
@@ -62,7 +63,16 @@ impl Event {
         match &self.source {
             Source::File(source) => source.total.is_none(),
             Source::Nvml(source) => source.is_gauge(),
+            Source::Kernels(event) => event.is_ratio,
             Source::Perf(_) | Source::Undefined(_) => false,
+        }
+    }
+
+    /// For a ratio of a GPU's counters, those counters.
+    pub fn ratio_of(&self) -> Option<Vec<&str>> {
+        match &self.source {
+            Source::Kernels(event) if event.is_ratio => Some(event.counters()),
+            _ => None,
         }
     }
 
@@ -73,8 +83,11 @@ impl Event {
 
     /// Opens and reads it once.
     pub fn check(&self) -> Result<(), Unavailable> {
-        if let Source::Perf(terms) = &self.source {
-            return terms.iter().try_for_each(|term| term.counter.check());
+        match &self.source {
+            Source::Perf(terms) => return terms.iter().try_for_each(|term| term.counter.check()),
+            // Only a kernel could show more, and a question must not put the agent into the process.
+            Source::Kernels(_) => return Ok(()),
+            _ => {}
         }
         let mut value = [MISSING];
         EventSets::start(std::slice::from_ref(self), false)?.read(&mut value);

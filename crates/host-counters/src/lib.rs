@@ -1,8 +1,7 @@
 //! What a thread can count on its host, as PAPI's components, events and event sets: the CPU's
-//! counters, the kernel's, and sensors of power and heat. A GPU kernel's counters are not here.
+//! counters, the kernel's, sensors of power and heat, and the counters of the GPU kernels that it launches.
 //!
-//! This runs inside users' jobs: it starts no thread, handles no signal and never panics, and its
-//! descriptors close on exec.
+//! This runs inside users' jobs: it handles no signal and never panics, and its descriptors close on exec.
 //!
 //! ```no_run
 //! let faults = latchprof_host_counters::find("perf::PAGE-FAULTS")?;
@@ -16,6 +15,7 @@ mod amdgpu;
 mod component;
 mod event;
 mod files;
+mod kernels;
 mod library;
 mod nvml;
 mod own_reads;

@@ -11,6 +11,8 @@ pub enum Cause {
     Absent,
     /// This user may not count it.
     Denied,
+    /// The hardware cannot count it together with the others.
+    Conflict,
     /// The process has too many files open.
     Descriptors,
     /// The kernel or a library refused for another reason.

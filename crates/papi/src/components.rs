@@ -11,7 +11,7 @@ use crate::status::{ECMP, ENOCMP, Outcome, code_for, number};
 use crate::text::{self, HUGE_LENGTH, MAX_LENGTH, MIN_LENGTH, field};
 use crate::{events, options};
 
-const COUNT: usize = 7;
+const COUNT: usize = 9;
 const _: () = assert!(COUNT == COMPONENTS.len());
 
 pub const MOST_MULTIPLEXED: c_int = 384;

@@ -5,6 +5,7 @@
 use std::ffi::c_int;
 
 use latchprof_host_counters::{Event, EventSets, MISSING, Modes};
+use latchprof_regions::warn;
 
 use crate::status::{
     ECLOST, ECNFLCT, EINVAL, EISRUN, ENOCMP, ENOEVNT, ENOTRUN, Outcome, code_for, require,
@@ -36,6 +37,8 @@ pub struct EventSet {
     counters: Option<EventSets>,
     /// The latest, for each member.
     readings: Vec<i64>,
+    /// Whether kernels have gone uncounted since the last start.
+    has_lost: bool,
 }
 
 impl EventSet {
@@ -128,6 +131,7 @@ impl EventSet {
     pub fn close_callers_counters(&mut self) {
         if let Some(mut counters) = self.counters.take_if(|counters| counters.belong_to_caller()) {
             counters.read(&mut self.readings);
+            self.has_lost |= counters.take_loss().is_some();
         }
     }
 
@@ -135,8 +139,12 @@ impl EventSet {
     fn refresh(&mut self) -> Outcome {
         if let Some(counters) = &mut self.counters {
             counters.read(&mut self.readings);
+            if let Some((cause, _)) = counters.take_loss() {
+                warn(&format!("An event set has lost its GPU counts: {cause}."));
+                self.has_lost = true;
+            }
         }
-        require(!self.readings.contains(&MISSING), ECLOST)
+        require(!self.has_lost && !self.readings.contains(&MISSING), ECLOST)
     }
 
     fn rebase(&mut self) {
@@ -160,6 +168,11 @@ impl EventSet {
             Some(counters) => counters.set_counting(true),
             None => _ = self.open()?,
         }
+        if let Some(Err(why)) = self.counters.as_mut().map(EventSets::start_gpu) {
+            warn(&format!("An event set cannot be started: {why}."));
+            return Err(code_for(why));
+        }
+        self.has_lost = false;
         self.refresh().inspect_err(|_| self.counters = None)?;
         self.rebase();
         self.running = true;
@@ -177,6 +190,7 @@ impl EventSet {
     /// Counts from the latest reading, so that nothing falls between a read and this.
     pub fn reset_to_last_read(&mut self) {
         self.rebase();
+        self.counters.iter_mut().for_each(EventSets::restart_ratios);
         self.members.iter_mut().for_each(|member| member.kept = 0);
     }
 
@@ -185,7 +199,10 @@ impl EventSet {
         require(self.running, ENOTRUN)?;
         let kept = self.keep();
         self.running = false;
-        self.counters.iter_mut().for_each(|counters| counters.set_counting(false));
+        if let Some(counters) = &mut self.counters {
+            counters.set_counting(false);
+            counters.stop_gpu();
+        }
         kept
     }
 }

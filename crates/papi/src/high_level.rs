@@ -1,6 +1,7 @@
 //! Regions: PAPI's high-level calls, and our own.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -92,6 +93,14 @@ unsafe extern "C" fn latchprof_begin(name: *const c_char) {
     // SAFETY: it is null or a string. Null still begins a region, since an end will follow.
     let name = unsafe { Terminated::new(if name.is_null() { c"".as_ptr() } else { name }) };
     let _ = with_thread(|thread| Ok(thread.begin(name, Keep::IfWanted)));
+}
+
+/// For the Python package, which loads this library from memory and has the program itself.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn latchprof_internal_set_program(path: *const c_char) {
+    // SAFETY: the package passes a C string.
+    let path = unsafe { CStr::from_ptr(path) };
+    latchprof_gpu_events::set_program(OsStr::from_bytes(path.to_bytes()).into());
 }
 
 #[unsafe(no_mangle)]

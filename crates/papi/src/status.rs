@@ -70,6 +70,7 @@ pub fn code_for(reason: Unavailable) -> c_int {
     match reason.cause {
         Cause::Absent => ENOEVNT,
         Cause::Denied => EPERM,
+        Cause::Conflict => ECNFLCT,
         Cause::Descriptors => ECOUNT,
         Cause::System => ESYS,
     }

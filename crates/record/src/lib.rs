@@ -37,7 +37,10 @@ pub use doctor::examine;
 pub use flight::{Flight, StepLimit, StepNaming, Until};
 pub use job::own_rank;
 pub use latchprof_wire::{NO_COUNTERS, SamplingMethod};
-pub use launch::{AGENT_NAME, CannotStart, Launched, become_attachable, cache_directory, launch};
+pub use launch::{
+    AGENT_NAME, CannotStart, Launched, become_attachable, cache_directory,
+    install as install_library, launch,
+};
 pub use probe::{Admission, Choice, NO_PC_SAMPLES, PcSampling, Probing};
 pub use signals::Signals;
 pub use snapshot::Inspector;

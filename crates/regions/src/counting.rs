@@ -44,6 +44,38 @@ impl Counting {
         })
     }
 
+    /// Whether some events are a GPU's.
+    #[inline]
+    pub fn has_gpu(&self) -> bool {
+        self.sets.as_ref().is_some_and(EventSets::has_gpu)
+    }
+
+    /// Has kernels counted or not. Counting slows them, so that is only while a region is open.
+    #[cold]
+    pub fn set_gpu_counting(&mut self, is_wanted: bool) {
+        match &mut self.sets {
+            Some(sets) if is_wanted => {
+                if let Err(why) = sets.start_gpu() {
+                    warn(&format!("Regions have no GPU counts: {why}."));
+                }
+            }
+            sets => sets.iter_mut().for_each(EventSets::stop_gpu),
+        }
+    }
+
+    /// If kernels have gone uncounted, makes their events missing among the `earlier` readings.
+    #[cold]
+    pub fn spoil_if_lost<'a>(&mut self, earlier: impl Iterator<Item = &'a mut [i64]>) {
+        let Some((cause, places)) = self.sets.as_mut().and_then(EventSets::take_loss) else {
+            return;
+        };
+        warn(&format!("Some passes of regions have no GPU counts: {cause}."));
+        for readings in earlier {
+            let spoiled = readings.iter_mut().enumerate().filter(|(it, _)| places.contains(it));
+            spoiled.for_each(|(_, reading)| *reading = MISSING);
+        }
+    }
+
     /// Comes before any bookkeeping, and [`Self::settle`] after it.
     #[inline]
     pub fn read(&mut self) {

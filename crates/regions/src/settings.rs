@@ -2,7 +2,7 @@
 
 use std::env;
 
-use latchprof_host_counters::{Event, find};
+use latchprof_host_counters::{Event, EventSets, find};
 use latchprof_region_journal as journal;
 use latchprof_region_journal::papi_json::key;
 
@@ -26,6 +26,18 @@ fn split_type(item: &str) -> (&str, Option<bool>) {
     }
 }
 
+/// The `event`, if regions can count it beside the `others`.
+fn usable(event: Event, others: &[(Event, journal::Event)]) -> Result<Event, String> {
+    if let Some(counters) = event.ratio_of() {
+        return Err(format!(
+            "a ratio cannot be added up over passes; count {}",
+            counters.join(", ")
+        ));
+    }
+    let all = Vec::from_iter(others.iter().map(|(other, _)| other).chain([&event]).cloned());
+    EventSets::fit_gpu(&all).map(|()| event).map_err(|why| why.to_string())
+}
+
 /// Those that work here, grouped by component in the order of their first mention.
 pub fn events(wants_default: bool, warnings: &mut Vec<String>) -> Vec<(Event, journal::Event)> {
     let list = env::var_os("PAPI_EVENTS").unwrap_or_default();
@@ -45,7 +57,7 @@ pub fn events(wants_default: bool, warnings: &mut Vec<String>) -> Vec<(Event, jo
             continue;
         }
         seen.push(name);
-        match find(name) {
+        match find(name).map_err(|why| why.to_string()).and_then(|event| usable(event, &events)) {
             Ok(event) => {
                 let last =
                     events.iter().rposition(|(other, _)| other.component() == event.component());

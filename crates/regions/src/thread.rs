@@ -165,9 +165,22 @@ impl Thread {
 
     #[inline(never)]
     fn read_at_begin(&mut self) {
-        if let Some(counting) = &mut self.recording.counting {
-            counting.read_at_start();
-            self.at_begin.extend_from_slice(&counting.readings);
+        let Some(counting) = &mut self.recording.counting else { return };
+        if counting.has_gpu() {
+            counting.set_gpu_counting(true);
+        }
+        counting.read_at_start();
+        self.note_uncounted_kernels();
+        let readings = self.recording.counting.iter().flat_map(|counting| &counting.readings);
+        self.at_begin.extend(readings);
+    }
+
+    /// Takes their GPU counts from the regions that were open while a kernel went uncounted.
+    #[inline(always)]
+    fn note_uncounted_kernels(&mut self) {
+        if let Some(counting) = self.recording.counting.as_mut().filter(|it| it.has_gpu()) {
+            let strays = self.strays.iter_mut().map(|(_, at_begin)| &mut at_begin[..]);
+            counting.spoil_if_lost(self.at_begin.chunks_mut(self.events).chain(strays));
         }
     }
 
@@ -178,7 +191,14 @@ impl Thread {
         work: impl FnOnce(&mut Self) -> Result<(), Misuse>,
     ) -> Result<(), Misuse> {
         self.recording.counting.iter_mut().for_each(Counting::read);
+        self.note_uncounted_kernels();
         let result = work(self);
+        if let Some(counting) = self.recording.counting.as_mut().filter(|it| it.has_gpu())
+            && self.open.is_empty()
+            && self.strays.is_empty()
+        {
+            counting.set_gpu_counting(false);
+        }
         self.recording.counting.iter_mut().for_each(Counting::settle);
         result
     }

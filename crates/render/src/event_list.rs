@@ -1,11 +1,16 @@
 //! What can be counted here, for `list events`.
 
+use std::collections::BTreeMap;
+
 use latchprof_host_counters::{Event, Survey, Unavailable};
 use serde_json::{Value, json};
 
 use crate::WIDTH;
 use crate::back_end::text::paragraph;
 use crate::names::printable;
+
+/// A component with more events than this does not give each a line.
+const MOST_DESCRIBED: usize = 200;
 
 type Tried = (Event, Option<Unavailable>);
 
@@ -46,9 +51,26 @@ pub fn event_list_json(surveys: &[Survey]) -> String {
     )
 }
 
+/// Events that have the same description are named together, under it and without their component.
+fn by_description(events: &[&Event]) -> String {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for event in events {
+        let name = event.name().split_once(":::").map_or(event.name(), |(_, name)| name);
+        groups.entry((event.about(), event.unit())).or_default().push(name);
+    }
+    let group = |((about, unit), names): ((&str, &str), Vec<_>)| {
+        let aside = if unit.is_empty() { String::new() } else { format!(" ({unit})") };
+        paragraph("  ", &format!("{about}{aside}:")) + &paragraph("    ", &names.join(" "))
+    };
+    groups.into_iter().map(group).collect()
+}
+
 fn working(events: &[Tried]) -> String {
-    let events =
-        || events.iter().filter(|(_, obstacle)| obstacle.is_none()).map(|(event, _)| event);
+    let all = Vec::from_iter(events.iter().filter(|(_, it)| it.is_none()).map(|(event, _)| event));
+    if all.len() > MOST_DESCRIBED {
+        return by_description(&all);
+    }
+    let events = || all.iter().copied();
     let width = events().map(|event| event.name().len()).max().unwrap_or(0);
     let line = |event: &Event| {
         let facts = [event.unit(), if event.is_instant() { "instant" } else { "" }];
@@ -88,9 +110,12 @@ fn unavailable(obstacle: &Unavailable) -> String {
 /// For people.
 pub fn event_list_text(surveys: &[Survey]) -> String {
     let section = |Survey { component, events }: &Survey| {
-        let body = events
-            .as_ref()
-            .map_or_else(unavailable, |events| working(events) + &not_working(events));
+        let body = match events {
+            // Its description says that it has the events of the one before it.
+            Ok(_) if component.name == "rocm" => String::new(),
+            Ok(events) => working(events) + &not_working(events),
+            Err(obstacle) => unavailable(obstacle),
+        };
         format!("{}: {}\n{body}\n", component.name, component.about)
     };
     let advice = "Choose events with PAPI_EVENTS=NAME,NAME. Where there is a PMU and libpfm4 is \

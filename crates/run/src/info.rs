@@ -137,6 +137,9 @@ pub struct PartInfo {
     pub sample_period_ns: Option<i64>,
     /// Whether samples were also taken during system calls.
     pub samples_include_kernel: bool,
+    /// Whether kernels were held back to be counted, for the recorder or for the program's own regions.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_held_for_counters: bool,
     /// Whether the recorder was watching for a GPU runtime.
     pub gpu_traced: bool,
     /// The GPU runtime that was found, such as `HIP 6.3.42134`.

@@ -87,6 +87,14 @@ impl Gate {
         })
     }
 
+    /// Tests the feature for a job that has started this process, since it wants to count by itself.
+    pub fn for_own_counting(&self, pid: u32, model: u64) -> Result<(), String> {
+        // SAFETY: the default action is always sound. The job may ignore its children's ends.
+        unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+        let _ = nix::sys::signal::SigSet::empty().thread_set_mask();
+        self.admit(Process(pid), model, Origin::Launch, &AtomicBool::new(false))
+    }
+
     /// Tests the feature before a running job is entered, unless it has passed with that runtime.
     /// Fails if no model passes. Which model a kernel is on is known only from inside the job, so
     /// [`Admission::admit`] still has the last word.

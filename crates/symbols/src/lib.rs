@@ -8,7 +8,7 @@ mod ownership;
 mod wait_reason;
 
 pub use demangle::{demangle, demangle_for_rocprof, demangle_type};
-pub use headers::is_system_header;
+pub use headers::{is_hip_header, is_system_header};
 pub use library::{Library, MpiCall, is_collective, is_fortran_mpi};
 pub use ownership::{
     is_openmp_module, is_python_library, is_python_module, is_runtime_module, is_system_module,

@@ -140,10 +140,20 @@ impl GpuPlan {
 
     /// Lets the agent count these `groups` of events.
     pub fn grant<'a>(&self, groups: impl Iterator<Item = &'a [PlannedEvent]>) {
-        for (cells, events) in self.groups.iter().zip(groups) {
-            cells.iter().zip(events).for_each(|(cell, event)| cell.store(event.word(), Relaxed));
-        }
+        groups.enumerate().for_each(|(group, events)| self.set_events(group, events));
         self.state.store(PlanState::Granted as u32, Release);
+    }
+
+    /// Gives group number `group` these `events`. No bracket may be using it.
+    pub fn set_events(&self, group: usize, events: &[PlannedEvent]) {
+        let words = events.iter().map(|event| event.word()).chain(core::iter::repeat(0));
+        let cells = self.groups.get(group).into_iter().flatten();
+        cells.zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
+    }
+
+    /// Lets the agent describe another GPU here.
+    pub fn vacate(&self) {
+        self.state.store(PlanState::Vacant as u32, Release);
     }
 
     /// Tells the agent to leave the GPU alone.

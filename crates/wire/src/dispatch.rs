@@ -5,6 +5,9 @@ use crate::gpu::{Correlation, halves, pair};
 /// The name of a kernel that neither ROCr's loader nor HIP has one for.
 pub const UNNAMED_KERNEL: &str = "(unnamed kernel)";
 
+/// How the names of the kernels begin with which HIP and OpenCL copy, fill and set up.
+pub const RUNTIME_KERNELS: &str = "__amd_rocclr_";
+
 /// A kernel's packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Dispatch {

@@ -17,6 +17,7 @@ pub mod futex;
 mod gpu;
 mod headroom;
 mod joining;
+mod listener;
 mod memory;
 pub mod message;
 mod messages;
@@ -41,11 +42,12 @@ pub use counting::{
     Isolation, MAX_CHANNELS, MAX_COUNTED_GPUS, MAX_GROUP_EVENTS, MAX_GROUPS, NO_COUNTERS,
     PlanState, PlannedEvent, Verdict,
 };
-pub use dispatch::{Dispatch, KernelCode, StreamKey, Submitter, UNNAMED_KERNEL};
+pub use dispatch::{Dispatch, KernelCode, RUNTIME_KERNELS, StreamKey, Submitter, UNNAMED_KERNEL};
 pub use event::{Event, Marker, name_key};
 pub use gpu::{Correlation, Direction, GpuEvent, GpuId, GpuWork, KernelDetails, LaunchSize};
 pub use headroom::Headroom;
 pub use joining::{Greeting, LaunchSettings, Obstacle, RECORDER_VARIABLE};
+pub use listener::{AGENT_LISTEN, LaunchedOn, Lent, LentCounts, Listen, Listener, Listening, Miss};
 pub use memory::{CallSite, MemoryEvent, MemoryOperation};
 pub use messages::Messages;
 pub use operator::{

@@ -133,6 +133,11 @@ impl<'a> Ring<'a> {
         self.control.sent_names.get(key as usize % REMEMBERED_NAMES)
     }
 
+    /// Drops everything written so far.
+    pub fn discard(&self) {
+        self.control.tail.0.store(self.control.writer.0.head.load(Acquire), Release);
+    }
+
     /// Moves everything written so far into `out`.
     pub fn drain(&self, out: &mut impl Extend<u64>) -> Result<(), Corrupt> {
         let head = self.control.writer.0.head.load(Acquire);

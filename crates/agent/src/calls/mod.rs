@@ -55,6 +55,10 @@ impl Source for Calls {
         IS_PRESENT.load(Relaxed)
     }
 
+    fn serves_counting(&self) -> bool {
+        true
+    }
+
     fn observed(&self) -> &'static [Hook] {
         guards::GUARDS
     }

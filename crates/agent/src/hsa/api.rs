@@ -22,14 +22,14 @@ const DEVICE_GPU: u64 = 1;
 const USERS_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub type GetInfo = unsafe extern "C" fn(u64, u32, *mut c_void) -> u32;
-type EachAgent = unsafe extern "C" fn(u64, *mut c_void) -> u32;
+pub type Each = unsafe extern "C" fn(u64, *mut c_void) -> u32;
 pub type EachSymbol = unsafe extern "C" fn(u64, u64, *mut c_void) -> u32;
 
 function_table! {
     Functions {
         extension: c"hsa_system_get_major_extension_table"(u16, u16, usize, *mut c_void),
         agent_info: c"hsa_agent_get_info"(u64, u32, *mut c_void),
-        each_agent: c"hsa_iterate_agents"(EachAgent, *mut c_void),
+        each_agent: c"hsa_iterate_agents"(Each, *mut c_void),
         each_symbol: c"hsa_executable_iterate_symbols"(u64, EachSymbol, *mut c_void),
         symbol_info: c"hsa_executable_symbol_get_info"(u64, u32, *mut c_void),
         pointer_info: c"hsa_amd_pointer_info"(u64, *mut c_void, usize, usize, usize),
@@ -138,6 +138,17 @@ pub unsafe fn info(get: GetInfo, handle: u64, attribute: u32) -> u64 {
     value
 }
 
+/// Shows `visit` each handle that `iterate` gives its callback.
+pub fn each(iterate: impl FnOnce(Each, *mut c_void) -> u32, mut visit: impl FnMut(u64)) {
+    unsafe extern "C" fn callback(handle: u64, visit: *mut c_void) -> u32 {
+        // SAFETY: the iteration below passes its closure.
+        unsafe { (*visit.cast::<&mut dyn FnMut(u64)>())(handle) };
+        SUCCESS
+    }
+    let mut visit: &mut dyn FnMut(u64) = &mut visit;
+    iterate(callback, (&raw mut visit).cast());
+}
+
 impl Api {
     /// The driver's node for `agent`, if that is a GPU.
     ///
@@ -147,6 +158,31 @@ impl Api {
         // SAFETY: the caller vouches for the agent, and the runtime refuses 0.
         let ask = |attribute| unsafe { info(self.functions.agent_info, agent, attribute) };
         (ask(AGENT_DEVICE) == DEVICE_GPU).then(|| ask(AGENT_DRIVER_NODE) as u32)
+    }
+
+    /// Shows `visit` each of the runtime's agents, in its order.
+    ///
+    /// # Safety
+    /// The runtime cannot shut down meanwhile.
+    pub unsafe fn for_each_agent(&self, visit: impl FnMut(u64)) {
+        // SAFETY: the caller vouches for the runtime, and the closure outlives the call.
+        each(|callback, data| unsafe { (self.functions.each_agent)(callback, data) }, visit);
+    }
+
+    /// The place of `agent` among the runtime's GPUs.
+    ///
+    /// # Safety
+    /// The runtime cannot shut down meanwhile.
+    pub unsafe fn device_of(&self, agent: u64) -> Option<u32> {
+        let (mut found, mut earlier) = (None, 0);
+        // SAFETY: the caller vouches for the runtime, which gives each agent.
+        unsafe {
+            self.for_each_agent(|other| {
+                found = found.or((other == agent).then_some(earlier));
+                earlier += u32::from(self.gpu_of(other).is_some());
+            });
+        }
+        found
     }
 
     /// The start of the name of `agent`, such as `gfx942`.

@@ -31,11 +31,30 @@ fn kernel_of(writer: &Writer, queue: &Queue, packet: &Packet) -> Option<Kernel> 
     Some(kernel)
 }
 
+/// The bracket of the packet at `index`, or 0. It `is_own` if this thread has written it.
+#[inline(always)]
+fn bracket_of(
+    (queue, index, packet): (&Queue, u64, &Packet),
+    kernel: Option<Kernel>,
+    is_own: bool,
+) -> u16 {
+    let bracket = counters::bracket_of(queue, index);
+    if let Some(listener) = counters::listener::get().filter(|_| bracket == 0)
+        && kernel
+            .map_or(packet.is_dispatch() || packet.is_extended_dispatch(), |it| !it.is_internal)
+    {
+        counters::listener::note_uncounted(listener, kernel, is_own);
+    }
+    bracket
+}
+
 /// Takes the packet with this `index`, which this thread has written inside HIP.
 #[inline(always)]
 pub fn of_hip(writer: &Writer, queue: &Queue, index: u64, packet: &Packet) {
-    let Some(kernel) = kernel_of(writer, queue, packet) else { return };
-    let dispatch = packet.dispatch(kernel.number, queue, counters::bracket_of(queue, index));
+    let kernel = kernel_of(writer, queue, packet);
+    let bracket = bracket_of((queue, index, packet), kernel, true);
+    let Some(kernel) = kernel else { return };
+    let dispatch = packet.dispatch(kernel.number, queue, bracket);
     match hip::origin_of_packet(writer, kernel.is_internal) {
         Some(Origin::Call { by, may_go_unreported }) => {
             // HIP's time for a cooperative launch includes the barriers around it.
@@ -63,10 +82,11 @@ pub fn of_others(
     packet: &Packet,
     cause: Option<Correlation>,
 ) {
-    match kernel_of(writer, queue, packet).filter(|_| !markers::is_paused_for(writer)) {
+    let kernel = kernel_of(writer, queue, packet);
+    let bracket = bracket_of((queue, index, packet), kernel, cause.is_some());
+    match kernel.filter(|_| !markers::is_paused_for(writer)) {
         Some(kernel) => {
-            let dispatch =
-                packet.dispatch(kernel.number, queue, counters::bracket_of(queue, index));
+            let dispatch = packet.dispatch(kernel.number, queue, bracket);
             submit(writer, packet, kernel, dispatch, cause.map(Submitter::of))
         }
         None => signals::before_sharing(packet.completion()),

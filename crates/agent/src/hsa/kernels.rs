@@ -5,10 +5,11 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use latchprof_wire::{Event, GpuEvent, KernelCode, UNNAMED_KERNEL};
+use latchprof_wire::{Event, GpuEvent, KernelCode, Lent, RUNTIME_KERNELS, UNNAMED_KERNEL};
 
 use super::abi::{Queue, SUCCESS};
 use super::api::{self, Api, info};
+use super::counters::listener;
 use super::pages::{Pages, places};
 use crate::lock::Lock;
 use crate::threads;
@@ -17,8 +18,6 @@ use crate::writer::Writer;
 /// More kernels than this are looked up again now and then.
 const ENTRIES: usize = 1 << 14;
 const MAX_NAME_BYTES: usize = 1 << 20;
-/// How the names of the kernels begin with which HIP copies, fills and sets up.
-const INTERNAL: &[u8] = b"__amd_rocclr_";
 /// The name of a kernel that its program has put in memory without ROCr's loader.
 const UNNAMED: &[u8] = UNNAMED_KERNEL.as_bytes();
 
@@ -91,8 +90,14 @@ pub fn learn(writer: &Writer, object: u64, queue: &Queue, is_certain: bool) -> O
             }
         };
         *last_number = last_number.wrapping_add(1);
-        let kernel =
-            Kernel { number: *last_number, agent, is_internal: name.starts_with(INTERNAL) };
+        let kernel = Kernel {
+            number: *last_number,
+            agent,
+            is_internal: name.starts_with(RUNTIME_KERNELS.as_bytes()),
+        };
+        if let Some(listener) = listener::get() {
+            (listener.judge)(kernel.number, Lent::new(name));
+        }
         let event = |name_key| Event::Gpu(GpuEvent::Code { number: kernel.number, name_key, code });
         if writer.with_output(|out| out.send_named(name, event))? {
             remember(object, symbol.map_or(0, |symbol| symbol.executable), kernel);
@@ -190,11 +195,18 @@ fn remember(object: u64, executable: u64, kernel: Kernel) {
 
 /// Forgets the kernels of an `executable` that is about to go, since others may get their addresses.
 pub fn forget_executable(executable: u64) {
+    forget_those(|entry| entry.executable.load(Relaxed) == executable);
+}
+
+/// Has every kernel looked up again at its next launch. Hooks may be running.
+pub fn learn_again() {
+    forget_those(|entry| entry.object.load(Relaxed) != 0);
+}
+
+fn forget_those(is_chosen: impl Fn(&&Entry) -> bool) {
     let _locked = LEARNING.lock_unless_held_here();
     let entries = KNOWN.get().into_iter().flatten();
-    for entry in entries.filter(|entry| entry.executable.load(Relaxed) == executable) {
-        entry.object.store(0, Release);
-    }
+    entries.filter(is_chosen).for_each(|entry| entry.object.store(0, Release));
 }
 
 /// Forgets all kernels, for a new recorder or a runtime that has been started again.

@@ -1,7 +1,5 @@
 //! Memory that a program asks of ROCr itself, and which GPU a pointer or a PCI address is of.
 
-use core::ffi::c_void;
-
 use latchprof_loaded_elf::glob_matches;
 use latchprof_wire::{Correlation, GpuId, MemoryEvent, MemoryOperation};
 
@@ -24,14 +22,9 @@ pub fn gpu_with(address: u64) -> Option<u32> {
 /// The node of the GPU with this PCI domain, bus and device, unless it has several partitions. The
 /// thread is in a call of HIP's.
 pub fn gpu_at_pci_address(wanted: [u32; 3]) -> Option<u32> {
-    unsafe extern "C" fn each(agent: u64, visit: *mut c_void) -> u32 {
-        // SAFETY: the iteration below passes its closure.
-        unsafe { (*visit.cast::<&mut dyn FnMut(u64)>())(agent) };
-        SUCCESS
-    }
     let api = api::is_open().then(api::get)??;
     let (mut found, mut count) = (None, 0);
-    let mut visit: &mut dyn FnMut(u64) = &mut |agent| {
+    let visit = |agent| {
         // SAFETY: the runtime has just given the agent.
         let (node, [domain, place]) = unsafe {
             let ask = |attribute| api::info(api.functions.agent_info, agent, attribute) as u32;
@@ -41,8 +34,8 @@ pub fn gpu_at_pci_address(wanted: [u32; 3]) -> Option<u32> {
             (found, count) = (node, count + 1);
         }
     };
-    // SAFETY: the closure outlives the call.
-    unsafe { (api.functions.each_agent)(each, (&raw mut visit).cast()) };
+    // SAFETY: this thread is in a call of a runtime that keeps ROCr started.
+    unsafe { api.for_each_agent(visit) };
     found.filter(|_| count == 1)
 }
 

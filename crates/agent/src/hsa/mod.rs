@@ -7,7 +7,7 @@ mod abi;
 mod api;
 mod callers;
 mod copies;
-mod counters;
+pub mod counters;
 mod dispatches;
 mod entries;
 mod executables;
@@ -18,10 +18,11 @@ mod pages;
 mod queues;
 mod signals;
 
-use core::sync::atomic::Ordering::Release;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Release, SeqCst};
 
 use latchprof_loaded_elf::Image;
-use latchprof_wire::Arena;
+use latchprof_wire::{Arena, Listener};
 
 use self::hooks::Holder;
 use crate::hook::{Hook, Real};
@@ -39,10 +40,17 @@ const OPAQUE: &str = "This build of ROCr does not show where its table of functi
 /// The runtime makes its table, and lets other tools into it, as the program starts it.
 const HOOKS: &[Hook] = &[Hook::wrap(c"hsa_init", initialise)];
 
+/// How many threads are in that call. Hooks that go in meanwhile have missed no launch.
+static INITIALISING: AtomicU32 = AtomicU32::new(0);
+
 /// The source of what is in the queues of AMD's GPUs.
 pub struct Hsa;
 
 impl Source for Hsa {
+    fn serves_counting(&self) -> bool {
+        true
+    }
+
     fn hooks(&self) -> &'static [Hook] {
         HOOKS
     }
@@ -90,6 +98,9 @@ impl Source for Hsa {
     }
 
     fn stop(&self, arena: Arena) {
+        if api::is_open() {
+            counters::listener::note_unwatched();
+        }
         api::set_open(false);
         libraries::named(hsa_table::LIBRARY, |image| {
             if hooks::holder(image) == Some(Holder::Other) {
@@ -139,9 +150,27 @@ fn watch(image: &Image<OwnMemory>) -> Result<(), &'static str> {
             forget();
             hooks::put_in(image);
             api::set_open(true);
+            if INITIALISING.load(SeqCst) == 0 {
+                counters::listener::note_unwatched();
+            }
             Ok(())
         }
     }
+}
+
+/// Counts for `listener` from the sources' next start on. It runs under the agent's lock.
+pub fn begin_listening(listener: &'static Listener) {
+    counters::listener::set(Some(listener));
+    // It has yet to judge the kernels that a recorder has been told of.
+    kernels::learn_again();
+}
+
+/// Whether the program has started ROCr.
+pub fn has_started() -> bool {
+    let is_started = libraries::find_in(hsa_table::LIBRARY, |image| {
+        Some(hsa_table::is_started(image) || !hsa_table::has_entry(image, c"hsa_queue_create"))
+    });
+    is_started == Some(true) && INITIALISING.load(SeqCst) == 0
 }
 
 fn forget() {
@@ -152,10 +181,12 @@ fn forget() {
 }
 
 unsafe extern "C" fn initialise(_: u64, _: u64, real: Real) -> u64 {
+    INITIALISING.fetch_add(1, SeqCst);
     // SAFETY: the function takes no arguments.
     let status = hsa_table::starting(|| unsafe { real(0, 0) });
     if status as u32 == abi::SUCCESS {
         session::restart_sources();
     }
+    INITIALISING.fetch_sub(1, SeqCst);
     status
 }

@@ -11,9 +11,11 @@ use latchprof_wire::{Arena, Lease, Notification, futex};
 
 use super::hsa::{Hsa, Status};
 use super::state::STATE;
+use crate::hook::Hook;
 use crate::lock::Lock;
 use crate::stalls::RecorderWait;
 use crate::{calls, hip, imports, libraries, recording, threads};
+use crate::{signals, watcher};
 
 type Freeze = unsafe extern "C" fn(u64, *const c_char) -> Status;
 type Destroy = unsafe extern "C" fn(u64) -> Status;
@@ -99,6 +101,22 @@ pub extern "C" fn at_exit() {
     // ROCr's thread for samples must not outlive the runtime.
     state.sampling.stop();
     state.is_exiting = true;
+}
+
+/// These run no handler. Python's workers end so.
+pub const IMMEDIATE_EXITS: &[Hook] = &[
+    Hook::observe(c"_exit", before_immediate_exit),
+    Hook::observe(c"_Exit", before_immediate_exit),
+];
+
+fn before_immediate_exit(_: [u64; 4]) {
+    // The child of a `vfork` has no thread of the agent's, and a handler may have interrupted a hook.
+    if watcher::exists() && !signals::is_in_handler() {
+        crate::hsa::counters::await_last_values();
+        if super::IS_HOOKED.load(Relaxed) {
+            notify(Notification::Exit);
+        }
+    }
 }
 
 /// Puts both hooks in or takes them out, and returns whether it could. A slot that another tool has

@@ -15,6 +15,7 @@ use latchprof_wire::{Arena, Phase};
 use self::hsa::Hsa;
 use self::requests::STAGED;
 use self::state::STATE;
+use crate::hook::Hook;
 use crate::source::Source;
 
 static IS_HOOKED: AtomicBool = AtomicBool::new(false);
@@ -33,6 +34,10 @@ pub fn around_destroy(executable: u64, destroy: impl FnOnce() -> u32) -> u32 {
 pub struct Probes;
 
 impl Source for Probes {
+    fn observed(&self) -> &'static [Hook] {
+        hooks::IMMEDIATE_EXITS
+    }
+
     fn poll(&self, arena: Arena) {
         // Code that is loaded after the first listing must be heard of, so the hooks go in first.
         if arena.header().phase() == Phase::Tracing {

@@ -119,7 +119,7 @@ impl Profile {
         let lost_samples = info.lost_samples.unwrap_or(info.lost_events);
         self.lost_samples = self.lost_samples.saturating_add(lost_samples);
         self.has_counters |= part.has(Table::Counters);
-        self.has_counted_launches |= part.has(Table::CountedLaunches);
+        self.has_counted_launches |= info.is_held_for_counters;
         self.probes.add(part, filter)?;
         self.add_summaries(part, filter)?;
         let wall_ns = length(info.start_ns, info.end_ns) as f64;

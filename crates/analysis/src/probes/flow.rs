@@ -41,6 +41,9 @@ impl ProbedKernel {
 
     /// Those that executed most first.
     pub fn loops(&self) -> Vec<Loop<'_>> {
+        if self.has_namesakes() {
+            return Vec::new();
+        }
         let blocks: Vec<_> = self.blocks().collect();
         let totals: Vec<_> = blocks
             .iter()
@@ -69,6 +72,9 @@ impl ProbedKernel {
 
     /// Those that idle most first. Each has the lanes that it switches off, until they are back.
     pub fn divergences(&self) -> Vec<Divergence<'_>> {
+        if self.has_namesakes() {
+            return Vec::new();
+        }
         let run = self.blocks().filter(|block| block.waves > 0);
         let run: Vec<_> = run
             .filter_map(|block| Some((block, block.lanes? as f64 / block.waves as f64)))

@@ -80,8 +80,9 @@ pub struct ProbedKernel {
     pub may_have_wrapped: bool,
     /// In lanes.
     pub wave_size: u64,
-    blocks: BTreeMap<(i64, i64), Block>,
-    accesses: BTreeMap<i64, Access>,
+    /// By offset, length and line. The last two tell apart kernels that have the same name.
+    blocks: BTreeMap<(i64, i64, Option<String>), Block>,
+    accesses: BTreeMap<(i64, Option<String>), Access>,
     lives: Durations,
     places: BTreeSet<i64>,
 }
@@ -100,13 +101,13 @@ impl ProbedKernel {
             };
             self.blocks.entry(key).and_modify(add).or_insert(block);
         }
-        for (offset, access) in other.accesses {
+        for (key, access) in other.accesses {
             let add = |sum: &mut Access| {
                 sum.executions = sum.executions.saturating_add(access.executions);
                 sum.transactions = sum.transactions.saturating_add(access.transactions);
                 sum.least = sum.least.saturating_add(access.least);
             };
-            self.accesses.entry(offset).and_modify(add).or_insert(access);
+            self.accesses.entry(key).and_modify(add).or_insert(access);
         }
         self.lives.merge(&other.lives);
         self.places.extend(other.places);
@@ -119,7 +120,20 @@ impl ProbedKernel {
 
     /// The access at `offset`, if that is one and was executed.
     pub fn access_at(&self, offset: i64) -> Option<&Access> {
-        self.accesses.get(&offset).filter(|access| access.executions > 0)
+        let (_, access) = self.accesses.range((offset, None)..).next()?;
+        Some(access).filter(|access| access.offset == offset && access.executions > 0)
+    }
+
+    /// Whether several kernels with different code have this name, as static ones can. An offset then
+    /// does not say which instruction is meant.
+    pub fn has_namesakes(&self) -> bool {
+        const LEAST_INSTRUCTION_BYTES: i64 = 4;
+        let (blocks, accesses) = (self.blocks.keys(), self.accesses.keys());
+        let overlap = |((start, length, _), (next, ..)): (&(i64, i64, _), &(i64, i64, _))| {
+            *next < start.saturating_add(length.saturating_mul(LEAST_INSTRUCTION_BYTES))
+        };
+        blocks.clone().zip(blocks.skip(1)).any(overlap)
+            || accesses.clone().zip(accesses.skip(1)).any(|(one, next)| one.0 == next.0)
     }
 
     /// Those that waste most first.
@@ -234,8 +248,10 @@ impl Probes {
                 );
                 let other =
                     counted.iter().fold(instructions, |rest, &part| rest.saturating_sub(part));
-                let block =
-                    kernel.blocks.entry((row.offset, row.instructions)).or_insert_with(|| Block {
+                let block = kernel
+                    .blocks
+                    .entry((row.offset, row.instructions, text(row.source, names)))
+                    .or_insert_with(|| Block {
                         offset: row.offset,
                         instructions,
                         waves: 0,
@@ -256,15 +272,18 @@ impl Probes {
         })?;
         part.scan(Table::Accesses, names, |row: tables::AccessSite, names| {
             with(row.name, names, &mut |kernel| {
-                let sum = kernel.accesses.entry(row.offset).or_insert_with(|| Access {
-                    offset: row.offset,
-                    instruction: names[row.instruction].into(),
-                    source: text(row.source, names),
-                    is_lds: row.is_lds != 0,
-                    executions: 0,
-                    transactions: 0,
-                    least: 0,
-                });
+                let sum = kernel
+                    .accesses
+                    .entry((row.offset, text(row.source, names)))
+                    .or_insert_with(|| Access {
+                        offset: row.offset,
+                        instruction: names[row.instruction].into(),
+                        source: text(row.source, names),
+                        is_lds: row.is_lds != 0,
+                        executions: 0,
+                        transactions: 0,
+                        least: 0,
+                    });
                 sum.executions = sum.executions.saturating_add(count(row.executions));
                 sum.transactions = sum.transactions.saturating_add(count(row.transactions));
                 sum.least = sum.least.saturating_add(count(row.least_transactions));

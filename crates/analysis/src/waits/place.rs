@@ -2,7 +2,7 @@
 
 use latchprof_run::Name;
 use latchprof_run::tables::UNREAD_PYTHON;
-use latchprof_symbols::{Library, MpiCall, WaitReason, WaitingFrame};
+use latchprof_symbols::{Library, MpiCall, WaitReason, WaitingFrame, is_hip_header};
 use serde::{Deserialize, Serialize};
 
 use crate::call_tree::{CallTree, Entry, Spinner};
@@ -140,7 +140,7 @@ impl CallTree {
         let is_caller = |entry: &&&Entry| {
             let function = &self.names[entry.function];
             let is_wrapper = function.contains("__device_stub__")
-                || entry.source.is_some_and(|(file, _)| self.names[file].contains("/include/hip/"));
+                || entry.source.is_some_and(|(file, _)| is_hip_header(&self.names[file]));
             !entry.is_system && !entry.is_runtime && !is_wrapper
         };
         Some((call, self.code_place(outside.iter().find(is_caller)?, true)))

@@ -10,6 +10,8 @@ use super::headers;
 /// The library's SONAME.
 pub const LIBRARY: &str = "liblatchprof.so.1";
 
+pub const PROGRAM: &str = "libexec/latchprof";
+
 /// Files of `crates/papi/sdk` that go into `include` as they are.
 const HEADERS: &[(&str, &str)] = &[
     ("papi.h", include_str!("../../../papi/sdk/papi.h")),
@@ -34,6 +36,8 @@ pub enum Content {
     Text(String),
     Library,
     LinkToLibrary,
+    /// The library runs this program before it counts a GPU's events.
+    LinkToProgram,
 }
 
 impl Content {
@@ -43,6 +47,7 @@ impl Content {
             Self::Text(text) => (text.as_bytes(), 0o666),
             Self::Library => (crate::REGION_LIBRARY, 0o777),
             Self::LinkToLibrary => return symlink(LIBRARY, path),
+            Self::LinkToProgram => return symlink(std::env::current_exe()?, path),
         };
         File::options().write(true).create_new(true).mode(mode).open(path)?.write_all(bytes)
     }
@@ -58,6 +63,7 @@ fn pkg_config_word(path: &Path) -> String {
 pub fn all(directory: &Path) -> Vec<(String, Content)> {
     let mut files = vec![(format!("lib/{LIBRARY}"), Content::Library)];
     files.extend(LINKS.map(|name| (format!("lib/{name}"), Content::LinkToLibrary)));
+    files.push((PROGRAM.into(), Content::LinkToProgram));
     let headers = HEADERS.iter().map(|&(name, text)| (name, text.into())).chain(headers::derived());
     files.extend(headers.map(|(name, text)| (format!("include/{name}"), Content::Text(text))));
     for (package, version) in PACKAGES {

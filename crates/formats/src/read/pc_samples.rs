@@ -16,6 +16,9 @@ use crate::vocabulary::{INSTRUCTION_TYPE_PREFIX, STALL_REASON_PREFIX};
 const NO_KERNELS: &str = "Some PC samples are of a dispatch that the input's kernel trace lacks, so \
     their kernel is not known. Record with --kernel-trace, or give the JSON file.";
 
+const NO_DISPATCH: &str = "Some PC samples name no dispatch, as in a called function or the runtime's \
+    own kernels, so their kernel is not known. The JSON file names more.";
+
 /// What a stochastic sample adds, as rocprofv3 spells it.
 struct Snapshot<'a> {
     has_issued: bool,
@@ -79,8 +82,8 @@ impl CsvSamples {
         };
         let dispatch_id = row.integer(Field::Dispatch)?.filter(|&id| id != 0);
         let kernel = dispatch_id.and_then(|id| dispatches.get(&id)).copied();
-        if kernel.is_none() && dispatch_id.is_some() {
-            sink.warn(NO_KERNELS);
+        if kernel.is_none() {
+            sink.warn(if dispatch_id.is_some() { NO_KERNELS } else { NO_DISPATCH });
         }
         let (name, gpu) = kernel.unwrap_or_else(|| (sink.name(UNKNOWN_KERNEL), None));
         let sample = PcSample {
@@ -223,7 +226,13 @@ impl JsonSamples {
             object.and_then(|it| it.load_delta.checked_add(record.pc.code_object_offset.into()));
         let dispatched =
             self.dispatches.get(&record.dispatch_id).and_then(|id| self.kernels.get(id));
-        let kernel = dispatched.copied().or_else(|| self.kernel_before(object_id, address?));
+        let dispatched = dispatched.copied();
+        let nearest = address.and_then(|address| self.kernel_before(object_id, address));
+        // A file may list a kernel once for its launches, and again for each GPU's code object.
+        let is_the_same = |near: &KernelEntry| {
+            dispatched.is_none_or(|it| it.name == near.name && it.code_object != object_id)
+        };
+        let kernel = nearest.filter(is_the_same).or(dispatched);
         let entry = kernel.filter(|it| it.code_object == object_id).and_then(|it| it.address);
         let offset =
             address.zip(entry).and_then(|(address, entry)| address.checked_sub(entry.into()));

@@ -73,8 +73,8 @@ pub fn csv_line(row: &PcSample, names: &Names) -> (&'static str, String) {
     (STOCHASTIC, format!("{line},{has_issued},{kind},{reason},{waves}"))
 }
 
-/// The instructions that a JSON file's samples refer to. Each kernel is written as a code object of
-/// its own, with the kernel's id and its entry at 0.
+/// The instructions that a JSON file's samples refer to. Each kernel on each GPU is written as a code
+/// object of its own, with its entry at 0.
 #[derive(Default)]
 pub struct Instructions {
     places: FxHashMap<(String, String), usize>,
@@ -93,11 +93,11 @@ impl Instructions {
         }))
     }
 
-    pub fn record(&mut self, row: &PcSample, names: &Names, kernel_id: usize) -> Value {
+    pub fn record(&mut self, row: &PcSample, names: &Names, object: usize) -> Value {
         let offset = row.offset.filter(|&offset| offset >= 0);
         let mut record = json!({
             "pc": {
-                "code_object_id": offset.map_or(0, |_| kernel_id),
+                "code_object_id": offset.map_or(0, |_| object),
                 "code_object_offset": offset.unwrap_or(0),
             },
             "exec_mask": row.exec().unwrap_or(0),

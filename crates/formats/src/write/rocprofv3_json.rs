@@ -32,8 +32,8 @@ struct Lookups {
     kernels: Names,
     messages: Vec<String>,
     instructions: Instructions,
-    /// The GPU of each kernel that has PC samples, by its id, or none if they are of several.
-    sampled: BTreeMap<usize, Option<i64>>,
+    /// A number from 0 for each kernel, by its id, on each GPU where it has PC samples.
+    sampled: BTreeMap<(usize, Option<i64>), usize>,
 }
 
 impl Lookups {
@@ -61,9 +61,15 @@ impl Lookups {
         part.scan(Table::PcSamples, &mut Names::default(), |row: PcSample, names| {
             all.instructions.place(&row, names);
             let id = all.kernels.intern(&names[row.name]).index() + 1;
-            all.sampled.entry(id).or_insert(row.gpu).take_if(|gpu| Some(*gpu) != row.gpu);
+            let next = all.sampled.len();
+            all.sampled.entry((id, row.gpu)).or_insert(next);
         })?;
         Ok(all)
+    }
+
+    /// The id of the code object and of the kernel's own symbol there, which follow those of the launches.
+    fn sampled_id(&self, number: usize) -> usize {
+        self.kernels.count() + 1 + number
     }
 
     fn place(&mut self, kind: &'static str, operation: &str) -> (usize, usize) {
@@ -149,26 +155,29 @@ fn description(
     statistics: &Statistics,
 ) -> Value {
     // Readers take a kernel's id as its place in the list, where 0 is nothing.
-    let symbols =
-        [""].into_iter().chain(lookups.kernels.texts()).enumerate().map(|(id, symbol)| {
-            json!({
-                "kernel_id": id,
-                "code_object_id": if lookups.sampled.contains_key(&id) { id } else { 0 },
-                "kernel_code_entry_byte_offset": 0,
-                "kernel_address": handle(None),
-                "kernel_name": symbol,
-                "formatted_kernel_name": naming(symbol),
-                "demangled_kernel_name": demangle_for_rocprof(symbol),
-                "truncated_kernel_name": truncated(&demangle_for_rocprof(symbol)),
-            })
-        });
+    let launched = Vec::from_iter([""].into_iter().chain(lookups.kernels.texts()));
+    let mut sampled = Vec::from_iter(&lookups.sampled);
+    sampled.sort_by_key(|&(_, number)| number);
+    let in_objects = sampled.iter().map(|((id, _), _)| &launched[*id]);
+    let symbols = launched.iter().chain(in_objects).enumerate().map(|(id, &symbol)| {
+        json!({
+            "kernel_id": id,
+            "code_object_id": if id < launched.len() { 0 } else { id },
+            "kernel_code_entry_byte_offset": 0,
+            "kernel_address": handle(None),
+            "kernel_name": symbol,
+            "formatted_kernel_name": naming(symbol),
+            "demangled_kernel_name": demangle_for_rocprof(symbol),
+            "truncated_kernel_name": truncated(&demangle_for_rocprof(symbol)),
+        })
+    });
     let kinds = lookups.kinds.iter().map(|(kind, operations)| {
         json!({"kind": kind, "operations": Vec::from_iter(operations.texts())})
     });
     let messages =
         lookups.messages.iter().zip(1..).map(|(text, key)| json!({"key": key, "value": text}));
-    let code_objects = lookups.sampled.iter().map(|(id, &gpu)| {
-        json!({"code_object_id": id, "agent_id": {"handle": gpu.map_or(u64::MAX, |gpu| gpu as u64)}, "load_delta": 0})
+    let code_objects = sampled.iter().map(|&(&(_, gpu), &number)| {
+        json!({"code_object_id": lookups.sampled_id(number), "agent_id": {"handle": gpu.map_or(u64::MAX, |gpu| gpu as u64)}, "load_delta": 0})
     });
     json!({
         "metadata": {
@@ -275,7 +284,8 @@ pub fn write(part: &Part, path: &Path, naming: Naming, statistics: &Statistics) 
         list(out, &format!("pc_sample_{method}"), samples, |row: PcSample, names| {
             let kernel_id = lookups.kernels.intern(&names[row.name]).index() + 1;
             let is_listed = pc_samples::method(&row) == method;
-            is_listed.then(|| lookups.instructions.record(&row, names, kernel_id))
+            let object = lookups.sampled_id(*lookups.sampled.get(&(kernel_id, row.gpu))?);
+            is_listed.then(|| lookups.instructions.record(&row, names, object))
         })?;
     }
     writeln!(out, "{}}}}}]}}", EMPTY_LISTS.map(|key| format!("\"{key}\":[]")).join(","))?;

@@ -20,6 +20,7 @@ use latchprof_amdgpu::manifest::Probe;
 use latchprof_amdgpu::{Kernel, container};
 use latchprof_inject::Process;
 use latchprof_run::Origin;
+use latchprof_wire::RUNTIME_KERNELS;
 
 use self::agent::Agent;
 pub use self::pc_samples::{NO_PC_SAMPLES, PcSampling};
@@ -27,9 +28,6 @@ use self::work::{QUIET_WHILE_RUNNING, Work};
 use crate::store::Store;
 use crate::trace::SharedMemory;
 use crate::workers::Periodic;
-
-/// The runtime's own kernels for copies and fills begin so.
-pub(crate) const RUNTIME_KERNELS: &str = "__amd_rocclr_";
 
 /// Which kernels to probe, and how.
 #[derive(Clone, Default)]

@@ -192,6 +192,7 @@ impl Rows {
                 let dispatch_id = row.dispatch_id.or_else(|| Some(self.next_dispatch_id()));
                 let queue = row.queue.or(queue);
                 let row = Kernel { start_ns, duration_ns, gpu, queue, dispatch_id, ..row };
+                writer.info.is_held_for_counters |= bracket != 0;
                 if let Some(counted) = &mut self.counted {
                     counted.add_kernel(&row, Some(span), bracket);
                 }
@@ -247,6 +248,7 @@ impl Rows {
             let gpu = gpu.map(|gpu| self.devices.number(gpu, &mut writer.info.gpus));
             let bracket = cause.bracket();
             let row = Kernel { gpu, ..self.kernel(name, None, cause) };
+            writer.info.is_held_for_counters |= bracket != 0;
             if let Some(counted) = &mut self.counted {
                 counted.add_kernel(&row, None, bracket);
             }

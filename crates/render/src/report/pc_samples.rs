@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use latchprof_analysis::{SampleCounts, SampledKernel, Summary};
+use latchprof_run::tables::UNKNOWN_KERNEL;
 use latchprof_text::file_name;
 
 use crate::document::{Block, Cell, Length, Panel, Picture, Pictures, Row, Section, Table};
@@ -30,8 +31,9 @@ pub fn section<'a>(summary: &'a Summary, pictures: &Pictures, length: Length) ->
             && kernel.instructions.iter().any(|(it, _)| it.text.is_some() || it.offset.is_some())
     };
     for &(name, kernel) in kernels.iter().filter(has_panel).take(length.panels()) {
-        let mut inside = Vec::from_iter(sentences(kernel).map(Block::Paragraph));
-        let probed = summary.probes.0.get(name).filter(|probed| probed.has_results());
+        let mut inside = Vec::from_iter(sentences(name, kernel).map(Block::Paragraph));
+        let probed =
+            summary.probes.0.get(name).filter(|it| it.has_results() && !it.has_namesakes());
         inside.push(Block::Picture(Picture::Listing {
             kernel,
             probed,
@@ -55,20 +57,29 @@ fn note(total: u64, has_states: bool) -> String {
     note
 }
 
-fn sentences(kernel: &SampledKernel) -> impl Iterator<Item = String> {
+fn sentences(name: &str, kernel: &SampledKernel) -> impl Iterator<Item = String> {
     let counts = &kernel.counts;
     let stalls = counts.stalls().into_iter();
     let stalls = stalls
         .map(|(reason, samples)| format!("{} {reason}", percent(samples, counts.with_state())));
     let stalls = Vec::from_iter(stalls).join(", ");
     let is_few = counts.samples < ENOUGH_SAMPLES;
-    let has_lines = kernel.instructions.iter().any(|(it, _)| it.source.is_some());
+    let unplaced = kernel.instructions.iter().filter(|(it, _)| it.source.is_none());
+    let unplaced: u64 = unplaced.map(|(_, counts)| counts.samples).sum();
+    let about_lines = if unplaced == counts.samples {
+        let is_the_user_s = name != UNKNOWN_KERNEL && !name.starts_with("__amd_rocclr_");
+        is_the_user_s.then(|| "It has no source lines; compile it with -g for those.".to_owned())
+    } else {
+        let share = percent(unplaced, counts.samples);
+        (unplaced > counts.samples / 100)
+            .then(|| format!("{share} of its samples are in code that the compiler gave no line."))
+    };
     [
         is_few.then(|| {
             format!("Its samples ({}) are too few for these shares to be sure.", counts.samples)
         }),
         (!stalls.is_empty()).then(|| format!("Stalled in its samples: {stalls}.")),
-        (!has_lines).then(|| "It has no source lines; compile it with -g for those.".to_owned()),
+        about_lines,
     ]
     .into_iter()
     .flatten()
@@ -92,9 +103,7 @@ impl Columns {
             Cell::Share(counts.samples, self.whole),
             Cell::Count(counts.samples),
             Cell::known(counts.mean_lanes(), Cell::Number),
-            Cell::known(known, |known| {
-                Cell::Percent(100.0 * (known - counts.issued()) as f64 / known as f64)
-            }),
+            Cell::known(known, |known| Cell::Share(known - counts.issued(), known)),
             Cell::known(counts.stalls().first(), |(reason, _)| Cell::words(*reason)),
         ];
         cells.truncate(self.headings().len());

@@ -84,6 +84,12 @@ fn sentences(kernel: &ProbedKernel) -> Vec<String> {
         }
         sentences.push(sentence);
     }
+    if kernel.has_namesakes() {
+        sentences.push(
+            "Several kernels have this name, so these are their sums, with no loops or branches."
+                .into(),
+        );
+    }
     if kernel.has_unprobed_calls {
         sentences.push("Functions that it calls through pointers are not counted.".into());
     }

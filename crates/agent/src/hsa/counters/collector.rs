@@ -6,7 +6,7 @@ use core::time::Duration;
 
 use latchprof_wire::{
     Arena, CountedGpu, Counts, GpuPlan, HSA_AGENT_INFO_NAME, HSA_AMD_AGENT_INFO_CHIP_ID,
-    MAX_COUNTED_GPUS, PlanState, model_key,
+    LentCounts, MAX_COUNTED_GPUS, PlanState, model_key,
 };
 
 use super::super::api::{self, Api, info};
@@ -17,7 +17,7 @@ use super::reservation::{self, COUNTS_EVERY_LAUNCH};
 use super::runtime::Runtime;
 use super::waiting::{IS_CLOSING, PULSE, TURNOVER, wake_collector};
 use super::watchdog::Watchdog;
-use super::{queues, rotation};
+use super::{listener, queues, rotation};
 use crate::lock::Lock;
 use crate::sender::Sender;
 use crate::{hip, recording, threads};
@@ -43,6 +43,9 @@ const NO_PACKETS: &str = "Hardware counters stopped early, or never began: aqlpr
     their packets. It may be older than the GPU, or the host may have no memory left to pin.";
 const NO_ROOM: &str = "Some launches have no hardware counters: earlier recordings ended while too many \
     of their packets were still queued, and the memory of those cannot be used again.";
+
+const LISTENED: &str = "No hardware counters: the program counts its own, with rocm::: or \
+    rocp_sdk::: events. Run it without those.";
 
 struct Collector {
     runtime: Option<Runtime>,
@@ -92,6 +95,12 @@ unsafe fn describe(api: &Api, agent: u64) -> (CountedGpu, Shape) {
         };
         (gpu, [gpu.chiplets, gpu.shader_engines, gpu.cus, ask(AGENT_ARRAYS_PER_ENGINE)])
     }
+}
+
+/// Whether a listener has gone on to another group than that of `bracket`.
+fn is_outdated(bracket: &Bracket) -> bool {
+    let chosen = GPUS.get(bracket.gpu.load(Relaxed)).map(|gpu| gpu.chosen.load(SeqCst));
+    listener::get().is_some() && chosen != Some(bracket.group.load(Relaxed))
 }
 
 impl Collector {
@@ -145,7 +154,8 @@ impl Collector {
     ) -> Result<(), &'static str> {
         let model = self.admitted.get(place).copied().flatten();
         let Some((model, runtime)) = model.zip(self.runtime) else { return Ok(()) };
-        if brackets::count(place, group) >= BRACKETS_FOR_GPU.div_ceil(plan.group_count().max(1)) {
+        let sharing = if listener::get().is_some() { 1 } else { plan.group_count().max(1) };
+        if brackets::count(place, group) >= BRACKETS_FOR_GPU.div_ceil(sharing) {
             return Ok(());
         }
         let bracket = brackets::all(State::Vacant).next().ok_or(NO_ROOM)?;
@@ -167,34 +177,62 @@ impl Collector {
         for bracket in brackets::all(State::Running).filter(|bracket| bracket.has_finished()) {
             let (place, group) = (bracket.gpu.load(Relaxed), bracket.group.load(Relaxed));
             let Some(gpu) = GPUS.get(place) else { continue };
-            let plan = arena.and_then(|arena| arena.counters().gpus.get(place));
+            let plan = arena.and_then(|arena| listener::board(arena).gpus.get(place));
             let mut zeros = [0; Counts::MAX_VALUES];
-            if let Some((plan, Some(model))) = plan.zip(self.admitted.get(place))
-                && let events = plan.events(group as usize)
-                && let Some(values) = model.decode(bracket.handle.load(Relaxed), events, &mut zeros)
-            {
-                sender.get_or_insert_with(Sender::new).send_counts(Counts {
-                    bracket: bracket.number.load(Relaxed) as u16,
-                    gpu: place as u8,
-                    group: group as u8,
-                    kernels: bracket.kernels.load(Relaxed),
-                    isolation: bracket.isolation(gpu),
-                    values,
-                });
+            let model = self.admitted.get(place).copied().flatten();
+            let values = plan.zip(model).and_then(|(plan, model)| {
+                model.decode(bracket.handle.load(Relaxed), plan.events(group as usize), &mut zeros)
+            });
+            let counts = Counts {
+                bracket: bracket.number.load(Relaxed) as u16,
+                gpu: place as u8,
+                group: group as u8,
+                kernels: bracket.kernels.load(Relaxed),
+                isolation: bracket.isolation(gpu),
+                values: values.unwrap_or_default(),
+            };
+            // Once a listener has these values, it may give an outdated group other events.
+            let is_outdated = is_outdated(bracket);
+            match listener::get() {
+                Some(listener) => (listener.counted)(&LentCounts::from(counts)),
+                None if values.is_some() => {
+                    sender.get_or_insert_with(Sender::new).send_counts(counts)
+                }
+                None => {}
             }
             if bracket.is_gated.load(Relaxed) {
                 gpu.note_passed();
             }
-            bracket.change(State::Running, State::Free);
+            if !(is_outdated && self.unmake(bracket, State::Running)) {
+                bracket.change(State::Running, State::Free);
+            }
             TURNOVER.step();
         }
     }
 
+    /// Gives back all that a bracket has, if it is in this `state` and the GPU has finished with it.
+    fn unmake(&self, bracket: &Bracket, state: State) -> bool {
+        let model = self.admitted.get(bracket.gpu.load(Relaxed)).copied().flatten();
+        let Some((model, runtime)) = model.zip(self.runtime) else { return false };
+        let is_vacated = bracket.change(state, State::Vacant);
+        if is_vacated {
+            bracket.destroy_signals(&runtime);
+            // SAFETY: the bracket has no packet in a queue.
+            unsafe { model.delete(runtime, bracket.handle.load(Relaxed)) };
+        }
+        is_vacated
+    }
+
     fn step(&mut self, arena: Arena) {
-        let (board, now_ns) = (arena.counters(), threads::boot_time_ns());
+        let (board, now_ns) = (listener::board(arena), threads::boot_time_ns());
         self.watchdog.look(now_ns, arena);
         self.collect(Some(arena));
         rotation::allow_more(now_ns);
+        if let Some(listener) = listener::get() {
+            (listener.answer)();
+            let outdated = brackets::all(State::Free).filter(|bracket| is_outdated(bracket));
+            outdated.for_each(|bracket| _ = self.unmake(bracket, State::Free));
+        }
         for (place, (gpu, plan)) in GPUS.iter().zip(&board.gpus).enumerate() {
             COUNTS_EVERY_LAUNCH.store(board.counts_every_launch.load(Acquire) == 1, Relaxed);
             let demand = gpu.demand.swap(0, SeqCst);
@@ -205,7 +243,7 @@ impl Collector {
             };
             if let Err(warning) = outcome {
                 gpu.refuse();
-                arena.warn(warning);
+                listener::warn(arena, warning);
             }
         }
         let heartbeat = board.heartbeat.load(Relaxed);
@@ -232,16 +270,7 @@ impl Collector {
             GPUS.iter().for_each(Gpu::release);
             threads::poll_until(LAST_VALUES_TIMEOUT, STEP, are_all_back);
         }
-        for bracket in brackets::all(State::Free) {
-            let model = self.admitted.get(bracket.gpu.load(Relaxed)).copied().flatten();
-            if let Some((model, runtime)) = model.zip(self.runtime)
-                && bracket.change(State::Free, State::Vacant)
-            {
-                bracket.destroy_signals(&runtime);
-                // SAFETY: a free bracket has no packet in a queue.
-                unsafe { model.delete(runtime, bracket.handle.load(Relaxed)) };
-            }
-        }
+        brackets::all(State::Free).for_each(|bracket| _ = self.unmake(bracket, State::Free));
         self.forget(self.runtime);
     }
 
@@ -254,6 +283,7 @@ impl Collector {
         GPUS.iter().for_each(|gpu| gpu.forget(runtime.as_ref()));
         (self.runtime, self.admitted) = (None, [None; MAX_COUNTED_GPUS]);
         self.watchdog = Watchdog::NEW;
+        listener::get().inspect(|listener| (listener.closed)());
     }
 }
 
@@ -274,7 +304,15 @@ fn close_at_exit() {
 
 /// Begins to count if that is wanted. It runs under the agent's lock, with the hooks in the table.
 pub fn open(arena: Arena) {
-    if arena.counters().is_wanted.load(Acquire) == 1
+    let mut is_wanted = arena.counters().is_wanted.load(Acquire) == 1;
+    if listener::get().is_some() {
+        if is_wanted {
+            arena.warn(LISTENED);
+        }
+        // Probes and traps would add to what is counted.
+        is_wanted = arena.mailbox().is_wanted.load(Acquire) == 0;
+    }
+    if is_wanted
         && !reservation::is_on()
         && let Some(mut collector) = COLLECTOR.lock_within(Duration::ZERO)
         && !HAS_ENDED.load(SeqCst)
@@ -358,6 +396,7 @@ pub fn in_forked_child() {
         COLLECTOR.force_unlock();
         aqlprofile::in_forked_child();
     }
+    listener::set(None);
     if reservation::is_on() {
         reservation::forget();
         hip::name_launches(false);

@@ -6,9 +6,9 @@ use core::time::Duration;
 
 use latchprof_wire::{MAX_COUNTED_GPUS, Verdict};
 
-use super::brackets;
 use super::runtime::{self, Runtime};
 use super::waiting::PULSE;
+use super::{brackets, listener};
 use crate::recording;
 
 /// A recorder that has said nothing for this long is stopped or starved.
@@ -23,6 +23,8 @@ pub struct Gpu {
     groups: AtomicU32,
     /// A bit for each group that has run out of brackets.
     pub demand: AtomicU32,
+    /// The group that a listener last chose. Its earlier ones are not used again.
+    pub chosen: AtomicU32,
     /// It goes up whenever other work may have got in beside a bracket.
     pub disturbances: AtomicU32,
     /// Whether nothing is to be held back any more.
@@ -55,7 +57,8 @@ pub fn place_of(agent: u64) -> Option<usize> {
 pub fn before_kernel(number: u32) {
     #[cold]
     fn release_unless_local(number: u32) {
-        let verdict = recording::current().and_then(|it| it.arena().counters().verdict(number));
+        let verdict =
+            recording::current().and_then(|it| listener::board(it.arena()).verdict(number));
         if matches!(verdict, None | Some(Verdict::Communicates)) {
             GPUS.iter().for_each(Gpu::release);
         }
@@ -144,6 +147,7 @@ impl Gpu {
         }
         self.groups.store(0, Relaxed);
         self.demand.store(0, Relaxed);
+        self.chosen.store(0, Relaxed);
         self.is_ungated.store(false, Relaxed);
         self.agent.store(0, SeqCst);
     }

@@ -1,7 +1,7 @@
 //! Hardware counters, by packets that are put around some of the program's kernels.
 //!
-//! This is the only code that edits a queue, and it does nothing unless the recorder asks for it.
-//! `docs/counters.md` gives the design. A launch that is counted takes these slots:
+//! This is the only code that edits a queue, and it does nothing unless the recorder, or the program's
+//! own [`listener`], asks for it. `docs/counters.md` gives the design. A launch that is counted takes these slots:
 //!
 //! ```text
 //! its own queue     | gate | start | barrier | the program's packet | read | stop |
@@ -19,6 +19,7 @@ mod aqlprofile;
 mod brackets;
 mod collector;
 mod gpus;
+pub mod listener;
 mod packets;
 mod queues;
 mod reservation;
@@ -33,3 +34,4 @@ pub use self::collector::{
 pub use self::gpus::before_kernel;
 pub use self::queues::{before_destroying, note_own_index};
 pub use self::reservation::{Ringing, bracket_of, is_on, widen};
+pub use self::waiting::wake_collector;

@@ -10,7 +10,7 @@ use super::super::api::{self, info};
 use super::super::entries::{RING, SWAP_WRITE_INDEX, real};
 use super::super::kernels::QUEUE_AGENT;
 use super::gpus::{self, GPUS, Gpu};
-use super::{brackets, reservation};
+use super::{brackets, listener, reservation};
 use crate::{recording, threads};
 
 /// HIP has four queues for each priority on each GPU.
@@ -19,6 +19,8 @@ pub const MAX_QUEUES: usize = 256;
 const PIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// The agent's packets take microseconds once the program's own have run.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
+/// One spoiled launch costs a region all its counts, so for a listener it is worth a longer wait.
+const LISTENER_DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 const STEP: Duration = Duration::from_micros(100);
 const NO_GPU: usize = usize::MAX;
 
@@ -98,7 +100,9 @@ fn add(queue: &Queue) -> Option<&'static Known> {
     let gpu = gpu_of(queue);
     // The brackets that are under way do not hold this queue back, so they get a moment to finish.
     if let Some(place) = gpu {
-        threads::poll_until(DRAIN_TIMEOUT, STEP, || !brackets::are_any_under_way(place));
+        let timeout =
+            if listener::get().is_some() { LISTENER_DRAIN_TIMEOUT } else { DRAIN_TIMEOUT };
+        threads::poll_until(timeout, STEP, || !brackets::are_any_under_way(place));
     }
     known.gpu.store(gpu.map_or(NO_GPU, |place| place + 1), SeqCst);
     if let Some((_, gpu)) = known.gpu() {
@@ -112,7 +116,7 @@ fn gpu_of(queue: &Queue) -> Option<usize> {
     // SAFETY: a queue's doorbell lives as long as the queue.
     unsafe { Signal::of(queue.doorbell) }?.queue()?;
     let Some(queue_info) = api::get()?.functions.queue_info else {
-        recording::current()?.arena().warn(OLD_RUNTIME);
+        listener::warn(recording::current()?.arena(), OLD_RUNTIME);
         return None;
     };
     // SAFETY: the queue is one of the runtime's, which this thread is using.

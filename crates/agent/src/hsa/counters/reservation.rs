@@ -10,12 +10,13 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use core::time::Duration;
 
-use latchprof_wire::{Verdict, mix_key};
+use latchprof_wire::{Listener, Verdict, mix_key};
 
 use super::super::abi::Queue;
 use super::super::kernels;
 use super::brackets::{self, Bracket, SLOTS_AFTER, SLOTS_BEFORE};
-use super::gpus::RECORDER_PATIENCE;
+use super::gpus::{GPUS, Gpu, RECORDER_PATIENCE};
+use super::listener;
 use super::packets::BLANK;
 use super::queues::{self, Known};
 use super::rotation::{self, Rotation};
@@ -103,6 +104,9 @@ pub fn waiting() -> Option<u32> {
 /// the first of those, if its launch may be one to count.
 #[inline]
 pub fn widen(queue: &Queue, count: u64) -> Option<u64> {
+    if let Some(listener) = listener::get() {
+        return threads::keeping_errno(|| widen_for(listener, queue, count));
+    }
     let known = queues::entry(queue)?;
     let (place, gpu) = known.gpu()?;
     let counts_all = COUNTS_EVERY_LAUNCH.load(Relaxed);
@@ -130,6 +134,35 @@ pub fn widen(queue: &Queue, count: u64) -> Option<u64> {
     };
     take(patience)?;
     reserve(queue, known, count, rotation)
+}
+
+/// Like [`widen`], for a `listener`. Its sums are of no use if a launch is left out, so a queue that is
+/// half full is waited for.
+#[inline(never)]
+fn widen_for(listener: &Listener, queue: &Queue, count: u64) -> Option<u64> {
+    let is_counting = (listener.is_counting)();
+    // Only a queue that has had a reservation widened can be held back for the others.
+    let is_needless = queues::find(queue).is_some_and(|known| {
+        known.has_own_index.load(Relaxed) || !is_counting && known.is_proven.load(Relaxed)
+    });
+    let fits = count.saturating_add(SLOTS_BEFORE + SLOTS_AFTER) <= queue.size() / 2;
+    // A thread that has a reservation already cannot wait for that to be filled.
+    if is_needless || count == 0 || !fits || OWNER.load(Relaxed) == threads::handle() {
+        return None;
+    }
+    let attempt = || {
+        change(IDLE, BUSY).then_some(())?;
+        // A new queue gets its entry only now, so that no bracket goes in before it can be held back.
+        let is_counted = |gpu: &Gpu| !is_counting || gpu.groups().is_some();
+        match queues::entry(queue).filter(|it| it.gpu().is_some_and(|(_, gpu)| is_counted(gpu))) {
+            Some(known) => reserve(queue, known, count, None).map(Some),
+            None => {
+                STATE.store(IDLE, Release);
+                Some(None)
+            }
+        }
+    };
+    if is_counting { TURNOVER.wait_for(LONG_PATIENCE, attempt)? } else { attempt()? }
 }
 
 /// Makes the reservation busy. With `patience`, it waits for another thread's to be filled.
@@ -220,13 +253,14 @@ pub fn bracket_of(queue: &Queue, index: u64) -> u16 {
 /// returns `Some(false)`, and if that is not known, `None`.
 fn is_wanted(queue: &Queue) -> Option<bool> {
     let (writer, recording) = (Writer::current()?, recording::current()?);
-    let (board, mut is_wanted) = (recording.arena().counters(), false);
+    let (board, mut is_wanted) = (listener::board(recording.arena()), false);
     for packet in slots().map(|index| queue.packet(index)) {
         // A barrier among a graph's kernels may wait for work that a hold would keep back.
         let object = packet.is_dispatch().then(|| packet.kernel_object())?;
         let kernel =
             kernels::known(object).or_else(|| kernels::learn(writer, object, queue, true))?;
-        if kernel.is_internal && !hip::is_launching_graph(writer) {
+        // A listener judges the runtime's own kernels to be unwanted, and may have no view of HIP.
+        if kernel.is_internal && !hip::is_launching_graph(writer) && listener::get().is_none() {
             return None;
         }
         match PULSE.wait_for(RECORDER_PATIENCE, || board.verdict(kernel.number))? {
@@ -238,10 +272,30 @@ fn is_wanted(queue: &Queue) -> Option<bool> {
     Some(is_wanted)
 }
 
+/// A bracket of this `group` that can go into the queue `known` now. If there is none, one is asked for.
+fn take_bracket(place: usize, gpu: &Gpu, known: &Known, group: u32) -> Option<&'static Bracket> {
+    if gpu.are_gates_open() || brackets::may_collide(place, gpu, known) {
+        return None;
+    }
+    let taken = brackets::take(place, group);
+    if taken.is_none() {
+        gpu.demand.fetch_or(1 << (group % u32::BITS), SeqCst);
+    }
+    taken
+}
+
 /// Takes a bracket for the launch in a busy reservation, if it is one to count.
 fn choose_bracket(known: &Known, queue: &Queue) -> Option<&'static Bracket> {
     let (place, gpu) = known.gpu()?;
+    listener::get().is_none_or(|listener| (listener.is_counting)()).then_some(())?;
     let groups = gpu.groups()?;
+    let take_one = |group| move || take_bracket(place, gpu, known, group);
+    if let Some(listener) = listener::get() {
+        is_wanted(queue)?.then_some(())?;
+        let group = (listener.choose)(listener::launched_on(place, gpu));
+        gpu.chosen.store((group != Listener::NO_GROUP).then_some(group)?, SeqCst);
+        return TURNOVER.wait_for(LONG_PATIENCE, take_one(group));
+    }
     // SAFETY: it is null, or points into pages that are never unmapped.
     let rotation = unsafe { ROTATION.load(Relaxed).as_ref() }.or_else(|| {
         let sizes = slots().flat_map(|index| queue.packet(index).kernel_and_sizes());
@@ -251,17 +305,7 @@ fn choose_bracket(known: &Known, queue: &Queue) -> Option<&'static Bracket> {
         rotation.exclude();
         return None;
     }
-    let group = rotation.group(groups);
-    let take = || {
-        if gpu.are_gates_open() || brackets::may_collide(place, gpu, known) {
-            return None;
-        }
-        let taken = brackets::take(place, group);
-        if taken.is_none() {
-            gpu.demand.fetch_or(1 << (group % u32::BITS), SeqCst);
-        }
-        taken
-    };
+    let take = take_one(rotation.group(groups));
     if COUNTS_EVERY_LAUNCH.load(Relaxed) {
         return TURNOVER.wait_for(LONG_PATIENCE, take);
     }
@@ -333,9 +377,14 @@ impl<'a> Ringing<'a> {
 
     #[inline(never)]
     fn publish(bracket: &Bracket, known: &Known, queue: &Queue) {
-        if let Some(gpu) = super::gpus::GPUS.get(bracket.gpu.load(Relaxed)) {
-            if recording::current().is_none_or(|it| it.arena().counters().communicates()) {
+        let place = bracket.gpu.load(Relaxed);
+        if let Some(gpu) = GPUS.get(place) {
+            if recording::current().is_none_or(|it| listener::board(it.arena()).communicates()) {
                 gpu.is_ungated.store(true, SeqCst);
+            }
+            if let Some(listener) = listener::get() {
+                let (number, group) = (bracket.number.load(Relaxed), bracket.group.load(Relaxed));
+                (listener.launched)(listener::launched_on(place, gpu), number as u16, group);
             }
             bracket.publish(gpu, known, queue, slots());
             known.note_widened(slots().end - 1, slots().end + SLOTS_AFTER - 1);

@@ -4,7 +4,7 @@ use core::ffi::c_void;
 use core::sync::atomic::Ordering::SeqCst;
 
 use super::super::abi::{SUCCESS, Signal};
-use super::super::api::{self, info};
+use super::super::api::{self, Each, each, info};
 use crate::function_table::function_table;
 use crate::hsa_table;
 use crate::libraries::{self, Library};
@@ -14,8 +14,6 @@ const POOL_IS_FOR_KERNEL_ARGUMENTS: u64 = 1;
 const ALLOCATE_EXECUTABLE: u32 = 4;
 /// No thread sleeps on the signal, so it takes none of the driver's events, which are few.
 const SIGNAL_GPU_ONLY: u64 = 1;
-
-type Each = unsafe extern "C" fn(u64, *mut c_void) -> u32;
 
 function_table! {
     Functions {
@@ -38,17 +36,6 @@ pub struct Runtime {
     pool: u64,
 }
 
-/// Shows `visit` each handle that `iterate` gives its callback.
-fn each(iterate: impl FnOnce(Each, *mut c_void) -> u32, mut visit: impl FnMut(u64)) {
-    unsafe extern "C" fn callback(handle: u64, visit: *mut c_void) -> u32 {
-        // SAFETY: the iteration below passes its closure.
-        unsafe { (*visit.cast::<&mut dyn FnMut(u64)>())(handle) };
-        SUCCESS
-    }
-    let mut visit: &mut dyn FnMut(u64) = &mut visit;
-    iterate(callback, (&raw mut visit).cast());
-}
-
 impl Runtime {
     /// It calls the loader, so not under the agent's lock.
     pub fn find() -> Option<Self> {
@@ -68,7 +55,7 @@ impl Runtime {
                     each(|visit, data| (functions.each_pool)(agent, visit, data), &mut consider);
                 }
             };
-            each(|visit, data| (api.functions.each_agent)(visit, data), search);
+            api.for_each_agent(search);
         }
         Some(Self { functions, pool: pool? })
     }

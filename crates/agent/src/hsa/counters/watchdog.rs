@@ -7,7 +7,7 @@ use latchprof_wire::{Arena, MAX_COUNTED_GPUS};
 
 use super::brackets::{self, State};
 use super::gpus::GPUS;
-use super::{queues, reservation};
+use super::{listener, queues, reservation};
 
 /// The watchdog looks no more often than this.
 const LOOK_NS: u64 = 90_000_000;
@@ -59,7 +59,7 @@ impl Watchdog {
             self.unrung += 1;
             if self.unrung >= MOST_UNRUNG {
                 GPUS.iter().for_each(|gpu| gpu.refuse());
-                arena.warn(UNRUNG);
+                listener::warn(arena, UNRUNG);
             }
         }
         for (place, (gpu, (read, still_looks))) in GPUS.iter().zip(&mut self.progress).enumerate() {
@@ -69,7 +69,7 @@ impl Watchdog {
             *still_looks = if is_still { still_looks.saturating_add(1) } else { 0 };
             if *still_looks >= STILL_LOOKS && holds_work(place) {
                 if !gpu.is_ungated.swap(true, SeqCst) {
-                    arena.warn(RESCUED);
+                    listener::warn(arena, RESCUED);
                 }
                 gpu.release();
             }

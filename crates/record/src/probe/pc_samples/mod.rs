@@ -19,7 +19,7 @@ use self::code::{LoadedCode, Place};
 pub use self::start::{NO_PC_SAMPLES, PcSampling};
 use super::admitted::Admitted;
 use super::agent::Agent;
-use crate::store::{Part, Store};
+use crate::store::{Part, Store, has_ended};
 use crate::trace::Devices;
 
 /// What a killed process loses. Each time costs the GPU four small packets.
@@ -27,10 +27,13 @@ const TAKE_EVERY: Duration = Duration::from_millis(100);
 /// After a batch of this size the next is taken at once, since the agent holds only eight times as many.
 const LARGE_BATCH: usize = 4096;
 
-const LOST: &str = "Some PC samples were lost because they came faster than they could be taken, \
-    so the shares of the others may be skewed. Record with a longer --pc-interval.";
+/// A smaller loss cannot move a share by more than chance does.
+const SERIOUS_LOSS: f64 = 0.01;
+
+const CUT_SHORT: &str =
+    "A process was killed or crashed, so its last tenth of a second has no PC samples.";
 const NONE_TAKEN: &str = "A process gave no PC samples, as when its kernels run for less than the \
-    interval in all. Record for longer, or with a shorter --pc-interval.";
+    interval in all. Record for longer, or give --pc-method and a shorter --pc-interval.";
 
 pub struct PcSampler {
     settings: PcSampling,
@@ -44,7 +47,8 @@ pub struct PcSampler {
     devices: Devices,
     code: LoadedCode,
     due_at: Instant,
-    has_rows: bool,
+    kept: u64,
+    lost: u64,
 }
 
 impl PcSampler {
@@ -64,7 +68,8 @@ impl PcSampler {
             devices: Devices::default(),
             code: LoadedCode::default(),
             due_at: Instant::now(),
-            has_rows: false,
+            kept: 0,
+            lost: 0,
         }
     }
 
@@ -113,12 +118,11 @@ impl PcSampler {
         let (samples, lost) = agent.take_samples().unwrap_or_default();
         let rest = if samples.len() < LARGE_BATCH { TAKE_EVERY } else { Duration::ZERO };
         self.due_at = Instant::now() + rest;
-        if lost > 0 {
-            self.part.writer().warn(LOST);
-        }
+        self.lost += lost;
+        self.store.lost.fetch_add(lost, Relaxed);
         let kept = samples.iter().filter_map(|sample| self.write(agent, sample)).count();
         self.store.events.fetch_add(kept as u64, Relaxed);
-        self.has_rows |= kept > 0;
+        self.kept += kept as u64;
         self.code.end_batch();
         agent.copies_ns.get_or_insert_default().drain(..earlier_copies);
     }
@@ -155,13 +159,25 @@ impl PcSampler {
 
     /// Ends the sessions, and takes their last samples.
     pub fn finish(&mut self, agent: &mut Agent) {
-        if !self.methods.is_empty() {
-            // An agent that does not answer ends them itself, when it sees that the recording has ended.
-            let _ = agent.ask(Request::StopSampling);
-            self.take(agent);
+        if self.methods.is_empty() {
+            return;
         }
-        if !self.methods.is_empty() && !self.has_rows {
-            self.part.writer().warn(NONE_TAKEN);
+        // An agent that does not answer ends them itself, when it sees that the recording has ended.
+        let has_answered = agent.ask(Request::StopSampling).is_ok();
+        self.take(agent);
+        let (kept, lost, mut writer) = (self.kept, self.lost, self.part.writer());
+        if !has_answered && (has_ended(agent.process) || agent.process.is_ending()) {
+            writer.warn(CUT_SHORT);
+        } else if kept == 0 && lost == 0 {
+            writer.warn(NONE_TAKEN);
+        }
+        let share = lost as f64 / (kept + lost) as f64;
+        if share >= SERIOUS_LOSS {
+            writer.warn(format!(
+                "{lost} PC samples, {:.0}% of all, came faster than they could be taken and were \
+                lost, so the others' shares may be skewed. Give --pc-method, and a longer --pc-interval.",
+                100.0 * share
+            ));
         }
     }
 }

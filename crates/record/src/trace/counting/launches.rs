@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use latchprof_gpu_events::layout;
 use latchprof_metrics::groups::WAVES;
 use latchprof_run::counter_matrix::COUNTING_MARGIN_NS;
 use latchprof_run::tables::{CountedLaunch, Counter, Kernel};
@@ -10,8 +11,8 @@ use latchprof_run::{Name, PartWriter};
 use latchprof_symbols::demangle;
 use latchprof_wire::{Counts, Isolation};
 
+use super::Plans;
 use super::overlaps::{Place, RecentWork};
-use super::{Plans, values};
 
 /// Work is written this long after it was launched or reported, at the most.
 const SETTLING_NS: i64 = 100_000_000;
@@ -102,7 +103,8 @@ impl CountedLaunches {
     /// Takes what a bracket counted, and returns `None` if that makes no sense.
     pub fn add_counts(&mut self, counts: Counts, writer: &mut PartWriter) -> Option<()> {
         let Counts { bracket, gpu, group, kernels, isolation, values } = counts;
-        let counters = values::named(self.plans.group(gpu, group)?, values, writer)?;
+        let counters =
+            layout::counters(self.plans.group(gpu, group)?, values, |it| writer.name(it))?;
         let waves_name = writer.name(WAVES);
         let waves = counters.iter().find(|(name, _)| *name == waves_name).map(|&(_, waves)| waves);
         self.brackets.entry(bracket).or_default().values =

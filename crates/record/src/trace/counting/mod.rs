@@ -4,7 +4,6 @@
 mod launches;
 mod overlaps;
 mod plans;
-mod values;
 
 use std::sync::Arc;
 

@@ -5,21 +5,20 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 
+use latchprof_gpu_events::layout::planned_events;
 use latchprof_inject::Process;
 use latchprof_metrics::Arch;
-use latchprof_metrics::events::{Event, Reduction};
 use latchprof_metrics::groups::Group;
 use latchprof_metrics::models::MODELS;
 use latchprof_run::{Gpu, Origin, PartWriter};
 use latchprof_symbols::is_collective;
 use latchprof_wire::{
-    COUNTER_BLOCKS, COUNTERS_NEED, CountedGpu, CounterBoard, GpuId, GpuPlan, MAX_COUNTED_GPUS,
-    MAX_GROUPS, NO_COUNTERS, PlanState, PlannedEvent, Verdict,
+    COUNTERS_NEED, CountedGpu, CounterBoard, GpuId, GpuPlan, MAX_COUNTED_GPUS, MAX_GROUPS,
+    NO_COUNTERS, PlanState, RUNTIME_KERNELS, Verdict,
 };
 
 use super::super::devices::Devices;
 use super::Counting;
-use crate::probe::RUNTIME_KERNELS;
 use crate::workers;
 
 enum Answer {
@@ -40,22 +39,6 @@ pub struct Plans {
 
 fn architecture(gpu: &CountedGpu) -> String {
     String::from_utf8_lossy(&gpu.target).trim_end_matches('\0').into()
-}
-
-/// The events of `group` as the agent takes them, in the order of their values.
-pub fn planned_events(group: &Group) -> Vec<PlannedEvent> {
-    let planned = |event: Event| {
-        let block =
-            COUNTER_BLOCKS.iter().position(|name| name.to_bytes() == event.block.as_bytes());
-        let mut counters = group.0.iter().filter(|counter| counter.event == event);
-        PlannedEvent {
-            block: block.unwrap_or(COUNTER_BLOCKS.len()) as u8,
-            number: event.number,
-            is_accumulated: event.is_accumulated,
-            has_channels: counters.any(|counter| counter.reduction == Reduction::Channels),
-        }
-    };
-    group.events().into_iter().map(planned).collect()
 }
 
 /// Adds to `listed` what the metrics need to know of the GPU.

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use latchprof_run::{Name, PartWriter};
-use latchprof_wire::{CaptureStep, Correlation};
+use latchprof_wire::{CaptureStep, Correlation, RUNTIME_KERNELS};
 use rustc_hash::FxHashMap;
 
 use super::Context;
@@ -16,8 +16,6 @@ use super::Context;
 /// Limits on what a target, which is not trusted, can make the recorder hold.
 const MAX_NODES: usize = 4 << 20;
 const MAX_LAUNCHES: usize = 1 << 14;
-/// How the names of the kernels begin by which HIP does a graph's copies and fills.
-const INTERNAL_KERNELS: &str = "__amd_rocclr_";
 
 /// A kernel, and the id of the call that launched it into a capture.
 type Node = (Name, u64);
@@ -70,7 +68,7 @@ impl Graph {
         }
         let mut nodes = self.nodes.iter();
         let tie = |&kernel: &Name| {
-            if writer.text(kernel).starts_with(INTERNAL_KERNELS) {
+            if writer.text(kernel).starts_with(RUNTIME_KERNELS) {
                 return Some(None);
             }
             nodes.next().filter(|(name, _)| *name == kernel).map(|&(_, call)| Some(call))
