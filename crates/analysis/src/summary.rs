@@ -62,6 +62,8 @@ pub struct Summary {
     pub probes: Probes,
     /// Where the GPUs' waves were sampled.
     pub pc_samples: crate::PcSamples,
+    /// What the user's own probes found.
+    pub measures: crate::Measures,
     /// Where its threads ran and waited, and what had not ended.
     pub wall_time: WallTime,
     /// Most samples of their own first.

@@ -86,6 +86,7 @@ pub struct Totals {
     host_copies: HostCopies,
     probes: Probes,
     pc_samples: crate::PcSamples,
+    measures: crate::Measures,
     memory: Vec<MemoryUse>,
     teams: Vec<UnevenTeam>,
     gpus: BTreeMap<(String, i64), GpuTotals>,
@@ -120,6 +121,7 @@ impl Totals {
         self.host_copies.merge(other.host_copies);
         self.probes.merge(other.probes);
         self.pc_samples.merge(other.pc_samples);
+        self.measures.merge(other.measures);
         self.memory.extend(other.memory);
         self.teams.extend(other.teams);
         for (key, gpu) in other.gpus {
@@ -142,6 +144,7 @@ impl Totals {
             self.tables.add_others(part, filter)?;
             self.probes.add(part, filter)?;
             self.pc_samples.add(part, filter)?;
+            self.measures.add(part)?;
             self.bindings.add(part)?;
             self.host_copies.add(part)?;
             self.memory.extend(memory::of(part, filter)?);
@@ -235,6 +238,7 @@ impl Totals {
             functions,
             probes,
             pc_samples,
+            measures,
             gpus,
             mut memory,
             mut teams,
@@ -315,6 +319,7 @@ impl Totals {
             metrics: None,
             probes,
             pc_samples,
+            measures,
             wall_time: WallTime::of(&infos, times),
             functions: functions.into_rows(self.squared_python_weights, samples),
             samples,

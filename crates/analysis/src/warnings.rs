@@ -207,6 +207,7 @@ pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filt
         && summary.regions.is_empty()
         && summary.samples == 0
         && summary.pc_samples.total() == 0
+        && summary.measures.0.is_empty()
         && summary.wall_time.spent.is_empty()
         && !is_filtered
     {

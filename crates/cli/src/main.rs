@@ -29,6 +29,7 @@ mod stacks;
 mod status_line;
 mod turns;
 mod until;
+mod user_probes;
 mod view;
 
 use std::ffi::OsString;

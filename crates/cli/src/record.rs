@@ -24,6 +24,7 @@ use regex::Regex;
 use crate::kernel_choice::matcher;
 use crate::output::{self, Warned, say, wrong_usage};
 use crate::status_line::{Place, StatusLine};
+use crate::user_probes::UserProbeOptions;
 use crate::{counters, metric_options, pc_samples};
 
 /// CPU samples a second. It is not round, so that they do not keep step with a timer.
@@ -96,6 +97,8 @@ pub struct Arguments {
     no_selftest: bool,
     #[command(flatten)]
     pc_samples: pc_samples::PcSampleOptions,
+    #[command(flatten)]
+    user_probes: UserProbeOptions,
     /// Also trace calls to the library functions whose symbol matches, like 'cblas_*'. Repeatable
     #[arg(long, value_name = "GLOB", value_parser = parse_pattern, conflicts_with = "no_gpu")]
     calls: Vec<String>,
@@ -194,6 +197,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             wrong_usage("--last has to be longer than the stall that --until waits for")
         }
         _ => {}
+    }
+    let (in_functions, in_kernels) = arguments.user_probes.read();
+    if !arguments.user_probes.probes.is_empty() && (arguments.no_gpu || arguments.last.is_some()) {
+        wrong_usage("-e cannot be combined with --no-gpu or --last");
     }
     let feature =
         arguments.probe.map(Feature::Probe).or(arguments.counters.then_some(Feature::Counters));

@@ -16,6 +16,7 @@ mod job;
 mod kfd;
 mod launch;
 mod limits;
+mod measures;
 mod nvidia;
 mod permission;
 mod probe;

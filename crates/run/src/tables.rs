@@ -3,6 +3,7 @@
 
 mod counted;
 mod direction;
+mod measures;
 mod memory_operation;
 mod messages;
 mod pc_samples;
@@ -11,6 +12,7 @@ mod waits;
 
 pub use self::counted::CountedLaunch;
 pub use self::direction::CopyDirection;
+pub use self::measures::{INLINED, Measure, MeasureSite, PLACED, REFUSED};
 pub use self::memory_operation::MemoryOperation;
 pub use self::messages::{Message, Pattern, communicator_text};
 pub use self::pc_samples::{ISSUED, PcSample, UNKNOWN_KERNEL};
@@ -89,6 +91,8 @@ tables! {
     Accesses "accesses" AccessSite,
     Waves "waves" Wave,
     PcSamples "pc_samples" PcSample,
+    Measures "measures" Measure,
+    MeasureSites "measure_sites" MeasureSite,
 }
 
 row! {

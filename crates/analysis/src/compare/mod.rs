@@ -9,6 +9,7 @@ mod gate;
 mod gating;
 mod judgement;
 mod kind;
+mod measures;
 mod metrics;
 mod metrics_of_kernel;
 mod metrics_of_probes;
@@ -34,6 +35,7 @@ pub use self::gate::{GATED_SHARE, Obstacle, Outcome, Scope, Subject};
 pub use self::gating::{Excuse, Gating};
 pub use self::judgement::{Judgement, Verdict};
 pub use self::kind::Kind;
+pub use self::measures::MeasureChanges;
 pub use self::metrics::{MetricChange, MetricRow, MetricVerdict, MetricsOfRow};
 pub use self::note::Note;
 pub use self::operators::OperatorChange;
@@ -129,6 +131,8 @@ pub struct Comparison {
     pub rows: Vec<Row>,
     /// For each side after the baseline, how the GPU time of PyTorch's operators changed.
     pub operators: Vec<Vec<OperatorChange>>,
+    /// How the results of the user's own probes changed.
+    pub measures: Vec<MeasureChanges>,
     /// What the gate says, if there is one.
     pub outcome: Option<Outcome>,
     /// What qualifies it all.
@@ -191,6 +195,7 @@ pub fn compare(sides: &mut [Side], settings: &Settings) -> Result<Comparison, Pa
     let context = Context { settings, footing: basis::settle(sides) };
     pairing::check(&settings.pairs, sides)?;
     let mut warnings = warnings::about(sides);
+    warnings.extend(measures::warning(sides));
     let rows = rows::all(sides, &context, &mut warnings);
     let mut comparison = Comparison {
         sides: labels,
@@ -204,6 +209,7 @@ pub fn compare(sides: &mut [Side], settings: &Settings) -> Result<Comparison, Pa
             .iter()
             .map(|it| operators::changes([&sides[0], it], &context))
             .collect(),
+        measures: measures::changes(sides, settings.noise_floor),
         outcome: None,
         warnings,
     };

@@ -22,7 +22,7 @@ use crate::busy::length;
 use crate::doubt::are_few_untimed;
 use crate::resources::Launch;
 use crate::steps::{self, Found, Series};
-use crate::{Filter, Probes};
+use crate::{Filter, Measures, Probes};
 
 /// A rank or a GPU of a parallel job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +50,7 @@ pub struct Profile {
     pub entries: [BTreeMap<String, Entry>; Kind::ALL.len()],
     pub folding: Arc<Folding>,
     pub probes: Probes,
+    pub measures: Measures,
     pub operators: OperatorPaths,
     pub wall_ns: Option<f64>,
     /// The part of that in which a process got its kernels ready.
@@ -121,6 +122,7 @@ impl Profile {
         self.has_counters |= part.has(Table::Counters);
         self.has_counted_launches |= info.is_held_for_counters;
         self.probes.add(part, filter)?;
+        self.measures.add(part)?;
         self.add_summaries(part, filter)?;
         let wall_ns = length(info.start_ns, info.end_ns) as f64;
         let mut load = RankLoad { wall_ns, ..Default::default() };

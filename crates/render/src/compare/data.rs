@@ -129,6 +129,7 @@ pub fn compare_json(comparison: &Comparison, top: Option<usize>) -> String {
         }),
         "totals": comparison.totals.iter().map(|total| total_json(comparison, total)).collect::<Value>(),
         "operators": operators_json(comparison, top),
+        "measures": super::measures::json(comparison, top),
     });
     let rows = Streamed(|| {
         let rows = comparison.rows.iter().take(top.unwrap_or(usize::MAX));

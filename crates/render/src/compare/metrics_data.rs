@@ -21,17 +21,18 @@ fn percents(other: &MetricChange) -> [Option<f64>; 3] {
     [other.change, low, high].map(|fraction| Some(100.0 * fraction?))
 }
 
+pub fn against(other: &MetricChange) -> Value {
+    let [change, low, high] = percents(other);
+    json!({
+        "value": other.value,
+        "change_percent": change,
+        "interval_percent": low.zip(high),
+        "verdict": verdict(other.verdict).word,
+        "fails_gate": false,
+    })
+}
+
 pub fn json_rows(owner: &Row, top: Option<usize>) -> impl Iterator<Item = Value> {
-    let against = |other: &MetricChange| {
-        let [change, low, high] = percents(other);
-        json!({
-            "value": other.value,
-            "change_percent": change,
-            "interval_percent": low.zip(high),
-            "verdict": verdict(other.verdict).word,
-            "fails_gate": false,
-        })
-    };
     first(owner, top).map(move |row| {
         json!({
             "kind": "metric",

@@ -3,6 +3,7 @@
 pub mod data;
 mod findings;
 pub mod gate;
+mod measures;
 mod metrics;
 mod metrics_data;
 mod operators;
@@ -43,6 +44,7 @@ pub fn comparison<'a>(
         first.blocks.insert(0, Block::Paragraph(text));
     }
     sections.push(gate::section(comparison, length));
+    sections.extend(pairs.iter().map(|pair| measures::section(pair, length)));
     sections.extend(pairs.iter().map(|pair| operators::section(pair, length)));
     sections
         .push(Section::new("Findings", comparison.warnings.iter().cloned().map(Block::Warning)));

@@ -11,6 +11,7 @@ mod functions;
 mod gpus;
 pub mod json;
 mod limits;
+pub(crate) mod measures;
 mod memory;
 mod opening;
 mod operators;
@@ -47,6 +48,7 @@ pub fn report<'a>(
     let mut sections = vec![
         opening::findings(summary),
         Section::new("Findings", summary.warnings.iter().cloned().map(Block::Warning)),
+        measures::section(summary, length),
         callers::section(summary, length),
         Section::new("Timeline", timelines.map(Block::Picture)),
         Section::new("Flame graph", flames.map(Block::Picture)),
@@ -96,7 +98,11 @@ pub fn report<'a>(
 
 /// What `record` says when it has finished.
 pub fn overview(summary: &Summary) -> Document<'_> {
-    let sections = [opening::findings(summary), processes::section(summary, Length::Brief)];
+    let sections = [
+        opening::findings(summary),
+        measures::section(summary, Length::Brief),
+        processes::section(summary, Length::Brief),
+    ];
     Document::new(String::new(), command(summary), sections)
 }
 

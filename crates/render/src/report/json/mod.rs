@@ -1,6 +1,7 @@
 //! A report for programs. These keys are public: `docs/report.md` lists them, and none may change.
 
 mod collectives;
+mod measures;
 mod memory;
 mod operators;
 mod outliers;
@@ -56,6 +57,8 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
         "sampled_kernels": pc_samples::kernels(&summary.pc_samples, top),
         "sampled_lines": pc_samples::lines(&summary.pc_samples, top),
         "instructions": pc_samples::instructions(&summary.pc_samples, top),
+        "measures": measures::results(&summary.measures, top),
+        "measured": measures::sites(&summary.measures, top),
         "lost_events": summary.lost_events,
     });
     let report = Report {
