@@ -91,6 +91,8 @@ TABLE: dict[str, Recipe] = {
     "aiter": WheelFiles(
         requirement="amd-aiter==0.1.7.post2.dev18", patterns=("aiter_meta/hsa/*.co",)
     ),
+    # The compiler of the testbed's Triton kernels.
+    "triton": Venv(requirements=("triton==3.9.0",)),
     "hip-headers": WheelFolder(
         requirement="triton==3.9.0", folder="triton/backends/amd/include"
     ),

@@ -2,7 +2,8 @@
 
 Asks LLVM's disassembler for the name of every opcode in each encoding that the executor decodes.
 A line of the output is an encoding, an opcode and its name. VOP1, VOP2 and VOPC share their names
-with VOP3, but are listed too, since a few instructions have no long form.
+with VOP3, but are listed too, since a few instructions have no long form. For the rest of CDNA
+it lists only what differs from gfx942, with `-` for an opcode that the target lacks.
 """
 
 import re
@@ -14,7 +15,7 @@ S_MOVK_S99 = 0xB0630000
 # The fixed bits, the place and count of the opcodes, and operand fields with which to try each.
 Encoding = tuple[int, int, int, list[tuple[int, int]]]
 ZEROS = [(0, 0)]
-NO_BASE = {"gfx942": 0x7F << 16, "gfx1100": 0x7C << 16}
+LIKE_GFX942 = ("gfx908", "gfx90a", "gfx950")
 
 
 def encodings(target: str) -> dict[str, Encoding]:
@@ -29,8 +30,9 @@ def encodings(target: str) -> dict[str, Encoding]:
         "vopc": (0x7C000000, 17, 256, [(0x100, 0)]),
     }
     vop3 = [(0, 0), (0, 0x100), (0x7E, 0)]
-    base = NO_BASE[target]
-    if target == "gfx942":
+    is_cdna = target.startswith("gfx9")
+    base = (0x7F if is_cdna else 0x7C) << 16
+    if is_cdna:
         return short | {
             "vop3": (0xD0000000, 16, 896, vop3),
             "vop3p": (0xD3800000, 16, 128, [(0, 0), (0x4000, 0x18000100)]),
@@ -50,7 +52,7 @@ def encodings(target: str) -> dict[str, Encoding]:
     }
 
 
-def main(llvm_mc: str, target: str) -> None:
+def names_of(llvm_mc: str, target: str) -> dict[tuple[str, int], str]:
     trials = [
         (name, opcode, [fixed | opcode << shift | low, high, 0, S_NOP])
         for name, (fixed, shift, count, operands) in encodings(target).items()
@@ -74,6 +76,15 @@ def main(llvm_mc: str, target: str) -> None:
         encoding, opcode, _ = trials[int(digits, 0)]
         mnemonic = line.split("::")[-1].split()[0]
         names[encoding, opcode] = re.sub(r"_e(32|64)$|^global_", "", mnemonic)
+    return names
+
+
+def main(llvm_mc: str, target: str) -> None:
+    names = names_of(llvm_mc, target)
+    if target in LIKE_GFX942:
+        common = names_of(llvm_mc, "gfx942")
+        merged = dict.fromkeys(common, "-") | names
+        names = {key: name for key, name in merged.items() if name != common.get(key)}
     for (encoding, opcode), mnemonic in names.items():
         print(encoding, opcode, mnemonic)
 

@@ -97,7 +97,7 @@ impl Settings {
                 "1" => Ok(true),
                 text => Err(format!("{name}={text}: expected 0 or 1")),
             };
-        let executes = switch("TESTBED_EXECUTE", target.isa.is_some())?;
+        let executes = switch("TESTBED_EXECUTE", target.executes_by_default)?;
         if executes && target.isa.is_none() {
             return Err(format!(
                 "TESTBED_EXECUTE=1: expected 0, since {} has no executor",

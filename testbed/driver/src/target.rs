@@ -22,6 +22,8 @@ pub struct Target {
     pub has_sram_ecc: bool,
     /// `None` if its kernels cannot be executed.
     pub isa: Option<Isa>,
+    /// Whether they are without `TESTBED_EXECUTE=1`, which is so where the whole suite runs.
+    pub executes_by_default: bool,
     /// `None` if it has no simulated counters.
     pub counters: Option<CounterModel>,
     pub sampling_methods: &'static [Method],
@@ -40,8 +42,13 @@ const fn counters(l2_channels_per_xcc: u64, accum_prev_hires: u32) -> Option<Cou
 }
 
 pub const TARGETS: [Target; 6] = [
-    Target { counters: counters(32, 158), ..cdna("gfx908", 9_00_08, 0x738c) },
     Target {
+        isa: Some(Isa::Gfx908),
+        counters: counters(32, 158),
+        ..cdna("gfx908", 9_00_08, 0x738c)
+    },
+    Target {
+        isa: Some(Isa::Gfx90a),
         counters: counters(32, 185),
         sampling_methods: &[Method::HostTrap],
         ..cdna("gfx90a", 9_00_10, 0x740f)
@@ -49,6 +56,7 @@ pub const TARGETS: [Target; 6] = [
     // An MI300X.
     Target {
         isa: Some(Isa::Gfx942),
+        executes_by_default: true,
         xccs: 8,
         shader_engines: 32,
         compute_units: 304,
@@ -59,6 +67,7 @@ pub const TARGETS: [Target; 6] = [
     },
     // An MI350X.
     Target {
+        isa: Some(Isa::Gfx950),
         xccs: 8,
         shader_engines: 32,
         compute_units: 256,
@@ -68,7 +77,11 @@ pub const TARGETS: [Target; 6] = [
         ..cdna("gfx950", 9_05_00, 0x75a0)
     },
     rdna("gfx1030", 10_03_00, 0x73bf, 143),
-    Target { isa: Some(Isa::Gfx1100), ..rdna("gfx1100", 11_00_00, 0x744c, 145) },
+    Target {
+        isa: Some(Isa::Gfx1100),
+        executes_by_default: true,
+        ..rdna("gfx1100", 11_00_00, 0x744c, 145)
+    },
 ];
 
 const fn cdna(name: &'static str, version: u64, pci_device: u64) -> Target {
@@ -86,6 +99,7 @@ const fn cdna(name: &'static str, version: u64, pci_device: u64) -> Target {
         waves_per_simd: 8,
         has_sram_ecc: true,
         isa: None,
+        executes_by_default: false,
         counters: None,
         sampling_methods: &[],
     }

@@ -38,6 +38,7 @@ impl<'a> Counts<'a> {
             Space::Scratch => "scratch",
             Space::Lds => "lds",
             Space::Flat => "flat",
+            Space::Buffer(_) => "buffer",
         };
         let addresses: Vec<_> = lanes_of(exec).map(|lane| addresses[lane]).collect();
         accesses.push(format!(

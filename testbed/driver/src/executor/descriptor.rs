@@ -6,6 +6,8 @@ use crate::address_space::View;
 
 /// VCC, XNACK_MASK and FLAT_SCRATCH come out of a wave's allocation on gfx942.
 const RESERVED_SGPRS: u32 = 6;
+/// Before gfx942, a kernel with no scratch need not allocate FLAT_SCRATCH.
+const RESERVED_SGPRS_WITHOUT_SCRATCH: u32 = 4;
 /// Round to nearest, and keep denormals.
 const IEEE_FLOAT_MODE: u32 = 0xf0;
 
@@ -40,10 +42,17 @@ impl Descriptor {
         let entry = address.wrapping_add(u64::from(word(16)) | u64::from(word(20)) << 32);
         let lanes = if is_set(properties, 10) { 32 } else { 64 };
         let vgpr_blocks = field(rsrc1, 0, 6) + 1;
+        let reserved = if isa.has_architected_scratch() {
+            RESERVED_SGPRS
+        } else {
+            RESERVED_SGPRS_WITHOUT_SCRATCH
+        };
+        let cdna_sgprs = ((field(rsrc1, 6, 4) + 1) * 8 - reserved).min(102);
         let (sgprs, vgprs, all_vgprs) = match isa {
-            Isa::Gfx942 => {
-                let sgprs = (field(rsrc1, 6, 4) + 1) * 8 - RESERVED_SGPRS;
-                (sgprs.min(102), (field(rsrc3, 0, 6) + 1) * 4, vgpr_blocks * 8)
+            // gfx908 has a file of AGPRs, and gives a wave as many of them as of VGPRs.
+            Isa::Gfx908 => (cdna_sgprs, vgpr_blocks * 4, vgpr_blocks * 8),
+            Isa::Gfx90a | Isa::Gfx942 | Isa::Gfx950 => {
+                (cdna_sgprs, (field(rsrc3, 0, 6) + 1) * 4, vgpr_blocks * 8)
             }
             Isa::Gfx1100 => {
                 let vgprs = vgpr_blocks * if lanes == 32 { 8 } else { 4 };
@@ -56,7 +65,11 @@ impl Descriptor {
             (!entry.is_multiple_of(256), "the entry is not aligned to 256 bytes"),
             (vgprs > all_vgprs, "accum_offset is beyond the VGPR allocation"),
             (vgprs > 256, "more than 256 VGPRs are allocated"),
-            (isa == Isa::Gfx942 && lanes == 32, "gfx942 has no wave32"),
+            (isa.is_cdna() && lanes == 32, "CDNA has no wave32"),
+            (
+                is_set(rsrc2, 0) && !isa.has_architected_scratch(),
+                "scratch is not implemented before gfx942",
+            ),
             (isa == Isa::Gfx1100 && !preloaded.is_empty(), "gfx1100 has no kernarg preload"),
             (is_set(rsrc2, 10), "the workgroup info SGPR is not implemented"),
         ];
@@ -96,9 +109,9 @@ impl Descriptor {
     /// How many waves like this one the vector registers of a SIMD can hold.
     pub fn waves_per_simd(&self) -> u32 {
         match (self.isa, self.lanes) {
-            (Isa::Gfx942, _) => 512 / (self.vgprs + self.agprs),
             (Isa::Gfx1100, 32) => 1536 / self.vgprs.next_multiple_of(24),
             (Isa::Gfx1100, _) => 768 / self.vgprs.next_multiple_of(12),
+            _ => 512 / (self.vgprs + self.agprs),
         }
     }
 }

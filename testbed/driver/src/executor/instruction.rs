@@ -1,7 +1,11 @@
-//! A decoded instruction, in a form that is the same for both GPUs.
+//! A decoded instruction, in a form that is the same for all GPUs.
 
+use std::ops::Range;
+
+use super::Isa;
 use super::mix::Kinds;
 use super::registers::{RegisterSet, Span};
+use super::semantics::matrix::Shape;
 use super::semantics::memory::{Atomic, Transfer};
 use super::semantics::{scalar, vector};
 use super::waits::Queue;
@@ -39,6 +43,14 @@ impl Operand {
             Self::Null | Self::Constant(_) => Span::default(),
             Self::Scalar { first, count } => Span::scalar(first, count),
             Self::Vector { first, count } => Span::vector(first, count),
+        }
+    }
+
+    /// The numbers of its vector registers.
+    pub fn vectors(self) -> Range<usize> {
+        match self {
+            Self::Vector { first, count } => first as usize..(first + count) as usize,
+            _ => 0..0,
         }
     }
 }
@@ -98,6 +110,9 @@ pub enum Operation {
     Vector(Box<Vector>),
     /// Both read their sources before either writes.
     VectorPair(Box<[Vector; 2]>),
+    /// A move between lanes whose result arrives as one from LDS does.
+    Swizzle(Box<Vector>),
+    Matrix(Box<Matrix>),
     /// With no `lane`, the first active one.
     ReadLane {
         source: Operand,
@@ -123,9 +138,9 @@ impl Operation {
     /// The queue, if there is just one, in whose order the result arrives.
     pub fn ordered_queue(&self) -> Option<Queue> {
         match self {
-            Self::Gather { .. } => Some(Queue::Lds),
+            Self::Gather { .. } | Self::Swizzle(_) => Some(Queue::Lds),
             Self::Memory(access) => match access.space {
-                Space::Global | Space::Scratch => Some(Queue::Vector),
+                Space::Global | Space::Scratch | Space::Buffer(_) => Some(Queue::Vector),
                 Space::Lds => Some(Queue::Lds),
                 Space::Flat => None,
             },
@@ -160,6 +175,44 @@ pub struct Vector {
     pub part: Option<Part>,
     pub keeps_rest: bool,
     pub clamps: bool,
+    pub shuffle: Option<Shuffle>,
+}
+
+/// How lanes take their first source from other lanes.
+#[derive(Clone, Copy)]
+pub struct Shuffle {
+    pub pattern: Pattern,
+    /// The lanes that may be written.
+    pub enabled: u64,
+    pub reads_inactive: bool,
+    /// Whether a lane that has nothing to read takes zero. Otherwise it is not written.
+    pub fills_with_zero: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Pattern {
+    Fixed([Origin; 64]),
+    /// Four bits of `selectors` choose each lane's origin in its row of 16, or in the row beside it.
+    Selected {
+        selectors: [Operand; 2],
+        crosses_rows: bool,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub enum Origin {
+    Lane(u8),
+    /// Beyond the end of the row or the wave.
+    Outside,
+    /// The lanes below a broadcast, for which AMD's own descriptions differ. They read poison.
+    Undefined,
+}
+
+pub struct Matrix {
+    pub shape: Shape,
+    pub factors: [Operand; 2],
+    pub addend: Operand,
+    pub result: Operand,
 }
 
 #[derive(Clone, Copy)]
@@ -170,12 +223,6 @@ pub struct Source {
     pub cleared: u64,
     /// The sign bit if the value is negated, or else zero.
     pub flipped: u64,
-}
-
-impl From<Operand> for Source {
-    fn from(operand: Operand) -> Self {
-        Self { operand, part: None, cleared: 0, flipped: 0 }
-    }
 }
 
 /// A byte or a half of a register.
@@ -191,8 +238,17 @@ pub enum Space {
     Global,
     Scratch,
     Lds,
-    /// Any of the others, by the address.
+    /// Any of those above, by the address.
     Flat,
+    /// A range of global memory. A load from outside it gives zero, and a store does nothing.
+    Buffer(Resource),
+}
+
+/// The four SGPRs that describe a buffer.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Resource {
+    pub first_sgpr: u32,
+    pub isa: Isa,
 }
 
 /// A lane's address is the sum of `base`, `index` and an offset.
@@ -210,6 +266,10 @@ pub struct Access {
 
 pub enum Action {
     Load(Transfer),
+    /// Each group of 16 lanes loads a matrix of 4 by 16 halves by rows, and is given its columns.
+    LoadTransposed(Transfer),
+    /// The lanes' data go one after another to LDS, at M0 plus the offset.
+    LoadToLds(Transfer),
     /// With a source for each offset.
     Store(Transfer, [Operand; 2]),
     Atomic {
@@ -217,4 +277,17 @@ pub enum Action {
         data: Operand,
         expected: Operand,
     },
+}
+
+impl Action {
+    /// How many bytes a lane reaches at each address.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Load(transfer)
+            | Self::LoadTransposed(transfer)
+            | Self::LoadToLds(transfer)
+            | Self::Store(transfer, _) => transfer.bytes,
+            Self::Atomic { atomic, .. } => 4 * atomic.words as usize,
+        }
+    }
 }

@@ -3,9 +3,9 @@
 use std::array;
 
 use super::descriptor::Descriptor;
-use super::is_set;
 use super::registers::{EXEC, FIRST_AGPR};
 use super::wave::{POISON, State, Wave};
+use super::{Isa, field, is_set};
 use crate::address_space::View;
 use crate::gpu::Dispatch;
 
@@ -103,7 +103,7 @@ impl Launch<'_> {
         group: &Workgroup,
         memory: &mut View,
     ) -> Result<(), String> {
-        // Both GPUs find scratch by themselves, so the two inputs that describe it stay undefined.
+        // Only GPUs that find scratch by themselves have any here, so the two inputs that describe it stay undefined.
         let inputs = [
             (4, None),
             (2, Some(self.packet_address)),
@@ -148,6 +148,14 @@ fn set_work_items(wave: &mut Wave, kernel: &Descriptor, group: &Workgroup, first
         if x == width {
             (x, y) = (0, (y + 1) % height);
             z += u32::from(y == 0);
+        }
+    }
+    // gfx908 has a register for each dimension instead.
+    if kernel.isa == Isa::Gfx908 {
+        for axis in (0..kernel.item_id_dimensions.min(3)).rev() {
+            for lane in 0..active {
+                wave.vectors[axis][lane] = field(wave.vectors[0][lane], 10 * axis as u32, 10);
+            }
         }
     }
 }

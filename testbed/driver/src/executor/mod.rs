@@ -1,7 +1,7 @@
 //! Executes kernels, strictly: whatever is not implemented or not allowed is a fault.
 //!
 //! [`decode`] turns words into an [`instruction`], looking up its meaning by name in [`semantics`],
-//! which both GPUs share. [`perform`] applies it to a [`wave`]. Workgroups run one after another,
+//! which all GPUs share. [`perform`] applies it to a [`wave`]. Workgroups run one after another,
 //! unless the launch is cooperative, and the waves of a workgroup take turns.
 
 mod counts;
@@ -45,8 +45,22 @@ static LAST_TICK: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Isa {
+    Gfx908,
+    Gfx90a,
     Gfx942,
+    Gfx950,
     Gfx1100,
+}
+
+impl Isa {
+    fn is_cdna(self) -> bool {
+        self != Self::Gfx1100
+    }
+
+    /// Whether a wave finds its scratch by itself. Older GPUs are told, which is not implemented.
+    pub fn has_architected_scratch(self) -> bool {
+        !matches!(self, Self::Gfx908 | Self::Gfx90a)
+    }
 }
 
 /// The executor of one queue.

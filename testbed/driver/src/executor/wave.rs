@@ -59,6 +59,14 @@ impl Wave {
         self.get(self.mask_register(EXEC))
     }
 
+    /// For an instruction whose effect with inactive lanes is not implemented.
+    pub fn require_all_lanes(&self) -> Result<(), String> {
+        match self.exec() {
+            exec if exec.count_ones() as usize == self.lanes => Ok(()),
+            exec => Err(format!("all lanes have to be active, but EXEC is {exec:#x}")),
+        }
+    }
+
     pub fn vcc(&self) -> u64 {
         self.get(self.mask_register(VCC))
     }

@@ -1,9 +1,12 @@
 //! From words to instructions. It shares nothing with latchprof's decoder, which it has to check.
 
+mod matrix;
 mod memory;
 mod opcodes;
 mod operands;
+mod packed;
 mod scalar;
+mod shuffle;
 mod vector;
 
 use super::Isa;

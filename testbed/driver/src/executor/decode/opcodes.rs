@@ -31,8 +31,19 @@ const ENCODINGS: [Encoding; 15] =
 
 type Names = HashMap<(Encoding, u32), &'static str>;
 
+static GFX908: LazyLock<Names> = LazyLock::new(|| like_gfx942(include_str!("gfx908.txt")));
+static GFX90A: LazyLock<Names> = LazyLock::new(|| like_gfx942(include_str!("gfx90a.txt")));
 static GFX942: LazyLock<Names> = LazyLock::new(|| parse(include_str!("gfx942.txt")));
+static GFX950: LazyLock<Names> = LazyLock::new(|| like_gfx942(include_str!("gfx950.txt")));
 static GFX1100: LazyLock<Names> = LazyLock::new(|| parse(include_str!("gfx1100.txt")));
+
+/// In a table of differences, the name `-` says that the GPU lacks an opcode.
+fn like_gfx942(differences: &'static str) -> Names {
+    let mut names = GFX942.clone();
+    names.extend(parse(differences));
+    names.retain(|_, name| *name != "-");
+    names
+}
 
 fn parse(table: &'static str) -> Names {
     let labels = ENCODINGS.map(|encoding| (format!("{encoding:?}").to_lowercase(), encoding));
@@ -46,13 +57,21 @@ fn parse(table: &'static str) -> Names {
 }
 
 pub fn name(isa: Isa, encoding: Encoding, opcode: u32) -> Option<&'static str> {
-    let names = if isa == Isa::Gfx942 { &GFX942 } else { &GFX1100 };
+    let names = match isa {
+        Isa::Gfx908 => &GFX908,
+        Isa::Gfx90a => &GFX90A,
+        Isa::Gfx942 => &GFX942,
+        Isa::Gfx950 => &GFX950,
+        Isa::Gfx1100 => &GFX1100,
+    };
     names.get(&(encoding, opcode)).copied()
 }
 
 /// For a dual instruction, the name is that of its first half.
 pub fn identify(isa: Isa, word: u32) -> Option<(Encoding, &'static str)> {
-    let (encoding, first_bit, bits) = match (isa, word >> 23) {
+    // All of CDNA has the encodings of gfx942.
+    let family = if isa.is_cdna() { Isa::Gfx942 } else { isa };
+    let (encoding, first_bit, bits) = match (family, word >> 23) {
         (_, 0x0f8..=0x0fb) => (Vopc, 17, 8),
         (_, 0x0fc..=0x0ff) => (Vop1, 9, 8),
         (_, 0x000..=0x0f7) => (Vop2, 25, 6),

@@ -6,6 +6,7 @@ use crate::executor::Isa;
 use crate::executor::instruction::Operand;
 use crate::executor::registers::{EXEC, FIRST_AGPR, M0, VCC};
 use crate::executor::semantics::Kind;
+use crate::executor::semantics::half::F16;
 use crate::kfd::topology::{LDS_APERTURE, SCRATCH_APERTURE};
 
 pub const LITERAL: u32 = 255;
@@ -25,7 +26,10 @@ impl Decoder {
             235 if is_wide => LDS_APERTURE,
             237 if is_wide => SCRATCH_APERTURE,
             240..=248 if is_wide => INLINE_FLOATS[code as usize - 240].to_bits(),
-            240..=248 if kind != Kind::Bits16 => {
+            240..=248 if kind == Kind::Float16 => {
+                F16::nearest(INLINE_FLOATS[code as usize - 240]).0.into()
+            }
+            240..=248 if kind != Kind::Bits16 && kind != Kind::Packed => {
                 (INLINE_FLOATS[code as usize - 240] as f32).to_bits().into()
             }
             LITERAL => self.literal(kind)?,
@@ -43,10 +47,10 @@ impl Decoder {
     }
 
     pub fn scalar_result(&mut self, code: u32, count: u32) -> Decoded<Operand> {
-        let sgprs = if self.isa == Isa::Gfx942 { 102 } else { 106 };
+        let sgprs = if self.isa.is_cdna() { 102 } else { 106 };
         let first = match (self.isa, code, count) {
             (_, _, 0) | (Isa::Gfx1100, 124, _) => return Ok(Operand::Null),
-            (Isa::Gfx942, 124, 1) | (Isa::Gfx1100, 125, 1) => M0,
+            (_, 124, 1) | (Isa::Gfx1100, 125, 1) => M0,
             (_, VCC | EXEC, 1 | 2) | (_, 107 | 127, 1) => code,
             _ if code + count > sgprs => return Err(format!("unsupported operand {code}")),
             _ if !code.is_multiple_of(count.min(4)) => {
@@ -63,7 +67,7 @@ impl Decoder {
         match count {
             0 => Ok(Operand::Null),
             _ if number + count > FIRST_AGPR => Err(format!("v{number} starts too long a tuple")),
-            2.. if self.isa == Isa::Gfx942 && number % 2 == 1 => {
+            2.. if self.isa.is_cdna() && self.isa != Isa::Gfx908 && number % 2 == 1 => {
                 Err(format!("v{number} is misaligned"))
             }
             _ => Ok(self.note(Operand::Vector { first, count })),
@@ -83,7 +87,7 @@ impl Decoder {
     fn literal(&mut self, kind: Kind) -> Decoded<u64> {
         use Encoding::*;
         let has_room = self.isa == Isa::Gfx1100 && matches!(self.encoding, Vop3 | Vop3p | Vopd);
-        if self.fixed_length > 1 && !has_room {
+        if self.fixed_length > 1 + usize::from(has_room) {
             return Err("this encoding takes no literal".to_owned());
         }
         self.has_literal = true;

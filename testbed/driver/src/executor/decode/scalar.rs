@@ -91,7 +91,7 @@ impl Decoder {
             "s_sendmsg" if self.isa == Isa::Gfx1100 && constant == MESSAGE_DEALLOC_VGPRS => {
                 Operation::ReleaseVgprs
             }
-            "s_waitcnt" if self.isa == Isa::Gfx942 => {
+            "s_waitcnt" if self.isa.is_cdna() => {
                 Operation::Wait { vmcnt: bits(0, 4) | bits(14, 2) << 4, lgkmcnt: bits(8, 4) }
             }
             "s_waitcnt" => Operation::Wait { vmcnt: bits(10, 6), lgkmcnt: bits(4, 6) },
@@ -118,8 +118,8 @@ impl Decoder {
 
     fn hardware_register(&mut self, result: u32, selector: u32) -> Decoded<Operation> {
         let register = match (self.isa, field(selector, 0, 6)) {
-            (Isa::Gfx942, 4) => PlaceRegister::HwId,
-            (Isa::Gfx942, 20) => PlaceRegister::XccId,
+            (_, 4) if self.isa.is_cdna() => PlaceRegister::HwId,
+            (Isa::Gfx942 | Isa::Gfx950, 20) => PlaceRegister::XccId,
             (Isa::Gfx1100, 23) => PlaceRegister::HwId1,
             (_, other) => return Err(format!("unsupported hardware register {other}")),
         };

@@ -1,33 +1,48 @@
-//! Vector arithmetic, in its short, long, sub-dword, packed and dual encodings.
+//! Vector arithmetic, in its short, long, sub-dword and dual encodings.
 
 use super::opcodes::{self, Encoding};
 use super::operands::{FIRST_VGPR, LITERAL};
 use super::{Decoded, Decoder, refuse_if, unimplemented};
-use crate::executor::instruction::{Operand, Operation, Part, Source, Vector};
+use crate::executor::instruction::{Operand, Operation, Part, Shuffle, Source, Vector};
 use crate::executor::registers::{EXEC, FIRST_AGPR, VCC};
-use crate::executor::semantics::{Kind, vector};
+use crate::executor::semantics::Kind;
+use crate::executor::semantics::vector::{self, Meaning};
 use crate::executor::{Isa, field, is_set};
 
 const SDWA: u32 = 249;
-const DPP: [u32; 3] = [233, 234, 250];
+/// On CDNA, the opcodes of VOP3 below this are the long forms of short instructions.
+const FIRST_LONG_ONLY: u32 = 448;
 const LOW_HALF: Part = Part { first_bit: 0, bits: 16, is_signed: false };
+/// The bit of `op_sel` that is for the result.
+pub const RESULT_HALF: u32 = 3;
 
 /// What the encodings have in common. Sources are operand codes; `abs` and `neg` have a bit for each.
 #[derive(Clone, Copy, Default)]
-struct Fields {
-    sources: [u32; 3],
-    result: u32,
-    mask_in: u32,
-    mask_out: u32,
-    abs: u32,
-    neg: u32,
-    clamps: bool,
+pub struct Fields {
+    pub sources: [u32; 3],
+    pub result: u32,
+    pub mask_in: u32,
+    pub mask_out: u32,
+    pub abs: u32,
+    pub neg: u32,
+    pub clamps: bool,
+    /// Like `op_sel`, a bit for each operand of 16 bits that is in the high half of its register.
+    pub high_halves: u32,
+    /// Whether a result of 16 bits leaves the rest of its register alone. Otherwise it clears it.
+    pub keeps_other_half: bool,
+    pub shuffle: Option<Shuffle>,
 }
 
 impl Fields {
     /// The short encodings have no room to name a mask, and use VCC.
-    fn short(first: u32, second: u32, result: u32) -> Self {
+    pub fn short(first: u32, second: u32, result: u32) -> Self {
         Self { sources: [first, second, 0], result, mask_in: VCC, mask_out: VCC, ..Self::default() }
+    }
+
+    fn high_half(&self, operand: u32, kind: Kind) -> Decoded<Option<Part>> {
+        let is_high = is_set(self.high_halves, operand);
+        refuse_if(is_high && !kind.is_half_a_register(), "op_sel")?;
+        Ok(is_high.then_some(Part { first_bit: 16, ..LOW_HALF }))
     }
 }
 
@@ -35,16 +50,24 @@ impl Decoder {
     pub fn short_vector(&mut self, name: &str) -> Decoded<Operation> {
         let word = self.words[0];
         let (first, result) = (field(word, 0, 9), field(word, 17, 8));
-        let fields = Fields::short(first, FIRST_VGPR + field(word, 9, 8), result);
-        refuse_if(DPP.contains(&first), "DPP")?;
+        let mut fields = Fields::short(first, FIRST_VGPR + field(word, 9, 8), result);
         let vector = match name {
             "v_nop" => return Ok(Operation::Nothing),
             "v_readfirstlane_b32" => return self.read_lane(first, None, result),
+            "v_permlane16_swap_b32" => return self.swap_lanes(16, first, result),
+            "v_permlane32_swap_b32" => return self.swap_lanes(32, first, result),
+            "v_pk_fmac_f16" => return self.accumulate_halves(fields),
             "v_accvgpr_mov_b32" => {
                 self.move_register(first | FIRST_VGPR, [FIRST_AGPR; 2], result)?
             }
-            _ if first == SDWA && self.isa == Isa::Gfx942 => self.sub_dword(name, fields)?,
-            _ => self.vector(name, fields)?,
+            _ if first == SDWA && self.isa.is_cdna() => self.sub_dword(name, fields)?,
+            _ => {
+                self.take_dpp(&mut fields)?;
+                if !self.isa.is_cdna() {
+                    take_halves(name, &mut fields)?;
+                }
+                self.vector(name, fields)?
+            }
         };
         Ok(Operation::Vector(Box::new(vector)))
     }
@@ -53,8 +76,18 @@ impl Decoder {
         let [word, operands, _] = self.words;
         let sources = [0, 9, 18].map(|first_bit| field(operands, first_bit, 9));
         let result = field(word, 0, 8);
-        refuse_if(DPP.contains(&sources[0]), "DPP")?;
+        if name == "v_bitop3_b32" {
+            refuse_if(field(word, 11, 5) != 0, "op_sel or clamp")?;
+            let table =
+                field(operands, 27, 2) << 6 | field(word, 8, 3) << 3 | field(operands, 29, 3);
+            let fields = Fields { sources, result, ..Fields::default() };
+            let vector = self.vector_meaning(name, vector::truth_table(table), fields)?;
+            return Ok(Operation::Vector(Box::new(vector)));
+        }
         refuse_if(field(operands, 27, 2) != 0, "omod")?;
+        if name == "v_permlane16_b32" || name == "v_permlanex16_b32" {
+            return self.permute_rows(name.contains('x'));
+        }
         if name == "v_readlane_b32" || name == "v_writelane_b32" {
             refuse_if(field(word, 8, 8) | field(operands, 29, 3) != 0, "on a lane instruction")?;
             let lane = self.source(sources[1], Kind::Bits32)?;
@@ -71,8 +104,10 @@ impl Decoder {
         let meaning = vector::meaning(name).ok_or_else(unimplemented)?;
         // With two results, the mask's register takes the place of `abs` and `op_sel`.
         let has_two_results = meaning.writes_mask && meaning.result != Kind::Absent;
-        refuse_if(!has_two_results && field(word, 11, 4) != 0, "op_sel")?;
-        let fields = Fields {
+        let op_sel = if has_two_results { 0 } else { field(word, 11, 4) };
+        let has_op_sel = !self.isa.is_cdna() || field(word, 16, 10) >= FIRST_LONG_ONLY;
+        refuse_if(op_sel != 0 && !has_op_sel, "op_sel")?;
+        let mut fields = Fields {
             sources,
             result,
             mask_in: if name.starts_with("v_div_fmas") { VCC } else { sources[2] },
@@ -80,42 +115,12 @@ impl Decoder {
             abs: if has_two_results { 0 } else { field(word, 8, 3) },
             neg: field(operands, 29, 3),
             clamps: is_set(word, 15),
+            high_halves: op_sel,
+            keeps_other_half: has_op_sel,
+            shuffle: None,
         };
+        self.take_dpp(&mut fields)?;
         Ok(Operation::Vector(Box::new(self.vector(name, fields)?)))
-    }
-
-    pub fn packed_vector(&mut self, name: &str) -> Decoded<Operation> {
-        let [word, operands, _] = self.words;
-        let sources = [0, 9, 18].map(|first_bit| field(operands, first_bit, 9));
-        let result = field(word, 0, 8);
-        let selects = [field(word, 11, 3), field(operands, 27, 2) | field(word, 14, 1) << 2];
-        let negs = [field(operands, 29, 3), field(word, 8, 3)];
-        let halves = match name {
-            "v_accvgpr_read_b32" | "v_accvgpr_write_b32" => {
-                let files = if name.contains("read") { [FIRST_AGPR, 0] } else { [0, FIRST_AGPR] };
-                let vector = self.move_register(sources[0], files, result)?;
-                return Ok(Operation::Vector(Box::new(vector)));
-            }
-            "v_pk_mov_b32" => [0, 1].map(|half| ([sources[half], 0, 0], selects[0] >> half & 1)),
-            "v_pk_add_f32" | "v_pk_mul_f32" | "v_pk_fma_f32" => {
-                selects.map(|select| (sources, select))
-            }
-            _ => return Err(unimplemented()),
-        };
-        self.vector_result(result, 2)?;
-        let [low, high] = [0, 1].map(|half| {
-            let (mut sources, select) = halves[half];
-            let used = if name == "v_pk_fma_f32" { 3 } else { 2 };
-            for index in (0..used).filter(|&index| is_set(select, index as u32)) {
-                let is_register = !(128..FIRST_VGPR).contains(&sources[index]);
-                refuse_if(!is_register && sources[index] != 128, "op_sel on a constant")?;
-                sources[index] += u32::from(is_register);
-            }
-            let (result, neg, clamps) = (result + half as u32, negs[half], is_set(word, 15));
-            let fields = Fields { sources, result, neg, clamps, ..Fields::default() };
-            self.vector(&name.replace("_pk", ""), fields)
-        });
-        Ok(Operation::VectorPair(Box::new([low?, high?])))
     }
 
     pub fn dual_vector(&mut self, first_name: &str) -> Decoded<Operation> {
@@ -139,7 +144,7 @@ impl Decoder {
     }
 
     /// `files` has, for the source and the result, zero or the number of the first AGPR.
-    fn move_register(&mut self, source: u32, files: [u32; 2], result: u32) -> Decoded<Vector> {
+    pub fn move_register(&mut self, source: u32, files: [u32; 2], result: u32) -> Decoded<Vector> {
         self.vector("v_mov_b32", Fields::short(source + files[0], 0, result + files[1]))
     }
 
@@ -167,18 +172,38 @@ impl Decoder {
         Ok(vector)
     }
 
-    fn vector(&mut self, name: &str, mut fields: Fields) -> Decoded<Vector> {
+    pub fn vector(&mut self, name: &str, mut fields: Fields) -> Decoded<Vector> {
         let mut meaning = vector::meaning(name).ok_or_else(unimplemented)?;
         if fields.clamps && !meaning.result.is_float() {
             meaning = vector::saturating(name).ok_or("unsupported modifier clamp")?;
             fields.clamps = false;
         }
         let [first, second, _] = fields.sources;
-        match name {
-            "v_fmac_f32" | "v_fmac_f64" => fields.sources[2] = FIRST_VGPR + fields.result,
-            "v_fmaak_f32" => fields.sources[2] = LITERAL,
-            "v_fmamk_f32" => fields.sources = [first, LITERAL, second],
+        match name.split('_').nth(1) {
+            Some("fmac" | "dot2c" | "dot2acc" | "dot4c") => {
+                fields.sources[2] = FIRST_VGPR + fields.result;
+                fields.high_halves =
+                    fields.high_halves & !4 | field(fields.high_halves, RESULT_HALF, 1) << 2;
+            }
+            Some("fmaak") => fields.sources[2] = LITERAL,
+            Some("fmamk") => {
+                fields.sources = [first, LITERAL, second];
+                fields.high_halves = fields.high_halves & !2 | (fields.high_halves & 2) << 1;
+            }
             _ => {}
+        }
+        self.vector_meaning(name, meaning, fields)
+    }
+
+    pub fn vector_meaning(
+        &mut self,
+        name: &str,
+        meaning: Meaning,
+        fields: Fields,
+    ) -> Decoded<Vector> {
+        if fields.shuffle.is_some() {
+            let is_wide = meaning.sources.iter().chain([&meaning.result]).any(|it| it.words() == 2);
+            refuse_if(is_wide || meaning.writes_mask, "DPP with 64 bits or a mask as a result")?;
         }
         self.uses_floats |= meaning.result.is_float() || meaning.sources[0].is_float();
         let [a, b, c] = [0, 1, 2].map(|at| self.modified(name, &fields, at, meaning.sources[at]));
@@ -186,8 +211,8 @@ impl Decoder {
         let sets_exec = name.starts_with("v_cmpx");
         let names_mask = meaning.writes_mask && !(sets_exec && self.isa == Isa::Gfx1100);
         let [read, written, exec] = [meaning.reads_mask, names_mask, sets_exec].map(mask_words);
-        // gfx942 clears the other half, in the 16-bit instructions that are implemented.
-        let keeps_rest = meaning.result == Kind::Bits16 && self.isa == Isa::Gfx1100;
+        let high_half = fields.high_half(RESULT_HALF, meaning.result)?;
+        let keeps_rest = meaning.result.is_half_a_register() && fields.keeps_other_half;
         Ok(Vector {
             sources: [a?, b?, c?],
             mask_in: self.scalar_source(fields.mask_in, read)?,
@@ -196,9 +221,10 @@ impl Decoder {
                 self.scalar_result(EXEC, exec)?,
             ],
             result: self.vector_result(fields.result, meaning.result.words())?,
-            part: keeps_rest.then_some(LOW_HALF),
+            part: high_half.or(keeps_rest.then_some(LOW_HALF)),
             keeps_rest,
             clamps: fields.clamps,
+            shuffle: fields.shuffle,
             meaning,
         })
     }
@@ -206,13 +232,33 @@ impl Decoder {
     fn modified(&mut self, name: &str, fields: &Fields, at: usize, kind: Kind) -> Decoded<Source> {
         let code = fields.sources[at];
         let [abs, neg] = [fields.abs, fields.neg].map(|bits| is_set(bits, at as u32));
-        let has_sign = kind.is_float() || name == "v_cndmask_b32";
+        let has_sign = kind.is_float() || name.starts_with("v_cndmask");
         refuse_if((abs || neg) && !has_sign, "abs or neg on an integer")?;
-        let has_halves = self.isa == Isa::Gfx1100 && self.fixed_length == 1 && kind == Kind::Bits16;
-        refuse_if(has_halves && code >= FIRST_VGPR + 128, "for the high half of a VGPR")?;
-        let sign = |is_used| u64::from(is_used) << if kind.words() == 2 { 63 } else { 31 };
-        Ok(Source { cleared: sign(abs), flipped: sign(neg), ..self.source(code, kind)?.into() })
+        let sign_bit = if kind.is_half_a_register() { 15 } else { (32 * kind.words()).max(32) - 1 };
+        Ok(Source {
+            operand: self.source(code, kind)?,
+            part: fields.high_half(at as u32, kind)?,
+            cleared: u64::from(abs) << sign_bit,
+            flipped: u64::from(neg) << sign_bit,
+        })
     }
+}
+
+/// In RDNA's short encodings, the top bit of a VGPR's number chooses the half for 16 bits.
+fn take_halves(name: &str, fields: &mut Fields) -> Decoded<()> {
+    let meaning = vector::meaning(name).ok_or_else(unimplemented)?;
+    for at in 0..2 {
+        if meaning.sources[at].is_half_a_register() && fields.sources[at] >= FIRST_VGPR + 128 {
+            fields.sources[at] -= 128;
+            fields.high_halves |= 1 << at;
+        }
+    }
+    if meaning.result.is_half_a_register() && fields.result >= 128 {
+        fields.result -= 128;
+        fields.high_halves |= 1 << RESULT_HALF;
+    }
+    fields.keeps_other_half = true;
+    Ok(())
 }
 
 fn part(selector: u32, is_signed: bool) -> Decoded<Option<Part>> {

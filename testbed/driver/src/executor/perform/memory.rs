@@ -2,10 +2,10 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
-use super::Surroundings;
+use super::{Surroundings, buffer};
 use crate::address_space::View;
 use crate::executor::instruction::{Access, Action, Operand, Space};
-use crate::executor::registers::Span;
+use crate::executor::registers::{M0, Span};
 use crate::executor::semantics::memory::{Atomic, Transfer};
 use crate::executor::sign_extend;
 use crate::executor::waits::Queue;
@@ -37,13 +37,26 @@ pub fn access(access: &Access, wave: &mut Wave, around: &mut Surroundings) -> Re
     // Read once, since the result may replace them.
     let mut indices: Lanes = [0; 64];
     wave.get_lanes(access.index, &mut indices);
-    for (part, &offset) in access.offsets.iter().enumerate() {
-        let start = base.wrapping_add_signed(offset);
-        let addresses = indices.map(|index| start.wrapping_add(index) & address_bits);
-        around.counts.add_access(wave.pc, wave.number, access.space, exec, &addresses);
+    if let Space::Buffer(resource) = access.space {
+        let in_range = buffer::locate(access, resource, &mut indices, wave)?;
+        around.counts.add_access(wave.pc, wave.number, access.space, in_range, &indices);
         for lane in lanes_of(exec) {
-            access_lane(access, part, lane, addresses[lane], wave, around)?;
+            let address = (in_range >> lane & 1 != 0).then_some(indices[lane]);
+            access_lane(access, 0, lane, address, wave, around)?;
         }
+    } else {
+        for (part, &offset) in access.offsets.iter().enumerate() {
+            let start = base.wrapping_add_signed(offset);
+            let addresses = indices.map(|index| start.wrapping_add(index) & address_bits);
+            around.counts.add_access(wave.pc, wave.number, access.space, exec, &addresses);
+            for lane in lanes_of(exec) {
+                access_lane(access, part, lane, Some(addresses[lane]), wave, around)?;
+            }
+        }
+    }
+    if let Action::LoadTransposed(_) = access.action {
+        wave.require_all_lanes()?;
+        transpose(&mut wave.vectors[access.result.vectors()]);
     }
 
     // A flat instruction counts twice, and its result arrives with the memory that it reached.
@@ -62,38 +75,45 @@ pub fn access(access: &Access, wave: &mut Wave, around: &mut Surroundings) -> Re
     Ok(())
 }
 
+/// With no `address`, the lane is outside its buffer.
 fn access_lane(
     access: &Access,
     part: usize,
     lane: usize,
-    address: u64,
+    address: Option<u64>,
     wave: &mut Wave,
     around: &mut Surroundings,
 ) -> Result<(), String> {
-    let bytes = match access.action {
-        Action::Load(transfer) | Action::Store(transfer, _) => transfer.bytes,
-        Action::Atomic { atomic, .. } => 4 * atomic.words as usize,
-    };
-    let place = match resolve(access.space, address) {
-        (Space::Lds, offset) => within(&mut around.lds, offset, bytes, "LDS")?,
-        (Space::Scratch, offset) => {
+    let bytes = access.action.bytes();
+    // Outside a buffer these stand in for memory: they read as zero, and are then forgotten.
+    let mut nowhere = [0u64; 2];
+    let place = match address.map(|address| resolve(access.space, address)) {
+        None => nowhere.as_mut_ptr().cast(),
+        Some((Space::Lds, offset)) => within(&mut around.lds, offset, bytes, "LDS")?,
+        Some((Space::Scratch, offset)) => {
             let size = wave.scratch.len() / wave.lanes;
             within(&mut wave.scratch[lane * size..][..size], offset, bytes, "scratch")?
         }
-        _ => around.memory.locate(address, bytes)?,
+        Some((_, address)) => around.memory.locate(address, bytes)?,
     };
     match access.action {
-        Action::Load(transfer) => {
+        Action::Load(transfer) | Action::LoadTransposed(transfer) => {
             let first = first_register(access.result) + part * transfer.words() as usize;
             // SAFETY: `place` has the bytes of the transfer.
             unsafe { load(place, transfer, &mut wave.vectors[first..], lane) };
+        }
+        Action::LoadToLds(_) => {
+            let start = u64::from(wave.scalars[M0 as usize]).wrapping_add_signed(access.offsets[0]);
+            let target = within(&mut around.lds, start + (lane * bytes) as u64, bytes, "LDS")?;
+            // SAFETY: `place` and `target` both have the bytes of the transfer.
+            unsafe { place.copy_to(target, bytes) };
         }
         Action::Store(transfer, sources) => {
             // SAFETY: `place` has the bytes of the transfer.
             unsafe { store(place, transfer, &wave.vectors[first_register(sources[part])..], lane) };
         }
         Action::Atomic { atomic, data, expected } => {
-            if !address.is_multiple_of(bytes as u64) {
+            if let Some(address) = address.filter(|it| !it.is_multiple_of(bytes as u64)) {
                 return Err(format!("memory fault: an atomic at {address:#x} is misaligned"));
             }
             let [data, expected] = [data, expected].map(|operand| wave.get_lane(operand, lane));
@@ -107,6 +127,19 @@ fn access_lane(
         }
     }
     Ok(())
+}
+
+/// In each group of 16 lanes, four lanes have loaded a row of 16 halves. Gives each lane a column.
+fn transpose(registers: &mut [[u32; 64]]) {
+    let loaded = [registers[0], registers[1]];
+    for lane in 0..64 {
+        let (group, column) = (lane & !15, lane % 16);
+        let half = |row: usize| {
+            loaded[column / 2 % 2][group + 4 * row + column / 4] >> (column % 2 * 16) & 0xffff
+        };
+        registers[0][lane] = half(0) | half(1) << 16;
+        registers[1][lane] = half(2) | half(3) << 16;
+    }
 }
 
 fn resolve(space: Space, address: u64) -> (Space, u64) {

@@ -1,6 +1,9 @@
 //! Applies an instruction to a wave.
 
+mod buffer;
+mod matrix;
 mod memory;
+mod shuffle;
 mod vector;
 
 use super::counts::Counts;
@@ -83,8 +86,13 @@ pub fn instruction(
         Operation::VectorPair(ref pair) => {
             let results =
                 pair.each_ref().map(|half| vector::compute(half, wave, &mut around.sources));
-            results.iter().for_each(|result| result.write(wave));
+            results.into_iter().for_each(|result| result.write(wave));
         }
+        Operation::Swizzle(ref vector) => {
+            vector::compute(vector, wave, &mut around.sources).write(wave);
+            wave.waits.issue(Queue::Lds, vector.result.span());
+        }
+        Operation::Matrix(ref matrix) => matrix::multiply(matrix, wave)?,
         Operation::ReadLane { source, lane, result } => {
             let lane = lane.map_or(wave.exec().trailing_zeros().into(), |lane| wave.get(lane));
             wave.set(result, wave.get_lane(source, lane as usize % wave.lanes));

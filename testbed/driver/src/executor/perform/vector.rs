@@ -1,7 +1,9 @@
 //! Vector arithmetic, with the modifiers of its sources and its result.
 
+use super::shuffle;
 use crate::executor::instruction::{Operand, Part, Source, Vector};
-use crate::executor::semantics::Kind;
+use crate::executor::semantics::half::F16;
+use crate::executor::semantics::{Kind, Value};
 use crate::executor::wave::{Lanes, Wave};
 use crate::executor::{field, sign_extend};
 
@@ -15,28 +17,34 @@ pub struct Outcome<'a> {
 
 #[inline]
 pub fn compute<'a>(vector: &'a Vector, wave: &Wave, sources: &mut [Lanes; 3]) -> Outcome<'a> {
+    let mut exec = wave.exec();
     for (index, values) in sources.iter_mut().enumerate() {
         if vector.meaning.sources[index] != Kind::Absent {
-            read(&vector.sources[index], wave, values);
+            wave.get_lanes(vector.sources[index].operand, values);
+            if let (0, Some(shuffle)) = (index, &vector.shuffle) {
+                exec &= shuffle::apply(shuffle, wave, values);
+            }
+            modify(&vector.sources[index], values);
         }
     }
-    let mut outcome = Outcome { vector, exec: wave.exec(), values: [0; 64], mask: 0 };
+    let mut outcome = Outcome { vector, exec, values: [0; 64], mask: 0 };
     let values = &mut outcome.values[..wave.lanes];
     outcome.mask = (vector.meaning.apply)(sources, wave.get(vector.mask_in), values) & outcome.exec;
     if vector.clamps {
         values.iter_mut().for_each(|value| *value = clamp(*value, vector.meaning.result));
     }
-    if let Some(part) = vector.part {
-        let rest = if vector.keeps_rest { vector.result } else { Operand::Null };
-        for (lane, value) in values.iter_mut().enumerate() {
-            *value = insert(*value as u32, part, wave.get_lane(rest, lane) as u32).into();
-        }
-    }
     outcome
 }
 
 impl Outcome<'_> {
-    pub fn write(&self, wave: &mut Wave) {
+    pub fn write(mut self, wave: &mut Wave) {
+        // The rest of the register is read only now, since the other half of a pair may have set it.
+        if let Some(part) = self.vector.part {
+            let rest = if self.vector.keeps_rest { self.vector.result } else { Operand::Null };
+            for (lane, value) in self.values[..wave.lanes].iter_mut().enumerate() {
+                *value = insert(*value as u32, part, wave.get_lane(rest, lane) as u32).into();
+            }
+        }
         wave.set_lanes(self.vector.result, self.exec, &self.values);
         for register in self.vector.masks_out {
             wave.set(register, self.mask);
@@ -44,8 +52,7 @@ impl Outcome<'_> {
     }
 }
 
-fn read(source: &Source, wave: &Wave, values: &mut Lanes) {
-    wave.get_lanes(source.operand, values);
+fn modify(source: &Source, values: &mut Lanes) {
     if let Some(part) = source.part {
         values
             .iter_mut()
@@ -68,6 +75,7 @@ fn insert(value: u32, part: Part, rest: u32) -> u32 {
 fn clamp(bits: u64, kind: Kind) -> u64 {
     let limit = |value: f64| if value > 0.0 { value.min(1.0) } else { 0.0 };
     match kind {
+        Kind::Float16 => F16::nearest(limit(F16::unpack(bits).widen())).pack(),
         Kind::Float64 => limit(f64::from_bits(bits)).to_bits(),
         _ => (limit(f32::from_bits(bits as u32).into()) as f32).to_bits().into(),
     }

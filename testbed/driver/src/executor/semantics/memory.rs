@@ -1,6 +1,7 @@
 //! The sizes of loads and stores, and what atomics compute.
 
 use super::Value;
+use super::half::Narrow;
 
 #[derive(Clone, Copy)]
 pub struct Transfer {
@@ -44,7 +45,7 @@ pub struct Atomic {
 
 pub fn atomic(verb: &str, size: &str) -> Option<Atomic> {
     let words = match size {
-        "b32" | "u32" | "i32" | "f32" => 1,
+        "b32" | "u32" | "i32" | "f32" | "f16" | "bf16" => 1,
         "b64" | "u64" | "i64" | "f64" | "x2" => 2,
         _ => return None,
     };
@@ -57,7 +58,9 @@ pub fn atomic(verb: &str, size: &str) -> Option<Atomic> {
         ("add", "f64") => |old, data| (f64::unpack(old) + f64::unpack(data)).pack(),
         ("min", "f64") => |old, data| f64::unpack(old).min(f64::unpack(data)).pack(),
         ("max", "f64") => |old, data| f64::unpack(old).max(f64::unpack(data)).pack(),
-        (_, "f32" | "f64") => return None,
+        ("pk_add", "f16") => add_pairs::<10>,
+        ("pk_add", "bf16") => add_pairs::<7>,
+        (_, "f16" | "bf16" | "f32" | "f64") => return None,
         ("swap" | "wrxchg" | "storexchg", _) => |_, data| data,
         _ if compares => |_, data| data,
         ("add", _) => u64::wrapping_add,
@@ -80,4 +83,12 @@ pub fn atomic(verb: &str, size: &str) -> Option<Atomic> {
         _ => return None,
     };
     Some(Atomic { words, compares, apply })
+}
+
+fn add_pairs<const FRACTION: i32>(old: u64, data: u64) -> u64 {
+    let sum_at = |first_bit: u32| {
+        let [a, b] = [old, data].map(|pair| Narrow::<FRACTION>((pair >> first_bit) as u16).widen());
+        u64::from(Narrow::<FRACTION>::nearest(a + b).0) << first_bit
+    };
+    sum_at(0) | sum_at(16)
 }

@@ -1,6 +1,8 @@
-//! What each instruction computes, by its name on either GPU.
+//! What each instruction computes, by its name on any GPU.
 
 mod division;
+pub mod half;
+pub mod matrix;
 pub mod memory;
 pub mod scalar;
 pub mod vector;
@@ -15,26 +17,33 @@ pub enum Kind {
     Bits32,
     Bits64,
     Signed64,
+    Float16,
     Float32,
     Float64,
+    /// Several narrow numbers in one register.
+    Packed,
 }
 
 impl Kind {
     pub fn words(self) -> u32 {
         match self {
             Self::Absent => 0,
-            Self::Bits16 | Self::Bits32 | Self::Float32 => 1,
+            Self::Bits16 | Self::Bits32 | Self::Float16 | Self::Float32 | Self::Packed => 1,
             Self::Bits64 | Self::Signed64 | Self::Float64 => 2,
         }
     }
 
     pub fn is_float(self) -> bool {
-        matches!(self, Self::Float32 | Self::Float64)
+        matches!(self, Self::Float16 | Self::Float32 | Self::Float64)
+    }
+
+    pub fn is_half_a_register(self) -> bool {
+        matches!(self, Self::Bits16 | Self::Float16)
     }
 }
 
 /// A Rust type that stands for a kind of operand, so that a closure's signature describes its own.
-trait Value: Copy + PartialOrd + 'static {
+pub trait Value: Copy + PartialOrd + 'static {
     const KIND: Kind;
     fn unpack(bits: u64) -> Self;
     fn pack(self) -> u64;
@@ -62,6 +71,7 @@ values! {
     i32: Bits32, |bits| bits as i32, |value| u64::from(value as u32);
     u64: Bits64, |bits| bits, |value| value;
     i64: Signed64, |bits| bits as i64, |value| value as u64;
+    half::F16: Float16, |bits| half::Narrow(bits as u16), |value: half::F16| value.0.into();
     f32: Float32, |bits| f32::from_bits(bits as u32), |value: f32| value.to_bits().into();
     f64: Float64, f64::from_bits, f64::to_bits;
 }

@@ -3,6 +3,7 @@
 use std::f64::consts::TAU;
 
 use super::division::{DOUBLE, SINGLE, frexp, ldexp};
+use super::half::{self, F16};
 use super::{Kind, Predicate, Value, extract, first_unlike_sign, position};
 use crate::executor::wave::Lanes;
 
@@ -42,15 +43,17 @@ fn per_lane<A: Value, B: Value, C: Value, R: Value>(
     Meaning { sources, result: R::KIND, reads_mask: false, writes_mask: false, apply }
 }
 
-fn unary<A: Value, R: Value>(f: impl Fn(A) -> R + 'static) -> Meaning {
+pub fn unary<A: Value, R: Value>(f: impl Fn(A) -> R + 'static) -> Meaning {
     ternary(move |a, (), ()| f(a))
 }
 
-fn binary<A: Value, B: Value, R: Value>(f: impl Fn(A, B) -> R + 'static) -> Meaning {
+pub fn binary<A: Value, B: Value, R: Value>(f: impl Fn(A, B) -> R + 'static) -> Meaning {
     ternary(move |a, b, ()| f(a, b))
 }
 
-fn ternary<A: Value, B: Value, C: Value, R: Value>(f: impl Fn(A, B, C) -> R + 'static) -> Meaning {
+pub fn ternary<A: Value, B: Value, C: Value, R: Value>(
+    f: impl Fn(A, B, C) -> R + 'static,
+) -> Meaning {
     per_lane(move |a, b, c, _| (f(a, b, c), false))
 }
 
@@ -73,7 +76,10 @@ pub fn meaning(name: &str) -> Option<Meaning> {
     let name = name.strip_prefix("v_")?.replace("_nc_", "_");
     match name.strip_prefix("cmp_").or(name.strip_prefix("cmpx_")) {
         Some(rest) => comparison(rest),
-        None => integer(&name).or_else(|| bits(&name)).or_else(|| float(&name)),
+        None => integer(&name)
+            .or_else(|| bits(&name))
+            .or_else(|| float(&name))
+            .or_else(|| half::meaning(&name)),
     }
 }
 
@@ -94,6 +100,9 @@ fn comparison(name: &str) -> Option<Meaning> {
         Some(with_mask_out(move |a: T, b: T, ()| ((), predicate.holds(a, b))))
     }
     match name.split_once('_')? {
+        ("class", "f16") => Some(with_mask_out(|a: F16, classes: u16, ()| {
+            ((), classes >> class(a.classify(), a.0 >> 15 != 0, a.pack() >> 9) & 1 != 0)
+        })),
         ("class", "f32") => Some(with_mask_out(|a: f32, classes: u32, ()| {
             ((), classes >> class(a.classify(), a.is_sign_negative(), a.pack() >> 22) & 1 != 0)
         })),
@@ -106,6 +115,7 @@ fn comparison(name: &str) -> Option<Meaning> {
         (predicate, "i32") => of::<i32>(predicate),
         (predicate, "u64") => of::<u64>(predicate),
         (predicate, "i64") => of::<i64>(predicate),
+        (predicate, "f16") => of::<F16>(predicate),
         (predicate, "f32") => of::<f32>(predicate),
         (predicate, "f64") => of::<f64>(predicate),
         _ => None,
@@ -175,15 +185,40 @@ fn integer(name: &str) -> Option<Meaning> {
         "maxmin_u32" => ternary(|a: u32, b, c| a.max(b).min(c)),
         "minmax_i32" => ternary(|a: i32, b, c| a.min(b).max(c)),
         "maxmin_i32" => ternary(|a: i32, b, c| a.max(b).min(c)),
-        "add_u16" => binary(u16::wrapping_add),
-        "sub_u16" => binary(u16::wrapping_sub),
+        "add_u16" | "add_i16" => binary(u16::wrapping_add),
+        "sub_u16" | "sub_i16" => binary(u16::wrapping_sub),
         "subrev_u16" => binary(|a, b: u16| b.wrapping_sub(a)),
         "mul_lo_u16" => binary(u16::wrapping_mul),
         "min_u16" => binary(u16::min),
         "max_u16" => binary(u16::max),
         "min_i16" => binary(i16::min),
         "max_i16" => binary(i16::max),
+        "mad_u16" | "mad_i16" => ternary(|a: u16, b, c| a.wrapping_mul(b).wrapping_add(c)),
+        "cvt_u32_u16" => unary(|a: u16| u32::from(a)),
+        "cvt_i32_i16" => unary(|a: i16| i32::from(a)),
+        "dot4_i32_i8" | "dot4c_i32_i8" => dot_of_bytes([true; 2]),
+        "dot4_u32_u8" => dot_of_bytes([false; 2]),
         _ => return None,
+    })
+}
+
+/// `is_signed` is for each of the two factors.
+pub fn dot_of_bytes(is_signed: [bool; 2]) -> Meaning {
+    let meaning = ternary(move |a: u32, b: u32, c: u32| {
+        let byte = |at: usize, index: u32| extract([a, b][at].into(), 8 * index, 8, is_signed[at]);
+        c.wrapping_add((0..4).map(|index| byte(0, index) * byte(1, index)).sum::<i64>() as u32)
+    });
+    Meaning { sources: [Kind::Packed, Kind::Packed, Kind::Bits32], ..meaning }
+}
+
+/// `v_bitop3_b32`. Three bits of the sources, the first's highest, choose a bit of `table`.
+pub fn truth_table(table: u32) -> Meaning {
+    ternary(move |a: u32, b: u32, c: u32| {
+        let matching = |bits: u32, wanted: u32| if wanted & 1 != 0 { bits } else { !bits };
+        let rows = (0..8).filter(|row| table >> row & 1 != 0);
+        rows.fold(0, |all, row| {
+            all | matching(a, row >> 2) & matching(b, row >> 1) & matching(c, row)
+        })
     })
 }
 
@@ -199,6 +234,12 @@ fn bits(name: &str) -> Option<Meaning> {
         "mov_b32" => unary(|a: u32| a),
         "mov_b64" => unary(|a: u64| a),
         "cndmask_b32" => with_mask_in(|a: u32, b, (), flag| if flag { b } else { a }),
+        "mov_b16" => unary(|a: u16| a),
+        "cndmask_b16" => with_mask_in(|a: u16, b, (), flag| if flag { b } else { a }),
+        "not_b16" => unary(|a: u16| !a),
+        "and_b16" => binary(|a: u16, b: u16| a & b),
+        "or_b16" => binary(|a: u16, b: u16| a | b),
+        "xor_b16" => binary(|a: u16, b: u16| a ^ b),
         "not_b32" => unary(|a: u32| !a),
         "and_b32" => binary(|a: u32, b: u32| a & b),
         "or_b32" => binary(|a: u32, b: u32| a | b),
