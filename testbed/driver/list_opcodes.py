@@ -41,7 +41,7 @@ def encodings(target: str) -> dict[str, Encoding]:
             "flat": (0xDC008000, 18, 128, [(0, base)]),
             "mubuf": (0xE0000000, 18, 128, ZEROS),
         }
-    return short | {
+    rdna = short | {
         "vop3": (0xD4000000, 16, 1024, vop3),
         "vop3p": (0xCC000000, 16, 128, [(0, 0), (0x4000, 0x18000100)]),
         "vopd": (0xCA000000, 17, 32, ZEROS),
@@ -49,6 +49,13 @@ def encodings(target: str) -> dict[str, Encoding]:
         "ds": (0xD8000000, 18, 256, ZEROS),
         "flat": (0xDC020000, 18, 128, [(0, base), (0x4000, base)]),
         "mubuf": (0xE0000000, 18, 128, ZEROS),
+    }
+    if target == "gfx1100":
+        return rdna
+    return rdna | {
+        "smem": (0xF4000000, 13, 64, ZEROS),
+        "flat": (0xEE00007C, 14, 256, [(0, 0), (0, 1 << 20)]),
+        "mubuf": (0xC4000000, 14, 128, [(0, 1 << 23)]),
     }
 
 
@@ -66,6 +73,9 @@ def names_of(llvm_mc: str, target: str) -> dict[tuple[str, int], str]:
             data = b"".join(word.to_bytes(4, "little") for word in group)
             lines.append("[" + " ".join(hex(byte) for byte in data) + "]")
     command = [llvm_mc, "-triple=amdgcn", f"-mcpu={target}", "--disassemble"]
+    if target == "gfx1201":
+        # Without this, LLVM does not know `v_mov_b16` there.
+        command.append("-mattr=+real-true16")
     text = subprocess.run(
         command, input="\n".join(lines), capture_output=True, text=True, check=False
     ).stdout

@@ -2,22 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import resource
 import signal
-import subprocess
-import unittest
-from typing import Any
 
-from assembly import LANES, assemble, loader
-from support import RUN, attempt, scratch_directory
+from assembly import LANES
+from subject import POISON, START, STORE_V2, SubjectTest
 
-POISON = 0x7FFBADAD
-# Leaves the buffer in s[4:5], and the offset of the lane's word in v1. It is 16 bytes long.
-START = (
-    "s_load_dwordx2 s[4:5], s[0:1], 0; v_lshlrev_b32 v1, 2, v0; s_waitcnt lgkmcnt(0);"
-)
-STORE_V2 = ";global_store_dword v1, v2, s[4:5]"
 LOAD = "global_load_dword v{}, v1, s[4:5];"
 
 
@@ -25,7 +15,7 @@ def setUpModule() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-class Gfx942(unittest.TestCase):
+class Gfx942(SubjectTest):
     target = "gfx942"
     mask_bits, exec_register = 64, "exec"
     read_time = "s_memrealtime s[{}]"
@@ -38,46 +28,6 @@ class Gfx942(unittest.TestCase):
         ("s_load_dwordx4 s[24:27], s[0:1], 0", "s26"),
     )
     last_inside = "v_mov_b32 v7, 0; v_accvgpr_write_b32 a7, 0; s_mov_b32 s25, 0"
-
-    def attempt(
-        self,
-        body: str,
-        groups: int = 1,
-        size: int = 1,
-        steps: tuple[str, ...] = ("launch",),
-        **settings: str,
-    ) -> subprocess.CompletedProcess[str]:
-        code = assemble(self.target, START + body)
-        arguments = [str(groups), str(size), *steps]
-        return attempt(
-            RUN, loader(), code, *arguments, TESTBED_GFX=self.target, **settings
-        )
-
-    def words(
-        self, body: str, groups: int = 1, size: int = 1, **settings: str
-    ) -> list[int]:
-        result = self.attempt(body, groups, size, ("launch",), **settings)
-        self.assertEqual((result.returncode, result.stderr), (0, ""))
-        return [int(word) for word in result.stdout.split()]
-
-    def counts(self, body: str, groups: int, size: int, **settings: str) -> Any:
-        file = scratch_directory() / "counts"
-        # HIP 7 would copy the result back with a kernel of its own, which would be the last.
-        settings["GPU_FORCE_BLIT_COPY_SIZE"] = "0"
-        self.words(body, groups, size, TESTBED_COUNTS=str(file), **settings)
-        return json.loads(file.read_text().splitlines()[-1])
-
-    def assert_fault(self, body: str, message: str) -> None:
-        with self.subTest(body):
-            result = self.attempt(body)
-            self.assertEqual(result.returncode, -signal.SIGABRT, result.stderr)
-            self.assertIn(f"testbed: {message}", result.stderr)
-            self.assertRegex(
-                result.stderr, r"\[[0-9a-f]{8}.*\] at 0x[0-9a-f]+ \(entry\+\d+\)"
-            )
-
-    def set_exec(self, mnemonic: str, operands: str) -> str:
-        return f"{mnemonic}_b{self.mask_bits} {self.exec_register}, {operands};"
 
     def test_counts_of_a_loop_in_a_partial_wave_and_a_full_one(self) -> None:
         loop = "s_mov_b32 s6, 5; 1: s_sub_u32 s6, s6, 1; s_cmp_eq_u32 s6, 0; s_cbranch_scc0 1b;"
@@ -194,7 +144,6 @@ class Gfx942(unittest.TestCase):
             "v_cubeid_f32 v2, v0, v0, v0", "unimplemented opcode: v_cubeid_f32"
         )
         self.assert_fault("v_add_f32 v2, v0, v0 mul:2", "unsupported modifier omod")
-        self.assert_fault("v_mov_b32 v2, v0 row_shl:1", "unsupported modifier DPP")
         self.assert_fault(
             "v_mad_u32_u24 v2, v0, v0, v0 clamp", "unsupported modifier clamp"
         )

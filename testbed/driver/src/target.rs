@@ -41,7 +41,7 @@ const fn counters(l2_channels_per_xcc: u64, accum_prev_hires: u32) -> Option<Cou
     Some(CounterModel { l2_channels_per_xcc, accum_prev_hires })
 }
 
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: [Target; 7] = [
     Target {
         isa: Some(Isa::Gfx908),
         counters: counters(32, 158),
@@ -82,6 +82,7 @@ pub const TARGETS: [Target; 6] = [
         executes_by_default: true,
         ..rdna("gfx1100", 11_00_00, 0x744c, 145)
     },
+    Target { isa: Some(Isa::Gfx1201), ..rdna("gfx1201", 12_00_01, 0x7550, 152) },
 ];
 
 const fn cdna(name: &'static str, version: u64, pci_device: u64) -> Target {

@@ -5,7 +5,7 @@
 
 #include "check.h"
 
-constexpr int RESULTS = 63;
+constexpr int RESULTS = 95;
 
 #define BOTH __host__ __device__
 
@@ -32,6 +32,42 @@ BOTH void floats(F a, F b, uint64_t*& out) {
     *out++ = std::fabs(a) < 9e18 ? int64_t(a) : 0;
 }
 
+using Half = _Float16;
+using Halves = Half __attribute__((ext_vector_type(2)));
+using Shorts = uint16_t __attribute__((ext_vector_type(2)));
+
+// The CPU has no such instruction, and a double keeps enough digits.
+template <class T>
+BOTH T half_fma(T a, T b, T c) {
+#ifdef __HIP_DEVICE_COMPILE__
+    return __builtin_elementwise_fma(a, b, c);
+#else
+    if constexpr (sizeof(T) == sizeof(Half)) return Half(double(a) * double(b) + double(c));
+    else return T{half_fma<Half>(a.x, b.x, c.x), half_fma<Half>(a.y, b.y, c.y)};
+#endif
+}
+
+BOTH void halves(Halves a, Halves b, float single, uint64_t*& out) {
+    Half x = a.y, y = b.y;
+    for (Half value : {Half(x + y), Half(x - y), Half(x * y), half_fma<Half>(x, y, -a.x), Half(single), x < y ? x : y,
+                       Half(__builtin_elementwise_floor(x)), Half(__builtin_elementwise_roundeven(x)),
+                       Half(-__builtin_elementwise_abs(x) * b.x), Half(x * Half(0.5)), Half(as<Shorts>(a).x),
+                       Half(int16_t(as<Shorts>(b).y))})
+        *out++ = bits(value);
+    for (Halves pair : {Halves(a + b.yx), Halves(a * -b), half_fma(a, b.xx, a.yx), Halves(a + Half(2)), Halves(a - b)}) {
+        *out++ = bits<Half>(pair.x);
+        *out++ = bits<Half>(pair.y);
+    }
+    Shorts m = as<Shorts>(a), n = as<Shorts>(b);
+    for (Shorts pair : {Shorts(m + n.yx), Shorts(m * n + m), Shorts(m >> (n & 15)), Shorts(m - 3), __builtin_elementwise_max(m, n)})
+        *out++ = as<uint32_t>(pair);
+    *out++ = bits(float(x));
+    *out++ = bits(std::fma(float(x), -float(b.x), single));
+    *out++ = bits(Half(std::fma(float(x), single, std::fabs(float(y)))));
+    *out++ = (x <= y) | (x != y) << 1 | !(x > y) << 2 | __builtin_isfinite(x) << 3 | __builtin_isnormal(y) << 4;
+    *out++ = std::fabs(float(x)) < 3e4 ? int16_t(x) : 0;
+}
+
 template <class U, class S>
 BOTH void integers(U a, U b, uint64_t*& out) {
     U shift = b % (8 * sizeof(U)), divisor = b >> shift | 2;
@@ -46,6 +82,7 @@ BOTH void integers(U a, U b, uint64_t*& out) {
 BOTH void everything(uint64_t a, uint64_t b, uint64_t* out) {
     floats(as<double>(a), as<double>(b), out);
     floats(as<float>(uint32_t(a >> 32)), as<float>(uint32_t(b >> 32)), out);
+    halves(as<Halves>(uint32_t(a >> 32)), as<Halves>(uint32_t(b >> 32)), as<float>(uint32_t(a)), out);
     integers<uint64_t, int64_t>(a, b, out);
     integers<uint32_t, int32_t>(a >> 32, b >> 32, out);
     *out++ = __builtin_bswap64(a);

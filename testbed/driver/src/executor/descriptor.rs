@@ -1,6 +1,6 @@
 //! The kernel descriptor: where a kernel starts, and what it is given.
 
-use super::registers::{FIRST_AGPR, RegisterSet, Span};
+use super::registers::{FIRST_AGPR, RegisterSet, Span, TTMP7};
 use super::{Isa, field, is_set};
 use crate::address_space::View;
 
@@ -54,7 +54,7 @@ impl Descriptor {
             Isa::Gfx90a | Isa::Gfx942 | Isa::Gfx950 => {
                 (cdna_sgprs, (field(rsrc3, 0, 6) + 1) * 4, vgpr_blocks * 8)
             }
-            Isa::Gfx1100 => {
+            Isa::Gfx1100 | Isa::Gfx1201 => {
                 let vgprs = vgpr_blocks * if lanes == 32 { 8 } else { 4 };
                 (106, vgprs, vgprs)
             }
@@ -70,7 +70,7 @@ impl Descriptor {
                 is_set(rsrc2, 0) && !isa.has_architected_scratch(),
                 "scratch is not implemented before gfx942",
             ),
-            (isa == Isa::Gfx1100 && !preloaded.is_empty(), "gfx1100 has no kernarg preload"),
+            (!isa.is_cdna() && !preloaded.is_empty(), "RDNA has no kernarg preload"),
             (is_set(rsrc2, 10), "the workgroup info SGPR is not implemented"),
         ];
         if let Some((_, problem)) = problems.iter().find(|(applies, _)| *applies) {
@@ -88,7 +88,7 @@ impl Descriptor {
             scratch_bytes: word(4),
             has_scratch: is_set(rsrc2, 0),
             has_ieee_floats: field(rsrc1, 12, 8) == IEEE_FLOAT_MODE,
-            simds: if isa == Isa::Gfx1100 && !is_set(rsrc1, 29) { 2 } else { 4 },
+            simds: if !isa.is_cdna() && !is_set(rsrc1, 29) { 2 } else { 4 },
             user_inputs: field(properties, 0, 7),
             user_sgprs: field(rsrc2, 1, 5) as usize,
             wants_group_id: [7, 8, 9].map(|bit| is_set(rsrc2, bit)),
@@ -103,14 +103,17 @@ impl Descriptor {
         set.insert(Span::scalar(0, self.sgprs));
         set.insert(Span::vector(0, self.vgprs));
         set.insert(Span::vector(FIRST_AGPR, self.agprs));
+        if self.isa == Isa::Gfx1201 {
+            set.insert(Span::scalar(TTMP7, 3));
+        }
         set
     }
 
     /// How many waves like this one the vector registers of a SIMD can hold.
     pub fn waves_per_simd(&self) -> u32 {
         match (self.isa, self.lanes) {
-            (Isa::Gfx1100, 32) => 1536 / self.vgprs.next_multiple_of(24),
-            (Isa::Gfx1100, _) => 768 / self.vgprs.next_multiple_of(12),
+            (Isa::Gfx1100 | Isa::Gfx1201, 32) => 1536 / self.vgprs.next_multiple_of(24),
+            (Isa::Gfx1100 | Isa::Gfx1201, _) => 768 / self.vgprs.next_multiple_of(12),
             _ => 512 / (self.vgprs + self.agprs),
         }
     }

@@ -62,9 +62,11 @@ pub enum Operation {
     Barrier,
     Trap,
     ReleaseVgprs,
+    /// How many vector and LDS operations may stay in flight, and whether all scalar ones arrive.
     Wait {
-        vmcnt: usize,
-        lgkmcnt: usize,
+        vector: usize,
+        lds: usize,
+        scalar: bool,
     },
     Branch {
         condition: Condition,
@@ -105,6 +107,8 @@ pub enum Operation {
         base: Operand,
         index: Operand,
         offset: i64,
+        /// For a load of less than a word.
+        narrow: Option<Transfer>,
         result: Operand,
     },
     Vector(Box<Vector>),
@@ -260,7 +264,7 @@ pub struct Access {
     pub offsets: Vec<i64>,
     pub action: Action,
     pub result: Operand,
-    /// gfx1100 counts what returns nothing on vscnt, which guards no register.
+    /// RDNA has a counter of its own for what returns nothing, which guards no register.
     pub is_counted: bool,
 }
 

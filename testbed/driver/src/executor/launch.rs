@@ -3,7 +3,7 @@
 use std::array;
 
 use super::descriptor::Descriptor;
-use super::registers::{EXEC, FIRST_AGPR};
+use super::registers::{EXEC, FIRST_AGPR, TTMP7, TTMP8, TTMP9};
 use super::wave::{POISON, State, Wave};
 use super::{Isa, field, is_set};
 use crate::address_space::View;
@@ -128,6 +128,14 @@ impl Launch<'_> {
         }
         for (register, word) in wave.scalars[next..].iter_mut().zip(kernel.preloaded.clone()) {
             *register = memory.read_word(self.packet.kernarg_address + 4 * word)?;
+        }
+        if kernel.isa == Isa::Gfx1201 {
+            let [x, y, z] =
+                array::from_fn(|axis| group.id[axis] * u32::from(kernel.wants_group_id[axis]));
+            wave.scalars[TTMP9 as usize] = x;
+            wave.scalars[TTMP7 as usize] = y | z << 16;
+            wave.scalars[TTMP8 as usize] = POISON & !(31 << 25) | wave.index << 25;
+            return Ok(());
         }
         let ids = (0..3).filter(|&axis| kernel.wants_group_id[axis]).map(|axis| group.id[axis]);
         wave.scalars[kernel.user_sgprs..].iter_mut().zip(ids).for_each(|(to, id)| *to = id);

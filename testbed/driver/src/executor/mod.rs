@@ -50,11 +50,12 @@ pub enum Isa {
     Gfx942,
     Gfx950,
     Gfx1100,
+    Gfx1201,
 }
 
 impl Isa {
     fn is_cdna(self) -> bool {
-        self != Self::Gfx1100
+        !matches!(self, Self::Gfx1100 | Self::Gfx1201)
     }
 
     /// Whether a wave finds its scratch by itself. Older GPUs are told, which is not implemented.

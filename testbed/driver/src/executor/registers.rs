@@ -1,7 +1,11 @@
 //! One numbering for all registers: the scalar operand codes, then the VGPRs, then the AGPRs.
 
 pub const VCC: u32 = 106;
-/// Its code on gfx942. The decoder gives gfx1100's the same number.
+/// The registers in which gfx1201 tells a wave where it is.
+pub const TTMP7: u32 = 115;
+pub const TTMP8: u32 = 116;
+pub const TTMP9: u32 = 117;
+/// Its code on CDNA. The decoder gives RDNA's the same number.
 pub const M0: u32 = 124;
 pub const EXEC: u32 = 126;
 pub const SCALARS: usize = 128;
@@ -61,6 +65,7 @@ impl RegisterSet {
             Some(vector) => format!("v{vector}"),
             None if number >= EXEC => "exec".to_owned(),
             None if number == M0 => "m0".to_owned(),
+            None if number >= TTMP7 => format!("ttmp{}", number - TTMP7 + 7),
             None if number >= VCC => "vcc".to_owned(),
             None => format!("s{number}"),
         })

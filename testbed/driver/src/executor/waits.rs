@@ -12,11 +12,11 @@ const MAX_IN_FLIGHT: usize = 63;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Queue {
-    /// On vmcnt, in order.
+    /// On vmcnt or loadcnt, in order.
     Vector,
-    /// On lgkmcnt, in order.
+    /// On lgkmcnt or dscnt, in order.
     Lds,
-    /// On lgkmcnt, in any order, so that only a wait for zero covers one.
+    /// On lgkmcnt or kmcnt, in any order, so that only a wait for zero covers one.
     Scalar,
 }
 
@@ -30,7 +30,7 @@ pub struct Waits {
 
 impl Waits {
     pub fn clear(&mut self) {
-        self.wait(0, 0);
+        self.wait(0, 0, true);
     }
 
     /// `result` is empty for an operation that only counts.
@@ -41,15 +41,15 @@ impl Waits {
         };
         entries.push_back(result);
         if entries.len() > MAX_IN_FLIGHT {
-            self.wait(MAX_IN_FLIGHT, MAX_IN_FLIGHT);
+            self.wait(MAX_IN_FLIGHT, MAX_IN_FLIGHT, false);
         }
     }
 
-    pub fn wait(&mut self, vmcnt: usize, lgkmcnt: usize) {
-        for (entries, left) in self.in_order.iter_mut().zip([vmcnt, lgkmcnt]) {
+    pub fn wait(&mut self, vector: usize, lds: usize, scalar: bool) {
+        for (entries, left) in self.in_order.iter_mut().zip([vector, lds]) {
             entries.drain(..entries.len().saturating_sub(left));
         }
-        if lgkmcnt == 0 {
+        if scalar {
             self.scalar = RegisterSet::default();
         }
         self.awaited = self.awaited_outside(None);

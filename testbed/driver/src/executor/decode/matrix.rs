@@ -48,9 +48,10 @@ impl Decoder {
                 neg_lo ^= 1 << at;
             }
         }
-        if shape.output.bits() == 16 && op_sel == 4 {
+        if self.isa == Isa::Gfx1100 && shape.output.bits() == 16 && op_sel == 4 {
             (shape.output_bit, op_sel) = (16, 0);
         }
+        refuse_if(self.isa == Isa::Gfx1201 && self.lanes == 64, "wave64 on WMMA")?;
         refuse_if(op_sel != 0, "op_sel")?;
         refuse_if(neg_lo | field(word, 8, 3) != 0, "neg")?;
         refuse_if(is_set(word, 15), "clamp")

@@ -23,8 +23,8 @@ impl Decoder {
             "s_load_dwordx16" | "s_load_b512" => 16,
             _ => return Err(unimplemented()),
         };
-        let has_offset = self.isa == Isa::Gfx1100 || is_set(word, 17);
-        let index = if self.isa == Isa::Gfx1100 || is_set(word, 14) {
+        let has_offset = !self.isa.is_cdna() || is_set(word, 17);
+        let index = if !self.isa.is_cdna() || is_set(word, 14) {
             self.scalar_source(field(second, 25, 7), 1)?
         } else {
             self.scalar_source(field(second, 0, 7), u32::from(!has_offset))?
@@ -33,6 +33,7 @@ impl Decoder {
             base: self.scalar_source(field(word, 0, 6) * 2, 2)?,
             index,
             offset: if has_offset { sign_extend(second, 21).into() } else { 0 },
+            narrow: None,
             result: self.scalar_result(result, count)?,
         })
     }
@@ -170,7 +171,7 @@ impl Decoder {
     }
 
     /// What a flat or buffer instruction does, and how many registers its result has.
-    fn action(&mut self, name: &str, data: u32, returns: bool) -> Decoded<(Action, u32)> {
+    pub fn action(&mut self, name: &str, data: u32, returns: bool) -> Decoded<(Action, u32)> {
         let (verb, rest) = name.split_once('_').ok_or_else(unimplemented)?;
         if verb == "atomic" {
             let (verb, size) = split_verb(rest).unwrap_or((rest, "b32"));

@@ -5,6 +5,7 @@ mod memory;
 mod opcodes;
 mod operands;
 mod packed;
+mod rdna4;
 mod scalar;
 mod shuffle;
 mod vector;
@@ -49,6 +50,8 @@ pub fn read_words(address: u64, memory: &mut View) -> Decoded<Words> {
 pub fn instruction(kernel: &Descriptor, words: Words) -> Decoded<Instruction> {
     use Encoding::*;
     let (encoding, name) = opcodes::identify(kernel.isa, words[0]).ok_or("unknown opcode")?;
+    let is_rdna4 = kernel.isa == Isa::Gfx1201;
+    let name = &if is_rdna4 { rdna4::earlier_name(name) } else { name.to_owned() };
     let is_short = matches!(encoding, Sop1 | Sop2 | Sopc | Sopk | Sopp | Vop1 | Vop2 | Vopc);
     let mut decoder = Decoder {
         isa: kernel.isa,
@@ -69,6 +72,9 @@ pub fn instruction(kernel: &Descriptor, words: Words) -> Decoded<Instruction> {
         Vop3 => decoder.long_vector(name),
         Vop3p => decoder.packed_vector(name),
         Vopd => decoder.dual_vector(name),
+        Smem if is_rdna4 => decoder.rdna4_scalar_memory(name),
+        Flat if is_rdna4 => decoder.rdna4_flat(name),
+        Mubuf if is_rdna4 => decoder.rdna4_buffer(name),
         Smem => decoder.scalar_memory(name),
         Ds => decoder.lds(name),
         Flat => decoder.flat(name),

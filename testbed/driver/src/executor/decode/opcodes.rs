@@ -36,6 +36,7 @@ static GFX90A: LazyLock<Names> = LazyLock::new(|| like_gfx942(include_str!("gfx9
 static GFX942: LazyLock<Names> = LazyLock::new(|| parse(include_str!("gfx942.txt")));
 static GFX950: LazyLock<Names> = LazyLock::new(|| like_gfx942(include_str!("gfx950.txt")));
 static GFX1100: LazyLock<Names> = LazyLock::new(|| parse(include_str!("gfx1100.txt")));
+static GFX1201: LazyLock<Names> = LazyLock::new(|| parse(include_str!("gfx1201.txt")));
 
 /// In a table of differences, the name `-` says that the GPU lacks an opcode.
 fn like_gfx942(differences: &'static str) -> Names {
@@ -63,15 +64,21 @@ pub fn name(isa: Isa, encoding: Encoding, opcode: u32) -> Option<&'static str> {
         Isa::Gfx942 => &GFX942,
         Isa::Gfx950 => &GFX950,
         Isa::Gfx1100 => &GFX1100,
+        Isa::Gfx1201 => &GFX1201,
     };
     names.get(&(encoding, opcode)).copied()
 }
 
 /// For a dual instruction, the name is that of its first half.
 pub fn identify(isa: Isa, word: u32) -> Option<(Encoding, &'static str)> {
-    // All of CDNA has the encodings of gfx942.
-    let family = if isa.is_cdna() { Isa::Gfx942 } else { isa };
+    // All of CDNA has the encodings of gfx942, and gfx1201 has those of gfx1100 but for memory.
+    let family = if isa.is_cdna() { Isa::Gfx942 } else { Isa::Gfx1100 };
+    let is_rdna4 = isa == Isa::Gfx1201;
     let (encoding, first_bit, bits) = match (family, word >> 23) {
+        (_, 0x1e8..=0x1ef) if is_rdna4 => (Smem, 13, 6),
+        (_, 0x1d8..=0x1dd) if is_rdna4 => (Flat, 14, 8),
+        (_, 0x188..=0x18f) if is_rdna4 => (Mubuf, 14, 8),
+        (_, 0x1b8..=0x1c7) if is_rdna4 => return None,
         (_, 0x0f8..=0x0fb) => (Vopc, 17, 8),
         (_, 0x0fc..=0x0ff) => (Vop1, 9, 8),
         (_, 0x000..=0x0f7) => (Vop2, 25, 6),

@@ -4,7 +4,7 @@ use super::opcodes::Encoding;
 use super::{Decoded, Decoder};
 use crate::executor::Isa;
 use crate::executor::instruction::Operand;
-use crate::executor::registers::{EXEC, FIRST_AGPR, M0, VCC};
+use crate::executor::registers::{EXEC, FIRST_AGPR, M0, TTMP7, TTMP9, VCC};
 use crate::executor::semantics::Kind;
 use crate::executor::semantics::half::F16;
 use crate::kfd::topology::{LDS_APERTURE, SCRATCH_APERTURE};
@@ -49,11 +49,12 @@ impl Decoder {
     pub fn scalar_result(&mut self, code: u32, count: u32) -> Decoded<Operand> {
         let sgprs = if self.isa.is_cdna() { 102 } else { 106 };
         let first = match (self.isa, code, count) {
-            (_, _, 0) | (Isa::Gfx1100, 124, _) => return Ok(Operand::Null),
-            (_, 124, 1) | (Isa::Gfx1100, 125, 1) => M0,
+            (_, _, 0) | (Isa::Gfx1100 | Isa::Gfx1201, 124, _) => return Ok(Operand::Null),
+            (_, 124, 1) | (Isa::Gfx1100 | Isa::Gfx1201, 125, 1) => M0,
+            (Isa::Gfx1201, TTMP7..=TTMP9, 1) => code,
             (_, VCC | EXEC, 1 | 2) | (_, 107 | 127, 1) => code,
             _ if code + count > sgprs => return Err(format!("unsupported operand {code}")),
-            _ if !code.is_multiple_of(count.min(4)) => {
+            _ if !code.is_multiple_of(count.next_power_of_two().min(4)) => {
                 return Err(format!("s{code} is misaligned"));
             }
             _ => code,
@@ -86,7 +87,7 @@ impl Decoder {
 
     fn literal(&mut self, kind: Kind) -> Decoded<u64> {
         use Encoding::*;
-        let has_room = self.isa == Isa::Gfx1100 && matches!(self.encoding, Vop3 | Vop3p | Vopd);
+        let has_room = !self.isa.is_cdna() && matches!(self.encoding, Vop3 | Vop3p | Vopd);
         if self.fixed_length > 1 + usize::from(has_room) {
             return Err("this encoding takes no literal".to_owned());
         }

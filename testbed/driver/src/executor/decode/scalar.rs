@@ -1,7 +1,7 @@
 //! Scalar arithmetic and program control.
 
 use super::opcodes::Encoding;
-use super::{Decoded, Decoder, unimplemented};
+use super::{Decoded, Decoder, rdna4, unimplemented};
 use crate::executor::instruction::{Condition, Operand, Operation, PlaceRegister};
 use crate::executor::registers::{EXEC, VCC};
 use crate::executor::semantics::{Kind, scalar};
@@ -9,7 +9,9 @@ use crate::executor::{Isa, field};
 
 const MESSAGE_DEALLOC_VGPRS: u32 = 3;
 const MESSAGE_GET_REALTIME: u32 = 131;
-const NO_WAIT: usize = usize::MAX;
+/// The inline constant -1, which as a barrier is the workgroup's.
+const MINUS_ONE: u32 = 193;
+pub const NO_WAIT: usize = usize::MAX;
 
 impl Decoder {
     pub fn scalar_alu(&mut self, name: &str) -> Decoded<Operation> {
@@ -24,6 +26,8 @@ impl Decoder {
             "s_sendmsg_rtn_b64" if first == MESSAGE_GET_REALTIME => {
                 Operation::RealTime { result: self.scalar_result(result, 2)? }
             }
+            // A wave counts as having arrived only when it waits, which is later but never wrong.
+            "s_barrier_signal" if first == MINUS_ONE => Operation::Nothing,
             _ if name.contains("_saveexec") => {
                 let meaning = scalar::meaning(&name.replace("_saveexec", ""));
                 let meaning = meaning.ok_or_else(unimplemented)?;
@@ -45,7 +49,7 @@ impl Decoder {
     pub fn scalar_with_constant(&mut self, name: &str) -> Decoded<Operation> {
         let (register, constant) = (field(self.words[0], 16, 7), field(self.words[0], 0, 16));
         let signed = Operand::Constant((constant as i16 as u32).into());
-        let is_null = self.isa == Isa::Gfx1100 && register == 124;
+        let is_null = !self.isa.is_cdna() && register == 124;
         let (long_name, constant) = match name {
             "s_getreg_b32" => return self.hardware_register(register, constant),
             "s_call_b64" => {
@@ -54,10 +58,10 @@ impl Decoder {
             }
             "s_waitcnt_vscnt" | "s_waitcnt_expcnt" => return Ok(Operation::Nothing),
             "s_waitcnt_vmcnt" if is_null => {
-                return Ok(Operation::Wait { vmcnt: constant as usize, lgkmcnt: NO_WAIT });
+                return Ok(wait(constant as usize, NO_WAIT));
             }
             "s_waitcnt_lgkmcnt" if is_null => {
-                return Ok(Operation::Wait { vmcnt: NO_WAIT, lgkmcnt: constant as usize });
+                return Ok(wait(NO_WAIT, constant as usize));
             }
             "s_movk_i32" => ("s_mov_b32".to_owned(), signed),
             "s_cmovk_i32" => ("s_cmov_b32".to_owned(), signed),
@@ -88,13 +92,11 @@ impl Decoder {
             "s_endpgm" => Operation::End,
             "s_barrier" => Operation::Barrier,
             "s_trap" => Operation::Trap,
-            "s_sendmsg" if self.isa == Isa::Gfx1100 && constant == MESSAGE_DEALLOC_VGPRS => {
+            "s_sendmsg" if !self.isa.is_cdna() && constant == MESSAGE_DEALLOC_VGPRS => {
                 Operation::ReleaseVgprs
             }
-            "s_waitcnt" if self.isa.is_cdna() => {
-                Operation::Wait { vmcnt: bits(0, 4) | bits(14, 2) << 4, lgkmcnt: bits(8, 4) }
-            }
-            "s_waitcnt" => Operation::Wait { vmcnt: bits(10, 6), lgkmcnt: bits(4, 6) },
+            "s_waitcnt" if self.isa.is_cdna() => wait(bits(0, 4) | bits(14, 2) << 4, bits(8, 4)),
+            "s_waitcnt" if self.isa == Isa::Gfx1100 => wait(bits(10, 6), bits(4, 6)),
             "s_branch" => branch(Condition::Always),
             "s_cbranch_scc0" | "s_cbranch_scc1" => branch(Condition::Scc(name.ends_with('1'))),
             "s_cbranch_vccz" | "s_cbranch_vccnz" => {
@@ -104,6 +106,7 @@ impl Decoder {
             "s_cbranch_execz" | "s_cbranch_execnz" => {
                 branch(Condition::AnyExec(name.ends_with("nz")))
             }
+            _ if self.isa == Isa::Gfx1201 => rdna4::wait(name, constant)?,
             _ => return Err(unimplemented()),
         })
     }
@@ -111,6 +114,7 @@ impl Decoder {
     fn arithmetic(&mut self, name: &str, codes: [u32; 2], result: u32) -> Decoded<Operation> {
         let meaning = scalar::meaning(name).ok_or_else(unimplemented)?;
         let [first, second] = meaning.sources;
+        self.uses_floats = first.is_float() || meaning.result.is_float();
         let sources = [self.source(codes[0], first)?, self.source(codes[1], second)?];
         let result = self.scalar_result(result, meaning.result.words())?;
         Ok(Operation::Scalar { meaning, sources, result })
@@ -120,12 +124,16 @@ impl Decoder {
         let register = match (self.isa, field(selector, 0, 6)) {
             (_, 4) if self.isa.is_cdna() => PlaceRegister::HwId,
             (Isa::Gfx942 | Isa::Gfx950, 20) => PlaceRegister::XccId,
-            (Isa::Gfx1100, 23) => PlaceRegister::HwId1,
+            (Isa::Gfx1100 | Isa::Gfx1201, 23) => PlaceRegister::HwId1,
             (_, other) => return Err(format!("unsupported hardware register {other}")),
         };
         let (first_bit, bits) = (field(selector, 6, 5), field(selector, 11, 5) + 1);
         Ok(Operation::Place { register, first_bit, bits, result: self.scalar_result(result, 1)? })
     }
+}
+
+fn wait(vmcnt: usize, lgkmcnt: usize) -> Operation {
+    Operation::Wait { vector: vmcnt, lds: lgkmcnt, scalar: lgkmcnt == 0 }
 }
 
 fn branch_bytes(constant: u32) -> i64 {

@@ -2,12 +2,12 @@
 
 use super::opcodes::{self, Encoding};
 use super::operands::{FIRST_VGPR, LITERAL};
-use super::{Decoded, Decoder, refuse_if, unimplemented};
+use super::{Decoded, Decoder, rdna4, refuse_if, unimplemented};
 use crate::executor::instruction::{Operand, Operation, Part, Shuffle, Source, Vector};
 use crate::executor::registers::{EXEC, FIRST_AGPR, VCC};
 use crate::executor::semantics::Kind;
 use crate::executor::semantics::vector::{self, Meaning};
-use crate::executor::{Isa, field, is_set};
+use crate::executor::{field, is_set};
 
 const SDWA: u32 = 249;
 /// On CDNA, the opcodes of VOP3 below this are the long forms of short instructions.
@@ -134,7 +134,8 @@ impl Decoder {
             self.vector(&name.replace("_dual", ""), fields)
         };
         let first = half(first_name, x, first_result)?;
-        let second = half(second_name.ok_or("unknown opcode")?, y, second_result)?;
+        let second =
+            half(&rdna4::earlier_name(second_name.ok_or("unknown opcode")?), y, second_result)?;
         Ok(Operation::VectorPair(Box::new([first, second])))
     }
 
@@ -209,7 +210,7 @@ impl Decoder {
         let [a, b, c] = [0, 1, 2].map(|at| self.modified(name, &fields, at, meaning.sources[at]));
         let mask_words = |is_used| if is_used { self.mask_words() } else { 0 };
         let sets_exec = name.starts_with("v_cmpx");
-        let names_mask = meaning.writes_mask && !(sets_exec && self.isa == Isa::Gfx1100);
+        let names_mask = meaning.writes_mask && !(sets_exec && !self.isa.is_cdna());
         let [read, written, exec] = [meaning.reads_mask, names_mask, sets_exec].map(mask_words);
         let high_half = fields.high_half(RESULT_HALF, meaning.result)?;
         let keeps_rest = meaning.result.is_half_a_register() && fields.keeps_other_half;

@@ -7,15 +7,16 @@ use crate::address_space::View;
 use crate::executor::instruction::{Access, Action, Operand, Space};
 use crate::executor::registers::{M0, Span};
 use crate::executor::semantics::memory::{Atomic, Transfer};
-use crate::executor::sign_extend;
 use crate::executor::waits::Queue;
 use crate::executor::wave::{Lanes, Wave, lanes_of};
+use crate::executor::{field, sign_extend};
 use crate::kfd::topology::{LDS_APERTURE, SCRATCH_APERTURE};
 
 const LOW_WORD: u64 = u32::MAX as u64;
 
 pub fn scalar_load(
     address: u64,
+    narrow: Option<Transfer>,
     result: Operand,
     wave: &mut Wave,
     memory: &mut View,
@@ -25,6 +26,11 @@ pub fn scalar_load(
             let address = (address & !3).wrapping_add(4 * u64::from(word));
             wave.scalars[(first + word) as usize] = memory.read_word(address)?;
         }
+    }
+    if let Some(Transfer { bytes, is_signed, .. }) = narrow {
+        let (first_bit, bits) = (8 * (address as u32 & (4 - bytes as u32)), 8 * bytes as u32);
+        let value = field(wave.get(result) as u32, first_bit, bits);
+        wave.set(result, if is_signed { sign_extend(value, bits) as u64 } else { value.into() });
     }
     wave.waits.issue(Queue::Scalar, result.span());
     Ok(())

@@ -42,7 +42,7 @@ pub fn instruction(
         Operation::Barrier => wave.state = State::AtBarrier,
         Operation::Trap => return Err("the kernel trapped".to_owned()),
         Operation::ReleaseVgprs => wave.has_released_vgprs = true,
-        Operation::Wait { vmcnt, lgkmcnt } => wave.waits.wait(vmcnt, lgkmcnt),
+        Operation::Wait { vector, lds, scalar } => wave.waits.wait(vector, lds, scalar),
         Operation::Branch { condition, bytes } => {
             if holds(condition, wave) {
                 next = next.wrapping_add_signed(bytes);
@@ -76,9 +76,9 @@ pub fn instruction(
             wave.set(result, around.tick);
             wave.waits.issue(Queue::Scalar, result.span());
         }
-        Operation::ScalarLoad { base, index, offset, result } => {
+        Operation::ScalarLoad { base, index, offset, narrow, result } => {
             let address = wave.get(base).wrapping_add(wave.get(index)).wrapping_add_signed(offset);
-            memory::scalar_load(address, result, wave, &mut around.memory)?;
+            memory::scalar_load(address, narrow, result, wave, &mut around.memory)?;
         }
         Operation::Vector(ref vector) => {
             vector::compute(vector, wave, &mut around.sources).write(wave)

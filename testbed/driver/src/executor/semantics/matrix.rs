@@ -138,6 +138,8 @@ impl Shape {
     }
 
     /// The place of `A[line][k]`, which is also that of `B[k][line]`.
+    ///
+    /// gfx1201 orders `k` in another way for 16 bits, but does so in both, which gives the same sums.
     pub fn input_place(&self, block: usize, line: usize, k: usize) -> Place {
         let per_lane = self.inputs_per_lane();
         let lane = (k / per_lane * self.blocks + block) * self.size + line;
@@ -148,7 +150,11 @@ impl Shape {
     pub fn output_place(&self, block: usize, row: usize, column: usize) -> Place {
         // A lane holds a run of rows of one column. The next run is in the next group of `size`
         // lanes, and after the last group in the next registers.
-        let run = if self.isa == Isa::Gfx1100 || self.output == Element::F64 { 1 } else { 4 };
+        let run = match (self.isa, self.output) {
+            (Isa::Gfx1100, _) | (_, Element::F64) => 1,
+            (Isa::Gfx1201, _) => 8,
+            _ => 4,
+        };
         let groups = self.lanes / self.size;
         let runs_before = match (self.output, self.size) {
             (Element::F64, 4) => row * self.blocks + block,
@@ -165,6 +171,6 @@ impl Shape {
     }
 
     fn output_stride(&self) -> usize {
-        self.output.bits().max(32)
+        if self.isa == Isa::Gfx1100 { 32 } else { self.output.bits() }
     }
 }

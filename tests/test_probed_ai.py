@@ -1,0 +1,114 @@
+"""The suite of AI kernels on each GPU that executes: against the CPU, and then under probes."""
+
+import functools
+import itertools
+import unittest
+
+from probing import STRICT, dispatches
+from support import (
+    LATCHPROF,
+    ROOT,
+    TESTBED,
+    attempt,
+    new_run,
+    program,
+    report,
+    succeed,
+    temporary_directory,
+)
+
+KERNELS = ROOT / "testbed/kernels"
+
+
+@functools.cache
+def suite(gfx):
+    """The program, its output, and by kernel what the executor counted."""
+    binary, counts = (temporary_directory() / name for name in ["suite", "counts"])
+    succeed(KERNELS / "ai/build", gfx, binary)
+    namer = program(str(KERNELS / "name_counts.c"), "-shared", "-fPIC")
+    output = succeed(
+        TESTBED,
+        binary,
+        TESTBED_GFX=gfx,
+        TESTBED_EXECUTE="1",
+        TESTBED_COUNTS=str(counts),
+        TESTBED_ADDRESSES="1",
+        LD_PRELOAD=str(namer),
+    ).stdout
+    pairs = itertools.pairwise(dispatches(counts))
+    return binary, output, {name: own for own, name in pairs if isinstance(name, str)}
+
+
+class Gfx942(unittest.TestCase):
+    gfx = "gfx942"
+    kernels = 11
+
+    def probed(self, probe):
+        """The report of a run with the probe, which has to leave every result as it was."""
+        (binary, output, original), run = suite(self.gfx), new_run()
+        options = ["-F", 0, "-o", run, "--probe", probe, "--allow-lower-occupancy"]
+        settings = {"TESTBED_GFX": self.gfx, "TESTBED_EXECUTE": "1", **STRICT}
+        result = succeed(LATCHPROF, "record", *options, "--", TESTBED, binary, **settings)
+        self.assertEqual(result.stdout, output)
+        tables = report(run)
+        probes = {row["kernel"]: row["probe"] for row in tables["probes"]}
+        self.assertLessEqual(dict.fromkeys(original, probe).items(), probes.items())
+        return tables, original
+
+    def assert_blocks(self, probe):
+        tables, original = self.probed(probe)
+        for kernel, counts in original.items():
+            counted = {at: (waves, lanes) for at, waves, lanes in counts["instructions"]}
+            own = [row for row in tables["blocks"] if row["kernel"] == kernel]
+            for row in own:
+                waves, lanes = counted.get(row["offset"], (0, 0))
+                expected = (waves, lanes if probe == "lanes" else None)
+                self.assertEqual((row["waves"], row["lanes"]), expected, row)
+            executed = sum(row["waves"] * row["instructions"] for row in own)
+            self.assertEqual(executed, counts["executed"], kernel)
+
+    def test_each_kernel_agrees_with_the_cpu_only_if_it_executes(self):
+        binary, output, _ = suite(self.gfx)
+        self.assertEqual(len(output.splitlines()), self.kernels)
+        self.assertNotIn("WRONG", output)
+        idle = attempt(TESTBED, binary, TESTBED_GFX=self.gfx, TESTBED_EXECUTE="0")
+        self.assertEqual(idle.stdout.count("WRONG"), self.kernels)
+
+    def test_blocks(self):
+        self.assert_blocks("blocks")
+
+    def test_lanes(self):
+        self.assert_blocks("lanes")
+
+    def test_memory(self):
+        tables, original = self.probed("memory")
+        found = {row["kernel"]: row["accesses"] for row in tables["probes"]}
+        for kernel, counts in original.items():
+            executions = {at: waves for at, waves, _ in counts["instructions"]}
+            sites = {own["offset"] for own in counts["accesses"]}
+            self.assertEqual(
+                {row["offset"]: row["executions"] for row in found[kernel]},
+                {at: executions[at] for at in sites},
+                kernel,
+            )
+
+
+class Gfx908(Gfx942):
+    gfx = "gfx908"
+
+
+class Gfx90a(Gfx942):
+    gfx = "gfx90a"
+
+
+class Gfx950(Gfx942):
+    gfx = "gfx950"
+    kernels = 3
+
+
+class Gfx1100(Gfx942):
+    gfx = "gfx1100"
+
+
+class Gfx1201(Gfx942):
+    gfx = "gfx1201"
