@@ -1,5 +1,6 @@
 """The suite of AI kernels on each GPU that executes: against the CPU, and then under probes."""
 
+import collections
 import functools
 import itertools
 import unittest
@@ -39,6 +40,13 @@ def suite(gfx):
     return binary, output, {name: own for own, name in pairs if isinstance(name, str)}
 
 
+class Answers(unittest.TestCase):
+    def test_every_kernel_is_wrong_if_it_does_not_execute(self):
+        binary, _, original = suite("gfx942")
+        result = attempt(TESTBED, binary, TESTBED_EXECUTE="0")
+        self.assertEqual(result.stdout.count("WRONG"), len(original))
+
+
 class Gfx942(unittest.TestCase):
     gfx = "gfx942"
     kernels = 11
@@ -47,8 +55,12 @@ class Gfx942(unittest.TestCase):
         """The report of a run with the probe, which has to leave every result as it was."""
         (binary, output, original), run = suite(self.gfx), new_run()
         options = ["-F", 0, "-o", run, "--probe", probe, "--allow-lower-occupancy"]
+        # The self-test has tests of its own, and would double the time of each run.
+        options.append("--no-selftest")
         settings = {"TESTBED_GFX": self.gfx, "TESTBED_EXECUTE": "1", **STRICT}
-        result = succeed(LATCHPROF, "record", *options, "--", TESTBED, binary, **settings)
+        result = succeed(
+            LATCHPROF, "record", *options, "--", TESTBED, binary, **settings
+        )
         self.assertEqual(result.stdout, output)
         tables = report(run)
         probes = {row["kernel"]: row["probe"] for row in tables["probes"]}
@@ -58,7 +70,9 @@ class Gfx942(unittest.TestCase):
     def assert_blocks(self, probe):
         tables, original = self.probed(probe)
         for kernel, counts in original.items():
-            counted = {at: (waves, lanes) for at, waves, lanes in counts["instructions"]}
+            counted = {
+                at: (waves, lanes) for at, waves, lanes in counts["instructions"]
+            }
             own = [row for row in tables["blocks"] if row["kernel"] == kernel]
             for row in own:
                 waves, lanes = counted.get(row["offset"], (0, 0))
@@ -67,12 +81,10 @@ class Gfx942(unittest.TestCase):
             executed = sum(row["waves"] * row["instructions"] for row in own)
             self.assertEqual(executed, counts["executed"], kernel)
 
-    def test_each_kernel_agrees_with_the_cpu_only_if_it_executes(self):
-        binary, output, _ = suite(self.gfx)
+    def test_each_kernel_agrees_with_the_cpu(self):
+        _, output, _ = suite(self.gfx)
         self.assertEqual(len(output.splitlines()), self.kernels)
         self.assertNotIn("WRONG", output)
-        idle = attempt(TESTBED, binary, TESTBED_GFX=self.gfx, TESTBED_EXECUTE="0")
-        self.assertEqual(idle.stdout.count("WRONG"), self.kernels)
 
     def test_blocks(self):
         self.assert_blocks("blocks")
@@ -91,6 +103,13 @@ class Gfx942(unittest.TestCase):
                 {at: executions[at] for at in sites},
                 kernel,
             )
+            # No access here crosses a sector, and the executor lists no lane outside its buffer.
+            sectors = collections.Counter()
+            for own in counts["accesses"]:
+                sectors[own["offset"]] += len({at // 64 for at in own["addresses"]})
+            for row in found[kernel]:
+                if row["space"] == "memory":
+                    self.assertEqual(row["transactions"], sectors[row["offset"]], row)
 
 
 class Gfx908(Gfx942):

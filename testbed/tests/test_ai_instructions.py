@@ -50,7 +50,9 @@ class Gfx942(SubjectTest):
     def test_dpp_within_a_row(self) -> None:
         row = list(range(16, 32))
         cases: dict[str, Sequence[int | str]] = {
-            "quad_perm:[3,0,0,2]": [4 * q + at for q in range(4, 8) for at in (3, 0, 0, 2)],
+            "quad_perm:[3,0,0,2]": [
+                4 * q + at for q in range(4, 8) for at in (3, 0, 0, 2)
+            ],
             "row_shl:3": [*row[3:], "old", "old", "old"],
             "row_shr:2 bound_ctrl:1": ["zero", "zero", *row[:14]],
             "row_ror:5": row[11:] + row[:11],
@@ -73,7 +75,10 @@ class Gfx942(SubjectTest):
         cases: dict[str, Sequence[int | str]] = {
             "wave_shr:1": ["old", *range(63)],
             "wave_rol:1": [*range(1, 64), 0],
-            "row_bcast:15 row_mask:0xa": ["old"] * 16 + [15] * 16 + ["old"] * 16 + [47] * 16,
+            "row_bcast:15 row_mask:0xa": ["old"] * 16
+            + [15] * 16
+            + ["old"] * 16
+            + [47] * 16,
             "row_bcast:31": ["poison"] * 32 + [31] * 32,
         }
         self.assert_origins({MOVE + name: it for name, it in cases.items()})

@@ -22,7 +22,7 @@ pub struct Target {
     pub has_sram_ecc: bool,
     /// `None` if its kernels cannot be executed.
     pub isa: Option<Isa>,
-    /// Whether they are without `TESTBED_EXECUTE=1`, which is so where the whole suite runs.
+    /// Whether kernels execute without `TESTBED_EXECUTE=1`. They do where both suites run.
     pub executes_by_default: bool,
     /// `None` if it has no simulated counters.
     pub counters: Option<CounterModel>,
@@ -82,7 +82,11 @@ pub const TARGETS: [Target; 7] = [
         executes_by_default: true,
         ..rdna("gfx1100", 11_00_00, 0x744c, 145)
     },
-    Target { isa: Some(Isa::Gfx1201), ..rdna("gfx1201", 12_00_01, 0x7550, 152) },
+    Target {
+        isa: Some(Isa::Gfx1201),
+        executes_by_default: true,
+        ..rdna("gfx1201", 12_00_01, 0x7550, 152)
+    },
 ];
 
 const fn cdna(name: &'static str, version: u64, pci_device: u64) -> Target {

@@ -10,6 +10,8 @@ const RESERVED_SGPRS: u32 = 6;
 const RESERVED_SGPRS_WITHOUT_SCRATCH: u32 = 4;
 /// Round to nearest, and keep denormals.
 const IEEE_FLOAT_MODE: u32 = 0xf0;
+/// The bit of `COMPUTE_PGM_RSRC1` with which a half that overflows stays finite.
+const FP16_OVFL: u32 = 26;
 
 pub struct Descriptor {
     pub isa: Isa,
@@ -87,7 +89,7 @@ impl Descriptor {
             lds_bytes: word(0),
             scratch_bytes: word(4),
             has_scratch: is_set(rsrc2, 0),
-            has_ieee_floats: field(rsrc1, 12, 8) == IEEE_FLOAT_MODE,
+            has_ieee_floats: field(rsrc1, 12, 8) == IEEE_FLOAT_MODE && !is_set(rsrc1, FP16_OVFL),
             simds: if !isa.is_cdna() && !is_set(rsrc1, 29) { 2 } else { 4 },
             user_inputs: field(properties, 0, 7),
             user_sgprs: field(rsrc2, 1, 5) as usize,

@@ -114,6 +114,8 @@ pub enum Operation {
     Vector(Box<Vector>),
     /// Both read their sources before either writes.
     VectorPair(Box<[Vector; 2]>),
+    /// Two moves between lanes, which exchange parts of two registers. All lanes have to be active.
+    Swap(Box<[Vector; 2]>),
     /// A move between lanes whose result arrives as one from LDS does.
     Swizzle(Box<Vector>),
     Matrix(Box<Matrix>),

@@ -153,6 +153,7 @@ impl Decoder {
             _ => return Err("unknown opcode".to_owned()),
         };
         refuse_if(space != Space::Scratch && has_scratch_index, "lds or sve")?;
+        refuse_if(self.isa == Isa::Gfx908 && is_agpr, "nv")?;
         let offset =
             if space == Space::Flat { field(word, 0, 12) as i32 } else { sign_extend(word, 13) };
         let [data, result] =

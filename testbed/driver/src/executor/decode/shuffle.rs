@@ -7,7 +7,7 @@ use super::vector::Fields;
 use super::{Decoded, Decoder, refuse_if};
 use crate::executor::instruction::{Operation, Origin, Pattern, Shuffle, Vector};
 use crate::executor::semantics::Kind;
-use crate::executor::{field, is_set};
+use crate::executor::{Isa, field, is_set};
 
 /// In place of the first source, these say that a word of DPP follows.
 const DPP8: u32 = 233;
@@ -70,7 +70,7 @@ impl Decoder {
             0x142 if is_cdna && lane >= 16 => Some(row - 1),
             0x143 if is_cdna && lane >= 32 => Some(31),
             0x142 | 0x143 if is_cdna => return Ok(Origin::Undefined),
-            0x150..=0x15f => Some(row + amount),
+            0x150..=0x15f if self.isa != Isa::Gfx908 => Some(row + amount),
             0x160..=0x16f if !is_cdna => Some(lane ^ amount),
             _ => return Err(format!("unsupported modifier dpp_ctrl {control:#x}")),
         };
@@ -115,7 +115,7 @@ impl Decoder {
                     Shuffle { enabled, reads_inactive: true, ..fixed(|lane| lane ^ lanes) };
                 self.shuffled_move(FIRST_VGPR + from, to, shuffle)
             });
-        Ok(Operation::VectorPair(Box::new([*first?, *second?])))
+        Ok(Operation::Swap(Box::new([*first?, *second?])))
     }
 
     fn shuffled_move(

@@ -83,10 +83,10 @@ pub fn instruction(
         Operation::Vector(ref vector) => {
             vector::compute(vector, wave, &mut around.sources).write(wave)
         }
-        Operation::VectorPair(ref pair) => {
-            let results =
-                pair.each_ref().map(|half| vector::compute(half, wave, &mut around.sources));
-            results.into_iter().for_each(|result| result.write(wave));
+        Operation::VectorPair(ref pair) => vector::apply_pair(pair, wave, &mut around.sources),
+        Operation::Swap(ref pair) => {
+            wave.require_all_lanes()?;
+            vector::apply_pair(pair, wave, &mut around.sources);
         }
         Operation::Swizzle(ref vector) => {
             vector::compute(vector, wave, &mut around.sources).write(wave);

@@ -36,6 +36,12 @@ pub fn compute<'a>(vector: &'a Vector, wave: &Wave, sources: &mut [Lanes; 3]) ->
     outcome
 }
 
+/// Both read their sources before either writes.
+pub fn apply_pair(pair: &[Vector; 2], wave: &mut Wave, sources: &mut [Lanes; 3]) {
+    let outcomes = pair.each_ref().map(|half| compute(half, wave, sources));
+    outcomes.into_iter().for_each(|outcome| outcome.write(wave));
+}
+
 impl Outcome<'_> {
     pub fn write(mut self, wave: &mut Wave) {
         // The rest of the register is read only now, since the other half of a pair may have set it.

@@ -3,7 +3,7 @@
 //! The layouts are those of AMD's matrix instruction calculator. An instruction computes
 //! D = A B + C for one or more blocks, where A is `size` by `depth` and B is `depth` by `size`.
 
-use super::half::{Bf16, F16};
+use super::half::{Bf16, F16, Narrow};
 use super::{Kind, Value};
 use crate::executor::Isa;
 
@@ -57,7 +57,7 @@ impl Element {
             Self::I8 => (bits as i8).into(),
             Self::U8 => (bits as u8).into(),
             Self::F16 => F16::unpack(bits).widen(),
-            Self::Bf16 => super::half::Narrow::<7>(bits as u16).widen(),
+            Self::Bf16 => Narrow::<7>(bits as u16).widen(),
             Self::I32 => (bits as i32).into(),
             Self::F32 => f32::unpack(bits).into(),
             Self::F64 => f64::unpack(bits),
