@@ -210,7 +210,7 @@ impl Decoder {
         let [a, b, c] = [0, 1, 2].map(|at| self.modified(name, &fields, at, meaning.sources[at]));
         let mask_words = |is_used| if is_used { self.mask_words() } else { 0 };
         let sets_exec = name.starts_with("v_cmpx");
-        let names_mask = meaning.writes_mask && !(sets_exec && !self.isa.is_cdna());
+        let names_mask = meaning.writes_mask && (self.isa.is_cdna() || !sets_exec);
         let [read, written, exec] = [meaning.reads_mask, names_mask, sets_exec].map(mask_words);
         let high_half = fields.high_half(RESULT_HALF, meaning.result)?;
         let keeps_rest = meaning.result.is_half_a_register() && fields.keeps_other_half;

@@ -138,13 +138,12 @@ fn access_lane(
 /// In each group of 16 lanes, four lanes have loaded a row of 16 halves. Gives each lane a column.
 fn transpose(registers: &mut [[u32; 64]]) {
     let loaded = [registers[0], registers[1]];
-    for lane in 0..64 {
+    let half = |row: usize, lane: usize| {
         let (group, column) = (lane & !15, lane % 16);
-        let half = |row: usize| {
-            loaded[column / 2 % 2][group + 4 * row + column / 4] >> (column % 2 * 16) & 0xffff
-        };
-        registers[0][lane] = half(0) | half(1) << 16;
-        registers[1][lane] = half(2) | half(3) << 16;
+        loaded[column / 2 % 2][group + 4 * row + column / 4] >> (column % 2 * 16) & 0xffff
+    };
+    for (register, row) in registers.iter_mut().zip([0, 2]) {
+        *register = std::array::from_fn(|lane| half(row, lane) | half(row + 1, lane) << 16);
     }
 }
 
