@@ -77,6 +77,9 @@ impl Decoder {
     }
 
     pub fn lds(&mut self, name: &str) -> Decoded<Operation> {
+        if name == "ds_nop" {
+            return Ok(Operation::Nothing);
+        }
         let [word, second, _] = self.words;
         let is_cdna = self.isa.is_cdna();
         refuse_if(is_set(word, if is_cdna { 16 } else { 17 }), "gds")?;
