@@ -3,9 +3,9 @@
 use std::array;
 
 use super::descriptor::Descriptor;
-use super::is_set;
-use super::registers::{EXEC, FIRST_AGPR};
+use super::registers::{EXEC, FIRST_AGPR, TTMP7, TTMP8, TTMP9};
 use super::wave::{POISON, State, Wave};
+use super::{Isa, field, is_set};
 use crate::address_space::View;
 use crate::gpu::Dispatch;
 
@@ -103,7 +103,7 @@ impl Launch<'_> {
         group: &Workgroup,
         memory: &mut View,
     ) -> Result<(), String> {
-        // Both GPUs find scratch by themselves, so the two inputs that describe it stay undefined.
+        // Only GPUs that find scratch by themselves have any here, so the two inputs that describe it stay undefined.
         let inputs = [
             (4, None),
             (2, Some(self.packet_address)),
@@ -129,6 +129,14 @@ impl Launch<'_> {
         for (register, word) in wave.scalars[next..].iter_mut().zip(kernel.preloaded.clone()) {
             *register = memory.read_word(self.packet.kernarg_address + 4 * word)?;
         }
+        if kernel.isa == Isa::Gfx1201 {
+            let [x, y, z] =
+                array::from_fn(|axis| group.id[axis] * u32::from(kernel.wants_group_id[axis]));
+            wave.scalars[TTMP9 as usize] = x;
+            wave.scalars[TTMP7 as usize] = y | z << 16;
+            wave.scalars[TTMP8 as usize] = POISON & !(31 << 25) | wave.index << 25;
+            return Ok(());
+        }
         let ids = (0..3).filter(|&axis| kernel.wants_group_id[axis]).map(|axis| group.id[axis]);
         wave.scalars[kernel.user_sgprs..].iter_mut().zip(ids).for_each(|(to, id)| *to = id);
         Ok(())
@@ -148,6 +156,14 @@ fn set_work_items(wave: &mut Wave, kernel: &Descriptor, group: &Workgroup, first
         if x == width {
             (x, y) = (0, (y + 1) % height);
             z += u32::from(y == 0);
+        }
+    }
+    // gfx908 has a register for each dimension instead.
+    if kernel.isa == Isa::Gfx908 {
+        for axis in (0..kernel.item_id_dimensions.min(3)).rev() {
+            for lane in 0..active {
+                wave.vectors[axis][lane] = field(wave.vectors[0][lane], 10 * axis as u32, 10);
+            }
         }
     }
 }

@@ -1,6 +1,9 @@
 //! Applies an instruction to a wave.
 
+mod buffer;
+mod matrix;
 mod memory;
+mod shuffle;
 mod vector;
 
 use super::counts::Counts;
@@ -39,7 +42,7 @@ pub fn instruction(
         Operation::Barrier => wave.state = State::AtBarrier,
         Operation::Trap => return Err("the kernel trapped".to_owned()),
         Operation::ReleaseVgprs => wave.has_released_vgprs = true,
-        Operation::Wait { vmcnt, lgkmcnt } => wave.waits.wait(vmcnt, lgkmcnt),
+        Operation::Wait { vector, lds, scalar } => wave.waits.wait(vector, lds, scalar),
         Operation::Branch { condition, bytes } => {
             if holds(condition, wave) {
                 next = next.wrapping_add_signed(bytes);
@@ -73,18 +76,23 @@ pub fn instruction(
             wave.set(result, around.tick);
             wave.waits.issue(Queue::Scalar, result.span());
         }
-        Operation::ScalarLoad { base, index, offset, result } => {
+        Operation::ScalarLoad { base, index, offset, narrow, result } => {
             let address = wave.get(base).wrapping_add(wave.get(index)).wrapping_add_signed(offset);
-            memory::scalar_load(address, result, wave, &mut around.memory)?;
+            memory::scalar_load(address, narrow, result, wave, &mut around.memory)?;
         }
         Operation::Vector(ref vector) => {
             vector::compute(vector, wave, &mut around.sources).write(wave)
         }
-        Operation::VectorPair(ref pair) => {
-            let results =
-                pair.each_ref().map(|half| vector::compute(half, wave, &mut around.sources));
-            results.iter().for_each(|result| result.write(wave));
+        Operation::VectorPair(ref pair) => vector::apply_pair(pair, wave, &mut around.sources),
+        Operation::Swap(ref pair) => {
+            wave.require_all_lanes()?;
+            vector::apply_pair(pair, wave, &mut around.sources);
         }
+        Operation::Swizzle(ref vector) => {
+            vector::compute(vector, wave, &mut around.sources).write(wave);
+            wave.waits.issue(Queue::Lds, vector.result.span());
+        }
+        Operation::Matrix(ref matrix) => matrix::multiply(matrix, wave)?,
         Operation::ReadLane { source, lane, result } => {
             let lane = lane.map_or(wave.exec().trailing_zeros().into(), |lane| wave.get(lane));
             wave.set(result, wave.get_lane(source, lane as usize % wave.lanes));
