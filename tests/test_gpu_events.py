@@ -89,6 +89,20 @@ class Regions(unittest.TestCase):
         self.assertEqual(job.passes(), expected)
         self.assertIn("a kernel that communicates is never counted", job.said)
 
+    def test_launches_that_the_runtime_defers_have_no_counts(self):
+        job = Job(AMD_DIRECT_DISPATCH="0").run("nest 1")
+        self.assertEqual(job.passes(), each(dict.fromkeys(NESTED), 1))
+        self.assertIn("later than their calls", job.said)
+
+    def test_fractions_of_a_unit_add_up_over_the_passes(self):
+        values = temporary_directory() / "values"
+        # Each kernel makes 8 requests of 32 bytes, which is a quarter of a unit.
+        values.write_text("TCC 38 8\nTCC 39 8")
+        event = "rocm:::FETCH_SIZE"
+        job = Job(PAPI_EVENTS=event, TESTBED_COUNTER_VALUES=str(values))
+        found = job.run("threads 8").passes(event)
+        self.assertEqual((sum(found["three"]), sum(found["five"])), (2, 2))
+
     def test_a_kernel_that_waits_for_its_region_to_end_is_given_up(self):
         job = Job().run("await", "nest 1")
         self.assertEqual(job.passes(), each(NESTED, 1) | {"await": [None]})
@@ -100,7 +114,7 @@ class Regions(unittest.TestCase):
             "rocm:::GRBM_SPI_BUSY": "so many other counters of GRBM",
             "rocm:::SQ_WAVS": "a gfx942 has no such counter",
             "rocm:::SQ_WAVES:device=1": "there is no device 1",
-            "rocm:::SQ_WAVES:instance=0": "leave that out for the sum",
+            "rocm:::SQ_WAVES:instance=1": "leave that out for the sum",
         }
         events = ["rocm:::GRBM_COUNT", "rocm:::GRBM_GUI_ACTIVE", *refused, WAVES]
         job = Job(PAPI_EVENTS=",".join(events)).run("nest 1")

@@ -56,7 +56,10 @@ static void in_threads(long passes) {
         threads.emplace_back([=] {
             hipStream_t stream;
             HIP(hipStreamCreateWithFlags(&stream, hipStreamNonBlocking));
-            for (long pass = 0; pass < passes; pass++) region(waves == 3 ? "three" : "five", [=] { launch(waves, stream); });
+            for (long pass = 0; pass < passes; pass++) {
+                region(waves == 3 ? "three" : "five", [=] { launch(waves, stream); });
+                launch(20, stream);
+            }
         });
     for (auto &thread : threads) thread.join();
 }
@@ -84,7 +87,7 @@ static int set_of(std::vector<const char *> names) {
 
 static void use_sets() {
     long long values[4];
-    int set = set_of({"rocm:::SQ_WAVES:device=0", "rocm:::Wavefronts", "rocm:::sq_waves_sum:device=1"});
+    int set = set_of({"rocm:::SQ_WAVES:device=0:instance=0", "rocm:::Wavefronts", "rocm:::sq_waves_sum:device=1"});
     int other = set_of({"rocp_sdk:::SQ_INSTS_FLAT", "rocp_sdk:::VALUUtilization"});
     PAPI(PAPI_start(set));
     launch(3);
@@ -113,6 +116,7 @@ static void use_sets() {
     PAPI(PAPI_start(set));
     ncclDevKernel_AllReduce<<<1, 1>>>();
     CHECK(PAPI_stop(set, values) == PAPI_ECLOST);
+    CHECK(PAPI_read(set, values) == PAPI_ECLOST);
 }
 
 // As papi_command_line would, it counts one event after another, beside the waves.

@@ -11,6 +11,7 @@ use crate::topology::{Machine, machine};
 /// Counters' values by the names under which they are collected.
 pub type Sums = BTreeMap<String, f64>;
 
+const ONE_INSTANCE: [&str; 5] = ["SQ", "SPI", "GRBM", "CPC", "CPF"];
 const ENDINGS: [&str; 4] = ["_sum", "_avr", "_min", "_max"];
 
 struct Known {
@@ -127,7 +128,11 @@ impl Event {
                 machine.arch.name()
             )
         })?;
-        let qualifiers = Qualifiers::parse(words)?;
+        let mut qualifiers = Qualifiers::parse(words)?;
+        // PAPI's own examples name instance 0 of blocks that have no other.
+        if event.needs.iter().all(|it| ONE_INSTANCE.contains(&it.event.block)) {
+            qualifiers.instance.take_if(|instance| *instance == 0);
+        }
         if let Some(device) = qualifiers.device.filter(|&device| device >= machine.devices) {
             return Err(format!(
                 "there is no device {device}: they are numbered from 0 to {}",

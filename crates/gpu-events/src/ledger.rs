@@ -1,7 +1,7 @@
 //! Which sets each launch counts for, and their sums.
 //!
-//! A launch belongs to the running sets of the thread that makes it. If that thread has none, as a
-//! framework's worker has not, it belongs to every set that is running.
+//! A launch belongs to the running sets of the thread that makes it. If that thread has never had one,
+//! as a framework's worker has not, it belongs to those of the one thread that has some.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,11 +13,19 @@ use latchprof_wire::{LaunchedOn, Listener, MAX_GROUPS};
 use crate::event::{Event, Sums};
 use crate::layout;
 
-/// A thread, as `pthread_self` gives it.
-pub type Thread = libc::pthread_t;
+/// A thread of the program's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Thread {
+    /// As `pthread_self` gives it.
+    pub handle: libc::pthread_t,
+    /// Whether it has never started a set.
+    pub is_worker: bool,
+}
 
 const OVERLAPPED: &str =
     "another of the process's kernels may have run beside one that was counted";
+const AMBIGUOUS: &str =
+    "a thread with no region or set launched a kernel while several other threads had one";
 const UNANSWERED: &str = "the GPU gave no value for a counter";
 
 /// What a running set has counted.
@@ -84,8 +92,7 @@ impl Ledger {
 
     /// The sets that a launch on `device` belongs to. With no `thread`, they are all that it may belong to.
     fn owners(&self, thread: Option<Thread>, device: u32) -> Vec<u64> {
-        let has_own = |thread: &Thread| self.tallies.values().any(|tally| tally.thread == *thread);
-        let thread = thread.filter(has_own);
+        let thread = thread.filter(|thread| !thread.is_worker);
         let owns =
             |tally: &Tally| tally.wants(device) && thread.is_none_or(|it| it == tally.thread);
         self.tallies.iter().filter(|(_, tally)| owns(tally)).map(|(&set, _)| set).collect()
@@ -130,6 +137,11 @@ impl Ledger {
         let mut sets = self.owners(Some(thread), on.device);
         // Another thread's set may have started since the choice, and so after the launch began.
         sets.retain(|&set| self.is_served(set, on.device, &group));
+        let threads =
+            Vec::from_iter(sets.iter().filter_map(|set| Some(self.tallies.get(set)?.thread)));
+        if threads.iter().any(|other| Some(other) != threads.first()) {
+            self.for_each(&sets, |tally| tally.lose(AMBIGUOUS));
+        }
         self.for_each(&sets, |tally| tally.launched += 1);
         self.launches.insert(bracket, Launch { on, number, group, sets });
     }

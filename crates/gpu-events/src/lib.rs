@@ -5,6 +5,7 @@
 //! recorder, and this crate answers it and adds the values up.
 
 mod agent;
+mod deferred;
 mod event;
 pub mod layout;
 mod ledger;

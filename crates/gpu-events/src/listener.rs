@@ -1,5 +1,6 @@
 //! Answering the agent, as a recorder would.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
@@ -12,6 +13,7 @@ use latchprof_wire::{
     RUNTIME_KERNELS, Verdict,
 };
 
+use crate::event::Event;
 use crate::layout::planned_events;
 use crate::ledger::{Ledger, Thread};
 use crate::program::{ADMITTED, Question};
@@ -33,6 +35,8 @@ enum Admission {
 #[derive(Default)]
 pub struct State {
     pub ledger: Ledger,
+    /// An event of the set that was last started. A launch may ask for a GPU after that has stopped.
+    pub latest_event: Option<Event>,
     /// By the GPU's model.
     admissions: BTreeMap<u64, Admission>,
     /// Why some GPU has no counters.
@@ -88,17 +92,20 @@ impl Process {
     }
 }
 
+thread_local! {
+    pub static IS_WORKER: Cell<bool> = const { Cell::new(true) };
+}
+
 pub fn this_thread() -> Thread {
     // SAFETY: no preconditions.
-    unsafe { libc::pthread_self() }
+    Thread { handle: unsafe { libc::pthread_self() }, is_worker: IS_WORKER.get() }
 }
 
 impl State {
     /// Whether `gpu` may be counted, once its self-test has ended.
     fn admit(&mut self, gpu: CountedGpu) -> Option<Result<(), String>> {
         let target = String::from_utf8_lossy(&gpu.target).trim_end_matches('\0').to_owned();
-        let event = self.ledger.tallies.values().find_map(|tally| tally.events.first())?;
-        let expected = event.machine.arch.name();
+        let expected = self.latest_event.as_ref()?.machine.arch.name();
         if target != expected {
             return Some(Err(format!(
                 "the events are those of a {expected}, and a kernel ran on a {target}"
@@ -139,8 +146,7 @@ extern "C" fn answer() {
     {
         let mut state = process.lock();
         // Any event will do for a start, since each launch chooses its own group.
-        let mut events = state.ledger.tallies.values().flat_map(|tally| &tally.events);
-        let Some(event) = events.next() else { return };
+        let Some(event) = &state.latest_event else { return };
         let group = Group(event.needs.clone());
         match state.admit(plan.gpu()) {
             Some(Ok(())) => {

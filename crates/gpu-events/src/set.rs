@@ -8,10 +8,10 @@ use latchprof_metrics::events::Collected;
 use latchprof_metrics::groups::Group;
 use latchprof_wire::{Listen, Listening};
 
-use crate::agent;
 use crate::event::{Event, Sums};
 use crate::ledger::Tally;
-use crate::listener::{Process, UNSEEN, this_thread};
+use crate::listener::{IS_WORKER, Process, State, UNSEEN, this_thread};
+use crate::{agent, deferred};
 
 /// A reading waits this long for a kernel to end. One that takes longer may be waiting for the reader.
 const LONGEST_PATIENCE: Duration = Duration::from_secs(10);
@@ -36,6 +36,8 @@ pub struct Set {
     given_up_on: Option<u64>,
     /// The sums that its ratios begin from.
     bases: Vec<Sums>,
+    /// What rounding has left over from each value, in earlier runs. Many small passes add up by that.
+    remainders: Vec<f64>,
     /// Its values, and how many launches they are of.
     latest: (Vec<i64>, u64),
     loss: Option<String>,
@@ -63,6 +65,7 @@ impl Set {
             patience: LONGEST_PATIENCE,
             given_up_on: None,
             bases: Vec::new(),
+            remainders: vec![0.0; events.len()],
             latest: (vec![0; events.len()], 0),
             loss: None,
             events,
@@ -77,6 +80,7 @@ impl Set {
     /// the cause is that other sets have the hardware's registers.
     pub fn start(&mut self) -> Result<(), (String, bool)> {
         static LAST: AtomicU64 = AtomicU64::new(0);
+        deferred::cause().map_or(Ok(()), |cause| Err((cause.into(), false)))?;
         let listen = *self.listen.insert(agent::entry().map_err(|why| (why, false))?);
         self.stop();
         self.process = Process::current();
@@ -84,11 +88,13 @@ impl Set {
         if listening == Listening::Recorded {
             return Err((RECORDED.into(), false));
         }
-        let ledger = &mut self.process.lock().ledger;
+        let State { ledger, latest_event, .. } = &mut *self.process.lock();
         for device in Self::devices(&self.events) {
             let refusal = |counter| (no_room(&counter, "the other running sets' counters"), true);
             ledger.group_for(device, &self.events).map_err(refusal)?;
         }
+        IS_WORKER.set(false);
+        *latest_event = self.events.first().cloned();
         let (thread, events) = (this_thread(), self.events.clone());
         self.bases = vec![Sums::new(); events.len()];
         (self.latest, self.given_up_on, self.loss) = ((vec![0; events.len()], 0), None, None);
@@ -103,7 +109,15 @@ impl Set {
     /// Leaves later launches alone, and forgets those that have yet to end.
     pub fn stop(&mut self) {
         if self.is_running() && self.process.is_caller_s() {
-            self.process.lock().ledger.tallies.remove(&self.number);
+            let tally = self.process.lock().ledger.tallies.remove(&self.number);
+            let sums = tally.iter().flat_map(|tally| &tally.sums);
+            for ((event, sums), remainder) in self.events.iter().zip(sums).zip(&mut self.remainders)
+            {
+                let value = event.value(sums) + *remainder;
+                // Halves are rounded away from zero, and an empty pass has to stay 0.
+                *remainder =
+                    if value.is_finite() { (value - value.round()).max(-0.499) } else { 0.0 };
+            }
         }
         self.number = 0;
     }
@@ -120,6 +134,7 @@ impl Set {
 
     /// Waits for the values of the kernels that have been launched so far. It fails with the cause.
     fn settle(&mut self, listen: Listen) -> Result<(), &'static str> {
+        deferred::cause().map_or(Ok(()), Err)?;
         let progress = |set: &Self| set.with_tally(|it| (it.launched, it.settled)).ok_or(UNSEEN);
         let (awaited, mut settled) = progress(self)?;
         let (began, mut moved, mut step) = (Instant::now(), Instant::now(), SHORTEST_STEP);
@@ -167,15 +182,15 @@ impl Set {
     }
 
     fn values(&self, sums: &[Sums]) -> Vec<i64> {
-        let value = |((event, sums), base): ((&Event, &Sums), &Sums)| {
+        let value = |(((event, sums), base), remainder): (((&Event, &Sums), &Sums), &f64)| {
             let since =
                 |(name, sum): (&String, &f64)| (name.clone(), sum - base.get(name).unwrap_or(&0.0));
             match event.is_ratio {
                 true => event.value(&sums.iter().map(since).collect()).round() as i64,
-                false => event.value(sums).round() as i64,
+                false => (event.value(sums) + remainder).round() as i64,
             }
         };
-        self.events.iter().zip(sums).zip(&self.bases).map(value).collect()
+        self.events.iter().zip(sums).zip(&self.bases).zip(&self.remainders).map(value).collect()
     }
 
     /// Makes its ratios those of the kernels that end from now on.

@@ -184,6 +184,7 @@ impl EventSet {
         if self.running {
             self.keep()?;
         }
+        require(!self.has_lost, ECLOST)?;
         Ok(self.members.iter().map(|member| member.kept))
     }
 
