@@ -49,11 +49,13 @@ class Recorder(Child):
         super().__init__(process)
         self.run = run
         self.reported_pause_ms = 0.0
+        self.attached_at = 0.0
         self.peak_mb = 0.0
 
     def await_attach(self) -> None:
         assert self.process.stderr
         line = self.process.stderr.readline()
+        self.attached_at = time.monotonic()
         found = re.search(r"pausing one thread for ([\d.]+) ?(\w+)", line)
         if not found:
             raise BenchError(f"could not attach: {line}")

@@ -95,12 +95,12 @@ class Private(unittest.TestCase):
         self.assertEqual(result.returncode, 1)
         self.assertIn("belongs to user root", result.stderr)
 
-        script = 'echo given $LATCHPROF_RECORDER_V2 $LD_PRELOAD; exec "$@"'
+        script = 'echo given $LATCHPROF_RECORDER_V3 $LD_PRELOAD; exec "$@"'
         with Recorder("--", "sh", "-c", script, "sh", *mock_hip()) as recorder:
             name, agent = recorder.expect("given").split()
             copy = Path(shutil.copy(agent, ours.parent))
             copy.chmod(0o755)
-            settings = [f"LATCHPROF_RECORDER_V2={name}", f"LD_PRELOAD={copy}"]
+            settings = [f"LATCHPROF_RECORDER_V3={name}", f"LD_PRELOAD={copy}"]
             for user, hooked in [(nobody, 0), ([], 1)]:
                 said = succeed(*user, "env", *settings, loader, library, stdin="hooked")
                 self.assertIn(f"done {hooked}", said.stdout)

@@ -10,6 +10,7 @@ from . import (
     counters,
     field,
     flight,
+    function_probes,
     harm,
     kill,
     launch,
@@ -30,6 +31,7 @@ from . import (
 )
 from .field import advice, hangs
 from .gpu_code import corpus, overhead, rewrite
+from .harm import patched
 from .imports import kernel_csv, kernel_json, papi, pytorch
 
 GROUPS: dict[str, Callable[[Workshop], Iterator[Row]]] = {
@@ -37,6 +39,8 @@ GROUPS: dict[str, Callable[[Workshop], Iterator[Row]]] = {
     "calls": calls.measure,
     "library": library_calls.measure,
     "mpi": library_calls.measure_mpi,
+    "functions": function_probes.measure,
+    "functions-harm": patched.measure,
     "operators": operators.measure,
     "pause": pause.measure,
     "sampling": sampling.measure,

@@ -1,5 +1,5 @@
 // Watches the clock on its one thread. On SIGUSR1 it prints the longest time, in milliseconds,
-// for which it did not run since the last time.
+// for which it did not run since the last time. With -DCALLED=f, it calls f all the while.
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -30,6 +30,10 @@ int main(void) {
         // One more look after the signal, which may have come during a stall.
         for (int last = 0; !last;) {
             last = asked;
+#ifdef CALLED
+            int CALLED(int);
+            CALLED(0);
+#endif
             uint64_t now = __rdtsc();
             if (now - before > longest) longest = now - before;
             before = now;

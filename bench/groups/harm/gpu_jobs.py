@@ -72,7 +72,7 @@ def counted_jobs(shop: Workshop, rounds: int) -> Iterator[Job]:
 
     program = compiled(shop, HIPCC, "counted.hip")
     orders = ["streams 50", "threads 50", "graph 5", "alone 5"]
-    streams = job_of(rounds, "two streams", program, orders)
+    streams = job_of(rounds // 6, "two streams", program, orders)
     for job in [*gpu_jobs(shop, rounds), streams]:
         yield counted(job, COUNTING_MS)
     orders = ["streams 5", "depend 5", "alone 10"]

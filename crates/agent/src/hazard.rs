@@ -118,6 +118,12 @@ impl Hazard {
         }
     }
 
+    /// Whether the thread that owns it is in a hook, if that thread asks.
+    #[inline(always)]
+    pub fn is_in_use(&self) -> bool {
+        self.0.load(Relaxed) != 0
+    }
+
     /// Lets go of the address, as for a thread that has ended in the middle of a hook.
     #[inline(always)]
     pub fn clear(&self) {

@@ -23,6 +23,11 @@ pub fn has_recorder() -> bool {
     !variable(RECORDER_VARIABLE).is_empty()
 }
 
+/// Whether the recorder that launched this process has probes for its functions.
+pub fn wants_function_probes() -> bool {
+    LaunchSettings::of(variable(RECORDER_VARIABLE)).is_some_and(|it| it.has_function_probes)
+}
+
 /// Begins a recording, if the recorder wants this process and could be told of it.
 pub fn join() -> Option<Recording> {
     let name = variable(RECORDER_VARIABLE);
@@ -154,6 +159,9 @@ fn apply(settings: LaunchSettings, arena: Arena) {
     arena.header().omits_operators.store(settings.omits_operators.into(), Relaxed);
     arena.calls().starts_paused.store(settings.starts_paused.into(), Relaxed);
     arena.mailbox().is_wanted.store(settings.is_probed.into(), Relaxed);
+    let has_calls = !variable(CALLS_VARIABLE).is_empty();
+    arena.functions().is_wanted.store((settings.has_function_probes || has_calls).into(), Relaxed);
+    arena.functions().is_awaited.store(settings.has_function_probes.into(), Relaxed);
     arena.counters().is_wanted.store(settings.is_counted.into(), Relaxed);
 }
 

@@ -12,6 +12,7 @@ mod calls;
 mod cuda;
 mod environment;
 mod function_table;
+mod functions;
 mod hazard;
 mod hip;
 mod hook;
@@ -27,6 +28,7 @@ mod mapping;
 mod markers;
 mod nvtx;
 mod own_imports;
+mod pages;
 mod probes;
 mod pytorch;
 mod recording;
@@ -63,26 +65,27 @@ static SOURCES: &[&dyn source::Source] = &[
     &hip::Hip,
     &hsa::Hsa,
     &probes::Probes,
+    &functions::Functions,
     &calls::Calls,
 ];
 
 /// The routine of the thread that an attaching recorder starts. It lasts as long as the recording.
 #[unsafe(no_mangle)]
-pub extern "C" fn latchprof_agent_v7(arena_descriptor: *mut c_void) -> *mut c_void {
+pub extern "C" fn latchprof_agent_v8(arena_descriptor: *mut c_void) -> *mut c_void {
     session::serve_attach(arena_descriptor.addr() as i32);
     ptr::null_mut()
 }
 
 /// Counts kernels for the program's own region library.
 #[unsafe(no_mangle)]
-pub extern "C" fn latchprof_agent_v7_listen(
+pub extern "C" fn latchprof_agent_v8_listen(
     listener: &'static Listener,
     is_hurried: bool,
 ) -> Listening {
     threads::keeping_errno(|| listening::listen(listener, is_hurried))
 }
 
-#[unsafe(export_name = "latchprof_agent_v7_initialised")]
+#[unsafe(export_name = "latchprof_agent_v8_initialised")]
 static INITIALISED: AtomicU64 = AtomicU64::new(0);
 
 #[used]
@@ -114,6 +117,7 @@ extern "C" fn before_initialisers(caller: u64) {
     source::register(&SOURCES);
     threads::keeping_errno(|| {
         session::library_loaded();
+        functions::await_probes();
         // The program's own initialisers come after those of all its libraries.
         if session::awaits_start() && libraries::is_in_program(caller) {
             session::program_starts();

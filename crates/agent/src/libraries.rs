@@ -42,7 +42,8 @@ fn visit<T>(mut each: impl FnMut(&libc::dl_phdr_info) -> Option<T>) -> Option<T>
 /// How many loads there had been when all that was loaded had last been relocated.
 static RELOCATED: AtomicU64 = AtomicU64::new(0);
 
-fn loads() -> u64 {
+/// How many libraries have been loaded so far.
+pub fn loads() -> u64 {
     visit(|info| Some(info.dlpi_adds)).unwrap_or(0)
 }
 

@@ -5,8 +5,8 @@
 //! times, so it goes round them. Nothing in this file may call an import itself.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
-use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use latchprof_loaded_elf::{Image, ProcessAddress, glob_matches_any};
 
@@ -16,7 +16,8 @@ use crate::libraries::{self, OwnMemory};
 const GLIBC: [&[u8]; 4] = [b"*/libc.so.6", b"*/libc-2.*", b"*/libpthread[.-]*", b"*/libdl[.-]*"];
 
 static IS_DONE: AtomicBool = AtomicBool::new(false);
-static HAS_OWN_ALLOCATOR: AtomicBool = AtomicBool::new(false);
+/// The address of the `calloc` or `free` that replaces glibc's, or 0.
+static OWN_ALLOCATOR: AtomicU64 = AtomicU64::new(0);
 
 /// The beginning of `struct link_map`.
 #[repr(C)]
@@ -73,7 +74,7 @@ fn bind_to(library: &Image<OwnMemory>, agent: &Image<OwnMemory>) {
             }
             // The heap is the program's, and the agent takes from it only once the program runs.
             if glob_matches_any(&[b"calloc", b"free"], name.to_bytes()) {
-                HAS_OWN_ALLOCATOR.store(true, Relaxed);
+                OWN_ALLOCATOR.store(imports::read(import.slot), Relaxed);
             } else {
                 imports::write(agent, import.slot, real);
             }
@@ -109,5 +110,10 @@ pub fn bind_to_glibc() {
 
 /// Whether something replaces glibc's `calloc`, which `pthread_create` calls.
 pub fn has_own_allocator() -> bool {
-    HAS_OWN_ALLOCATOR.load(Relaxed)
+    OWN_ALLOCATOR.load(Relaxed) != 0
+}
+
+/// Whether the program itself has that, so that any function of its may be running under the allocator's lock.
+pub fn has_allocator_in_program() -> bool {
+    has_own_allocator() && libraries::is_in_program(OWN_ALLOCATOR.load(Relaxed))
 }

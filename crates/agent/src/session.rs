@@ -300,6 +300,11 @@ pub fn restart_sources() {
     });
 }
 
+/// Whether the recorder has launched this process, or an ancestor of it.
+pub fn is_launched() -> bool {
+    SERVING_LAUNCHER.load(Relaxed)
+}
+
 /// Whether [`is_recording`] may have to join.
 #[inline]
 pub fn is_forked_with_hooks() -> bool {

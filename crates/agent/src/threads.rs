@@ -39,8 +39,12 @@ pub fn time_ns(clock: libc::clockid_t) -> u64 {
 /// This thread's `pthread_t`, which is the same in a child that it forks.
 #[inline]
 pub fn handle() -> u64 {
-    // SAFETY: no preconditions.
-    unsafe { libc::pthread_self() }
+    let pointer;
+    // SAFETY: the ABI has each thread's control block begin with its own address, which is glibc's `pthread_t`.
+    unsafe {
+        core::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, pure, nomem, preserves_flags))
+    };
+    pointer
 }
 
 /// This thread's id, as the process numbers its threads.

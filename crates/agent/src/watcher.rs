@@ -3,8 +3,8 @@
 use core::ffi::c_void;
 use core::mem::{MaybeUninit, transmute};
 use core::ptr;
-use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use latchprof_wire::{AGENT_STACK_BYTES, AGENT_THREAD};
 
@@ -12,12 +12,15 @@ use crate::{libraries, threads};
 
 /// The id of the last thread that served a recording, or 0.
 static THREAD: AtomicU32 = AtomicU32::new(0);
+/// That thread's `pthread_t`, while it serves.
+static HANDLE: AtomicU64 = AtomicU64::new(0);
 
 type Routine = extern "C" fn(*mut c_void) -> *mut c_void;
 
 /// Makes the calling thread the agent's.
 pub fn take_over() {
     THREAD.store(threads::tid(), Relaxed);
+    HANDLE.store(threads::handle(), Relaxed);
     // SAFETY: the name fits the 16 bytes that the kernel reads.
     unsafe { libc::syscall(libc::SYS_prctl, libc::PR_SET_NAME, AGENT_THREAD.as_ptr()) };
 }
@@ -25,6 +28,13 @@ pub fn take_over() {
 /// Forgets the thread, in a forked child.
 pub fn forget() {
     THREAD.store(0, Relaxed);
+    HANDLE.store(0, Relaxed);
+}
+
+/// The `pthread_t` of the agent's thread. Once that has ended, it may be another's until the next recording.
+#[inline]
+pub fn handle() -> u64 {
+    HANDLE.load(Relaxed)
 }
 
 /// The id of the agent's thread, whose calls are no part of the program.

@@ -25,6 +25,8 @@ static WRITERS: [Writer; RING_COUNT] = unsafe { core::mem::zeroed() };
 pub struct Writer {
     /// The thread's id, or 0 while the writer is vacant.
     tid: AtomicU32,
+    /// The id of the thread that last gave it back as it exited.
+    exited_tid: AtomicU32,
     ring: AtomicU32,
     /// The number of the ring's last call.
     sequence: AtomicU64,
@@ -43,7 +45,9 @@ pub struct Writer {
 pub fn prepare() -> bool {
     unsafe extern "C" fn on_exit(writer: *mut c_void) {
         // SAFETY: the key's only values are addresses of static writers.
-        unsafe { &*writer.cast::<Writer>() }.vacate();
+        let writer = unsafe { &*writer.cast::<Writer>() };
+        writer.exited_tid.store(writer.tid(), Relaxed);
+        writer.vacate();
     }
     let mut key = KEY.load(Relaxed);
     // SAFETY: `on_exit` is in a library that is never unloaded.
@@ -81,6 +85,12 @@ pub fn map_ahead(arena: Arena) {
 pub fn discard_events(arena: Arena) {
     let in_use = arena.header().rings_in_use.load(Acquire) as usize;
     (0..in_use).map_while(|ring| arena.ring(ring)).for_each(|ring| ring.discard());
+}
+
+/// Whether a thread that has no writer is in the middle of claiming one, or has given its own back.
+pub fn is_claiming_or_gone() -> bool {
+    let tid = threads::tid();
+    WRITERS.iter().any(|writer| writer.tid() == tid || writer.exited_tid.load(Relaxed) == tid)
 }
 
 /// The hazard pointers of all threads.
@@ -202,6 +212,12 @@ impl<'a> Output<'a> {
         let ring = self.arena.ring(self.writer.ring())?;
         let is_announced = ring.announced_thread().load(Relaxed) == self.writer.tid();
         (is_announced || announce(self.arena, self.writer)).then_some(ring)
+    }
+
+    /// The thread's ring, for an event that can be left out when the recorder is behind.
+    #[inline(always)]
+    pub fn ring_if_half_empty(self) -> Option<Ring<'a>> {
+        self.ring().filter(Ring::is_half_empty)
     }
 
     /// Sends `event`, or drops and counts it. Returns whether it was sent.

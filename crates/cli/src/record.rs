@@ -11,10 +11,11 @@ use anyhow::Result;
 use clap::{ArgGroup, value_parser};
 use latchprof_amdgpu::manifest::Probe;
 use latchprof_analysis::{Filter, step_naming, summarize, warnings_about_parts};
+use latchprof_notation::UserProbe;
 use latchprof_record::{
-    ATTACHED, Admission, CannotStart, Choice, Counting, Flight, NO_COUNTERS, NO_PC_SAMPLES,
-    Observer, Options, Probing, Progress, Signals, StepLimit, Tracing, Until, attach, launch,
-    own_rank,
+    ATTACHED, Admission, CannotStart, Choice, Counting, Finder, Flight, NO_COUNTERS, NO_PC_SAMPLES,
+    Observer, Options, Probing, Progress, Signals, StepLimit, Tracing, Until, attach,
+    check_before_attach, check_before_launch, launch, own_rank,
 };
 use latchprof_render::{count, duration, overview, printable, shell_word};
 use latchprof_run::{Error, PartInfo, Rank, Run, RunDirectory};
@@ -99,7 +100,7 @@ pub struct Arguments {
     pc_samples: pc_samples::PcSampleOptions,
     #[command(flatten)]
     user_probes: UserProbeOptions,
-    /// Also trace calls to the library functions whose symbol matches, like 'cblas_*'. Repeatable
+    /// Also trace calls to the functions whose symbol matches, like 'cblas_*'. Repeatable
     #[arg(long, value_name = "GLOB", value_parser = parse_pattern, conflicts_with = "no_gpu")]
     calls: Vec<String>,
     /// The program to start, and its arguments
@@ -142,12 +143,19 @@ fn parse_pattern(text: &str) -> Result<String, &'static str> {
     Ok(text.into())
 }
 
-fn tracing(calls: &[String]) -> Tracing {
+fn tracing(arguments: &Arguments, probes: Vec<UserProbe>) -> Tracing {
+    let calls = &arguments.calls[..];
     let most = Tracing::PATTERN_BYTES;
     if calls.iter().map(|pattern| pattern.len() + 1).sum::<usize>() > most {
         wrong_usage(&format!("the patterns of --calls exceed {most} bytes. Use * in fewer"));
     }
-    Tracing { calls: calls.into(), ..Default::default() }
+    let functions = Arc::new(Finder::new(probes, calls));
+    Tracing {
+        calls: calls.into(),
+        functions,
+        omits_operators: arguments.no_operators,
+        ..Default::default()
+    }
 }
 
 struct Console {
@@ -198,7 +206,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         }
         _ => {}
     }
-    let (in_functions, in_kernels) = arguments.user_probes.read();
+    let (in_functions, _in_kernels) = arguments.user_probes.read();
     if !arguments.user_probes.probes.is_empty() && (arguments.no_gpu || arguments.last.is_some()) {
         wrong_usage("-e cannot be combined with --no-gpu or --last");
     }
@@ -226,6 +234,15 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         Signals::before_taking_over(|| gate.before_attach(pid, !arguments.no_children))
             .map_err(anyhow::Error::msg)?;
     }
+    let tracing = tracing(&arguments, in_functions);
+    match (arguments.pid, arguments.command.first()) {
+        (Some(pid), _) if arguments.delay.is_none() => {
+            check_before_attach(&tracing.functions, pid, !arguments.no_children)
+        }
+        (None, Some(program)) => check_before_launch(&tracing.functions, program),
+        _ => Ok(()),
+    }
+    .map_err(anyhow::Error::msg)?;
     let signals = Signals::take_over()?;
     // A batch script or a shell in a job has a rank too, but only one process is attached to.
     let rank = own_rank().filter(|_| arguments.pid.is_none());
@@ -247,7 +264,15 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         earlier_events: 0,
         has_started: false,
     };
-    let result = record(&arguments, rank, &probing, counting, &directory, &signals, &mut console);
+    let result = record(
+        &arguments,
+        rank,
+        (&tracing, &probing),
+        counting,
+        &directory,
+        &signals,
+        &mut console,
+    );
     let (path, events) = (directory.path(), console.earlier_events + console.progress.events);
     let events = match rank {
         None => (!directory.remove_if_unused()).then_some(events),
@@ -276,7 +301,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     if has_none {
         output::warning(counters::NOTHING_COUNTED);
     }
-    let is_refused = is_refused || has_none;
+    // A launcher would end the other ranks, whose programs may have the function.
+    let is_refused = is_refused || has_none || rank.is_none() && tracing.functions.has_unplaced();
     result.map(
         |status| if is_refused && status == ExitCode::SUCCESS { ExitCode::FAILURE } else { status },
     )
@@ -285,7 +311,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 fn record(
     arguments: &Arguments,
     rank: Option<Rank>,
-    probing: &Probing,
+    (tracing, probing): (&Tracing, &Probing),
     counting: Option<Counting>,
     directory: &RunDirectory,
     signals: &Signals,
@@ -294,10 +320,7 @@ fn record(
     for repeat in 0..arguments.repeat {
         let options = Options {
             agent: (!arguments.no_gpu).then_some(crate::AGENT),
-            tracing: Tracing {
-                omits_operators: arguments.no_operators,
-                ..tracing(&arguments.calls)
-            },
+            tracing: tracing.clone(),
             probing: probing.clone(),
             counting: counting.clone(),
             sample_period: Duration::from_secs(1).checked_div(arguments.frequency),

@@ -41,7 +41,7 @@ pub enum KernelSite {
 }
 
 /// How the bits of an argument or a result are read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
     /// An integer of so many bits.
     Signed(u8),

@@ -11,6 +11,7 @@ mod disk;
 mod doctor;
 mod edges;
 mod flight;
+mod functions;
 mod gpu_queues;
 mod job;
 mod kfd;
@@ -36,6 +37,7 @@ use std::time::Duration;
 pub use attach::{INJECTOR_ARGUMENT, attach, is_in_foreground, run_injector};
 pub use doctor::examine;
 pub use flight::{Flight, StepLimit, StepNaming, Until};
+pub use functions::{Finder, check_before_attach, check_before_launch};
 pub use job::own_rank;
 pub use latchprof_wire::{NO_COUNTERS, SamplingMethod};
 pub use launch::{

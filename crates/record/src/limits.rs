@@ -37,10 +37,14 @@ pub fn explain(obstacle: Obstacle) -> String {
     }
 }
 
-fn free_address_space(process: Process) -> Option<u64> {
+/// The limit of `process` that has this `name` in `/proc`, unless there is none.
+pub fn soft_limit(process: Process, name: &str) -> Option<u64> {
     let limits = fs::read_to_string(process.path("limits")).ok()?;
-    let line = limits.lines().find_map(|line| line.strip_prefix("Max address space"))?;
-    let limit: u64 = line.split_whitespace().next()?.parse().ok()?;
+    limits.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
+}
+
+fn free_address_space(process: Process) -> Option<u64> {
+    let limit = soft_limit(process, "Max address space")?;
     let status = process.status().ok()?;
     let mapped_kb: u64 = status.field("VmSize")?.split(' ').next()?.parse().ok()?;
     Some(limit.saturating_sub(mapped_kb << 10))

@@ -1,7 +1,7 @@
 //! The layout of the memory that one agent shares with one recorder.
 //!
 //! ```text
-//! | Header | CallTable | Mailbox | CounterBoard | window | a control for each ring | ring 0 | ring 1 | ... |
+//! | Header | CallTable | Mailbox | CounterBoard | FunctionBoard | window | a control for each ring | ring 0 | ring 1 | ... |
 //! ```
 //!
 //! It starts as zeros, and only the pages that get written take memory.
@@ -13,6 +13,7 @@ use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use crate::calls::CallTable;
 use crate::counting::CounterBoard;
+use crate::functions::FunctionBoard;
 use crate::messages::Messages;
 use crate::probing::{Mailbox, WINDOW_BYTES};
 use crate::ring::{Control, Ring};
@@ -24,7 +25,8 @@ const CALL_NAME_BYTES: usize = 96;
 const CALLS_OFFSET: usize = size_of::<Header>().next_multiple_of(128);
 const MAILBOX_OFFSET: usize = (CALLS_OFFSET + size_of::<CallTable>()).next_multiple_of(128);
 const COUNTERS_OFFSET: usize = (MAILBOX_OFFSET + size_of::<Mailbox>()).next_multiple_of(128);
-const WINDOW_OFFSET: usize = (COUNTERS_OFFSET + size_of::<CounterBoard>()).next_multiple_of(4096);
+const FUNCTIONS_OFFSET: usize = (COUNTERS_OFFSET + size_of::<CounterBoard>()).next_multiple_of(128);
+const WINDOW_OFFSET: usize = (FUNCTIONS_OFFSET + size_of::<FunctionBoard>()).next_multiple_of(4096);
 const CONTROLS_OFFSET: usize = WINDOW_OFFSET + WINDOW_BYTES;
 
 /// Which of two layouts an arena has. The length of its file says which.
@@ -277,6 +279,13 @@ impl<'a> Arena<'a> {
     pub fn counters(self) -> &'a CounterBoard {
         // SAFETY: it is aligned, lies inside the arena, and holds only atomics.
         unsafe { self.base.add(COUNTERS_OFFSET).cast().as_ref() }
+    }
+
+    /// The orders and counts of probes in CPU functions.
+    #[inline]
+    pub fn functions(self) -> &'a FunctionBoard {
+        // SAFETY: it is aligned, lies inside the arena, and holds only atomics.
+        unsafe { self.base.add(FUNCTIONS_OFFSET).cast().as_ref() }
     }
 
     /// The [`WINDOW_BYTES`] for the bulk of a request or an answer, on a page's boundary.

@@ -2,8 +2,10 @@
 //!
 //! An event's first word is `sequence:40 | small:16 | tag:8`. The tag fixes what follows.
 
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use crate::functions::Hit;
 use crate::message::MessageEvent;
 use crate::{Counts, GpuEvent, MemoryEvent, OperatorEvent, Ring};
 
@@ -32,6 +34,9 @@ mod tag {
     pub const GPU: u8 = 16;
     /// `small` is the event's length. It leaves room for more kinds of GPU event.
     pub const COUNTS: u8 = 64;
+    /// `small` is the event's length.
+    pub const HIT: u8 = 65;
+    pub const RETURN: u8 = 66;
 }
 
 /// What a program says of its own progress. An earlier event on the ring gave the name.
@@ -79,6 +84,10 @@ pub enum Event<'a> {
     Message(MessageEvent<'a>),
     /// What a GPU's hardware counted in one launch.
     Counts(Counts<'a>),
+    /// A probed function has been called.
+    Hit(Hit<'a>),
+    /// The probed function with this frame has returned, with these words in its two registers for results.
+    Return { frame: u32, time: u64, result: [u64; 2] },
 }
 
 #[inline]
@@ -125,6 +134,19 @@ impl Ring<'_> {
         sent.load(Relaxed) == key
     }
 
+    /// Appends a `hit` whose words go on with those of `stack`.
+    #[inline(always)]
+    pub fn push_hit(&self, hit: Hit, stack: &[AtomicU64]) -> bool {
+        let (number, [frame, time, caller]) = hit.head();
+        let length = 3 + hit.words.len() + stack.len();
+        let head = [first_word(tag::HIT, length as u16, number), frame, time, caller];
+        if stack.is_empty() {
+            return self.push_parts([&head, hit.words, &[]]);
+        }
+        let stack = stack.iter().map(|word| word.load(Relaxed));
+        self.push(1 + length, head.into_iter().chain(hit.words.iter().copied()).chain(stack))
+    }
+
     /// Appends `event`, or returns false if there is no room.
     #[inline(always)]
     pub fn push_event(&self, event: Event) -> bool {
@@ -145,6 +167,10 @@ impl Ring<'_> {
             }
             Event::Leave { frame, time } => {
                 self.push_words([first_word(tag::LEAVE, 0, frame.into()), time])
+            }
+            Event::Hit(hit) => self.push_hit(hit, &[]),
+            Event::Return { frame, time, result: [integer, vector] } => {
+                self.push_words([first_word(tag::RETURN, 0, frame.into()), time, integer, vector])
             }
             Event::Gpu(event) => event.encode(
                 #[inline(always)]
@@ -231,6 +257,11 @@ impl<'a> Event<'a> {
             }
             tag::COUNTS => {
                 Self::Counts(Counts::decode(sequence, words.split_off(..usize::from(small))?)?)
+            }
+            tag::HIT => Self::Hit(Hit::decode(sequence, words.split_off(..usize::from(small))?)?),
+            tag::RETURN => {
+                let [time, result @ ..] = take::<3>(words)?;
+                Self::Return { frame: sequence as u32, time, result }
             }
             tag::GPU.. => {
                 let words = words.split_off(..usize::from(small))?;
@@ -347,6 +378,15 @@ mod tests {
             Event::Name { key: 11, length: 9, words: &[1, 2] },
             Event::Enter { function: 4095, sequence: 3, frame: !0, is_jumped_to: true, time: 4 },
             Event::Leave { frame: !0, time: 5 },
+            Event::Hit(Hit {
+                function: 99_999,
+                frame: !0,
+                is_jumped_to: true,
+                time: 1,
+                caller: 2,
+                words: &[3],
+            }),
+            Event::Return { frame: !0, time: 4, result: [5, 6] },
             Event::Counts(Counts {
                 bracket: 258,
                 gpu: 3,

@@ -8,7 +8,7 @@ use core::ffi::CStr;
 use crate::Clock;
 
 /// Names the recorder's abstract socket. The end of the name holds the [`LaunchSettings`].
-pub const RECORDER_VARIABLE: &CStr = c"LATCHPROF_RECORDER_V2";
+pub const RECORDER_VARIABLE: &CStr = c"LATCHPROF_RECORDER_V3";
 
 /// The bits of the settings are added to this digit, three at a time.
 const NO_SETTINGS: u8 = b'0';
@@ -30,6 +30,8 @@ pub struct LaunchSettings {
     pub is_probed: bool,
     /// Whether hardware counters are collected.
     pub is_counted: bool,
+    /// Whether CPU functions get the user's probes.
+    pub has_function_probes: bool,
     /// Whether processes other than the recorder's own child stay out.
     pub omits_children: bool,
     /// Whether the job's control group has too little memory left for a full arena.
@@ -37,11 +39,12 @@ pub struct LaunchSettings {
 }
 
 impl LaunchSettings {
-    /// The settings as three letters, for the end of the socket's name.
-    pub fn letters(self) -> [u8; 3] {
+    /// The settings as four letters, for the end of the socket's name.
+    pub fn letters(self) -> [u8; 4] {
         let letter =
             |[a, b, c]: [bool; 3]| NO_SETTINGS + u8::from(a) + 2 * u8::from(b) + 4 * u8::from(c);
         [
+            letter([self.has_function_probes, false, false]),
             letter([self.omits_kokkos, self.omits_operators, self.is_counted]),
             letter([self.clock == Clock::Tsc, self.omits_known, self.starts_paused]),
             letter([self.is_probed, self.omits_children, self.is_short_of_memory]),
@@ -51,7 +54,7 @@ impl LaunchSettings {
     /// The settings at the end of the socket's `name`.
     pub fn of(name: &[u8]) -> Option<Self> {
         let bits = |letter: u8| [1, 2, 4].map(|bit| letter.wrapping_sub(NO_SETTINGS) & bit != 0);
-        let [[omits_kokkos, omits_operators, is_counted], first, second] =
+        let [[has_function_probes, ..], [omits_kokkos, omits_operators, is_counted], first, second] =
             name.last_chunk()?.map(bits);
         let [is_tsc, omits_known, starts_paused] = first;
         let [is_probed, omits_children, is_short_of_memory] = second;
@@ -64,6 +67,7 @@ impl LaunchSettings {
             starts_paused,
             is_probed,
             is_counted,
+            has_function_probes,
             omits_children,
             is_short_of_memory,
         })

@@ -13,6 +13,7 @@ mod capture;
 mod counting;
 mod dispatch;
 mod event;
+pub mod functions;
 pub mod futex;
 mod gpu;
 mod headroom;
@@ -66,11 +67,11 @@ pub use selection::{
 
 /// The agent's thread routine, whose argument is an arena's descriptor. The number changes with
 /// any layout in this crate, so that a recorder never talks to another version's resident agent.
-pub const AGENT_ENTRY: &CStr = c"latchprof_agent_v7";
+pub const AGENT_ENTRY: &CStr = c"latchprof_agent_v8";
 
 /// A word in the agent, and the value that it has once the loader has relocated the agent.
 pub const AGENT_INITIALISED: (&CStr, u64) =
-    (c"latchprof_agent_v7_initialised", 0x9e37_79b9_7f4a_7c15);
+    (c"latchprof_agent_v8_initialised", 0x9e37_79b9_7f4a_7c15);
 
 /// What the arena is called in a memory map.
 pub const ARENA_NAME: &CStr = c"latchprof-rings";

@@ -8,7 +8,7 @@ use core::ffi::CStr;
 use crate::{CounterBoard, Counts};
 
 /// The agent's function of the type [`Listen`]. The number is that of [`AGENT_ENTRY`](crate::AGENT_ENTRY).
-pub const AGENT_LISTEN: &CStr = c"latchprof_agent_v7_listen";
+pub const AGENT_LISTEN: &CStr = c"latchprof_agent_v8_listen";
 
 /// Has the agent count for a listener from now on, and says whether it does. With the flag set, it
 /// also looks at once for values that are ready. The caller must hold no lock that its listener takes.

@@ -104,6 +104,19 @@ impl<'a> Ring<'a> {
         }
     }
 
+    /// Whether the recorder has left at least half of it free.
+    #[inline(always)]
+    pub fn is_half_empty(&self) -> bool {
+        let used = self
+            .control
+            .writer
+            .0
+            .head
+            .load(Relaxed)
+            .wrapping_sub(self.control.tail.0.load(Acquire));
+        used <= self.words.len() as u64 / 2
+    }
+
     /// The words that have yet to be written for the first time, up to as many as have been.
     pub fn next_unwritten(&self) -> &'a [AtomicU64] {
         let head = self.control.writer.0.head.load(Relaxed) as usize;

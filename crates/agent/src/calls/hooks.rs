@@ -1,6 +1,5 @@
 //! What the stubs call: the hot path. Nothing here may touch `errno` or call libc's string functions.
 
-use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use latchprof_wire::{Event, Limit};
@@ -28,10 +27,9 @@ fn new_writer() -> Option<&'static Writer> {
     ready_writer()
 }
 
-/// Enough of a frame's address to tell it from the thread's others.
 #[inline]
 fn name_of(frame: &Frame) -> u32 {
-    (ptr::from_ref(frame).addr() >> 3) as u32
+    stubs::frame_name((&raw const frame.return_address).addr())
 }
 
 /// Runs when entry stub `number` is called, and returns the function to run.

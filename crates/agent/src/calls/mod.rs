@@ -22,7 +22,7 @@ use latchprof_wire::{
 
 pub use self::functions::unwrapped;
 use self::selection::Selection;
-pub use self::stubs::caller;
+pub use self::stubs::{caller, frame_name, keeping_wide_vectors, place_of_caller};
 use crate::hip;
 use crate::hook::Hook;
 use crate::libraries::{self, Cursor};

@@ -122,17 +122,34 @@ pub fn prepare(table: &CallTable) {
     }
 }
 
+/// The place of `caller` in a table of `callers`, which it is given if it is new and there is room. The
+/// recorder's copy of the table is `shared`.
+#[inline]
+pub fn place_of_caller<const N: usize>(
+    caller: u64,
+    callers: &[AtomicU64; N],
+    shared: &[AtomicU64; N],
+) -> Option<usize> {
+    let first = (caller.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize;
+    (first..first + MAX_PROBES).map(|place| place % N).find_map(|place| {
+        let cell = callers.get(place)?;
+        if cell.load(Relaxed) == 0 && cell.compare_exchange(0, caller, Relaxed, Relaxed).is_ok() {
+            shared.get(place)?.store(caller, Relaxed);
+        }
+        (cell.load(Relaxed) == caller).then_some(place)
+    })
+}
+
 /// The stub that returns to `caller`, if there is room for one.
 #[inline]
 pub fn return_stub(caller: u64, table: &CallTable) -> Option<u64> {
-    let first = (caller.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize;
-    (first..first + MAX_PROBES).map(|place| place % SITE_COUNT).find_map(|place| {
-        let cell = RETURNS.get(place)?;
-        if cell.load(Relaxed) == 0 && cell.compare_exchange(0, caller, Relaxed, Relaxed).is_ok() {
-            table.returns.get(place)?.store(caller, Relaxed);
-        }
-        (cell.load(Relaxed) == caller).then(|| first_return() + place as u64 * STUB_BYTES)
-    })
+    Some(first_return() + place_of_caller(caller, &RETURNS, &table.returns)? as u64 * STUB_BYTES)
+}
+
+/// Enough of the address of a call's return address to tell the call from the thread's others.
+#[inline]
+pub fn frame_name(slot: usize) -> u32 {
+    (slot >> 3) as u32
 }
 
 /// Runs code that calls libc, which clears the upper parts of vector arguments. The agent's own

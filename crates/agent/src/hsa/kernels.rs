@@ -10,8 +10,8 @@ use latchprof_wire::{Event, GpuEvent, KernelCode, Lent, RUNTIME_KERNELS, UNNAMED
 use super::abi::{Queue, SUCCESS};
 use super::api::{self, Api, info};
 use super::counters::listener;
-use super::pages::{Pages, places};
 use crate::lock::Lock;
+use crate::pages::{Pages, places};
 use crate::threads;
 use crate::writer::Writer;
 

@@ -14,7 +14,6 @@ mod executables;
 mod hooks;
 mod kernels;
 mod memory;
-mod pages;
 mod queues;
 mod signals;
 

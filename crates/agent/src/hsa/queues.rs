@@ -11,9 +11,9 @@ use core::sync::atomic::{AtomicU64, AtomicUsize};
 use latchprof_wire::{Correlation, RING_COUNT};
 
 use super::abi::Queue;
-use super::pages::Pages;
 use super::{api, dispatches};
 use crate::lock::Lock;
+use crate::pages::Pages;
 use crate::writer::Writer;
 use crate::{recording, session, threads};
 

@@ -12,8 +12,8 @@ use latchprof_wire::{Direction, Event, GpuEvent, GpuWork};
 
 use super::abi::{SUCCESS, Signal};
 use super::api;
-use super::pages::{Pages, places};
 use crate::lock::{Guard, Lock};
+use crate::pages::{Pages, places};
 use crate::{session, threads};
 
 /// Work that finds no entry has no time. HIP's four queues hold 16,384 packets each.

@@ -49,6 +49,7 @@ fn jobs(given: Given, has_command: bool) -> Result<Vec<Job>> {
 
 fn options(job: &Job, gate: Option<&Arc<Gate>>) -> Options {
     let tracing = Tracing {
+        functions: Default::default(),
         calls: Vec::new(),
         omits_known_libraries: !job.selection.has_library_calls(),
         omits_kokkos: !job.traces_kokkos,

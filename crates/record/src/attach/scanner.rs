@@ -25,7 +25,7 @@ const MARKER: &std::ffi::CStr = c"roctxRangePushA";
 pub enum Subject {
     /// It cannot be looked into. An attempt to enter does not touch it, and says why.
     Unknown,
-    /// It calls a function that the user named.
+    /// It calls or has a function that the user named.
     AskedFor,
     /// It has a GPU runtime, MPI, Kokkos or markers.
     Known,
@@ -106,7 +106,9 @@ impl Scanner {
                 continue;
             }
             if seen_once.contains(&key) { &mut self.searched } else { &mut self.fresh }.insert(key);
-            self.found = self.found.max(search(process, mapping, tracing));
+            let is_chosen =
+                tracing.functions.has_any_in(process, mapping).then_some(Subject::AskedFor);
+            self.found = self.found.max(search(process, mapping, tracing)).max(is_chosen);
         }
         self.found
     }

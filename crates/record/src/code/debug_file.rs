@@ -54,6 +54,11 @@ pub fn separate(binary: &Binary) -> Option<Binary> {
     id.and_then(by_build_id).and_then(|path| open(binary, path)).or_else(linked)
 }
 
+/// The [`separate`] file, unless `binary` has debug information of its own.
+pub fn if_needed(binary: &Binary) -> Option<Binary> {
+    (!binary.elf().has_debug_symbols()).then(|| separate(binary))?
+}
+
 /// The file that holds what `dwz` found `debug` to share with others.
 pub fn supplement(debug: &Binary) -> Option<Binary> {
     let (name, id) = debug.elf().gnu_debugaltlink().ok()??;

@@ -3,7 +3,7 @@
 mod address_space;
 mod binary;
 mod call_sites;
-mod debug_file;
+pub mod debug_file;
 mod frame_pointer;
 mod libraries;
 mod live_stack;
@@ -19,5 +19,5 @@ pub use call_sites::Callee;
 pub use libraries::{is_gpu_runtime, is_python};
 pub use live_stack::LiveStack;
 pub use mapped_files::Binaries;
-pub use symbols::{SourceFrame, Symbols};
+pub use symbols::{SourceFrame, Symbols, is_too_large_to_unpack};
 pub use unwinding::{Cursor, StackCopy, StackFrame, UnwindCache, WalkEnd};

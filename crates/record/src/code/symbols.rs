@@ -57,11 +57,19 @@ impl Binary {
     }
 }
 
+pub fn is_too_large_to_unpack(debug: &Binary) -> bool {
+    let elf = debug.elf();
+    let packed = elf
+        .sections()
+        .filter_map(|section| section.compressed_file_range().ok())
+        .filter(|range| range.format != object::CompressionFormat::None);
+    packed.fold(0, |sum, range| range.uncompressed_size.saturating_add(sum)) > MAX_UNPACKED_BYTES
+}
+
 impl Symbols {
     pub fn load(binary: Arc<Binary>) -> Self {
         let has_dwarf = |binary: &Binary| binary.elf().has_debug_symbols();
-        let separate = (!has_dwarf(&binary)).then(|| debug_file::separate(&binary)).flatten();
-        let debug = separate.map_or(binary.clone(), Arc::new);
+        let debug = debug_file::if_needed(&binary).map_or(binary.clone(), Arc::new);
 
         let mut functions = debug.functions();
         functions.retain(|(range, name, _)| !range.is_empty() && !name.is_empty());
@@ -77,13 +85,7 @@ impl Symbols {
         };
         let functions = functions.into_iter().map(locate).collect();
 
-        let elf = debug.elf();
-        let packed = elf
-            .sections()
-            .filter_map(|section| section.compressed_file_range().ok())
-            .filter(|range| range.format != object::CompressionFormat::None);
-        let too_large = packed.fold(0, |sum, range| range.uncompressed_size.saturating_add(sum))
-            > MAX_UNPACKED_BYTES;
+        let too_large = is_too_large_to_unpack(&debug);
         let dwarf = (has_dwarf(&debug) && !too_large).then(|| {
             let supplement = debug_file::supplement(&debug);
             Loader::new_with_sup(debug.handle(), supplement.as_ref().map(Binary::handle)).ok()

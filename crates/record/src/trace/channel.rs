@@ -103,6 +103,10 @@ impl Channel {
                 self.part.oldest_launch_ns.store(oldest_ns.unwrap_or(i64::MAX), Relaxed);
             }
         }
+        self.decoder
+            .hits
+            .iter_mut()
+            .for_each(|hits| hits.end_pass(self.memory.arena().functions()));
         self.part.writer().pending_bytes() < MAX_PENDING_BYTES
             && self.drain_rings(store, clock, words)
     }
@@ -153,6 +157,9 @@ impl Channel {
         let mut writer = self.part.writer();
         warnings::review(self.memory.arena(), &mut writer);
         warnings::name_skipped(self.memory.arena().calls(), &mut writer);
+        if let Some(hits) = self.decoder.hits.take() {
+            hits.finish(self.memory.arena().functions(), &mut writer);
+        }
         self.decoder.finish(now(), self.lost > 0, &mut writer);
         self.decoder.keep_counting(self.memory.arena(), self.lost > 0, true, &mut writer);
         take_tally(&mut self.decoder, store, &mut writer);

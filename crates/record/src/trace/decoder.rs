@@ -22,6 +22,7 @@ use super::threads::our_thread_id;
 use super::warnings::text_of;
 use crate::clock::{AgentClock, now_ns};
 use crate::edges::{EnteredCall, Traced};
+use crate::functions::Hits;
 
 /// A limit on what a target, which is not trusted, can make the recorder hold.
 const MAX_NAMES: usize = 3_000_000;
@@ -54,6 +55,8 @@ pub struct Decoder {
     pub operators: Operators,
     pub gpu: Correlator,
     pub allocations: Allocations,
+    /// It is there if functions are patched.
+    pub hits: Option<Hits>,
     pub rows: Rows,
 }
 
@@ -73,6 +76,7 @@ impl Decoder {
             operators: Operators::default(),
             gpu: Correlator::default(),
             allocations: Allocations::default(),
+            hits: None,
             rows: Rows::new(start_ns),
         }
     }
@@ -106,27 +110,40 @@ impl Decoder {
                     state.finish_call(name, id, clock.ns(begin), clock.ns(end), rows, writer);
                 }
                 Event::Enter { function, sequence, frame, is_jumped_to, time } => {
-                    let name = self.function_names.get_mut(usize::from(function)).ok_or(Corrupt)?;
-                    let text = || text_of(arena.calls().name(function.into()));
-                    let name = *name.get_or_insert_with(|| writer.name(&text()));
-                    let start_ns = clock.ns(time);
-                    state.calls.enter(OpenCall { name, sequence, start_ns, frame, is_jumped_to });
+                    let patched = u32::from(function).checked_sub(FUNCTION_COUNT as u32);
+                    if self.function_names.len() <= function.into() {
+                        self.function_names.resize(usize::from(function) + 1, None);
+                    }
+                    let name = match (&mut self.function_names[usize::from(function)], patched) {
+                        (Some(name), _) => *name,
+                        (name, None) => {
+                            *name.insert(writer.name(&text_of(arena.calls().name(function.into()))))
+                        }
+                        (name, Some(number)) => {
+                            let text = self.hits.as_mut().and_then(|hits| hits.call_name(number));
+                            *name.insert(writer.name(text.ok_or(Corrupt)?))
+                        }
+                    };
+                    let (start_ns, is_patched) = (clock.ns(time), patched.is_some());
+                    state.calls.open.enter(
+                        frame,
+                        is_jumped_to,
+                        OpenCall { name, sequence, start_ns, is_patched },
+                    );
                 }
                 Event::Leave { frame, time } => {
                     state.returned = None;
-                    while let Some(call) = state.calls.leave(frame) {
-                        let id = Correlation::new(ring, call.sequence);
-                        state.finish_call(
-                            call.name,
-                            id,
-                            call.start_ns,
-                            clock.ns(time),
-                            rows,
-                            writer,
-                        );
-                        if !call.is_jumped_to {
-                            break;
-                        }
+                    state.leave((ring, frame), false, clock.ns(time), rows, writer);
+                }
+                Event::Hit(hit) => {
+                    let hits = self.hits.as_mut().ok_or(Corrupt)?;
+                    hits.enter(hit, clock.ns(hit.time), ring, state.thread).ok_or(Corrupt)?;
+                }
+                // A call may return long after the recording in which it began.
+                Event::Return { frame, time, result } => {
+                    if let Some(hits) = &mut self.hits {
+                        hits.leave(frame, clock.ns(time), result, ring);
+                        state.leave((ring, frame), true, clock.ns(time), rows, writer);
                     }
                 }
                 Event::Marker { marker: Marker::Label { sequence, name_key }, time } => {
@@ -190,6 +207,7 @@ impl Decoder {
                 Event::Thread { tid, sequence } => {
                     state.calls.change_thread();
                     self.ranges.change_thread(ring);
+                    self.hits.iter_mut().for_each(|hits| hits.change_thread(ring));
                     state.thread = our_thread_id(process, tid);
                     self.gpu.change_thread(ring, sequence, state.thread);
                 }
@@ -240,7 +258,7 @@ impl Decoder {
     /// What tells which calls crossed the edges of a recording that ended at `end_ns`.
     pub fn traced(&mut self, arena: Arena, end_ns: i64, has_lost_events: bool) -> Traced {
         let entered = |ring: &RingState| {
-            let call = ring.calls.outermost().filter(|_| ring.lost == 0)?;
+            let call = ring.calls.open.outermost().filter(|_| ring.lost == 0)?;
             Some(EnteredCall { thread: ring.thread?, name: call.name, start_ns: call.start_ns })
         };
         let names = (0..FUNCTION_COUNT).map(|function| text_of(arena.calls().name(function)));
@@ -265,7 +283,9 @@ impl Decoder {
                 of both. Counts and times are not affected.",
             );
         }
-        if let abandoned @ 1.. = self.rings.iter().map(|ring| ring.calls.abandoned()).sum::<u64>() {
+        if let abandoned @ 1.. =
+            self.rings.iter().map(|ring| ring.calls.open.abandoned()).sum::<u64>()
+        {
             writer.warn(format!(
                 "Library calls that were not seen to return, as after an exception or longjmp, \
                 are left out: {abandoned}."
@@ -285,6 +305,27 @@ fn shown_label(label: Name, writer: &mut PartWriter) -> Name {
 }
 
 impl RingState {
+    /// Ends the call with this frame in this ring, and any that jumped to it.
+    #[inline]
+    fn leave(
+        &mut self,
+        (ring, frame): (usize, u32),
+        is_patched: bool,
+        end_ns: i64,
+        rows: &mut Rows,
+        writer: &mut PartWriter,
+    ) {
+        while let Some((call, is_jumped_to)) =
+            self.calls.open.leave(frame, |call| call.is_patched == is_patched)
+        {
+            let id = Correlation::new(ring, call.sequence);
+            self.finish_call(call.name, id, call.start_ns, end_ns, rows, writer);
+            if !is_jumped_to {
+                break;
+            }
+        }
+    }
+
     #[inline]
     fn finish_call(
         &mut self,

@@ -12,6 +12,7 @@ mod labels;
 mod lease;
 mod memory;
 mod messages;
+mod nesting;
 mod operators;
 mod packet;
 mod ranges;
@@ -39,6 +40,7 @@ pub use self::counting::Counting;
 use self::counting::{CountedLaunches, Plans};
 pub use self::devices::{Devices, amd_gpus};
 pub use self::memory::{SharedMemory, phase_of};
+pub use self::nesting::Nesting;
 pub use self::returns::returns_of;
 use self::running_kernels::RunningKernels;
 pub use self::selection::Tracing;
@@ -46,6 +48,7 @@ pub use self::threads::our_thread_id;
 pub use self::warnings::note_exec;
 use crate::Options;
 use crate::clock::{AgentClock, now_ns};
+use crate::functions::Placers;
 use crate::probe::{Prober, Probing};
 use crate::store::{Part, Store};
 use crate::workers::Periodic;
@@ -117,6 +120,7 @@ pub struct Tracer {
     probing: Probing,
     counting: Option<Counting>,
     probers: Mutex<Vec<Prober>>,
+    placers: Option<Placers>,
     running_kernels: RunningKernels,
     to_name: Sender<Batch>,
     /// It waits for every sender to be dropped, so comes after all that hold one.
@@ -126,7 +130,7 @@ pub struct Tracer {
 impl Tracer {
     pub fn start(store: &Arc<Store>, options: &Options) -> io::Result<Self> {
         let (clock, (arriving, arrivals)) = (AgentClock::new(), mpsc::channel());
-        let source = clock.source;
+        let (source, functions) = (clock.source, &options.tracing.functions);
         let (namer, to_name) = CallerNamer::start()?;
         let drainer = Drainer {
             store: store.clone(),
@@ -145,6 +149,7 @@ impl Tracer {
             probing: options.probing.clone(),
             counting: options.counting.clone(),
             probers: Mutex::default(),
+            placers: functions.is_wanted().then(|| Placers::new(functions.clone())).transpose()?,
             running_kernels: RunningKernels::start()?,
             to_name,
             namer,
@@ -186,6 +191,14 @@ impl Tracer {
         )?;
         let plans = self.counting.clone().map(|counting| Plans::new(counting, process));
         channel.decoder.rows.counted = plans.map(|plans| CountedLaunches::new(plans).into());
+        if let Some(placers) = &self.placers {
+            channel.decoder.hits = Some(placers.follow(
+                process,
+                &memory,
+                &channel.part,
+                self.store.template.start_ns,
+            )?);
+        }
         if is_probed {
             self.probers.lock().push(Prober::start(&self.probing, process, &memory, &self.store)?);
         }
@@ -196,6 +209,7 @@ impl Tracer {
     /// Waits until the code that is loaded has its probes.
     pub fn wait_for_probes(&self) {
         self.probers.lock().iter().for_each(Prober::wait_until_ready);
+        self.placers.iter().for_each(Placers::wait_until_ready);
     }
 
     /// Tells the agents to stop, and takes what they wrote until they did.
@@ -216,7 +230,10 @@ impl Tracer {
         for mut channel in std::mem::take(&mut drainer.channels) {
             drainer.finish(&mut channel);
         }
-        warnings::name_unmatched(&drainer.unmatched, &mut root.writer());
-        drop((drainer, self.to_name, self.namer));
+        let mut unmatched = std::mem::take(&mut drainer.unmatched);
+        drop((drainer, self.to_name, self.namer, self.placers));
+        unmatched.retain(|pattern| !self.tracing.functions.has_matched_call(pattern));
+        warnings::name_unmatched(&unmatched, &mut root.writer());
+        self.tracing.functions.unmatched().for_each(|sentence| root.writer().warn(sentence));
     }
 }

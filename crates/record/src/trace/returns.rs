@@ -13,6 +13,8 @@ use super::memory::SharedMemory;
 /// How long after its agent has finished a process's samples may still be waiting.
 const LINGER: Duration = Duration::from_secs(2);
 
+const MOST_STUBS: usize = 8;
+
 struct Known {
     process: Process,
     memory: Arc<SharedMemory>,
@@ -52,11 +54,14 @@ pub fn returns_of(process: Process) -> Returns {
 impl Returns {
     /// What a word of the stack would be if no call were traced.
     pub fn restore(&self, word: u64) -> u64 {
-        let caller = self.0.as_ref().and_then(|memory| {
-            let table = memory.arena().calls();
+        let Some(arena) = self.0.as_ref().map(|memory| memory.arena()) else { return word };
+        let caller = |&word: &u64| {
+            let table = arena.calls();
             let place = word.wrapping_sub(table.return_stubs.load(Relaxed)) / STUB_BYTES;
-            Some(table.returns.get(place as usize)?.load(Relaxed))
-        });
-        caller.filter(|&caller| caller != 0).unwrap_or(word)
+            let rebound = table.returns.get(place as usize).map(|caller| caller.load(Relaxed));
+            rebound.filter(|&caller| caller != 0).or_else(|| arena.functions().caller(word))
+        };
+        // A rebound function may be patched too, or jump to one that is.
+        std::iter::successors(Some(word), caller).take(MOST_STUBS).last().unwrap_or(word)
     }
 }

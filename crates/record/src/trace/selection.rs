@@ -2,16 +2,21 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use latchprof_loaded_elf::glob_matches;
 use latchprof_wire::{Arena, CALLS_VARIABLE, FUNCTION_COUNT, Header, PATTERN_BYTES, SkipReason};
+
+use crate::functions::Finder;
 
 /// What the agent traces beside the GPU runtime.
 #[derive(Clone, Default)]
 pub struct Tracing {
     /// Patterns for the names of library functions.
     pub calls: Vec<String>,
+    /// Finds the functions to patch, for those patterns and for the user's probes.
+    pub functions: Arc<Finder>,
     /// Leaves out HSA, RCCL, NCCL and MPI, unless a pattern matches.
     pub omits_known_libraries: bool,
     /// Leaves out Kokkos's labels and regions.
@@ -41,6 +46,8 @@ impl Tracing {
 
     pub(super) fn ask(&self, arena: Arena) {
         arena.header().omits_operators.store(self.omits_operators.into(), Relaxed);
+        arena.functions().is_awaited.store(self.functions.has_probes().into(), Relaxed);
+        arena.functions().is_wanted.store(self.functions.is_wanted().into(), Relaxed);
         let table = arena.calls();
         table.set_patterns(self.patterns().as_bytes());
         table.omits_known.store(self.omits_known_libraries.into(), Relaxed);

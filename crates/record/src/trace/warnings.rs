@@ -46,7 +46,7 @@ pub fn name_unmatched(patterns: &[String], writer: &mut PartWriter) {
     for pattern in patterns {
         writer.warn(format!(
             "--calls '{pattern}' matched no function in {place}. It has to match the whole symbol \
-            of a function in a shared library, as `nm -D --undefined-only` lists it for the caller."
+            of a function, as `nm` lists it, or its name without parameters."
         ));
     }
 }

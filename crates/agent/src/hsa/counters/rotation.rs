@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use latchprof_wire::mix_key;
 
-use super::super::pages::{Pages, places};
+use crate::pages::{Pages, places};
 
 const ENTRIES: usize = 1 << 15;
 const MOST_SKIPPED_BITS: u32 = 30;

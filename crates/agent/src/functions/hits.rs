@@ -1,0 +1,252 @@
+//! What the stubs call: the hot path. It can run anywhere in the program, so nothing here may touch
+//! `errno`, take a lock or call libc's string functions.
+
+use core::arch::asm;
+use core::ptr;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
+
+use latchprof_wire::functions::{
+    FIRST_STACK_SLOT, FIRST_VECTOR_SLOT, FunctionBoard, Hit, MAX_SLOTS, STACK_WORDS, Wanted, load,
+};
+use latchprof_wire::{Event, FUNCTION_COUNT, RING_COUNT};
+
+use super::stubs::{self, Saved};
+use super::table::{self, Entry};
+use crate::calls::{self, frame_name, keeping_wide_vectors};
+use crate::pages::Pages;
+use crate::writer::{self, Output, Writer};
+use crate::{libraries, markers, own_imports, recording, session, signals, threads, watcher};
+
+const RED_ZONE_BYTES: usize = 128;
+/// How far the word with the patch's number is before the trampoline's return address.
+const NUMBER_BEFORE_RETURN: usize = 19;
+
+/// Room for each thread to copy its stack to.
+// SAFETY: they are atomic integers.
+pub static STACK_COPIES: Pages<[[AtomicU64; STACK_WORDS]; RING_COUNT]> = unsafe { Pages::new() };
+/// Whether this is a forked child whose inherited jumps have yet to be ordered again.
+pub static NEEDS_PROBES: AtomicBool = AtomicBool::new(false);
+
+/// A call, as it is at the function's site.
+struct Call<'a> {
+    saved: &'a Saved,
+    stack_pointer: usize,
+    /// Where its return address is.
+    slot: *mut u64,
+}
+
+impl Call<'_> {
+    #[inline(always)]
+    fn return_address(&self) -> u64 {
+        // SAFETY: the recorder has worked out the size of the frame at the site.
+        unsafe { self.slot.read_volatile() }
+    }
+
+    #[inline(always)]
+    fn argument(&self, slot: usize, tid: u32) -> u64 {
+        let in_vector = || Some(self.saved.vectors.get(slot - FIRST_VECTOR_SLOT)?[0]);
+        if slot < FIRST_STACK_SLOT {
+            return self.saved.arguments.get(slot).copied().or_else(in_vector).unwrap_or(0);
+        }
+        // The function may have no such argument, and its stack may end there.
+        read_word(self.slot.addr() + 8 * (1 + slot - FIRST_STACK_SLOT), tid)
+    }
+}
+
+/// The word at `address`, with zeros for what is not mapped.
+#[inline(always)]
+fn read_word(address: usize, tid: u32) -> u64 {
+    let word = [AtomicU64::new(0)];
+    read_memory(&word, address, tid);
+    word[0].load(Relaxed)
+}
+
+/// Copies the memory at `address` as far as it goes, and returns how many words that is.
+#[inline(never)]
+fn read_memory(to: &[AtomicU64], address: usize, tid: u32) -> usize {
+    let (local, remote) =
+        ([to.as_ptr().expose_provenance(), size_of_val(to)], [address, size_of_val(to)]);
+    let result: isize;
+    // SAFETY: the kernel checks the source, and writes only `to`. libc's wrapper would set `errno`.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") libc::SYS_process_vm_readv as isize => result,
+            in("rdi") tid as usize, in("rsi") &raw const local, in("rdx") 1_usize,
+            in("r10") &raw const remote, in("r8") 1_usize, in("r9") 0_usize,
+            lateout("rcx") _, lateout("r11") _, options(nostack),
+        );
+    }
+    result.max(0) as usize / 8
+}
+
+/// Has a forked child join the recording, unless that could deadlock here.
+#[cold]
+#[inline(never)]
+fn resume_after_fork(wanted: Wanted) {
+    extern "C" fn resume() {
+        threads::keeping_errno(|| {
+            // Joining starts a thread, which allocates.
+            let is_safe = !signals::is_in_handler() && !own_imports::has_allocator_in_program();
+            if is_safe && NEEDS_PROBES.swap(false, Relaxed) && session::is_recording() {
+                super::await_probes();
+            }
+        });
+    }
+    if !wanted.has(Wanted::IS_LOW_LEVEL)
+        && (recording::is_active() || session::is_forked_with_hooks())
+    {
+        keeping_wide_vectors(resume);
+    }
+}
+
+/// A writer for a thread that has none, unless it may be past the point at which it gives that back.
+#[cold]
+#[inline(never)]
+fn new_writer(caller: u64) -> Option<&'static Writer> {
+    extern "C" fn claim() {
+        if !writer::is_claiming_or_gone() {
+            Writer::current();
+        }
+    }
+    let is_in = |range: &[AtomicU64; 2]| matches!(load(range), [start, end] if (start..end).contains(&caller));
+    if !recording::current()?.arena().functions().low_level.iter().any(is_in) {
+        keeping_wide_vectors(claim);
+    }
+    Writer::claimed()
+}
+
+/// Whether the call is one that the agent makes for itself.
+#[inline(always)]
+fn is_agent_s(wanted: Wanted, caller: u64) -> bool {
+    let thread = threads::handle();
+    let is_direct = || {
+        libraries::is_in_agent(caller)
+            && !stubs::is_in_return_stub(caller)
+            && calls::caller(caller) == caller
+    };
+    thread == watcher::handle()
+        || thread == super::AWAITER.load(Relaxed)
+        || wanted.has(Wanted::IS_LOW_LEVEL) && is_direct()
+}
+
+/// Runs when a thread has come to a site.
+pub extern "C" fn on_hit(saved: &Saved) {
+    let word =
+        ptr::with_exposed_provenance::<u64>(saved.return_address as usize - NUMBER_BEFORE_RETURN);
+    // SAFETY: only trampolines call the entry, and that is a word of the trampoline's head.
+    let word = unsafe { word.read() };
+    let Some(entry) = table::get(word as u32).filter(|_| !session::is_forking()) else { return };
+    let stack_pointer = ptr::from_ref(saved).addr() + size_of::<Saved>() + RED_ZONE_BYTES;
+    let slot = ptr::with_exposed_provenance_mut(stack_pointer + (word >> 32) as usize);
+    let call = Call { saved, stack_pointer, slot };
+    let (mut wanted, mut is_current) = entry.wanted();
+    if !is_current && NEEDS_PROBES.load(Relaxed) && !is_agent_s(wanted, call.return_address()) {
+        resume_after_fork(wanted);
+        (wanted, is_current) = entry.wanted();
+    }
+    if !is_current || is_agent_s(wanted, call.return_address()) {
+        return;
+    }
+    let writer = Writer::claimed().or_else(|| new_writer(call.return_address()));
+    if writer.is_some_and(markers::is_paused_for) {
+        return;
+    }
+    let writer = writer.filter(|writer| !writer.hazard.is_in_use());
+    let is_done = writer.and_then(|writer| {
+        writer.with_output(|out| {
+            if !(wanted.has(Wanted::HITS | Wanted::CALLS)
+                && send(&call, entry, wanted, writer, out))
+            {
+                out.arena.functions().count(wanted.function, writer.ring());
+            }
+        })
+    });
+    if is_done.is_none() {
+        count_without_ring(wanted);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn count_without_ring(wanted: Wanted) {
+    recording::current().inspect(|it| it.arena().functions().count(wanted.function, 0));
+}
+
+/// Sends a hit and awaits its return, as far as that is wanted. Returns false if there is no room.
+#[inline(always)]
+fn send(call: &Call, entry: &Entry, wanted: Wanted, writer: &Writer, out: Output) -> bool {
+    if wanted.has(Wanted::STACK)
+        && let filter = entry.filter()
+        && !filter.passes(call.argument(filter.slot.into(), writer.tid()))
+    {
+        return true;
+    }
+    let (board, caller): (&FunctionBoard, _) = (out.arena.functions(), call.return_address());
+    let is_jumped_to = stubs::is_in_return_stub(caller);
+    let stub = match wanted.has(Wanted::RETURNS) && !is_jumped_to {
+        true => stubs::return_stub(caller, board),
+        false => Some(caller),
+    };
+    // The other half of the ring is left to returns, and to the thread's other events.
+    let Some((stub, ring)) = stub.zip(out.ring_if_half_empty()) else { return false };
+    let frame = frame_name(call.slot.addr());
+    if wanted.has(Wanted::HITS) {
+        let hit = Hit {
+            function: wanted.function,
+            frame,
+            is_jumped_to,
+            time: 0,
+            caller: stubs::caller(caller),
+            words: &[],
+        };
+        let (mut words, mut count, mut slots) = ([0; MAX_SLOTS + 2], 0, wanted.slots);
+        while let Some(word) = words.get_mut(count).filter(|_| slots != 0) {
+            *word = call.argument(slots.trailing_zeros() as usize, writer.tid());
+            if u32::from(wanted.references) >> count & 1 == 1 {
+                *word = read_word(*word as usize, writer.tid());
+            }
+            (count, slots) = (count + 1, slots & (slots - 1));
+        }
+        let mut stack = &[][..];
+        if wanted.has(Wanted::STACK)
+            && let Some([stack_pointer, frame_pointer, ..]) = words.get_mut(count..)
+        {
+            (*stack_pointer, *frame_pointer, count) =
+                (call.stack_pointer as u64, call.saved.rbp, count + 2);
+            let room = STACK_COPIES
+                .get()
+                .and_then(|all| all.get(writer.ring()))
+                .map_or(&[][..], |room| room);
+            stack =
+                room.get(..read_memory(room, call.stack_pointer, writer.tid())).unwrap_or_default();
+        }
+        let hit = Hit { time: out.now(), words: words.get(..count).unwrap_or_default(), ..hit };
+        if !ring.push_hit(hit, stack) {
+            return false;
+        }
+    }
+    if wanted.has(Wanted::CALLS) {
+        let (function, sequence) = (
+            (FUNCTION_COUNT as u32 + wanted.function) as u16,
+            writer.next_correlation().sequence(),
+        );
+        out.send(Event::Enter { function, sequence, frame, is_jumped_to, time: out.now() });
+    }
+    // SAFETY: the stub goes on to the address that the slot had.
+    unsafe { call.slot.write_volatile(stub) };
+    true
+}
+
+/// Runs when a probed function has returned to its stub.
+pub extern "C" fn on_return(saved: &Saved) {
+    let is_ready = |writer: &&Writer| !session::is_forking() && !writer.hazard.is_in_use();
+    if let Some(writer) = Writer::claimed().filter(is_ready) {
+        writer.with_output(|out| {
+            let (frame, [[vector, _], ..]) =
+                (frame_name((&raw const saved.return_address).addr()), &saved.vectors);
+            out.send(Event::Return { frame, time: out.now(), result: [saved.rax, *vector] });
+        });
+    }
+}

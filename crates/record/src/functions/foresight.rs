@@ -1,0 +1,150 @@
+//! Saying why a probe cannot go in, where possible before the job is touched.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use latchprof_inject::{Process, open_regular};
+use latchprof_loaded_elf::glob_matches_any;
+use object::{Object, ObjectSymbol};
+
+use super::finder::Finder;
+use crate::code::Binary;
+
+/// How long the search for a better message may take.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// A program that imports one of these may come to run code that it was not linked with.
+const BRINGS_MORE: [&[u8]; 7] =
+    [b"dlopen", b"dlmopen", b"exec[lv]*", b"fexecve", b"posix_spawn*", b"system", b"popen"];
+
+impl Finder {
+    /// Why the probe with this `number` has a place in no file that was searched, if it has none.
+    fn obstacle(&self, number: usize) -> Option<String> {
+        let (probe, files) = (&self.probes[number], self.files());
+        let plans = || files.iter().flat_map(|found| &found.plans);
+        if plans().flat_map(|plan| &plan.uses).any(|it| it.probe == number) {
+            return None;
+        }
+        let refusal = plans()
+            .find_map(|plan| Some((plan, &plan.refusals.iter().find(|it| it.0 == number)?.1)));
+        if let Some((plan, reason)) = refusal {
+            return Some(format!(
+                "'{}' cannot go into {}: {reason}",
+                probe.written.text, plan.name
+            ));
+        }
+        let (deadline, text) = (Instant::now() + PATIENCE, &probe.written.text);
+        let files = Vec::from_iter(files.iter().filter(|found| probe.applies_to(&found.binary)));
+        let programs = || files.iter().filter(|found| found.is_program() || files.len() == 1);
+        let mut inlined =
+            programs().flat_map(|it| self.inlined(&it.binary, deadline - PATIENCE / 2));
+        let stripped = programs().find(|it| it.binary.elf().symbols().next().is_none());
+        let hint = if files.is_empty() {
+            "The job has no file of that name".into()
+        } else if let Some((_, name, host)) = inlined.find(|it| it.0 == number) {
+            format!(
+                "Every call of {name} is inlined, as into {host}; probe that, or compile with -fno-inline"
+            )
+        } else if let Some(name) = self.nearest(probe, deadline) {
+            format!("Did you mean {name}?")
+        } else if let Some(found) = stripped {
+            format!(
+                "{} is stripped, so only the functions that it exports have names",
+                found.binary.path.display()
+            )
+        } else {
+            "`nm -C` lists a file's functions, and one that is always inlined is not among them"
+                .into()
+        };
+        Some(format!("'{text}' matches no function. {hint}"))
+    }
+
+    fn check(&self) -> Result<(), String> {
+        (0..self.probes.len()).find_map(|number| self.obstacle(number)).map_or(Ok(()), Err)
+    }
+
+    /// A sentence for each probe that has matched nothing by the end of a recording.
+    pub(crate) fn unmatched(&self) -> impl Iterator<Item = String> {
+        let numbers =
+            (0..self.probes.len()).filter(|&it| !self.probes[it].has_matched.load(Relaxed));
+        numbers
+            .filter_map(|it| self.obstacle(it))
+            .map(|it| if it.ends_with('?') { it } else { it + "." })
+    }
+}
+
+/// Fails with a sentence for the user if some probe has no place in the process `pid`, or in its `children`.
+pub fn check_before_attach(finder: &Finder, pid: u32, children: bool) -> Result<(), String> {
+    let mut processes = Vec::from_iter(finder.has_probes().then_some(Process(pid)));
+    while let Some(process) = processes.pop() {
+        let mappings = process.living().mappings().unwrap_or_default();
+        mappings
+            .iter()
+            .filter(|it| it.executable)
+            .for_each(|it| _ = finder.in_mapping(process, it));
+        processes.extend(
+            children
+                .then(|| process.children())
+                .into_iter()
+                .flatten()
+                .filter(|&it| it != Process::own()),
+        );
+    }
+    // The attach itself says why a process cannot be looked into.
+    if finder.files().is_empty() { Ok(()) } else { finder.check() }
+}
+
+/// The files that the loader would map for `program`, and that itself.
+fn linked_files(program: &OsStr) -> Option<Vec<PathBuf>> {
+    let path = std::env::var_os("PATH").filter(|_| !program.as_encoded_bytes().contains(&b'/'));
+    let directories = Vec::from_iter(std::env::split_paths(&path.unwrap_or_default()));
+    let program = directories
+        .iter()
+        .map(|it| it.join(program))
+        .find(|it| it.is_file())?
+        .canonicalize()
+        .ok()?;
+    let listed = Command::new("ldd")
+        .arg(&program)
+        .stdin(Stdio::null())
+        .output()
+        .ok()
+        .filter(|it| it.status.success())?;
+    let lines = String::from_utf8_lossy(&listed.stdout).into_owned();
+    let libraries = lines
+        .lines()
+        .filter_map(|line| line.rsplit_once(" (0x")?.0.rsplit(['\t', '>']).next())
+        .map(|it| Path::new(it.trim()));
+    let is_loader = |path: &Path| {
+        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("ld-"))
+    };
+    Some(
+        libraries
+            .filter(|it| !is_loader(it))
+            .filter_map(|it| it.canonicalize().ok())
+            .chain([program])
+            .collect(),
+    )
+}
+
+/// Like [`check_before_attach`], for a `program` that has yet to start. One that can load or start other code passes.
+pub fn check_before_launch(finder: &Finder, program: &OsStr) -> Result<(), String> {
+    let paths = finder.has_probes().then(|| linked_files(program)).flatten().unwrap_or_default();
+    let open = |path: PathBuf| Binary::new(open_regular(&path)?, path, "/".into()).map(Arc::new);
+    let binaries = Vec::from_iter(paths.into_iter().filter_map(open));
+    let brings_more = |binary: &Arc<Binary>| {
+        let elf = binary.elf();
+        elf.dynamic_symbols().any(|it| {
+            it.is_undefined()
+                && it.name_bytes().is_ok_and(|name| glob_matches_any(&BRINGS_MORE, name))
+        })
+    };
+    if binaries.is_empty() || binaries.iter().any(brings_more) {
+        return Ok(());
+    }
+    binaries.into_iter().for_each(|binary| _ = finder.in_binary(binary));
+    finder.check()
+}

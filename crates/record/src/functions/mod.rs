@@ -1,0 +1,18 @@
+//! The user's probes in CPU functions: finding the functions, having them patched, and adding up their hits.
+
+mod dwarf;
+mod finder;
+mod foresight;
+mod hits;
+mod keys;
+mod names;
+mod placer;
+mod plan;
+mod reporter;
+mod signature;
+mod symbols;
+
+pub use finder::Finder;
+pub use foresight::{check_before_attach, check_before_launch};
+pub use hits::Hits;
+pub use placer::Placers;
