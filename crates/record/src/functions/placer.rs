@@ -30,10 +30,9 @@ use crate::workers::spawn;
 const REST: Duration = Duration::from_millis(20);
 /// How long a recording waits for its first probes before it begins without them.
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
-/// The program may map something where a trampoline was to go.
-const ATTEMPTS: usize = 3;
-/// The heap is left this much to grow into. Beyond it, `malloc` maps its memory.
-const HEAP_ROOM: u64 = 256 << 20;
+/// What the heap is left to grow into, at each attempt to place a trampoline. Beyond that, `malloc` maps
+/// its memory. The last attempt is for a page that the program took meanwhile.
+const HEAP_ROOMS: [u64; 3] = [256 << 20, 1 << 20, 1 << 20];
 const MOST_STACK_ROOM: u64 = 1 << 40;
 
 const NO_ROOM: &str = "the process has no free address near enough for the probe's code";
@@ -107,7 +106,7 @@ impl Placer {
         self.patches.1 = count;
     }
 
-    fn survey(&mut self, mappings: &[Mapping]) {
+    fn survey(&mut self, mappings: &[Mapping], heap_room: u64) {
         let stack_room = limits::soft_limit(self.process, "Max stack size")
             .unwrap_or(u64::MAX)
             .min(MOST_STACK_ROOM);
@@ -119,11 +118,11 @@ impl Placer {
             .and_then(|fields| fields.split(' ').nth(44)?.parse::<u64>().ok());
         let taken = mappings.iter().map(|Mapping { range, path, .. }| match path.to_str() {
             Some("[stack]") => range.start.0.saturating_sub(stack_room)..range.end.0,
-            Some("[heap]") => range.start.0..range.end.0.saturating_add(HEAP_ROOM),
+            Some("[heap]") => range.start.0..range.end.0.saturating_add(heap_room),
             _ => range.start.0..range.end.0,
         });
         self.room.set_taken(taken.chain(
-            heap.map(|start| start & !0xfff..(start | 0xfff).saturating_add(1 + HEAP_ROOM)),
+            heap.map(|start| start & !0xfff..(start | 0xfff).saturating_add(1 + heap_room)),
         ));
     }
 
@@ -185,7 +184,7 @@ impl Placer {
         Some(board.orders[..orders.len()].iter().map(|cell| cell.outcome()).collect())
     }
 
-    /// Returns those of `targets` whose trampolines' pages were taken meanwhile.
+    /// Returns those of `targets` that have found no room.
     fn patch(&mut self, mut targets: Vec<Target>) -> Vec<Target> {
         let mut orders = Vec::new();
         for target in &targets {
@@ -195,7 +194,6 @@ impl Placer {
             }
         }
         orders.sort_unstable_by_key(|order| order.patch.trampoline);
-        let mut again = FxHashSet::default();
         for orders in orders.chunks(ORDERS_AT_ONCE) {
             let Some(outcomes) = self.send(orders) else { break };
             for (Order { patch, wanted, .. }, outcome) in orders.iter().zip(outcomes) {
@@ -211,11 +209,10 @@ impl Placer {
                 if outcome == Outcome::NoRoom {
                     self.patches.0.remove(&(patch.address, patch.identity));
                     self.room.give_up(patch.trampoline);
-                    again.insert(wanted.function);
                 }
             }
         }
-        targets.retain(|target| again.contains(&target.number));
+        targets.retain(|target| self.outcomes[target.number as usize] == Err(NO_ROOM));
         targets
     }
 
@@ -289,9 +286,9 @@ impl Placer {
         if let Some(space) = space {
             *self.shared.space.lock() = space;
         }
-        for _ in 0..ATTEMPTS {
+        for heap_room in HEAP_ROOMS {
             if !targets.is_empty() {
-                self.survey(&self.process.living().mappings().unwrap_or_default());
+                self.survey(&self.process.living().mappings().unwrap_or_default(), heap_room);
                 targets = self.patch(targets);
             }
         }
