@@ -6,6 +6,7 @@ import sys
 import unittest
 import zlib
 from pathlib import Path
+from unittest import mock
 
 from support import (
     LATCHPROF,
@@ -78,6 +79,10 @@ class Values(Case):
             "fn half : sum(ret) by arg0": {"3": 1.5},
             "fn many : max(arg7) by arg6": {"7": -8},
             "fn make : sum(arg0)": 10,
+            "fn pack : sum(arg0)": 6,
+            "fn old_style : sum(arg0)": 2.5,
+            "fn is_huge if arg0 == 1152921504606846977 : count": 1,
+            "fn is_huge if arg0 == -1 : count": 1,
             "fn right if thread > 0 : count by stack": {
                 "steps < carry_out < obey < main": 20
             },
@@ -177,13 +182,38 @@ class Control(Case):
         sql = "select sum(hits) from measures where probe like '%flee%' and action = 'time'"
         self.assertEqual(query(run, sql), [(5,)])
 
+    def test_a_thread_s_first_hit_on_a_small_stack_or_called_by_libc(self):
+        binary = program("functions.c", "-O2")
+        self.check(binary, {"fn step : sum(arg2)": 200}, "coroutine 1024")
+        self.check(binary, {"fn steps : sum(arg0.i64)": 4 * 3}, "threads 3")
+
+    def test_an_attach_says_that_it_misses_a_brief_child(self):
+        with (
+            target(program("functions.c", "-O2")) as process,
+            attached(process, *options("fn left : count")) as run,
+        ):
+            process.ask("fork 1")
+        self.assertIn("starts during an attach", warnings(run))
+
     def test_a_library_that_is_loaded_and_unloaded_again_and_again(self):
-        plugin = program("functions.c", "-shared", "-fPIC")
-        host = program("functions.c", f'-DPLUGIN="{plugin}"', "-ldl")
-        self.check(host, {"fn left : count": 12}, "plugin 3", "plugin 4", "plugin 5")
+        plugins = (
+            program("functions.c", "-shared", "-fPIC", it) for it in ("-O0", "-O2")
+        )
+        names = '-DPLUGINS="{}","{}"'.format(*plugins)
+        expected = {
+            "fn left : count": 21,
+            "fn right : count by caller, function": mock.ANY,
+        }
+        orders = (f"plugin {number}" for number in range(1, 7))
+        run = self.check(program("functions.c", names, "-ldl"), expected, *orders)
+        sql = "select split_part(key, ' ', 1), sum(value) from measures where key is not null group by 1"
+        self.assertEqual(query(run, sql), [("steps", 42)])
 
     def test_calls_too_many_to_record_are_still_counted(self):
-        binary, probe = program("functions.c", "-O2"), "fn left : count, time"
+        binary, probe = (
+            program("functions.c", "-O2"),
+            "fn left : count, time, max(time)",
+        )
         with (
             target(binary) as process,
             Recorder("-p", process.pid, *options(probe)) as recorder,
@@ -195,7 +225,15 @@ class Control(Case):
             recorder.popen.terminate()
             recorder.wait()
         self.assertEqual(results(recorder.run)[probe]["count"], {None: 1_000_000})
-        self.assertIn("calls of left could not be recorded", text(recorder.run))
+        self.assertRegex(
+            text(recorder.run), "count partial time .* Calls of left that could not be"
+        )
+
+        compared = latchprof("compare", recorder.run, recorder.run)
+        self.assertIn(
+            "not compared: max(time)",
+            " ".join((compared.stdout + compared.stderr).split()),
+        )
 
     def test_calls_reaches_static_functions(self):
         run = record(

@@ -3,7 +3,9 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <setjmp.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
+#include <ucontext.h>
 
 #include "orders.h"
 
@@ -13,6 +15,7 @@
 #define KEPT __attribute__((noipa))
 #endif
 
+struct __attribute__((packed)) tight { char a; long b; };
 struct large { long a, b, c; };
 
 KEPT static int step(double weight, int kind, unsigned char small) { return kind * 100 + small + (weight > 0); }
@@ -20,6 +23,9 @@ KEPT static double half(float value) { return value / 2; }
 KEPT static long many(int a, int b, int c, int d, int e, int f, int g, short h) { return a + b + c + d + e + f + g + h; }
 KEPT static struct large make(int seed) { return (struct large){seed, seed + 1, seed + 2}; }
 KEPT static long total(struct large all, int more) { return all.a + all.b + all.c + more; }
+KEPT static struct tight pack(int seed) { return (struct tight){1, seed}; }
+KEPT static int old_style(value) float value; { return value * 4; }
+KEPT static int is_huge(unsigned long number) { return number > 1ul << 60; }
 KEPT static void nap(long milliseconds) { usleep(milliseconds * 1000); }
 KEPT static long forward(long number) { return many(number, 0, 0, 0, 0, 0, 0, 0); }
 KEPT static long hop(long number) { return forward(number + 1); }
@@ -52,7 +58,15 @@ static long carry_out(const char *order, long number) {
     if (IS("steps")) steps((void *)number);
     else if (IS("values")) {
         CHECK(half(3) == 1.5 && many(1, 2, 3, 4, 5, 6, 7, -8) == 20 && total(make(10), 4) == 37);
-        CHECK(folded(0) == 1);
+        CHECK(folded(0) == 1 && pack(6).b == 6 && old_style(2.5) == 10);
+        CHECK(!is_huge(1ul << 60) && is_huge((1ul << 60) + 1) && is_huge(-1));
+    } else if (IS("coroutine")) {
+        ucontext_t here, there;
+        char *pages = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        CHECK(!mprotect(pages, 4096, PROT_NONE) && !getcontext(&there));
+        there.uc_stack = (stack_t){.ss_sp = pages + 4096, .ss_size = number}, there.uc_link = &here;
+        makecontext(&there, left, 0);
+        CHECK(!swapcontext(&here, &there));
     } else if (IS("hop")) for (long i = 0; i < number; i++) CHECK(hop(i) == i + 1);
     else if (IS("descend")) descend(number);
     else if (IS("flee")) { for (volatile int i = 0; i < number; i++) if (!setjmp(back)) flee(i); }
@@ -69,9 +83,9 @@ static long carry_out(const char *order, long number) {
         if (fork() == 0) steps((void *)number), _exit(0);
         int status;
         CHECK(wait(&status) > 0 && status == 0);
-#ifdef PLUGIN
+#ifdef PLUGINS
     } else if (IS("plugin")) {
-        void *plugin = dlopen(PLUGIN, RTLD_NOW);
+        void *plugin = dlopen((const char *[]){PLUGINS}[number % 2], RTLD_NOW);
         CHECK(plugin);
         ((void (*)(long))dlsym(plugin, "run_steps"))(number);
         CHECK(!dlclose(plugin));

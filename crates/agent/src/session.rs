@@ -60,6 +60,7 @@ fn prepare() {
 extern "C" fn before_fork() {
     core::mem::forget(AGENT_LOCK.lock());
     FORKING.store(threads::handle(), Relaxed);
+    recording::current().inspect(|it| it.arena().functions().has_forked.store(1, Relaxed));
 }
 
 extern "C" fn after_fork() {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use latchprof_notation::UserProbe;
 use latchprof_run::tables::{INLINED, Measure, MeasureSite, PLACED};
 use latchprof_run::{Error, Name, Names, Part, Table};
 use serde::{Deserialize, Serialize};
@@ -72,6 +73,13 @@ impl MeasuredProbe {
         };
         rows.sort_by(|a, b| size(b.1).total_cmp(&size(a.1)));
         rows
+    }
+
+    /// Whether the results of an `action` lack calls that were only counted.
+    pub fn is_partial(&self, action: &str) -> bool {
+        let is_whole =
+            || action == "count" && self.text.parse::<UserProbe>().is_ok_and(|it| it.counts_all());
+        self.placed.values().any(|&unrecorded| unrecorded > 0) && !is_whole()
     }
 
     /// Whether it is in kernels, and not in CPU functions.

@@ -192,7 +192,12 @@ fn condition(mut words: Words, place: &Place) -> Result<Vec<Vec<Comparison>>> {
             ">" => Operator::Greater,
             word => return Err(words.fault(word, "expected one of <, <=, ==, !=, >= and >")),
         };
-        all.push(Comparison { value, operator, number: number(&mut words)? });
+        let word = { words }.next();
+        let whole = word
+            .strip_prefix("0x")
+            .map_or_else(|| word.parse(), |digits| i128::from_str_radix(digits, 16))
+            .ok();
+        all.push(Comparison { value, operator, number: number(&mut words)?, whole });
         if !words.take(&["and", "&&"]) {
             any.push(std::mem::take(&mut all));
             if !words.take(&["or", "||"]) {

@@ -117,18 +117,43 @@ pub struct Comparison {
     pub value: Value,
     pub operator: Operator,
     pub number: f64,
+    /// The same to the last bit, if it was written as an integer.
+    pub whole: Option<i128>,
 }
 
 impl Comparison {
     /// Whether it holds where its value is `found`.
     pub fn holds(&self, found: f64) -> bool {
+        self.compare(found, self.number)
+    }
+
+    /// Whether it holds for the value of this `kind` that is in a register's `bits`.
+    pub fn holds_for(&self, kind: Type, bits: u64) -> bool {
+        let (width, found) = match kind {
+            Type::Float(32) => {
+                return self.compare(f32::from_bits(bits as u32), self.number as f32);
+            }
+            Type::Float(_) => return self.holds(kind.number(bits)),
+            Type::Signed(width) => (width, i128::from(kind.extended(bits) as i64)),
+            Type::Unsigned(width) => (width, kind.extended(bits).into()),
+            Type::Pointer => (64, bits.into()),
+        };
+        let Some(whole) = self.whole else { return self.holds(found as f64) };
+        // As in C, -1 equals the highest unsigned number.
+        let is_of_bits = matches!(self.operator, Operator::Equal | Operator::Unequal)
+            && (-1 << (width - 1)..1 << width).contains(&whole);
+        let mask = if is_of_bits { (1 << width) - 1 } else { -1 };
+        self.compare(found & mask, whole & mask)
+    }
+
+    fn compare<T: PartialOrd>(&self, found: T, number: T) -> bool {
         match self.operator {
-            Operator::Less => found < self.number,
-            Operator::AtMost => found <= self.number,
-            Operator::Equal => found == self.number,
-            Operator::Unequal => found != self.number,
-            Operator::AtLeast => found >= self.number,
-            Operator::Greater => found > self.number,
+            Operator::Less => found < number,
+            Operator::AtMost => found <= number,
+            Operator::Equal => found == number,
+            Operator::Unequal => found != number,
+            Operator::AtLeast => found >= number,
+            Operator::Greater => found > number,
         }
     }
 }
@@ -188,8 +213,23 @@ impl UserProbe {
 
     /// Whether its condition is met by a hit whose values `number` gives. One that is not known meets nothing.
     pub fn is_met(&self, number: impl Fn(Value) -> Option<f64>) -> bool {
-        let holds = |it: &Comparison| number(it.value).is_some_and(|found| it.holds(found));
-        self.condition.is_empty() || self.condition.iter().any(|all| all.iter().all(holds))
+        self.is_met_where(|it| number(it.value).is_some_and(|found| it.holds(found)))
+    }
+
+    /// Whether its condition is met by a hit for which each comparison `holds` or not.
+    pub fn is_met_where(&self, holds: impl Fn(&Comparison) -> bool) -> bool {
+        self.condition.is_empty() || self.condition.iter().any(|all| all.iter().all(&holds))
+    }
+
+    /// Whether the number of a function's calls is enough for its count.
+    pub fn counts_all(&self) -> bool {
+        self.condition.is_empty()
+            && self.keys.iter().all(|key| matches!(key, Value::Function | Value::Rank))
+    }
+
+    /// Whether that is enough for all of it.
+    pub fn only_counts(&self) -> bool {
+        self.counts_all() && self.actions == [Action::Count]
     }
 }
 

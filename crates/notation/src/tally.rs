@@ -32,6 +32,7 @@ pub struct Tally {
     actions: Vec<Action>,
     /// With no key for the hits beyond [`MOST_ROWS`].
     totals: FxHashMap<Option<Key>, Vec<Total>>,
+    has_left_out: bool,
 }
 
 /// Lanes have a bucket each. Other values have one for each power of two, on both sides of zero.
@@ -50,7 +51,12 @@ fn bucket(value: Value, number: f64) -> (f64, f64) {
 impl Tally {
     /// An empty tally of these `actions`.
     pub fn new(actions: &[Action]) -> Self {
-        Self { actions: actions.into(), totals: FxHashMap::default() }
+        Self { actions: actions.into(), totals: FxHashMap::default(), has_left_out: false }
+    }
+
+    /// Whether some value was infinite or NaN, and so is in no total.
+    pub fn has_left_out(&self) -> bool {
+        self.has_left_out
     }
 
     /// Adds so many `hits` that are alike. `number` gives each action's value, which for a count is any,
@@ -60,7 +66,11 @@ impl Tally {
         let has_room = self.totals.len() < MOST_ROWS || self.totals.contains_key(&Some(key));
         let totals = self.totals.entry(has_room.then_some(key)).or_default();
         for &action in &self.actions {
-            let Some(number) = number(action).filter(|number| number.is_finite()) else { continue };
+            let Some(number) = number(action) else { continue };
+            if !number.is_finite() {
+                self.has_left_out = true;
+                continue;
+            }
             let bucket =
                 if let Action::Hist(value) = action { Some(bucket(value, number)) } else { None };
             let value = match action {

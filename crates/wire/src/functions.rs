@@ -65,6 +65,8 @@ impl Wanted {
     pub const CALLS: u8 = 8;
     /// The function is libc's or an allocator's, which the agent itself calls.
     pub const IS_LOW_LEVEL: u8 = 16;
+    /// Only the hits that pass a [`Filter`] are wanted.
+    pub const IS_FILTERED: u8 = 32;
 
     /// Whether it has any of these `flags`.
     #[inline]
@@ -250,6 +252,8 @@ pub struct FunctionBoard {
     pub unloads: AtomicU32,
     /// 1 if a library has run before its probes were in.
     pub was_late: AtomicU32,
+    /// 1 if the process has forked.
+    pub has_forked: AtomicU32,
     /// A futex, which the recorder raises when it has written orders, or [`Self::loads_seen`].
     pub news: AtomicU32,
     /// How many orders wait. The agent makes it 0 when they are done, and wakes it as a futex.

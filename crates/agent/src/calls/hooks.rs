@@ -18,11 +18,11 @@ fn ready_writer() -> Option<&'static Writer> {
 #[cold]
 #[inline(never)]
 fn new_writer() -> Option<&'static Writer> {
-    extern "C" fn claim() {
+    extern "C" fn claim((): &()) {
         session::writer();
     }
     if recording::is_active() || session::is_forked_with_hooks() {
-        stubs::keeping_wide_vectors(claim);
+        stubs::keeping_wide_vectors(claim, &());
     }
     ready_writer()
 }

@@ -154,13 +154,13 @@ pub fn frame_name(slot: usize) -> u32 {
 
 /// Runs code that calls libc, which clears the upper parts of vector arguments. The agent's own
 /// code is SSE, which leaves them alone.
-pub fn keeping_wide_vectors(work: extern "C" fn()) {
+pub fn keeping_wide_vectors<T>(work: extern "C" fn(&T), argument: &T) {
     /// x87, SSE, AVX and AVX-512.
     const PARTS: u32 = 0xe7;
     #[repr(C, align(64))]
     struct Saved([u64; 344]);
     if !HAS_XSAVE.load(Relaxed) {
-        return work();
+        return work(argument);
     }
     let mut saved = core::mem::MaybeUninit::<Saved>::uninit();
     // SAFETY: those parts take 2,688 bytes. The header at 512 is cleared, as `xrstor` requires.
@@ -175,6 +175,7 @@ pub fn keeping_wide_vectors(work: extern "C" fn()) {
             parts = const PARTS,
             in("r12") saved.as_mut_ptr(),
             in("rcx") work,
+            in("rdi") argument,
             clobber_abi("C"),
         );
     }

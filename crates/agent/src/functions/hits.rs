@@ -11,9 +11,10 @@ use latchprof_wire::functions::{
 };
 use latchprof_wire::{Event, FUNCTION_COUNT, RING_COUNT};
 
+use super::side_stack::{self, Origin};
 use super::stubs::{self, Saved};
 use super::table::{self, Entry};
-use crate::calls::{self, frame_name, keeping_wide_vectors};
+use crate::calls::{self, frame_name};
 use crate::pages::Pages;
 use crate::writer::{self, Output, Writer};
 use crate::{libraries, markers, own_imports, recording, session, signals, threads, watcher};
@@ -85,10 +86,11 @@ fn read_memory(to: &[AtomicU64], address: usize, tid: u32) -> usize {
 #[cold]
 #[inline(never)]
 fn resume_after_fork(wanted: Wanted) {
-    extern "C" fn resume() {
+    fn resume(&Origin { blocked, stack_pointer, .. }: &Origin) {
         threads::keeping_errno(|| {
             // Joining starts a thread, which allocates.
-            let is_safe = !signals::is_in_handler() && !own_imports::has_allocator_in_program();
+            let is_safe = !signals::was_in_handler(blocked, stack_pointer)
+                && !own_imports::has_allocator_in_program();
             if is_safe && NEEDS_PROBES.swap(false, Relaxed) && session::is_recording() {
                 super::await_probes();
             }
@@ -97,22 +99,24 @@ fn resume_after_fork(wanted: Wanted) {
     if !wanted.has(Wanted::IS_LOW_LEVEL)
         && (recording::is_active() || session::is_forked_with_hooks())
     {
-        keeping_wide_vectors(resume);
+        side_stack::run(resume);
     }
 }
 
 /// A writer for a thread that has none, unless it may be past the point at which it gives that back.
 #[cold]
 #[inline(never)]
-fn new_writer(caller: u64) -> Option<&'static Writer> {
-    extern "C" fn claim() {
+fn new_writer(wanted: Wanted, caller: u64) -> Option<&'static Writer> {
+    fn claim(_: &Origin) {
         if !writer::is_claiming_or_gone() {
             Writer::current();
         }
     }
     let is_in = |range: &[AtomicU64; 2]| matches!(load(range), [start, end] if (start..end).contains(&caller));
-    if !recording::current()?.arena().functions().low_level.iter().any(is_in) {
-        keeping_wide_vectors(claim);
+    // As libc takes a thread down, it calls only itself and the allocator.
+    let may_be_ending = wanted.has(Wanted::IS_LOW_LEVEL) || own_imports::has_allocator_in_program();
+    if !(may_be_ending && recording::current()?.arena().functions().low_level.iter().any(is_in)) {
+        side_stack::run(claim);
     }
     Writer::claimed()
 }
@@ -149,7 +153,7 @@ pub extern "C" fn on_hit(saved: &Saved) {
     if !is_current || is_agent_s(wanted, call.return_address()) {
         return;
     }
-    let writer = Writer::claimed().or_else(|| new_writer(call.return_address()));
+    let writer = Writer::claimed().or_else(|| new_writer(wanted, call.return_address()));
     if writer.is_some_and(markers::is_paused_for) {
         return;
     }
@@ -177,7 +181,7 @@ fn count_without_ring(wanted: Wanted) {
 /// Sends a hit and awaits its return, as far as that is wanted. Returns false if there is no room.
 #[inline(always)]
 fn send(call: &Call, entry: &Entry, wanted: Wanted, writer: &Writer, out: Output) -> bool {
-    if wanted.has(Wanted::STACK)
+    if wanted.has(Wanted::IS_FILTERED)
         && let filter = entry.filter()
         && !filter.passes(call.argument(filter.slot.into(), writer.tid()))
     {

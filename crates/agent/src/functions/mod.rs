@@ -4,6 +4,7 @@ mod code;
 mod hits;
 mod orders;
 mod pages;
+mod side_stack;
 mod stubs;
 mod table;
 
@@ -128,6 +129,7 @@ impl Source for Functions {
         // SAFETY: the child has one thread, and nothing forks while it holds this lock.
         unsafe { AWAITING.force_unlock() };
         AWAITER.store(0, Relaxed);
+        side_stack::in_forked_child();
         hits::NEEDS_PROBES.store(true, Relaxed);
     }
 

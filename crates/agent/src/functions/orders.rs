@@ -12,7 +12,7 @@ use latchprof_wire::futex;
 
 use super::code::{Changes, Writable, bytes_at};
 use super::pages::Trampolines;
-use super::{hits, table};
+use super::{hits, side_stack, table};
 use crate::libraries;
 use crate::lock::Guard;
 
@@ -72,6 +72,7 @@ fn without_signals(work: impl FnOnce()) {
 /// Gives an order its trampoline and its entry.
 fn prepare(order: &Order, trampolines: &mut Trampolines) -> Result<(), Outcome> {
     let entry = table::entry(order.number).ok_or(Outcome::NoRoom)?;
+    side_stack::prepare();
     if order.wanted.has(Wanted::STACK) {
         hits::STACK_COPIES.get_or_map();
     }

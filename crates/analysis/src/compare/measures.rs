@@ -1,9 +1,10 @@
 //! How the results of users' probes moved.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::metrics::{Gathered, MetricRow, Subject};
 use super::side::Side;
+use crate::MeasuredProbe;
 use crate::metrics::Value;
 
 /// One probe that the baseline and another side have.
@@ -31,8 +32,19 @@ fn without_spaces(text: &str) -> String {
     text.split_whitespace().collect()
 }
 
+/// The actions of the probe `text` that lack some calls in some run. A mean of the others' times still stands.
+fn partial<'a>(sides: &'a [Side], text: &str) -> BTreeSet<&'a String> {
+    let all = sides.iter().flat_map(|side| &side.profiles).flat_map(|run| &run.measures.0);
+    let same = all.filter(|probe| without_spaces(&probe.text) == without_spaces(text));
+    same.flat_map(|probe| {
+        probe.actions.iter().filter(|&action| action != "time" && probe.is_partial(action))
+    })
+    .collect()
+}
+
 fn figures<'a>(sides: &'a [Side], text: &str) -> Vec<Figure<'a>> {
     let (mut all, wanted) = (Vec::new(), without_spaces(text));
+    let partial = partial(sides, text);
     let runs = sides
         .iter()
         .enumerate()
@@ -40,7 +52,10 @@ fn figures<'a>(sides: &'a [Side], text: &str) -> Vec<Figure<'a>> {
     for (side, run) in runs {
         let probes = run.measures.0.iter().filter(|probe| without_spaces(&probe.text) == wanted);
         for (key, actions) in probes.flat_map(|probe| probe.rows()) {
-            for (action, found) in actions.iter().filter(|(_, found)| found.buckets.is_empty()) {
+            for (action, found) in actions
+                .iter()
+                .filter(|(action, found)| found.buckets.is_empty() && !partial.contains(action))
+            {
                 let (unit, value) = match action.split('(').next() {
                     Some("time") => ("ns each", found.value / found.hits as f64),
                     Some("min" | "max") => ("", found.value),
@@ -82,11 +97,25 @@ pub fn changes(sides: &[Side], noise_floor: f64) -> Vec<MeasureChanges> {
     baseline.filter_map(|probe| of_probe(&probe.text)).collect()
 }
 
-/// A warning if the sides' times have different probes in them.
-pub fn warning(sides: &[Side]) -> Option<String> {
+/// What the comparison of probes leaves out, and why.
+pub fn warnings(sides: &[Side]) -> impl Iterator<Item = String> {
+    let baseline = sides[0].profiles.iter().take(1).flat_map(|run| &run.measures.0);
+    let left_out = baseline.filter_map(|MeasuredProbe { text, .. }| {
+        let actions =
+            Vec::from_iter(partial(sides, text).into_iter().map(String::as_str)).join(", ");
+        (!actions.is_empty()).then(|| {
+            format!(
+                "Some calls could not be recorded for '{text}', so this is not compared: {actions}."
+            )
+        })
+    });
+    about_difference(sides).into_iter().chain(left_out)
+}
+
+fn about_difference(sides: &[Side]) -> Option<String> {
     let probes = |side: &Side| {
         let all = side.profiles.iter().flat_map(|run| &run.measures.0);
-        std::collections::BTreeSet::from_iter(all.map(|probe| without_spaces(&probe.text)))
+        BTreeSet::from_iter(all.map(|probe| without_spaces(&probe.text)))
     };
     let differs = sides.iter().any(|side| probes(side) != probes(&sides[0]));
     differs.then(|| {

@@ -195,7 +195,7 @@ pub fn compare(sides: &mut [Side], settings: &Settings) -> Result<Comparison, Pa
     let context = Context { settings, footing: basis::settle(sides) };
     pairing::check(&settings.pairs, sides)?;
     let mut warnings = warnings::about(sides);
-    warnings.extend(measures::warning(sides));
+    warnings.extend(measures::warnings(sides));
     let rows = rows::all(sides, &context, &mut warnings);
     let mut comparison = Comparison {
         sides: labels,

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use super::injector::{self, Agent, Refusal};
 use super::scanner::{Scanner, Subject};
 use crate::code::is_gpu_runtime;
+use crate::functions::ENTERED_LATE;
 use crate::session::Session;
 use crate::store::{Part, command_of, has_ended};
 use crate::trace::note_exec;
@@ -290,6 +291,9 @@ impl Family {
         let mut writer = part.writer();
         if outcome.is_err() && member.was_entered {
             note_exec(&mut writer);
+        }
+        if self.tracing.functions.has_probes() && member.arrived.is_some() {
+            writer.warn(ENTERED_LATE);
         }
         member.was_entered |= outcome.is_ok();
         writer.info.gpu_traced = member.was_entered;

@@ -27,7 +27,7 @@ pub enum Subject {
     Unknown,
     /// It calls or has a function that the user named.
     AskedFor,
-    /// It has a GPU runtime, MPI, Kokkos or markers.
+    /// It has a GPU runtime, MPI, Kokkos, markers, or a function for a probe.
     Known,
 }
 
@@ -106,8 +106,9 @@ impl Scanner {
                 continue;
             }
             if seen_once.contains(&key) { &mut self.searched } else { &mut self.fresh }.insert(key);
-            let is_chosen =
-                tracing.functions.has_any_in(process, mapping).then_some(Subject::AskedFor);
+            let subject =
+                if tracing.functions.has_probes() { Subject::Known } else { Subject::AskedFor };
+            let is_chosen = tracing.functions.has_any_in(process, mapping).then_some(subject);
             self.found = self.found.max(search(process, mapping, tracing)).max(is_chosen);
         }
         self.found

@@ -183,8 +183,8 @@ impl<'b, 'a> Die<'b, 'a> {
             })
     }
 
-    /// A function's parameters, with those of its packs.
-    pub fn parameters(&self) -> Vec<Self> {
+    /// Its children with this `tag`. A function's parameters include those of its packs.
+    pub fn children(&self, tag: gimli::DwTag) -> Vec<Self> {
         let Ok(mut entries) = self.unit.entries_at_offset(self.entry.offset()) else {
             return Vec::new();
         };
@@ -194,7 +194,7 @@ impl<'b, 'a> Die<'b, 'a> {
             if entry.depth() == 1 {
                 is_in_pack = entry.tag() == gimli::DW_TAG_GNU_formal_parameter_pack;
             }
-            if entry.tag() == gimli::DW_TAG_formal_parameter && (entry.depth() == 1 || is_in_pack) {
+            if entry.tag() == tag && (entry.depth() == 1 || is_in_pack) {
                 found.push(Self { entry: entry.clone(), ..*self });
             }
         }

@@ -31,7 +31,7 @@ pub(super) struct Probe {
     pub written: UserProbe,
     pub glob: String,
     pattern: Pattern,
-    file: Option<String>,
+    pub file: Option<String>,
     pub has_matched: AtomicBool,
     pub was_placed: AtomicBool,
 }

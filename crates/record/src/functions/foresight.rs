@@ -43,7 +43,12 @@ impl Finder {
             programs().flat_map(|it| self.inlined(&it.binary, deadline - PATIENCE / 2));
         let stripped = programs().find(|it| it.binary.elf().symbols().next().is_none());
         let hint = if files.is_empty() {
-            "The job has no file of that name".into()
+            match probe.file {
+                Some(_) => "The job has no file of that name".into(),
+                None => {
+                    "No process could be entered, as one that is linked statically cannot".into()
+                }
+            }
         } else if let Some((_, name, host)) = inlined.find(|it| it.0 == number) {
             format!(
                 "Every call of {name} is inlined, as into {host}; probe that, or compile with -fno-inline"

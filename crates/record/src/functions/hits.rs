@@ -7,20 +7,23 @@ use std::time::{Duration, Instant};
 
 use latchprof_inject::Process;
 use latchprof_loaded_elf::ProcessAddress;
-use latchprof_notation::{Action, Key, Tally, Type, UserProbe, Value};
-use latchprof_run::PartWriter;
+use latchprof_notation::{Action, Comparison, Key, Tally, Type, UserProbe, Value};
+use latchprof_run::{Origin, PartWriter};
 use latchprof_wire::functions::{FunctionBoard, Hit, MAX_SLOTS};
 use rustc_hash::FxHashMap;
 
 use super::finder::Finder;
 use super::keys::Pieces;
 use super::placer::{Numbered, Shared};
-use super::plan::{Use, counts_all, is_known_at_return};
+use super::plan::{Use, is_known_at_return};
 use super::reporter::Job;
 use crate::clock::now_ns;
 use crate::code::{StackCopy, UnwindCache};
 use crate::store::Part;
 use crate::trace::{Nesting, returns_of};
+
+pub const ENTERED_LATE: &str = "A process that starts during an attach has probes only once it has been entered, which takes \
+    some tens of milliseconds, so the calls that it makes before that are missing. Recording by launch misses none.";
 
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
 
@@ -144,12 +147,13 @@ impl Totals {
             if call.end.is_none() && !timed.is_empty() {
                 call.timed_before.push(timed_ns);
             }
-            let number = |value| {
-                call.bits(value, placed, function.plan.wanted.slots, self.rank)
-                    .map(|(kind, bits)| kind.number(bits))
+            let bits = |value| call.bits(value, placed, function.plan.wanted.slots, self.rank);
+            let number = |value| bits(value).map(|(kind, bits)| kind.number(bits));
+            let holds = |it: &Comparison| {
+                bits(it.value).is_some_and(|(kind, bits)| it.holds_for(kind, bits))
             };
             let is_late = waits_for_return(probe);
-            if is_late && call.end.is_none() || !probe.is_met(number) {
+            if is_late && call.end.is_none() || !probe.is_met_where(holds) {
                 continue;
             }
             let inner_ns = timed_ns - call.timed_before.get(place).unwrap_or(&0);
@@ -176,7 +180,7 @@ impl Totals {
             (&self.functions[number as usize], Call { function: number, ..Call::default() });
         for placed in &function.plan.uses {
             let probe = &self.finder.probes[placed.probe].written;
-            if counts_all(probe) {
+            if probe.counts_all() {
                 let key = Self::key(&mut self.pieces, (probe, placed), &call, function, self.rank);
                 self.tallies[placed.probe]
                     .add(key, hits, |action| (action == Action::Count).then_some(1.0));
@@ -239,8 +243,16 @@ impl Hits {
     }
 
     /// The words for the keys `caller` and `stack`. `copied` is the stack that the hit carries.
-    fn callers(&mut self, hit: &Hit, copied: &[u64]) -> [u64; 2] {
-        let (space, returns) = (self.shared.space.lock().clone(), returns_of(self.process));
+    fn callers(&mut self, hit: &Hit, time_ns: i64, copied: &[u64]) -> [u64; 2] {
+        let space = {
+            let all = self.shared.spaces.lock();
+            all.iter()
+                .rfind(|it| it.from_ns <= time_ns)
+                .or(all.front())
+                .cloned()
+                .unwrap_or_default()
+        };
+        let returns = returns_of(self.process);
         let caller = ProcessAddress(returns.restore(hit.caller).wrapping_sub(1));
         let mut frames = Vec::new();
         if let [stack_pointer, frame_pointer, words @ ..] = copied {
@@ -252,7 +264,7 @@ impl Hits {
                 frame_pointer: ProcessAddress(*frame_pointer),
                 bytes: &Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes())),
             };
-            space.unwind(
+            space.code.unwind(
                 &stack,
                 |word| returns.restore(word),
                 self.cache.get_or_insert_default(),
@@ -294,7 +306,7 @@ impl Hits {
         };
         call.arguments.get_mut(..words.len())?.copy_from_slice(words);
         if has_callers {
-            call.callers = self.callers(&hit, copied);
+            call.callers = self.callers(&hit, start_ns, copied);
         }
         let Thread { calls, timed } = Self::thread(&mut self.threads, ring);
         if !timed.is_empty() && calls.is_empty() {
@@ -388,10 +400,23 @@ impl Hits {
         }
         if let Some(function) = self.untyped {
             writer.warn(format!(
-                "{} has no debug information, so argN is its Nth argument that is no floating-point number, and \
+                "{} has no debug information that can be read, so argN is its Nth argument that is no floating-point number, and \
                 that and ret are read as 64-bit integers. Name any other type, as in arg0.i32 or ret.f64.",
                 self.totals.functions[function as usize].plan.name
             ));
+        }
+        let tallies = self.totals.tallies.iter().zip(&self.totals.finder.probes);
+        for (_, probe) in tallies.filter(|(tally, _)| tally.has_left_out()) {
+            writer.warn(format!(
+                "'{}' leaves out values that were infinite or NaN.",
+                probe.written.text
+            ));
+        }
+        if board.has_forked.load(Relaxed) != 0
+            && writer.info.origin == Origin::Attach
+            && self.totals.finder.has_probes()
+        {
+            writer.warn(ENTERED_LATE);
         }
         if board.was_late.load(Relaxed) != 0 {
             writer.warn("The recorder was too slow, and the program went on before some functions had their probes, so their first calls may be missing.");

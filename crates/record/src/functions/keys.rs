@@ -6,7 +6,8 @@ use latchprof_loaded_elf::ProcessAddress;
 use latchprof_notation::{MAX_KEYS, MOST_ROWS, Type};
 use rustc_hash::FxHashMap;
 
-use crate::code::{AddressSpace, Binary, FileAddress};
+use super::placer::Space;
+use crate::code::{Binary, FileAddress};
 
 /// A place in the code, unless it is in no file.
 pub type Frame = Option<(Arc<Binary>, FileAddress)>;
@@ -25,7 +26,7 @@ pub enum Piece {
 pub struct Pieces {
     all: Vec<Piece>,
     by_value: FxHashMap<(Option<Type>, u64), u64>,
-    by_addresses: FxHashMap<(bool, Vec<ProcessAddress>), u64>,
+    by_addresses: FxHashMap<(bool, u32, Vec<ProcessAddress>), u64>,
 }
 
 /// The word for any piece past the limit.
@@ -70,16 +71,25 @@ impl Pieces {
         &mut self,
         addresses: Vec<ProcessAddress>,
         is_stack: bool,
-        space: &AddressSpace,
+        space: &Space,
     ) -> u64 {
-        word_for(&mut self.by_addresses, &mut self.all, (is_stack, addresses), |(_, addresses)| {
-            let frame = |&address| {
-                space.place(address)?.in_file.map(|(binary, address)| (binary.clone(), address))
-            };
-            match is_stack {
-                true => Piece::Stack(addresses.iter().map(frame).collect()),
-                false => Piece::Caller(addresses.first().and_then(frame)),
-            }
-        })
+        word_for(
+            &mut self.by_addresses,
+            &mut self.all,
+            (is_stack, space.unloads, addresses),
+            |(.., addresses)| {
+                let frame = |&address| {
+                    space
+                        .code
+                        .place(address)?
+                        .in_file
+                        .map(|(binary, address)| (binary.clone(), address))
+                };
+                match is_stack {
+                    true => Piece::Stack(addresses.iter().map(frame).collect()),
+                    false => Piece::Caller(addresses.first().and_then(frame)),
+                }
+            },
+        )
     }
 }

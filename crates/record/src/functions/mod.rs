@@ -14,5 +14,5 @@ mod symbols;
 
 pub use finder::Finder;
 pub use foresight::{check_before_attach, check_before_launch};
-pub use hits::Hits;
+pub use hits::{ENTERED_LATE, Hits};
 pub use placer::Placers;

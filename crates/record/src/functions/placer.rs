@@ -1,5 +1,6 @@
 //! Having a process's agent put jumps into the functions that are chosen, as their libraries are loaded.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -21,6 +22,7 @@ use super::finder::{Finder, Found};
 use super::hits::Hits;
 use super::plan::{Plan, wants_callers};
 use super::reporter::{Job, Reporter};
+use crate::clock::now_ns;
 use crate::code::AddressSpace;
 use crate::limits;
 use crate::store::Part;
@@ -33,6 +35,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(20);
 /// What the heap is left to grow into, at each attempt to place a trampoline. Beyond that, `malloc` maps
 /// its memory. The last attempt is for a page that the program took meanwhile.
 const HEAP_ROOMS: [u64; 3] = [256 << 20, 1 << 20, 1 << 20];
+const KEPT_SPACES: usize = 256;
 const MOST_STACK_ROOM: u64 = 1 << 40;
 
 const NO_ROOM: &str = "the process has no free address near enough for the probe's code";
@@ -47,12 +50,21 @@ pub struct Numbered {
     pub site: u64,
 }
 
+/// A process's code during some time.
+#[derive(Clone, Default)]
+pub struct Space {
+    pub from_ns: i64,
+    /// How many libraries had been unloaded. Until one more is, each address keeps its meaning.
+    pub unloads: u32,
+    pub code: Arc<AddressSpace>,
+}
+
 /// What the thread that places probes shares with the one that drains.
 #[derive(Default)]
 pub struct Shared {
     pub functions: Mutex<Vec<Numbered>>,
-    /// It is kept only if a probe wants callers.
-    pub space: Mutex<Arc<AddressSpace>>,
+    /// The process's code from each time on, if a probe wants callers. Hits are read some time later.
+    pub spaces: Mutex<VecDeque<Space>>,
     pub has_ended: AtomicBool,
 }
 
@@ -71,8 +83,10 @@ struct Placer {
     shared: Arc<Shared>,
     jobs: Sender<Job>,
     room: Room,
-    /// The agent's table, by each patch's site and identity, and how long that is.
-    patches: (FxHashMap<(u64, u64), (u32, u64)>, u32),
+    /// The number and the trampoline of each patch in the agent's table, by its site and identity.
+    patches: FxHashMap<(u64, u64), (u32, u64)>,
+    /// How long that table is.
+    patch_count: u32,
     /// The mappings that need nothing more, by their starts and inodes.
     done: FxHashSet<(ProcessAddress, u64)>,
     /// The files that have been seen at each bias, with the number of their first function.
@@ -99,11 +113,11 @@ impl Placer {
         for (entry, number) in entries.iter().zip(0..) {
             let patch = Patch::of(std::array::from_fn(|word| u64::from_le_bytes(entry[word])));
             if patch.address != 0 {
-                self.patches.0.insert((patch.address, patch.identity), (number, patch.trampoline));
+                self.patches.insert((patch.address, patch.identity), (number, patch.trampoline));
                 self.room.add(patch.trampoline);
             }
         }
-        self.patches.1 = count;
+        self.patch_count = count;
     }
 
     fn survey(&mut self, mappings: &[Mapping], heap_room: u64) {
@@ -134,7 +148,7 @@ impl Placer {
             if plan.call.is_some() { usize::from(u16::MAX) - FUNCTION_COUNT } else { MAX_PATCHES };
         (most > *function as usize).then_some(()).ok_or(TOO_MANY)?;
         let jumps = || plan.sites.iter().map(|site| Jump { site, bias: *bias });
-        let (known, count) = &mut self.patches;
+        let (known, count) = (&mut self.patches, &mut self.patch_count);
         let key = |jump: &Jump| (jump.address(), jump.identity());
         let (jump, (number, trampoline)) = match jumps()
             .find_map(|jump| Some((jump, *known.get(&key(&jump))?)))
@@ -207,7 +221,7 @@ impl Placer {
                     },
                 );
                 if outcome == Outcome::NoRoom {
-                    self.patches.0.remove(&(patch.address, patch.identity));
+                    self.patches.remove(&(patch.address, patch.identity));
                     self.room.give_up(patch.trampoline);
                 }
             }
@@ -247,7 +261,7 @@ impl Placer {
     }
 
     /// Patches the files that are new.
-    fn place(&mut self) {
+    fn place(&mut self, unloads: u32) {
         let mappings = self.process.living().mappings().unwrap_or_default();
         let span = |is_it: fn(&Mapping) -> bool| {
             let mut all = mappings.iter().filter(|it| it.executable && is_it(it));
@@ -256,7 +270,8 @@ impl Placer {
         let spans = [span(Mapping::is_libc), span(Mapping::is_loader)];
         self.board().low_level.iter().zip(spans).for_each(|(cells, span)| store(cells, span));
         let has_callers = self.finder.probes.iter().any(|probe| wants_callers(&probe.written));
-        let mut space = has_callers.then(|| self.shared.space.lock().clone());
+        let mut space =
+            has_callers.then(|| self.shared.spaces.lock().back().cloned().unwrap_or_default().code);
         let (mut targets, mut files) = (Vec::new(), Vec::new());
         for mapping in mappings.iter().filter(|it| it.executable) {
             let key = (mapping.range.start, mapping.inode);
@@ -283,8 +298,15 @@ impl Placer {
             targets.extend(plans.map(|(plan, number)| Target { plan: plan.clone(), bias, number }));
             files.push((key, first as usize..first as usize + found.plans.len()));
         }
-        if let Some(space) = space {
-            *self.shared.space.lock() = space;
+        if let Some(code) = space {
+            let mut spaces = self.shared.spaces.lock();
+            let from_ns = spaces
+                .pop_back_if(|last| last.unloads == unloads)
+                .map_or_else(now_ns, |last| last.from_ns);
+            spaces.push_back(Space { from_ns, unloads, code });
+            if spaces.len() > KEPT_SPACES {
+                spaces.pop_front();
+            }
         }
         for heap_room in HEAP_ROOMS {
             if !targets.is_empty() {
@@ -322,7 +344,7 @@ impl Placer {
             if std::mem::replace(&mut unloads, latest) != latest {
                 self.done.clear();
             }
-            self.place();
+            self.place(unloads);
             self.board().loads_seen.store(loads, Release);
             self.wake_agent();
             starting.take();
@@ -372,7 +394,7 @@ impl Placers {
             (part.clone(), jobs.clone()),
             start_ns,
         );
-        let (room, patches, done, files, outcomes) = Default::default();
+        let (room, patches, patch_count, done, files, outcomes) = Default::default();
         let (memory, part) = (memory.clone(), part.clone());
         let placer = Placer {
             process,
@@ -383,6 +405,7 @@ impl Placers {
             jobs,
             room,
             patches,
+            patch_count,
             done,
             files,
             outcomes,

@@ -1,7 +1,7 @@
 //! What the hits of one function have to carry for the probes that choose it.
 
 use latchprof_loaded_elf::glob_matches_any;
-use latchprof_notation::{Action, Operator, Type, UserProbe, Value};
+use latchprof_notation::{Operator, Type, UserProbe, Value};
 use latchprof_patch::{Function, Site};
 use latchprof_wire::functions::{Filter, MAX_SLOTS, Wanted};
 
@@ -23,12 +23,14 @@ const NEED_THEIR_CALLER: [&[u8]; 12] = [
     b"__morestack*",
 ];
 
+/// An argument or a result, with its slot if it is an argument, and its type.
+type Located = (Value, Option<Passed>, Type);
+
 /// One probe in one function.
 pub struct Use {
     /// Its place among the probes.
     pub probe: usize,
-    /// Its arguments and its result, each with its type. The result is passed in no slot.
-    pub values: Vec<(Value, Option<Passed>, Type)>,
+    pub values: Vec<Located>,
 }
 
 /// A function that is chosen by a probe or by `--calls`.
@@ -72,17 +74,6 @@ pub fn wants_callers(probe: &UserProbe) -> bool {
     probe.keys.iter().any(|key| matches!(key, Value::Caller | Value::Stack))
 }
 
-/// Whether a count of the function's calls is enough for the count of `probe`.
-pub fn counts_all(probe: &UserProbe) -> bool {
-    probe.condition.is_empty()
-        && probe.keys.iter().all(|key| matches!(key, Value::Function | Value::Rank))
-}
-
-/// Whether that is enough for all of `probe`.
-pub fn only_counts(probe: &UserProbe) -> bool {
-    counts_all(probe) && probe.actions == [Action::Count]
-}
-
 /// A test that the agent can make, and that every hit passes which meets the condition of `probe`.
 fn filter(probe: &UserProbe, placed: &Use) -> Option<Filter> {
     let [all] = &probe.condition[..] else { return None };
@@ -114,7 +105,7 @@ fn filter(probe: &UserProbe, placed: &Use) -> Option<Filter> {
 }
 
 impl Subject<'_> {
-    fn locate(&self, value: Value) -> Option<Result<(Value, Option<Passed>, Type), String>> {
+    fn locate(&self, value: Value) -> Option<Result<Located, String>> {
         let found = match (value, self.signature) {
             (Value::Argument(place, given), signature) => signature
                 .map_or_else(
@@ -167,7 +158,12 @@ impl Plan {
     /// Adds the `probe` with this `number`, or the reason why it cannot go in.
     pub fn add(&mut self, number: usize, probe: &UserProbe, subject: &Subject) {
         if let Err(reason) = self.try_to_add(number, probe, subject) {
-            self.refusals.push((number, reason));
+            let which = if subject.is_variant {
+                "in a variant that the compiler has made of it, "
+            } else {
+                ""
+            };
+            self.refusals.push((number, format!("{which}{reason}")));
         }
     }
 
@@ -196,7 +192,7 @@ impl Plan {
         self.wanted.slots = slots;
         self.wanted.references =
             passed.iter().rev().fold(0, |all, it| all << 1 | u8::from(it.is_by_reference));
-        self.wanted.flags |= flag(Wanted::HITS, !only_counts(probe) || self.call.is_some())
+        self.wanted.flags |= flag(Wanted::HITS, !probe.only_counts() || self.call.is_some())
             | flag(Wanted::RETURNS, awaits_return)
             | flag(Wanted::STACK, probe.keys.contains(&Value::Stack));
         self.awaits_returns |= awaits_return;
@@ -209,6 +205,8 @@ impl Plan {
         self.filter = filter(probe, &placed)
             .filter(|_| self.uses.is_empty() && self.call.is_none())
             .unwrap_or_default();
+        self.wanted.flags = self.wanted.flags & !Wanted::IS_FILTERED
+            | flag(Wanted::IS_FILTERED, self.filter.mask != 0);
         self.uses.push(placed);
         Ok(())
     }

@@ -14,7 +14,7 @@ use latchprof_run::tables::{INLINED, MeasureSite};
 use super::finder::{Finder, Found};
 use super::keys::{Frame, Piece};
 use super::names::without_parameters;
-use super::plan::{Plan, only_counts};
+use super::plan::Plan;
 use crate::code::{Binary, SourceFrame, Symbols};
 use crate::measures::{site, write_totals, write_zeros};
 use crate::store::Part;
@@ -23,6 +23,8 @@ use crate::workers::spawn;
 /// How long one file is searched for inlined copies.
 const INLINED_PATIENCE: Duration = Duration::from_secs(2);
 const MOST_FRAMES: usize = 32;
+/// Every file has these, which only the loader calls.
+const LOADER_S: [&str; 3] = ["_init", "_fini", "_start"];
 const UNKNOWN: &str = "[unknown]";
 
 pub enum Job {
@@ -103,8 +105,11 @@ impl Writing {
         let used =
             BTreeSet::from_iter(found.plans.iter().flat_map(|plan| &plan.uses).map(|it| it.probe));
         used.into_iter().for_each(|probe| write_zeros(&self.finder.probes[probe].written, writer));
-        let mut untraced =
-            found.plans.iter().filter_map(|plan| Some((plan, plan.untraced.as_ref()?)));
+        let mut untraced = found
+            .plans
+            .iter()
+            .filter(|plan| !LOADER_S.contains(&&*plan.name))
+            .filter_map(|plan| Some((plan, plan.untraced.as_ref()?)));
         if let Some((Plan { name, module, .. }, cause)) =
             untraced.next().map(|(plan, cause)| (&**plan, cause))
         {
@@ -137,7 +142,7 @@ impl Writing {
     fn write_unrecorded(&self, functions: &[(Arc<Plan>, u64)], writer: &mut PartWriter) {
         for (plan, count) in functions {
             for placed in
-                plan.uses.iter().filter(|it| !only_counts(&self.finder.probes[it.probe].written))
+                plan.uses.iter().filter(|it| !self.finder.probes[it.probe].written.only_counts())
             {
                 let row = MeasureSite {
                     unrecorded: Some(*count as i64),

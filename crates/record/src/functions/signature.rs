@@ -13,7 +13,8 @@ const XMM0: u16 = 17;
 const MOST_RETURNED_BYTES: u64 = 16;
 
 const NOT_A_NUMBER: &str = "it is not a number or a pointer";
-const NOT_PASSED: &str = "the debug information does not say where it is passed";
+const NOT_PASSED: &str =
+    "it is not passed in the usual way, and the debug information does not settle where it is";
 const REARRANGED: &str =
     "the compiler has changed its parameters, and has left no debug information on them";
 
@@ -30,8 +31,8 @@ pub struct Passed {
 enum Shape {
     Void,
     Number(Type),
-    /// With its size, if that is known.
-    Other(Option<u64>),
+    /// With its size, if that is known, and whether all its members are numbers in aligned places.
+    Other(Option<u64>, bool),
 }
 
 /// What debug information says of one function.
@@ -45,8 +46,19 @@ fn number(die: &Die, name: gimli::DwAt) -> Option<u64> {
     die.entry.attr(name)?.udata_value()
 }
 
-/// The type of a parameter, or of a function's result.
-fn shape(of: &Die) -> Shape {
+fn is_aligned_number(member: &Die) -> bool {
+    let bits = match shape(member, false) {
+        Shape::Number(Type::Signed(bits) | Type::Unsigned(bits) | Type::Float(bits)) => bits,
+        Shape::Number(Type::Pointer) => 64,
+        _ => return false,
+    };
+    number(member, gimli::DW_AT_data_member_location)
+        .unwrap_or(0)
+        .is_multiple_of(u64::from(bits) / 8)
+}
+
+/// The type of a parameter or of a function's result, if it `is_outermost`, or else of a member.
+fn shape(of: &Die, is_outermost: bool) -> Shape {
     let Some(mut die) = of.with(gimli::DW_AT_type) else { return Shape::Void };
     for _ in 0..MOST_REFERENCES {
         let Some(kind) = die.follow(gimli::DW_AT_type) else { break };
@@ -90,11 +102,14 @@ fn shape(of: &Die) -> Shape {
             (
                 gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type,
                 ..,
-            ) => Shape::Other(bytes),
-            _ => Shape::Other(None),
+            ) => Shape::Other(
+                bytes,
+                is_outermost && kind.children(gimli::DW_TAG_member).iter().all(is_aligned_number),
+            ),
+            _ => Shape::Other(None, false),
         };
     }
-    Shape::Other(None)
+    Shape::Other(None, false)
 }
 
 fn slot_of(register: gimli::Register) -> Option<usize> {
@@ -190,15 +205,18 @@ impl Signature {
         ]);
         let is_rearranged = is_variant
             || function.lineage().any(|it| {
-                number(&it, gimli::DW_AT_calling_convention) == Some(gimli::DW_CC_nocall.0.into())
+                number(&it, gimli::DW_AT_calling_convention)
+                    .is_some_and(|it| it >= gimli::DW_CC_nocall.0.into())
             });
         let frame_base =
             function.entry.attr(gimli::DW_AT_frame_base).and_then(|it| it.exprloc_value());
         let is_from_cfa =
             frame_base.is_some_and(|it| it.0.slice() == [gimli::DW_OP_call_frame_cfa.0]);
-        let (own, result) = (function.parameters(), shape(function));
-        let declared =
-            function.follow(gimli::DW_AT_abstract_origin).map_or(own.clone(), |it| it.parameters());
+        let (own, result) =
+            (function.children(gimli::DW_TAG_formal_parameter), shape(function, true));
+        let declared = function
+            .follow(gimli::DW_AT_abstract_origin)
+            .map_or(own.clone(), |it| it.children(gimli::DW_TAG_formal_parameter));
         // With only lines, as from -g1, every function seems to take and return nothing.
         if declared.is_empty() && matches!(result, Shape::Void)
             || is_in(&[gimli::DW_LANG_Mips_Assembler])
@@ -208,14 +226,15 @@ impl Signature {
         // How a small structure is passed depends on its members, and in C++ on its constructors.
         let first = match result {
             Shape::Void | Shape::Number(_) => Some(0),
-            Shape::Other(Some(bytes)) if is_c && bytes <= MOST_RETURNED_BYTES => Some(0),
-            Shape::Other(Some(bytes)) if !is_fortran && bytes > MOST_RETURNED_BYTES => Some(1),
-            Shape::Other(_) => None,
+            Shape::Other(Some(bytes), true) if is_c && bytes <= MOST_RETURNED_BYTES => Some(0),
+            Shape::Other(Some(bytes), _) if !is_fortran && bytes > MOST_RETURNED_BYTES => Some(1),
+            Shape::Other(..) => None,
         };
         let mut slots = first
             .filter(|_| !is_rearranged)
             .map(|first| Slots([first, FIRST_VECTOR_SLOT, FIRST_STACK_SLOT]));
-        let mut arguments = Vec::new();
+        let is_prototyped = !is_c || function.with(gimli::DW_AT_prototyped).is_some();
+        let (mut arguments, mut follows_rule) = (Vec::new(), true);
         for parameter in &declared {
             let instance =
                 own.iter().find(|it| it.lineage().any(|it| it.identity() == parameter.identity()));
@@ -226,10 +245,13 @@ impl Signature {
                 continue;
             }
             let (found, mut shape) =
-                (instance.and_then(|it| location(it, start, is_from_cfa)), shape(parameter));
+                (instance.and_then(|it| location(it, start, is_from_cfa)), shape(parameter, true));
             let mut is_by_reference = is_fortran && found.is_none_or(|(_, it)| it);
             if is_fortran && !matches!(shape, Shape::Number(_)) {
                 (shape, is_by_reference) = (Shape::Number(Type::Pointer), false);
+            }
+            if !is_prototyped && matches!(shape, Shape::Number(Type::Float(_))) {
+                shape = Shape::Number(Type::Float(64));
             }
             let by_rule = match shape {
                 Shape::Number(kind) => slots
@@ -239,8 +261,13 @@ impl Signature {
             };
             let located =
                 found.and_then(|(slot, is_indirect)| slot.filter(|_| is_fortran || !is_indirect));
+            follows_rule &= by_rule.zip(located).is_none_or(|(ruled, located)| ruled == located);
             let slot = by_rule.or(located).filter(|&slot| slot < SLOT_COUNT);
             arguments.push((shape, slot.map(|slot| Passed { slot, is_by_reference })));
+        }
+        // It has another convention, such as Microsoft's, and GCC does not say which.
+        if !follows_rule {
+            arguments.iter_mut().for_each(|(_, passed)| *passed = None);
         }
         Some(Self { arguments, result, is_rearranged })
     }
@@ -270,7 +297,7 @@ impl Signature {
                     .into())
             }
             (_, Some(kind)) | (Shape::Number(kind), None) => Ok(kind),
-            (Shape::Other(_), None) => Err(NOT_A_NUMBER.into()),
+            (Shape::Other(..), None) => Err(NOT_A_NUMBER.into()),
         }
     }
 }

@@ -46,7 +46,8 @@ pub fn name_unmatched(patterns: &[String], writer: &mut PartWriter) {
     for pattern in patterns {
         writer.warn(format!(
             "--calls '{pattern}' matched no function in {place}. It has to match the whole symbol \
-            of a function, as `nm` lists it, or its name without parameters."
+            of a function, as `nm` lists it, or its name without parameters. For one that is exported but not \
+            called through an import, use -e 'fn NAME : count, time'."
         ));
     }
 }

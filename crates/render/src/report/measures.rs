@@ -31,14 +31,21 @@ fn keys(probe: &MeasuredProbe) -> &str {
     actions.split_once(" by ").map_or("", |(_, keys)| keys.trim())
 }
 
+fn heading(probe: &MeasuredProbe, action: &str) -> String {
+    if probe.is_partial(action) { format!("partial {action}") } else { action.into() }
+}
+
 fn blocks<'a>(probe: &MeasuredProbe, length: Length) -> Vec<Block<'a>> {
     let rows = probe.rows();
     let (histograms, totals): (Vec<_>, Vec<_>) =
         probe.actions.iter().map(String::as_str).partition(|action| action.starts_with("hist("));
     let mut blocks = vec![Block::Finding(probe.text.clone())];
     if !totals.is_empty() {
-        let each = |action| [action].into_iter().chain((action == "time").then_some("each"));
+        let each = |action| {
+            [heading(probe, action)].into_iter().chain((action == "time").then(|| "each".into()))
+        };
         let headings = Vec::from_iter(totals.iter().copied().flat_map(each));
+        let headings = Vec::from_iter(headings.iter().map(String::as_str));
         let row = |&(key, found): &(Option<&str>, &BTreeMap<String, Measured>)| {
             let cells = totals.iter().flat_map(|&action| {
                 let found = found.get(action);
@@ -60,7 +67,7 @@ fn blocks<'a>(probe: &MeasuredProbe, length: Length) -> Vec<Block<'a>> {
         blocks.extend(found.iter().take(most).map(|(key, found)| histogram(action, *key, found)));
         blocks.extend(crate::document::left_out(most, found.len(), "more keys").map(Block::Note));
     }
-    if rows.is_empty() && !probe.placed.is_empty() {
+    if rows.is_empty() && !probe.placed.is_empty() && !probe.is_partial("") {
         blocks.push(Block::Note("It was never hit, or its condition never held.".into()));
     }
     blocks.extend(notes(probe).into_iter().map(Block::Note));
@@ -103,10 +110,10 @@ fn notes(probe: &MeasuredProbe) -> Vec<String> {
     let busy = Vec::from_iter(probe.placed.iter().filter(|&(_, &unrecorded)| unrecorded > 0));
     if !busy.is_empty() {
         notes.push(format!(
-            "{} calls of {} could not be recorded, as when they come too fast. A count with no \
-            condition, and no key but `function`, has them; all else is of the other calls.",
-            count(busy.iter().map(|(_, unrecorded)| **unrecorded).fold(0, u64::saturating_add)),
-            some_of(busy.iter().map(|(name, _)| *name))
+            "Calls of {} that could not be recorded, as when they come too fast: {}. What is marked as partial, \
+            and any histogram, lacks them.",
+            some_of(busy.iter().map(|(name, _)| *name)),
+            count(busy.iter().map(|(_, unrecorded)| **unrecorded).fold(0, u64::saturating_add))
         ));
     }
     for (name, hosts) in probe.inlined.iter().take(MOST_NAMED) {
