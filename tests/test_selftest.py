@@ -80,6 +80,7 @@ class Amd(unittest.TestCase):
         for rocm, gfx, only_some_have in [
             ("7.2", "gfx942", ["counters", "pc_samples"]),
             ("6.3", "gfx1100", []),
+            ("7.2", "gfx1201", []),
         ]:
             with self.subTest(rocm):
                 settings = {"TESTBED_ROCM": rocm, "TESTBED_GFX": gfx}

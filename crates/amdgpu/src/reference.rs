@@ -86,14 +86,15 @@ impl Reference {
         let is_narrow =
             [("dst", Scalar(VCC)), ("src0", Number(NARROW_LANES as i32)), ("src1", Vector(ID))];
         code.emit("v_cmp_gt_u32", &is_narrow, 0);
+        // EXEC changes with the first word of each `mask`, before the wait that RDNA4 adds.
+        let narrowed_start = code.offset() + 4;
         code.mask("s_and_saveexec", SAVED_EXEC, &[Scalar(VCC)]);
-        let narrowed_start = code.offset();
         code.with_immediate("s_cbranch_execz", 1);
         let skipped_start = code.offset();
         code.add_to_vector(SUM, 1);
         let skipped = skipped_start..code.offset();
+        let narrowed = narrowed_start..code.offset() + 4;
         code.mask("s_or", EXEC, &[Scalar(EXEC), Scalar(SAVED_EXEC)]);
-        let narrowed = narrowed_start..code.offset();
 
         code.atomic_add_word([OFFSET, SUM], SUMS);
         code.with_immediate("s_endpgm", 0);
