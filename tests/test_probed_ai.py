@@ -13,12 +13,14 @@ from support import (
     attempt,
     new_run,
     program,
+    record,
     report,
     succeed,
     temporary_directory,
 )
 
 KERNELS = ROOT / "testbed/kernels"
+GEMM_FLOPS = 2 * 32 * 48 * 64
 
 
 @functools.cache
@@ -51,10 +53,10 @@ class Gfx942(unittest.TestCase):
     gfx = "gfx942"
     kernels = 11
 
-    def probed(self, probe):
+    def probed(self, probe, *more):
         """The report of a run with the probe, which has to leave every result as it was."""
         (binary, output, original), run = suite(self.gfx), new_run()
-        options = ["-F", 0, "-o", run, "--probe", probe, "--allow-lower-occupancy"]
+        options = ["-F", 0, "-o", run, *(more or ["--probe", probe]), "--allow-lower-occupancy"]
         # The self-test has tests of its own, and would double the time of each run.
         options.append("--no-selftest")
         settings = {"TESTBED_GFX": self.gfx, "TESTBED_EXECUTE": "1", **STRICT}
@@ -92,6 +94,15 @@ class Gfx942(unittest.TestCase):
     def test_lanes(self):
         self.assert_blocks("lanes")
 
+    def test_a_gemm_has_2mnk_flops(self):
+        probe = "kernel . op * : count, sum(flops) by kernel"
+        tables, original = self.probed("custom", "-e", probe)
+        found = {(row["action"], row["key"]): row["value"] for row in tables["measures"]}
+        for kernel, counts in original.items():
+            self.assertEqual(found["count", kernel], counts["executed"], kernel)
+            if kernel.startswith("gemm_"):
+                self.assertEqual(found["sum(flops)", kernel], GEMM_FLOPS, kernel)
+
     def test_memory(self):
         tables, original = self.probed("memory")
         found = {row["kernel"]: row["accesses"] for row in tables["probes"]}
@@ -110,6 +121,22 @@ class Gfx942(unittest.TestCase):
             for row in found[kernel]:
                 if row["space"] == "memory":
                     self.assertEqual(row["transactions"], sectors[row["offset"]], row)
+
+
+class Roofline(unittest.TestCase):
+    def test_flops_have_their_precision(self):
+        """Each kernel runs once, and so has counts only if that is in a turn with probes."""
+        for gfx in ["gfx942", "gfx1100"]:
+            options = ["-F", 0, "--roofline", "--no-selftest", "--allow-lower-occupancy"]
+            run = record(*options, "--", TESTBED, suite(gfx)[0], TESTBED_GFX=gfx)
+            found = {row["kernel"]: row["counted"] for row in report(run)["probed_work"]}
+            precisions = {"plain": "f32", "packed": "f16", "dot": "f16"}
+            precisions |= {f"matrix_{it}": f"matrix {it}" for it in ["f16", "bf16", "i8"]}
+            for kind, precision in precisions.items():
+                counted = found[f"gemm_{kind}"]
+                self.assertEqual(counted["by_precision"], {precision: GEMM_FLOPS})
+            # Each work-item loads 64 halves of each factor, and stores a float.
+            self.assertEqual(found["gemm_plain"]["vector_bytes"], 32 * 48 * 260)
 
 
 class Gfx908(Gfx942):

@@ -12,7 +12,16 @@ from ...table import Row
 from ...workshop import ROOT, Workshop, output_of
 
 KERNELS = ROOT / "testbed" / "kernels"
-MOST_WITH_BLOCKS = 1.25
+BY_OPCODE = "kernel . op {} : count by op"
+# Each with its options for `instrument`, and the most that it may cost.
+PROBES = {
+    "blocks": (["--probe", "blocks"], 1.25),
+    "lanes": (["--probe", "lanes"], None),
+    "waves": (["--probe", "waves"], None),
+    "memory": (["--probe", "memory"], None),
+    "a count of every opcode": (["-e", BY_OPCODE.format("*")], 1.15),
+    "a count of global_*": (["-e", BY_OPCODE.format("global_*")], 1.15),
+}
 
 
 def executed(shop: Workshop, suite: Path, gfx: str, namer: Path) -> dict[str, int]:
@@ -32,19 +41,19 @@ def measure(shop: Workshop) -> Iterator[Row]:
         suite = shop.new_path()
         output_of([KERNELS / "build", gfx, suite])
         original = executed(shop, suite, gfx, namer)
-        for probe in ("blocks", "lanes", "waves", "memory"):
+        for probe, (options, most) in PROBES.items():
             copy = shop.new_path()
             output_of(
-                [shop.latchprof, "instrument", suite, "--probe", probe, "-o", copy]
+                [shop.latchprof, "instrument", suite, *options, "-o", copy]
             )
             probed = executed(shop, copy, gfx, namer)
             ratios = [probed[name] / count for name, count in original.items()]
-            mean, has_target = geometric_mean(ratios), probe == "blocks"
+            mean = geometric_mean(ratios)
             yield Row(
                 f"instructions with {probe}, {gfx}",
                 f"{min(ratios):.2f} to {max(ratios):.2f}x",
                 "the original",
                 mean,
-                f"<= {MOST_WITH_BLOCKS}x" if has_target else "",
-                mean <= MOST_WITH_BLOCKS if has_target else None,
+                f"<= {most}x" if most else "",
+                mean <= most if most else None,
             )

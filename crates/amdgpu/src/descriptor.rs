@@ -35,6 +35,9 @@ const WGP_MODE: Field = field(COMPUTE_PGM_RSRC1, 29, 1);
 const MEM_ORDERED: Field = field(COMPUTE_PGM_RSRC1, 30, 1);
 const USER_SGPR_COUNT: Field = field(COMPUTE_PGM_RSRC2, 1, 5);
 const ENABLE_SGPR_WORKGROUP_ID_X: Field = field(COMPUTE_PGM_RSRC2, 7, 1);
+const ENABLE_SGPR_PRIVATE_SEGMENT_BUFFER: Field = field(KERNEL_CODE_PROPERTIES, 0, 1);
+const ENABLE_SGPR_DISPATCH_PTR: Field = field(KERNEL_CODE_PROPERTIES, 1, 1);
+const ENABLE_SGPR_QUEUE_PTR: Field = field(KERNEL_CODE_PROPERTIES, 2, 1);
 const ENABLE_SGPR_KERNARG_SEGMENT_PTR: Field = field(KERNEL_CODE_PROPERTIES, 3, 1);
 const ENABLE_WAVEFRONT_SIZE32: Field = field(KERNEL_CODE_PROPERTIES, 10, 1);
 const USES_DYNAMIC_STACK: Field = field(KERNEL_CODE_PROPERTIES, 11, 1);
@@ -129,6 +132,13 @@ impl Descriptor {
     /// How many scalar registers the launch sets.
     pub fn user_sgprs(&self) -> u32 {
         self.get(USER_SGPR_COUNT)
+    }
+
+    /// The first of the two scalar registers that arrive with the address of the arguments, if any do.
+    pub(crate) fn kernarg_sgprs(&self) -> Option<u32> {
+        let pointers = self.get(ENABLE_SGPR_DISPATCH_PTR) + self.get(ENABLE_SGPR_QUEUE_PTR);
+        let first = 4 * self.get(ENABLE_SGPR_PRIVATE_SEGMENT_BUFFER) + 2 * pointers;
+        (self.get(ENABLE_SGPR_KERNARG_SEGMENT_PTR) == 1).then_some(first)
     }
 
     /// No scalar register from this one up holds anything at the kernel's entry.

@@ -115,4 +115,8 @@ pub enum Refusal {
     Cooperative(u32, u32),
     #[error("its branches cannot be brought within reach")]
     TooLarge,
+    #[error("{0}")]
+    Planned(&'static str),
+    #[error("nothing in it is to be probed")]
+    Unwanted,
 }

@@ -4,12 +4,13 @@ use rustc_hash::FxHashMap;
 use serde_json::value::to_raw_value;
 
 use crate::isa::tables::Tables;
-use crate::manifest::{HEADER_BYTES, KernelProbes, Manifest, Probe};
+use crate::manifest::{HEADER_BYTES, KernelProbes, Manifest};
 use crate::object::grow::{Grown, PAGE};
 use crate::object::metadata::Number;
 use crate::rewrite::{Moved, Rewritten, rewrite};
 use crate::{
-    CodeAddress, CodeObject, Descriptor, Error, Family, Kernel, Occupancy, Refusal, Target,
+    CodeAddress, CodeObject, Descriptor, Error, Family, Insertion, Kernel, Occupancy, Refusal,
+    Target,
 };
 
 pub(crate) const ENTRY_ALIGNMENT: usize = 256;
@@ -104,7 +105,7 @@ impl<'a, K> Rewriting<'a, K> {
     /// If the object is `live`, they are to be loaded apart from it.
     pub fn of(
         object: &'a CodeObject,
-        probe: Probe,
+        insertion: Insertion,
         live: Option<Live>,
         is_chosen: impl Fn(&Kernel) -> bool,
         describe: impl Fn(KernelProbes) -> K,
@@ -113,7 +114,7 @@ impl<'a, K> Rewriting<'a, K> {
         let (mut described, mut data_bytes) = (Vec::new(), HEADER_BYTES);
         for kernel in object.kernels.iter().filter(|kernel| is_chosen(kernel)) {
             let result =
-                rewrite(object, kernel, probe, kernels.len() as u32).and_then(|mut new| {
+                rewrite(object, kernel, insertion, kernels.len() as u32).and_then(|mut new| {
                     let target = object.target.ok_or(Refusal::Target)?;
                     let counts @ [sgprs, _] = counts(target, kernel, &new);
                     let sgprs = sgprs.max(kernel.sgprs_in_use(target));
@@ -137,10 +138,15 @@ impl<'a, K> Rewriting<'a, K> {
                     described.push(describe(new.probes));
                     Ok(Success { occupancy, has_unprobed_calls })
                 });
-            outcomes.push(Outcome { symbol: kernel.symbol.clone(), result });
+            if !matches!(result, Err(Refusal::Unwanted)) {
+                outcomes.push(Outcome { symbol: kernel.symbol.clone(), result });
+            }
         }
+        let texts =
+            if let Insertion::Planned(_, texts) = insertion { texts.into() } else { Vec::new() };
+        let probe = insertion.probe();
         let manifest =
-            Manifest { version: 1, probe, data_address: 0, data_bytes, kernels: described };
+            Manifest { version: 1, probe, data_address: 0, data_bytes, kernels: described, texts };
         Self { outcomes, target: object.target, numbers, kernels, manifest }
     }
 
@@ -173,17 +179,17 @@ impl<'a, K> Rewriting<'a, K> {
     }
 }
 
-/// Puts `probe` into the kernels that `is_chosen`.
-pub fn instrument(
+/// Puts `insertion` into the kernels that `is_chosen`. One with an empty plan has no outcome.
+pub fn instrument<'a>(
     object: &CodeObject,
-    probe: Probe,
+    insertion: impl Into<Insertion<'a>>,
     is_chosen: impl Fn(&Kernel) -> bool,
 ) -> Result<Instrumented, Error> {
     if object.manifest().is_some() {
         return Err(Error::Instrumented);
     }
     let as_text = |probes| to_raw_value(&probes).expect("it is plain data");
-    let mut all = Rewriting::of(object, probe, None, is_chosen, as_text);
+    let mut all = Rewriting::of(object, insertion.into(), None, is_chosen, as_text);
     let outcomes = std::mem::take(&mut all.outcomes);
     if all.kernels.is_empty() {
         return Ok(Instrumented { bytes: None, outcomes });

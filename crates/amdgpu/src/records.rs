@@ -1,7 +1,7 @@
 //! What the records of a trace say.
 
 use crate::isa::{Access, Space};
-use crate::manifest::{LANES_BYTES, RECORD_HEAD_BYTES};
+use crate::manifest::{LANES_BYTES, RECORD_HEAD_BYTES, Recorded};
 use crate::{Family, Generation, Target};
 
 /// Memory is fetched in pieces of this size.
@@ -72,6 +72,23 @@ impl Record<'_> {
         };
         let duration_ns = self.pair(4, 5).saturating_sub(start).saturating_mul(target.tick_ns());
         Wave { start_ns: start.saturating_mul(target.tick_ns()), duration_ns, place }
+    }
+
+    /// For one with this `layout`: how many lanes the wave began with.
+    pub fn first_lanes(self, layout: &Recorded) -> u64 {
+        (1..=layout.lane_words.min(2)).map(|word| u64::from(self.word(word).count_ones())).sum()
+    }
+
+    /// For one with this `layout`: the ticks of the timer at this `place` among the kernel's.
+    pub fn ticks(self, layout: &Recorded, place: usize) -> u64 {
+        self.word(layout.first_timer.saturating_add(place as u32))
+    }
+
+    /// For one with this `layout`: the bits of the kernel's argument with this `number`.
+    pub fn argument(self, layout: &Recorded, number: u8) -> Option<u64> {
+        let (_, range) = layout.arguments.iter().find(|(own, _)| *own == number)?;
+        let bytes = self.0.as_flattened().get(range.start as usize..range.end as usize)?;
+        Some(bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
     }
 
     /// `None` for a lane that is past the end of its buffer, and for a buffer that interleaves lanes.

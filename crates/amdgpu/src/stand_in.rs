@@ -2,9 +2,9 @@
 //! functions where those are.
 
 use crate::instrument::{Live, Outcome, Rewriting};
-use crate::manifest::{KernelProbes, Manifest, Probe};
+use crate::manifest::{KernelProbes, Manifest};
 use crate::object::image::{CODE_START, standalone};
-use crate::{CodeAddress, CodeObject, Descriptor, Error, Kernel};
+use crate::{CodeAddress, CodeObject, Descriptor, Error, Insertion, Kernel};
 
 /// What a kernel's descriptor has to become.
 pub struct Redirection {
@@ -64,14 +64,15 @@ pub struct StandIn {
 pub fn stand_in(
     object: &CodeObject,
     base: u64,
-    probe: Probe,
+    insertion: Insertion,
     may_lower_occupancy: bool,
     is_chosen: impl Fn(&Kernel) -> bool,
 ) -> Result<(Option<StandIn>, Vec<Outcome>), Error> {
     let live = Live { base, may_lower_occupancy };
-    let mut all = Rewriting::<KernelProbes>::of(object, probe, Some(live), is_chosen, |probes| {
-        KernelProbes { inserted: Vec::new(), ..probes }
-    });
+    let mut all =
+        Rewriting::<KernelProbes>::of(object, insertion, Some(live), is_chosen, |probes| {
+            KernelProbes { inserted: Vec::new(), ..probes }
+        });
     let outcomes = std::mem::take(&mut all.outcomes);
     let (mut code, mut redirections, mut copied) = (Vec::new(), Vec::new(), Vec::new());
     let Some(manifest) = all.place(CODE_START, &mut code, |kernel, new, entry, moved| {

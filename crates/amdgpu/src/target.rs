@@ -127,7 +127,7 @@ impl Target {
     }
 
     /// The period of the real-time counter: 25 MHz on gfx908 and gfx90a, and 100 MHz since.
-    pub(crate) fn tick_ns(&self) -> u64 {
+    pub fn tick_ns(&self) -> u64 {
         if matches!(self.generation, Cdna1 | Cdna2) { 40 } else { 10 }
     }
 

@@ -74,7 +74,10 @@ pub use memory::{Held, MemoryCaller, MemoryChange, MemoryUse, memory_changes};
 pub use operators::{Arithmetic, Inputs, Launchers, Operator, OperatorTimes, Operators, Shape};
 pub use outliers::{Place, is_long};
 pub use pc_samples::{PcSamples, SampleCounts, SampledInstruction, SampledKernel};
-pub use probes::{Access, Block, CLASSES, Divergence, Loop, ProbeFigure, ProbedKernel, Probes};
+pub use probes::{
+    Access, Block, CLASSES, Divergence, Launches, Loop, ProbeFigure, ProbedKernel, ProbedWork,
+    Probes, Unpaired, WorkOfKernel,
+};
 pub use processes::{Measure, ProcessUse, RankUse, Ranks, Spread};
 pub use regions::counts::{Counted, Counts, Event};
 pub use regions::rates::{Rate, RateValue};

@@ -60,6 +60,8 @@ pub struct Summary {
     pub metrics: Option<Metrics>,
     /// What probes found in kernels.
     pub probes: Probes,
+    /// The roofline that probes gave, and what they cost.
+    pub probed_work: crate::ProbedWork,
     /// Where the GPUs' waves were sampled.
     pub pc_samples: crate::PcSamples,
     /// What the user's own probes found.

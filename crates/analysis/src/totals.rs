@@ -85,6 +85,7 @@ pub struct Totals {
     bindings: Bindings,
     host_copies: HostCopies,
     probes: Probes,
+    probed_work: crate::ProbedWork,
     pc_samples: crate::PcSamples,
     measures: crate::Measures,
     memory: Vec<MemoryUse>,
@@ -120,6 +121,7 @@ impl Totals {
         self.bindings.merge(other.bindings);
         self.host_copies.merge(other.host_copies);
         self.probes.merge(other.probes);
+        self.probed_work.merge(other.probed_work);
         self.pc_samples.merge(other.pc_samples);
         self.measures.merge(other.measures);
         self.memory.extend(other.memory);
@@ -143,6 +145,7 @@ impl Totals {
             let has_operators = self.tables.regions.add(part, filter, run_start_ns)?;
             self.tables.add_others(part, filter)?;
             self.probes.add(part, filter)?;
+            self.probed_work.add(part, filter)?;
             self.pc_samples.add(part, filter)?;
             self.measures.add(part)?;
             self.bindings.add(part)?;
@@ -237,6 +240,7 @@ impl Totals {
             mut tables,
             functions,
             probes,
+            probed_work,
             pc_samples,
             measures,
             gpus,
@@ -318,6 +322,7 @@ impl Totals {
             memory,
             metrics: None,
             probes,
+            probed_work,
             pc_samples,
             measures,
             wall_time: WallTime::of(&infos, times),
@@ -344,6 +349,13 @@ impl Totals {
             summary.warnings.push(format!(
                 "The counts of {name} are left out: a launch took over 4.29 s, in which a wave's \
                 count of a block can wrap at 2^32. Use --probe lanes, which counts in 64 bits."
+            ));
+        }
+        for (name, _) in summary.probes.0.iter().filter(|(_, it)| it.has_long_custom_launch) {
+            summary.warnings.push(format!(
+                "The probes of {name} may be short: a launch took over 4.29 s, in which a wave's \
+                count of a block can wrap at 2^32, as its timers do after 42 s. A probe with \
+                sum(lanes) counts in 64 bits."
             ));
         }
         let is_short = |row: &Timed| {

@@ -10,12 +10,17 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use latchprof_amdgpu::manifest::Probe;
 use latchprof_amdgpu::{CodeObject, container, instrument};
+use latchprof_record::Search;
 use latchprof_render::Outcomes;
+use latchprof_symbols::demangle;
 
 use crate::kernel_choice::KernelChoice;
 use crate::list::Format;
-use crate::output;
+use crate::output::{self, wrong_usage};
+use crate::user_probes::{UserProbeOptions, for_kernels};
 
+/// Only so many kernels are named that could not take a probe of the user's.
+const MOST_REFUSALS: usize = 10;
 const ABOUT_PROBES: [&str; 5] = [
     "Only move the kernels",
     "Count the waves through each block",
@@ -39,8 +44,11 @@ pub struct Arguments {
     #[command(flatten)]
     choice: KernelChoice,
     /// What to measure. Probes have run on a simulated GPU only
-    #[arg(long, value_name = "KIND", value_parser = probe_parser())]
-    probe: Probe,
+    #[arg(long, value_name = "KIND", value_parser = probe_parser(), required_unless_present = "probes", conflicts_with = "probes")]
+    probe: Option<Probe>,
+    /// Put in a probe of your own, like 'kernel gemm op global_load* : sum(bytes) by line'. Repeatable
+    #[arg(short = 'e', long = "expression", value_name = "PROBE")]
+    probes: Vec<String>,
     /// The file to write, which can stand in for FILE
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
@@ -49,7 +57,13 @@ pub struct Arguments {
     format: Format,
 }
 
-pub fn run(Arguments { choice, probe, output: path, format }: Arguments) -> Result<()> {
+pub fn run(Arguments { choice, probe, probes, output: path, format }: Arguments) -> Result<()> {
+    let (in_functions, in_kernels) = UserProbeOptions { probes }.read();
+    if !in_functions.is_empty() {
+        wrong_usage("a file takes probes in kernels only. For one in a function, use `record -e`");
+    }
+    let custom = for_kernels(in_kernels, false).unwrap_or_default();
+    let (search, mut refusals) = (Search::new(custom.clone()), BTreeSet::new());
     let (file, cannot_write) = (choice.open()?, || format!("cannot write {}", path.display()));
     output::check_destination(&path, &choice.file)?;
     ensure!(
@@ -68,17 +82,39 @@ pub fn run(Arguments { choice, probe, output: path, format }: Arguments) -> Resu
     let (mut outcomes, mut targets) = (Outcomes::default(), BTreeSet::new());
     let mut rows =
         (format == Format::Json).then(tempfile::tempfile).transpose()?.map(BufWriter::new);
-    let mut rewrite = |object: &CodeObject| {
-        let done = instrument(object, probe, choice.test(object))?;
-        targets.insert(object.target_name.clone());
-        done.outcomes
-            .iter()
-            .try_for_each(|outcome| outcomes.add(&object.target_name, outcome, rows.as_mut()))?;
-        Ok(done.bytes)
-    };
+    let mut rewrite =
+        |object: &CodeObject| {
+            let is_chosen = choice.test(object);
+            let done = match probe {
+                Some(probe) => instrument(object, probe, is_chosen)?,
+                None => search.with_insertion(object, |insertion| {
+                    instrument(object, insertion, |it| is_chosen(it) && custom.chooses(&it.symbol))
+                })?,
+            };
+            // The outcomes give the reasons of the kernels that could take no probe at all.
+            let skipped = done.outcomes.iter().filter(|outcome| outcome.result.is_err());
+            let skipped = BTreeSet::from_iter(skipped.map(|outcome| &outcome.symbol));
+            for (text, symbol, why) in search.sites(&done.outcomes) {
+                let why = why.filter(|_| !skipped.contains(&symbol));
+                refusals.extend(why.map(|why| {
+                    format!("The probe `{text}` is not in {}: {why}.", demangle(&symbol))
+                }));
+            }
+            targets.insert(object.target_name.clone());
+            done.outcomes.iter().try_for_each(|outcome| {
+                outcomes.add(&object.target_name, outcome, rows.as_mut())
+            })?;
+            Ok(done.bytes)
+        };
     let name = choice.file.display();
     container::visit(&file, &choice.file, &mut rewrite, Some(draft.as_file_mut()))
         .with_context(|| name.to_string())?;
+    let complaints = search.complaints();
+    ensure!(complaints.is_empty(), "{name}: nothing was written. {}", complaints.join(" "));
+    if let Some(first) = refusals.first().filter(|_| outcomes.totals() == [0, 0]) {
+        bail!("{name}: nothing was written. {first}");
+    }
+    refusals.iter().take(MOST_REFUSALS).for_each(|refusal| output::warning(refusal));
     ensure!(outcomes.totals() != [0, 0], "{name}: {}", choice.why_none(&targets));
     if let Some(first) = outcomes.first_refusal().filter(|_| outcomes.totals()[0] == 0) {
         deliver(&outcomes, rows)?;

@@ -36,8 +36,9 @@ const MAX_SUMMARISED_PROCESSES: usize = 512;
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("target").required(true).args(["pid", "command"])))]
-#[command(group(ArgGroup::new("editing").args(["probe", "counters"])))]
-#[command(group(ArgGroup::new("tested").multiple(true).args(["probe", "counters", "pc_samples"])))]
+#[command(group(ArgGroup::new("editing").args(["probe", "counters", "roofline"])))]
+#[command(group(ArgGroup::new("probing").multiple(true).args(["probe", "roofline", "probes"])))]
+#[command(group(ArgGroup::new("tested").multiple(true).args(["probe", "counters", "pc_samples", "roofline", "probes"])))]
 #[command(override_usage = "latchprof record [OPTIONS] -p <PID>\n       latchprof record \
         [OPTIONS] -- <COMMAND>...")]
 pub struct Arguments {
@@ -80,6 +81,12 @@ pub struct Arguments {
     /// Put this probe into the GPU kernels while recording. So far it has run on a simulated GPU only
     #[arg(long, value_name = "KIND", value_parser = crate::instrument::probe_parser(), conflicts_with = "no_gpu")]
     probe: Option<Probe>,
+    /// Count kernels' FLOPs and bytes with probes, and time them without. So far it has run on a simulated GPU only
+    #[arg(long, conflicts_with = "no_gpu")]
+    roofline: bool,
+    /// Take the probes out of kernels and put them back in turns, which shows what they cost
+    #[arg(long, requires = "probing")]
+    alternate: bool,
     /// Collect an AMD GPU's hardware counters, a group in each launch. So far it has run on a simulated GPU only
     #[arg(long, conflicts_with_all = ["no_gpu", "pc_samples"])]
     counters: bool,
@@ -90,7 +97,7 @@ pub struct Arguments {
     #[arg(short, long, value_name = "REGEX", requires = "editing")]
     kernel: Option<Regex>,
     /// Probe kernels even if fewer of their waves then fit the GPU. One whose workgroups wait for one another can hang
-    #[arg(long, requires = "probe")]
+    #[arg(long, requires = "probing")]
     allow_lower_occupancy: bool,
     /// Probe, count or sample without first testing that on this model of GPU, or though the test fails
     #[arg(long, requires = "tested")]
@@ -198,18 +205,24 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         }
         _ => {}
     }
-    let (in_functions, in_kernels) = arguments.user_probes.read();
+    let (_in_functions, in_kernels) = arguments.user_probes.read();
     if !arguments.user_probes.probes.is_empty() && (arguments.no_gpu || arguments.last.is_some()) {
         wrong_usage("-e cannot be combined with --no-gpu or --last");
     }
-    let feature =
-        arguments.probe.map(Feature::Probe).or(arguments.counters.then_some(Feature::Counters));
+    if !in_kernels.is_empty() && (arguments.probe.is_some() || arguments.counters) {
+        wrong_usage("a probe in kernels, with -e, cannot be combined with --probe or --counters");
+    }
+    let custom = crate::user_probes::for_kernels(in_kernels, arguments.roofline);
+    let tested = arguments.probe.or(custom.as_ref().map(|custom| custom.most_alike()));
+    let feature = tested.map(Feature::Probe).or(arguments.counters.then_some(Feature::Counters));
     let gates = [feature, arguments.pc_samples.feature()]
         .map(|feature| feature.filter(|_| !arguments.no_selftest).map(gate_of));
     let [gate, sampling_gate] = gates.clone();
     let admission = gate.map(|gate| gate as Arc<dyn Admission>);
     let probing = Probing {
-        probe: arguments.probe,
+        probe: arguments.probe.or(custom.as_ref().map(|_| Probe::Custom)),
+        custom: custom.unwrap_or_default(),
+        alternates: arguments.alternate || arguments.roofline,
         choice: arguments.choice(),
         may_lower_occupancy: arguments.allow_lower_occupancy,
         admission: admission.clone(),

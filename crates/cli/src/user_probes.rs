@@ -1,6 +1,9 @@
 //! The option `-e`, for the probes that users write.
 
+use std::sync::Arc;
+
 use latchprof_notation::{Place, UserProbe};
+use latchprof_record::CustomProbes;
 
 use crate::output::wrong_usage;
 
@@ -29,4 +32,11 @@ impl UserProbeOptions {
         let all = self.probes.iter().enumerate().filter(is_first).map(read);
         all.partition(|probe: &UserProbe| matches!(probe.place, Place::Function(..)))
     }
+}
+
+/// What is to go into kernels, if anything. It ends the program if no kernel could give one of `probes`.
+pub fn for_kernels(probes: Vec<UserProbe>, has_roofline: bool) -> Option<Arc<CustomProbes>> {
+    let is_wanted = has_roofline || !probes.is_empty();
+    let custom = CustomProbes::new(probes, has_roofline).unwrap_or_else(|why| wrong_usage(&why));
+    is_wanted.then(|| Arc::new(custom))
 }

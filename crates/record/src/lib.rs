@@ -42,7 +42,7 @@ pub use launch::{
     AGENT_NAME, CannotStart, Launched, become_attachable, cache_directory,
     install as install_library, launch,
 };
-pub use probe::{Admission, Choice, NO_PC_SAMPLES, PcSampling, Probing};
+pub use probe::{Admission, Choice, CustomProbes, NO_PC_SAMPLES, PcSampling, Probing, Search};
 pub use signals::Signals;
 pub use snapshot::Inspector;
 pub use trace::{Counting, Tracing, amd_gpus};

@@ -118,7 +118,7 @@ fn check_probe(Recorded { run, gpu, .. }: &Recorded, probe: Probe) -> Result<()>
     let workgroups = i64::from(LAUNCHES * gpu.workgroups());
     let waves = workgroups * i64::from(reference.waves());
     match probe {
-        Probe::None => Ok(()),
+        Probe::None | Probe::Custom => Ok(()),
         Probe::Blocks | Probe::Lanes => check_blocks(run, &reference, workgroups, probe),
         Probe::Waves => {
             let lives = rows::<Wave>(run, |_, _| true)?;

@@ -49,7 +49,7 @@ impl Feature {
     /// What its check has found, if that passes.
     pub(crate) fn about(self) -> &'static str {
         match self {
-            Self::Probe(Probe::None) => "A moved kernel computes rightly",
+            Self::Probe(Probe::None | Probe::Custom) => "A moved kernel computes rightly",
             Self::Probe(Probe::Blocks) => "The waves through each block are exact",
             Self::Probe(Probe::Lanes) => "The waves and lanes through each block are exact",
             Self::Probe(Probe::Waves) => "Every wave's life is recorded",

@@ -41,6 +41,8 @@ pub enum Value {
 pub struct Kernel<'a> {
     pub gpu: Gpu,
     pub wave: u32,
+    /// The first register of the arguments' address at the launch, and their size.
+    pub arguments: Option<(u32, u32)>,
     pub usage: &'a Usage,
     pub manifest: &'a Manifest,
     pub probed: &'a Probed,
@@ -49,6 +51,8 @@ pub struct Kernel<'a> {
 pub struct Machine<'a> {
     kernel: &'a Kernel<'a>,
     scalars: [Value; 128],
+    /// Whether nothing of the kernel has run yet.
+    pub is_from_launch: bool,
     /// Those that were written.
     pub written: Scalars,
     pub vectors: Vec<(u32, Vec<Value>)>,
@@ -67,6 +71,7 @@ impl<'a> Machine<'a> {
         Self {
             kernel,
             scalars: std::array::from_fn(|number| Value::Scalar(number as u32)),
+            is_from_launch: false,
             written: 0,
             vectors: Vec::new(),
             awaited,
@@ -322,6 +327,21 @@ impl<'a> Machine<'a> {
         [0, 1].map(|half| self.word(operand, half))
     }
 
+    /// As a wave begins, a probe may read a word that holds some of the kernel's arguments.
+    fn load_argument(&mut self, own: &Operation, base: Operand, offset: u32) -> Option<()> {
+        let (pair, bytes) = self.kernel.arguments.filter(|_| self.is_from_launch)?;
+        let &Operand::Scalar(register, 1) = own.operands.first()? else { return None };
+        let is_within = offset < bytes && offset.is_multiple_of(4);
+        let is_of_arguments = self.pair(base) == [pair, pair + 1].map(Value::Scalar);
+        if !(own.mnemonic.starts_with("s_load_") && is_of_arguments && is_within) {
+            return None;
+        }
+        let value = self.fresh();
+        self.set(register, value);
+        self.loading |= scalars(register..register + 1);
+        Some(())
+    }
+
     fn scalar_load(&mut self, own: &Operation) -> Option<()> {
         let header = self.kernel.manifest.data.start;
         let values = match (own.mnemonic.as_str(), &own.operands[..]) {
@@ -330,12 +350,12 @@ impl<'a> Machine<'a> {
                 [self.fresh(), self.fresh()]
             }
             (mnemonic, &[_, base, offset]) if own.offset() == 0 => {
-                let [Value::Image(0, low), Value::Image(1, high)] = self.pair(base) else {
-                    return None;
-                };
                 let offset = match offset {
                     Operand::Number(offset) => offset,
                     _ => own.text.ends_with(", null").then_some(0)?,
+                };
+                let [Value::Image(0, low), Value::Image(1, high)] = self.pair(base) else {
+                    return self.load_argument(own, base, offset);
                 };
                 match (mnemonic, (u64::from(low) + u64::from(offset)).checked_sub(header)?) {
                     _ if low != high => return None,

@@ -65,7 +65,7 @@ impl Manifest {
     /// The host makes its buffer of records of this size.
     pub fn record_bytes(&self) -> Option<u32> {
         match self.probe.as_str() {
-            "waves" => Some(64),
+            "waves" | "custom" => Some(64),
             "memory" => Some(64 + 2 * 4 * 64),
             _ => None,
         }

@@ -109,6 +109,7 @@ fn check_path(
     let awaited_vectors =
         if passage.is_from_launch { Vectors::default() } else { kernel.usage.memory_vectors };
     let mut machine = Machine::new(kernel, facts.awaited[node], awaited_vectors);
+    machine.is_from_launch = passage.is_from_launch;
     for (place, &index) in path.iter().enumerate() {
         let own = &new.0[index];
         let goes_on = path.get(place + 1) == Some(&(index + 1)) && own.target() != own.end();

@@ -43,6 +43,13 @@ impl Descriptor {
         64 >> self.bits(56, 10, 1)
     }
 
+    /// The first of the registers that a launch fills with the arguments' address, and their size.
+    pub fn arguments(&self) -> Option<(u32, u32)> {
+        // The private segment's buffer and the addresses of the packet and the queue come before it.
+        let before = [4, 2, 2].into_iter().zip(0..).map(|(size, bit)| size * self.bits(56, bit, 1));
+        (self.bits(56, 3, 1) == 1).then(|| (before.sum(), self.bits(8, 0, 31)))
+    }
+
     pub fn preloads(&self) -> bool {
         self.bits(58, 0, 7) > 0
     }

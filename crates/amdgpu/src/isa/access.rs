@@ -56,7 +56,7 @@ pub struct Access {
 const NOT_ADDRESSED: [&str; 10] =
     ["permute", "swizzle", "gws", "append", "consume", "addtid", "ordered", "nop", "gs_reg", "bvh"];
 
-fn bytes_in(mnemonic: &str) -> u32 {
+pub(super) fn bytes_in(mnemonic: &str) -> u32 {
     let words = mnemonic.split('_').skip(1);
     let size = |word: &str| match word {
         "byte" | "ubyte" | "sbyte" => Some(1),

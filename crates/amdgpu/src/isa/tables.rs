@@ -219,3 +219,11 @@ impl Tables {
         found.expect("probes use instructions that the GPU has")
     }
 }
+
+/// The mnemonics of all the GPUs, many of them several times.
+pub fn all_mnemonics() -> impl Iterator<Item = &'static str> {
+    let rows = OPCODES.lines().filter(|line| !line.starts_with('#'));
+    // These are in no row, since they are only ever the second of a pair, or are not decoded.
+    let others = ["v_dual_add_nc_u32", "v_dual_lshlrev_b32", "v_dual_and_b32", "image"];
+    rows.filter_map(|row| row.split(' ').nth(2)).chain(others)
+}

@@ -16,6 +16,17 @@ pub struct Stated {
     pub agprs: Option<Number>,
     /// Whether it takes the hidden argument through which a whole grid synchronises.
     pub is_cooperative: bool,
+    /// Those that the program passes, in order.
+    pub arguments: Vec<Argument>,
+}
+
+/// One of the arguments that a program passes to a kernel.
+#[derive(Clone, Debug)]
+pub struct Argument {
+    /// Where it is among the kernel's arguments.
+    pub bytes: Range<u32>,
+    /// Whether it is the address of a buffer.
+    pub is_pointer: bool,
 }
 
 /// A number, and where its bytes are in the file.
@@ -41,6 +52,19 @@ fn has_grid_barrier(arguments: &ValueRef) -> bool {
     arguments.as_array().into_iter().flatten().any(
         |argument| matches!(argument, ValueRef::Map(members) if members.iter().any(is_barrier)),
     )
+}
+
+/// `None` for a hidden one, which comes after all others.
+fn argument(described: &ValueRef) -> Option<Argument> {
+    let ValueRef::Map(members) = described else { return None };
+    let is = |key: &ValueRef, wanted| matches!(key, ValueRef::String(text) if text.as_str() == Some(wanted));
+    let member = |wanted| members.iter().find(|(key, _)| is(key, wanted)).map(|(_, value)| value);
+    let number = |wanted| u32::try_from(member(wanted)?.as_u64()?).ok();
+    let ValueRef::String(kind) = member(".value_kind")? else { return None };
+    let kind = kind.as_str().filter(|kind| !kind.starts_with("hidden"))?;
+    let start = number(".offset")?;
+    let bytes = start..start.checked_add(number(".size")?)?;
+    Some(Argument { bytes, is_pointer: kind == "global_buffer" })
 }
 
 impl<'a> Cursor<'a> {
@@ -79,7 +103,12 @@ impl<'a> Cursor<'a> {
                 ".sgpr_count" => stated.sgprs = Some(cursor.number()?),
                 ".vgpr_count" => stated.vgprs = Some(cursor.number()?),
                 ".agpr_count" => stated.agprs = Some(cursor.number()?),
-                ".args" => stated.is_cooperative = has_grid_barrier(&cursor.value()?),
+                ".args" => {
+                    let all = cursor.value()?;
+                    stated.is_cooperative = has_grid_barrier(&all);
+                    stated.arguments =
+                        all.as_array().into_iter().flatten().map_while(argument).collect();
+                }
                 _ => drop(cursor.value()?),
             }
             Some(())

@@ -12,7 +12,7 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, 
 use rustc_hash::FxHashMap;
 
 pub use self::code::{Code, CodeAddress};
-use self::metadata::Stated;
+use self::metadata::{Argument, Stated};
 use crate::manifest::{self, Manifest};
 use crate::{Descriptor, Error, Family, Occupancy, Target};
 
@@ -50,6 +50,14 @@ impl Kernel<'_> {
     pub(crate) fn sgprs_in_use(&self, target: &Target) -> u32 {
         let allocated = self.descriptor.allocated_sgprs(target);
         if target.family == Family::Gfx9 { self.sgprs.unwrap_or(allocated) } else { 0 }
+    }
+
+    /// The argument with this `number`, from 0, if the metadata has one that lies where a launch has any.
+    pub fn argument(&self, number: u8) -> Option<&Argument> {
+        // The offset of a scalar load has 20 bits.
+        let stated = Some(self.descriptor.kernarg_bytes()).filter(|&bytes| bytes > 0);
+        let end = stated.unwrap_or(u32::MAX).min(1 << 20);
+        self.stated.arguments.get(usize::from(number)).filter(|found| found.bytes.end <= end)
     }
 
     /// With its largest workgroup, and no LDS but its own.
@@ -131,6 +139,11 @@ impl<'a> CodeObject<'a> {
                 object.stated_target().unwrap_or_else(|| format!("GPU {:#04x}", flags as u8));
         }
         Ok(object)
+    }
+
+    /// The bytes that it was read from.
+    pub fn file(&self) -> &'a [u8] {
+        self.bytes
     }
 
     /// The modes of the GPU that it needs on or off.

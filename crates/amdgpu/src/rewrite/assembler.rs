@@ -332,6 +332,22 @@ impl Assembler {
         }
     }
 
+    /// Follows [`Self::add_in_first_lane`], which has left a number of lanes in `data`. The lane with
+    /// that number adds 1 to its own counter, where the first lane stands in for a full wave.
+    pub fn add_to_histogram(&mut self, [offset, data]: [u32; 2], base: u32, first_counter: u32) {
+        self.read_lane(base, data, 0);
+        self.after_vector_wrote_scalar();
+        self.enable_lanes(0, self.wave_size);
+        self.lane_offsets(offset, self.wave_size, 3);
+        self.vector("v_add_u32 v_add_nc_u32", offset, &[Self::DISTANCE, Value::Vector(offset)]);
+        self.vector("v_mov_b32", data, &[Value::Number(1)]);
+        self.vector("v_mov_b32", data + 1, &[Value::Number(0)]);
+        self.mask("s_bfm", EXEC, &[Value::Number(1), Value::Scalar(base)]);
+        let from = self.program_counter(base);
+        self.link(from, Destination::Counter(8 * first_counter));
+        self.atomic_add([offset, data], base, 0, false);
+    }
+
     pub fn scalar_load(&mut self, spellings: &str, to: u32, base: u32, offset: u32) {
         let without_register = match self.family() {
             Family::Gfx9 => 1 << 17,

@@ -10,7 +10,7 @@ use super::spares::Spares;
 use super::{Job, junctions};
 use crate::isa::{EXEC, RegisterSet};
 use crate::manifest::{Count, Counted};
-use crate::{Block, Refusal};
+use crate::{Block, Need, Refusal};
 
 /// With no more blocks outside loops than these, a vector register costs more than it saves.
 const FEW_FLAGS: usize = 5;
@@ -77,9 +77,37 @@ fn allocate(
     Some(Allocation { spares, homes, temporaries })
 }
 
-/// Describes the blocks, and chooses those to count. `place_in` finds a place among a unit's.
+/// Says whether the count of a block of the unit with this number is wanted.
+type Wanted<'a> = &'a dyn Fn(usize, &Block) -> bool;
+
+/// What counting at `sites` is likely to cost, if each loop has eight passes.
+fn likely_cost(sites: &[Site]) -> u64 {
+    let cost = |site: &Site| (1 + 3 * u64::from(site.needs_scc)) << (3 * site.depth.min(12));
+    sites.iter().map(cost).sum()
+}
+
+/// Describes some blocks, among them all that are `wanted`, and chooses those to count. Counting only
+/// the wanted ones is usually cheapest, but where they are many, the others' counts may imply theirs.
 fn choose_sites(
     job: &Job,
+    wanted: Option<Wanted>,
+    place_in: impl Fn(usize, Range<usize>) -> Option<usize>,
+) -> Result<(Vec<Counted>, Vec<Site>), Refusal> {
+    let for_all = sites_for(job, None, &place_in);
+    if wanted.is_none() {
+        return for_all;
+    }
+    match (sites_for(job, wanted, &place_in), for_all) {
+        (Ok(some), Ok(all)) if likely_cost(&all.1) < likely_cost(&some.1) => Ok(all),
+        (some, all) => some.or(all),
+    }
+}
+
+/// The `wanted` blocks with a site each, or else all blocks with the sites that are off a spanning
+/// tree. `place_in` finds a place among a unit's.
+fn sites_for(
+    job: &Job,
+    wanted: Option<Wanted>,
     place_in: impl Fn(usize, Range<usize>) -> Option<usize>,
 ) -> Result<(Vec<Counted>, Vec<Site>), Refusal> {
     let (mut blocks, mut sites) = (Vec::new(), Vec::new());
@@ -102,8 +130,11 @@ fn choose_sites(
         };
         let passages = junctions::passages(function, cost);
         for ((block, passage), site) in function.blocks.iter().zip(passages).zip(possible) {
-            if passage.is_counted {
-                sites.push(site.ok_or_else(|| probed.why_no_place(block.instructions.clone()))?);
+            if wanted.is_some_and(|wanted| !wanted(unit, block)) {
+                continue;
+            } else if passage.is_counted || wanted.is_some() {
+                let site = site.ok_or_else(|| probed.why_no_place(block.instructions.clone()))?;
+                sites.push(Site { block: blocks.len(), ..site });
             }
             let [from, to] =
                 [passage.from, passage.to].map(|junction| (2 * first + junction) as u32);
@@ -111,7 +142,7 @@ fn choose_sites(
             blocks.push(Counted(
                 offset,
                 block.instructions.len() as u32,
-                Count::Between(from, to, None),
+                if wanted.is_some() { Count::alone(None) } else { Count::Between(from, to, None) },
             ));
         }
     }
@@ -150,8 +181,8 @@ fn clear(code: &mut Assembler, scalars: &[u32], lanes: &[Lane]) {
     }
 }
 
-/// Each lane adds one count. The scalar ones fill up the last register of lanes.
-fn flush(code: &mut Assembler, scalars: &[u32], lanes: &[Lane]) {
+/// Each lane adds one count, from `first_counter` on. The scalar ones fill up the last register of lanes.
+pub fn flush(code: &mut Assembler, scalars: &[u32], lanes: &[Lane], first_counter: u32) {
     let (wave_size, all) = (code.wave_size as usize, lanes.len() + scalars.len());
     let from = code.program_counter(BASE);
     for first in (0..all).step_by(wave_size) {
@@ -166,7 +197,7 @@ fn flush(code: &mut Assembler, scalars: &[u32], lanes: &[Lane]) {
                 OFFSETS,
                 &[Assembler::DISTANCE, Value::Vector(OFFSETS)],
             );
-            code.link(from, Destination::Counter(0));
+            code.link(from, Destination::Counter(8 * first_counter));
             code.vector("v_mov_b32", DATA + 1, &[Value::Number(0)]);
         } else {
             code.add_to_vector(OFFSETS, 8 * wave_size as i32);
@@ -226,11 +257,25 @@ fn count_in_registers(job: &mut Job, sites: &[Site], homes: Vec<Home>, temporari
     let mut prologue = Assembler::new(job.target, job.wave_size, false);
     clear(&mut prologue, &scalars, &lanes);
     job.prologue = prologue.finish();
-    job.at_exits(|code| flush(code, &scalars, &lanes));
+    job.at_exits(|code| flush(code, &scalars, &lanes, 0));
 }
 
 pub fn put_in(job: &mut Job, spares: &mut Spares) -> Result<(), Refusal> {
-    let (blocks, sites) = choose_sites(job, |unit, places| job.units[unit].best_place(places))?;
+    count(job, spares, None).map(drop)
+}
+
+/// Counts at least the blocks that are `wanted`. Returns whether the probes are squeezed in.
+pub fn put_in_some(
+    job: &mut Job,
+    spares: &mut Spares,
+    wanted: impl Fn(usize, &Block) -> bool,
+) -> Result<bool, Refusal> {
+    count(job, spares, Some(&wanted))
+}
+
+fn count(job: &mut Job, spares: &mut Spares, wanted: Option<Wanted>) -> Result<bool, Refusal> {
+    let (blocks, sites) =
+        choose_sites(job, wanted, |unit, places| job.units[unit].best_place(places))?;
     let has_few_flags = sites.iter().filter(|site| site.depth == 0).count() <= FEW_FLAGS;
     let schemes = if has_few_flags {
         [Scheme::Scalars, Scheme::Lanes]
@@ -243,14 +288,15 @@ pub fn put_in(job: &mut Job, spares: &mut Spares) -> Result<(), Refusal> {
     if let Some(best) = attempts.min_by_key(|attempt| Reverse(attempt.spares.waves_per_simd())) {
         (*spares, job.probes.blocks) = (best.spares, blocks);
         count_in_registers(job, &sites, best.homes, &best.temporaries);
-        return Ok(());
+        return Ok(false);
     }
     let direct = Direct::new(job, spares);
-    let (blocks, sites) = choose_sites(job, |unit, places| direct.place(job, unit, places))?;
+    let (blocks, sites) =
+        choose_sites(job, wanted, |unit, places| direct.place(job, unit, places))?;
     job.probes.blocks = blocks;
     for site in &sites {
-        let counter = direct.count(job, (site.unit, site.place), false);
+        let counter = direct.count(job, (site.unit, site.place), Need::Waves);
         note_counter(job, site, counter);
     }
-    Ok(())
+    Ok(direct.is_squeezed())
 }

@@ -7,9 +7,9 @@ use super::assembler::Value;
 use super::borrowing::Temporaries;
 use super::spares::Spares;
 use super::squeezed::Squeezed;
-use crate::Refusal;
 use crate::isa::{EXEC, RegisterSet};
 use crate::manifest::{Count, Counted};
+use crate::{Need, Refusal};
 
 /// The registers for it.
 pub enum Direct {
@@ -34,6 +34,10 @@ impl Direct {
         })
     }
 
+    pub fn is_squeezed(&self) -> bool {
+        matches!(self, Self::Squeezed(_))
+    }
+
     /// The first of some places that will do.
     pub fn place(&self, job: &Job, unit: usize, mut places: Range<usize>) -> Option<usize> {
         places.find(|&place| {
@@ -42,13 +46,9 @@ impl Direct {
         })
     }
 
-    /// Adds 1 to a counter, and perhaps the active lanes to the next. It leaves SCC alone.
-    pub fn count(
-        &self,
-        job: &mut Job,
-        at @ (unit, place): (usize, usize),
-        with_lanes: bool,
-    ) -> u32 {
+    /// Adds 1 to a counter, and whatever else `need` asks for to those after it. It leaves SCC alone.
+    pub fn count(&self, job: &mut Job, at @ (unit, place): (usize, usize), need: Need) -> u32 {
+        let (with_lanes, with_histogram) = (need >= Need::Lanes, need == Need::LaneHistogram);
         let (mut code, counter) = (job.assembler(), job.probes.counters);
         match self {
             Self::Squeezed(squeezed) => squeezed.count(&mut code, at, counter, with_lanes),
@@ -61,40 +61,62 @@ impl Direct {
                         counter,
                         with_lanes.then_some([saved, saved + 1]),
                     );
+                    if with_histogram {
+                        code.add_to_histogram([*offset, *data], base, counter + 2);
+                    }
                     code.mask("s_mov", EXEC, &[Value::Scalar(saved)]);
                 })
             }
         }
         job.units[unit].insert(place, code.finish());
-        job.probes.counters += 1 + u32::from(with_lanes);
+        job.probes.counters +=
+            1 + u32::from(with_lanes) + u32::from(with_histogram) * job.wave_size;
         counter
     }
 }
 
-/// A block is divided after each instruction that writes EXEC, so that each part has one set of lanes.
 pub fn put_in_lanes(job: &mut Job, spares: &mut Spares) -> Result<(), Refusal> {
-    let (direct, mut parts) = (Direct::new(job, spares), Vec::new());
+    let direct = Direct::new(job, spares);
+    count_parts(job, &direct, |_, _| Need::Lanes)
+}
+
+/// Counts what `need_at` asks for the instruction at each place of each unit. A block is divided after
+/// each instruction that writes EXEC, so that each part has one set of lanes.
+pub fn count_parts(
+    job: &mut Job,
+    direct: &Direct,
+    need_at: impl Fn(usize, usize) -> Need,
+) -> Result<(), Refusal> {
+    let mut parts = Vec::new();
     for (unit, probed) in job.units.iter().enumerate() {
         for block in &probed.function.blocks {
             let mut start = block.instructions.start;
             for end in start + 1..=block.instructions.end {
                 if end == block.instructions.end || probed.points[end - 1].writes_exec {
-                    let place = direct
-                        .place(job, unit, start..end)
-                        .ok_or_else(|| probed.why_no_place(start..end))?;
-                    parts.push((
-                        (unit, place),
-                        probed.function.instructions[start].address,
-                        end - start,
-                    ));
+                    parts.push((unit, start..end));
                     start = end;
                 }
             }
         }
     }
-    for (at, address, instructions) in parts {
-        let count = Count::WithLanes(direct.count(job, at, true));
-        job.probes.blocks.push(Counted(job.offset(address), instructions as u32, count));
+    for (unit, places) in parts {
+        let need = places.clone().map(|place| need_at(unit, place)).max().unwrap_or_default();
+        if need == Need::Nothing {
+            continue;
+        } else if need == Need::LaneHistogram && direct.is_squeezed() {
+            return Err(Refusal::Registers);
+        }
+        let place = direct
+            .place(job, unit, places.clone())
+            .ok_or_else(|| job.units[unit].why_no_place(places.clone()))?;
+        let first = direct.count(job, (unit, place), need);
+        let count = match need {
+            Need::LaneHistogram => Count::WithHistogram { first, wave_size: job.wave_size },
+            Need::Lanes => Count::WithLanes(first),
+            Need::Waves | Need::Nothing => Count::alone(Some(first)),
+        };
+        let offset = job.offset(job.units[unit].function.instructions[places.start].address);
+        job.probes.blocks.push(Counted(offset, places.len() as u32, count));
     }
     Ok(())
 }

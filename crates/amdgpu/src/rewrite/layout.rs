@@ -123,6 +123,9 @@ impl Row {
         let function = &unit.function;
         let mut insertions = unit.insertions.iter().collect::<Vec<_>>();
         insertions.sort_by_key(|(place, _)| *place);
+        let mut trailers = unit.trailers.iter().collect::<Vec<_>>();
+        trailers.sort_by_key(|(place, _)| *place);
+        let mut trailers = trailers.into_iter().peekable();
         let (mut insertions, mut pieces) = (insertions.into_iter().peekable(), Vec::new());
         for (place, instruction) in function.instructions.iter().enumerate() {
             let (first, is_open) = (self.pieces.len(), unit.points[place].is_open);
@@ -138,6 +141,9 @@ impl Row {
                     self.copy(instruction.words, is_open)
                 },
             ));
+            while let Some((_, snippet)) = trailers.next_if(|(at, _)| *at == place) {
+                self.insert(snippet);
+            }
             let rest = function.code.from(instruction.end());
             let gap = function
                 .instructions

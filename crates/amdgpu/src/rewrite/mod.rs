@@ -8,6 +8,8 @@ mod direct;
 mod junctions;
 mod layout;
 mod liveness;
+mod per_wave;
+mod planned;
 mod points;
 mod spares;
 mod squeezed;
@@ -19,7 +21,9 @@ use self::points::Unit;
 use self::spares::Spares;
 use crate::isa::Role;
 use crate::manifest::{KernelProbes, Probe};
-use crate::{CodeAddress, CodeObject, Descriptor, Ending, Function, Kernel, Refusal, Target};
+use crate::{
+    CodeAddress, CodeObject, Descriptor, Ending, Function, Insertion, Kernel, Refusal, Target,
+};
 
 /// With preloaded arguments, a kernel's own code starts here. Old firmware runs a stub before it.
 const PRELOAD_STUB_BYTES: i64 = 256;
@@ -88,7 +92,7 @@ fn check_stub(target: &Target, kernel: &Kernel) -> Result<(), Refusal> {
 pub fn rewrite(
     object: &CodeObject,
     kernel: &Kernel,
-    probe: Probe,
+    insertion: Insertion,
     number: u32,
 ) -> Result<Rewritten, Refusal> {
     let target = object.target.ok_or(Refusal::Target)?;
@@ -104,6 +108,7 @@ pub fn rewrite(
             function.instructions[block.instructions.end - 1].address,
         ));
     }
+    let probe = insertion.probe();
     let (units, has_unprobed_calls) = callees::gather(object, target, function, probe)?;
     let mut spares = Spares::of(target, kernel, &units, has_unprobed_calls);
     let probes = KernelProbes {
@@ -115,8 +120,16 @@ pub fn rewrite(
     };
     let (wave_size, entry) = (kernel.descriptor.wave_size(), kernel.entry);
     let mut job = Job { target, wave_size, entry, units, prologue: Snippet::default(), probes };
+    if let Insertion::Planned(planner, _) = insertion {
+        let instructions = job.units.iter().flat_map(|unit| &unit.function.instructions);
+        let plan = planner(kernel, &Vec::from_iter(instructions.copied()));
+        if plan.is_empty() {
+            return Err(Refusal::Unwanted);
+        }
+        planned::put_in(&mut job, &mut spares, kernel, &plan, number)?;
+    }
     match probe {
-        Probe::None => {}
+        Probe::None | Probe::Custom => {}
         Probe::Blocks => blocks::put_in(&mut job, &mut spares)?,
         Probe::Lanes => direct::put_in_lanes(&mut job, &mut spares)?,
         Probe::Waves => trace::put_in_waves(&mut job, &mut spares, number)?,

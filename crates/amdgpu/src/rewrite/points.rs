@@ -47,6 +47,8 @@ pub struct Unit<'a> {
     pub links: Vec<(crate::CodeAddress, usize)>,
     /// Each goes before the instruction at its place, in the order that they were put in.
     pub insertions: Vec<(usize, Snippet)>,
+    /// Each goes after the instruction at its place, where a branch to the next one does not run it.
+    pub trailers: Vec<(usize, Snippet)>,
 }
 
 /// That is how compilers spill scalar registers.
@@ -108,6 +110,7 @@ impl<'a> Unit<'a> {
             loses_clauses: probe == Probe::Memory,
             links,
             insertions,
+            trailers: Vec::new(),
         };
         unit.survey();
         unit.close_groups(family)?;

@@ -85,6 +85,18 @@ impl Pen {
     }
 }
 
+/// At an exit, the kernel's own registers are free.
+const EXIT_PEN: Pen = Pen { data: 0, offset: 2, slot: 0, record: 2, capacity: 4 };
+
+/// Writes a record of the kernel's `number` and then some scalar `registers`.
+pub fn write_at_exit(code: &mut Assembler, number: u32, registers: &[u32]) {
+    EXIT_PEN.write(code, Probe::Waves, |code| {
+        EXIT_PEN.put_number(code, 0, number);
+        EXIT_PEN.put_registers(code, 1, registers.iter().copied());
+        EXIT_PEN.store_head(code);
+    });
+}
+
 /// Where a wave keeps its start.
 enum Start {
     Pair(u32),
@@ -93,7 +105,6 @@ enum Start {
 
 /// The words of a record are the kernel's number, 0, the start, the end, the hardware's id and the chiplet.
 pub fn put_in_waves(job: &mut Job, spares: &mut Spares, number: u32) -> Result<(), Refusal> {
-    const EXIT_PEN: Pen = Pen { data: 0, offset: 2, slot: 0, record: 2, capacity: 4 };
     const END: u32 = 6;
     spares.require_sgprs(END + 2);
     spares.forget_sgprs_below(END + 2);

@@ -2,6 +2,7 @@
 
 mod figures;
 mod flow;
+mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::figures::ProbeFigure;
 pub use self::flow::{Divergence, Loop};
+pub use self::work::{Launches, ProbedWork, Unpaired, WorkOfKernel};
 use crate::{Durations, Figures, Filter};
 
 /// The kinds of instruction, in the order of [`ProbedKernel::mix`].
@@ -78,6 +80,8 @@ pub struct ProbedKernel {
     pub has_unprobed_calls: bool,
     /// Whether some counts are left out, since a launch was long enough for them to wrap.
     pub may_have_wrapped: bool,
+    /// Whether it had custom probes, and a launch long enough for a wave's count or timer to wrap.
+    pub has_long_custom_launch: bool,
     /// In lanes.
     pub wave_size: u64,
     /// By offset, length and line. The last two tell apart kernels that have the same name.
@@ -93,6 +97,7 @@ impl ProbedKernel {
         self.reason = self.reason.take().or(other.reason);
         self.has_unprobed_calls |= other.has_unprobed_calls;
         self.may_have_wrapped |= other.may_have_wrapped;
+        self.has_long_custom_launch |= other.has_long_custom_launch;
         self.wave_size = self.wave_size.max(other.wave_size);
         for (key, block) in other.blocks {
             let add = |sum: &mut Block| {
@@ -201,7 +206,7 @@ const SHORTEST_WRAP_NS: i64 = 1 << 32;
 /// The kernels of which a launch lasted so long that a wave's count may have wrapped.
 fn long_kernels(part: &Part) -> Result<BTreeSet<String>, Error> {
     let mut found = BTreeSet::new();
-    if part.has(Table::Blocks) {
+    if [Table::Blocks, Table::Measures, Table::Work].into_iter().any(|table| part.has(table)) {
         part.scan(Table::Kernels, &mut Names::default(), |row: tables::NamedDuration, names| {
             if row.duration_ns >= SHORTEST_WRAP_NS {
                 found.insert(demangle(&names[row.name]).into_owned());
@@ -224,15 +229,19 @@ impl Probes {
             }
         };
         let text = |name: Option<Name>, names: &Names| name.map(|name| names[name].to_owned());
+        let long = if part.has(Table::Probed) { long_kernels(part)? } else { BTreeSet::new() };
         part.scan(Table::Probed, names, |row: tables::Probed, names| {
             with(row.name, names, &mut |kernel| {
                 kernel.probe =
                     kernel.probe.take().or(text(row.reason.is_none().then_some(row.probe), names));
                 kernel.reason = kernel.reason.take().or(text(row.reason, names));
                 kernel.has_unprobed_calls |= row.has_unprobed_calls != 0;
+                kernel.has_long_custom_launch |= row.reason.is_none()
+                    && names[row.probe] == *"custom"
+                    && !long.is_empty()
+                    && long.contains(&*demangle(&names[row.name]));
             })
         })?;
-        let long = long_kernels(part)?;
         part.scan(Table::Blocks, names, |row: tables::Block, names| {
             if row.lanes.is_none()
                 && !long.is_empty()

@@ -63,8 +63,14 @@ row! {
 }
 
 /// Stands for a recording's rows, whatever their order and format.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Fingerprint([u64; SUBJECTS]);
+
+impl Default for Fingerprint {
+    fn default() -> Self {
+        Self([0; SUBJECTS])
+    }
+}
 
 impl Fingerprint {
     pub fn is_within(&self, other: &Self) -> bool {

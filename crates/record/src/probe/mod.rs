@@ -2,6 +2,8 @@
 
 mod admitted;
 mod agent;
+mod alternation;
+mod custom;
 mod heartbeat;
 mod module;
 mod originals;
@@ -23,6 +25,7 @@ use latchprof_run::Origin;
 use latchprof_wire::RUNTIME_KERNELS;
 
 use self::agent::Agent;
+pub use self::custom::{CustomProbes, Search};
 pub use self::pc_samples::{NO_PC_SAMPLES, PcSampling};
 use self::work::{QUIET_WHILE_RUNNING, Work};
 use crate::store::Store;
@@ -34,6 +37,10 @@ use crate::workers::Periodic;
 pub struct Probing {
     /// With none, only kernels that have probes already are collected.
     pub probe: Option<Probe>,
+    /// What goes in if `probe` is [`Probe::Custom`].
+    pub custom: Arc<CustomProbes>,
+    /// Whether the probes are taken out and put back in turns.
+    pub alternates: bool,
     /// Given a symbol. With none, all but the runtime's own are chosen.
     pub choice: Option<Choice>,
     /// Whether a kernel that is not cooperative may be left with fewer waves in a SIMD.
@@ -62,9 +69,9 @@ pub type Choice = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
 impl Probing {
     fn chooses(&self, kernel: &Kernel) -> bool {
-        self.choice
-            .as_ref()
-            .map_or(!kernel.symbol.starts_with(RUNTIME_KERNELS), |choice| choice(&kernel.symbol))
+        let symbol = &kernel.symbol;
+        self.choice.as_ref().map_or(!symbol.starts_with(RUNTIME_KERNELS), |choice| choice(symbol))
+            && (self.probe != Some(Probe::Custom) || self.custom.chooses(symbol))
     }
 
     /// Whether the user has asked for anything that has to hear of code as it is loaded.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use latchprof_amdgpu::manifest::{HEADER_BYTES, Manifest};
+use latchprof_amdgpu::manifest::{HEADER_BYTES, Manifest, Probe, RECORD_HEAD_BYTES};
 use latchprof_amdgpu::{CodeObject, Cost, Record, StandIn, Target, Wave};
 use latchprof_wire::{DescriptorFields, LoadedObject, Request, Switch};
 
@@ -14,6 +14,9 @@ const BUFFER_KEY: u64 = 0;
 
 /// For each block of each kernel: its waves, and perhaps its lanes.
 pub type Counts = Vec<Vec<(u64, Option<u64>)>>;
+
+/// The bytes of the record that a wave writes for custom probes.
+type Words = [[u8; 4]; RECORD_HEAD_BYTES as usize / 4];
 
 pub struct Module {
     pub loaded: LoadedObject,
@@ -35,6 +38,14 @@ pub struct Module {
     pub costs: BTreeMap<(usize, usize), (u64, Cost)>,
     /// Each with its kernel.
     pub waves: Vec<(usize, Wave)>,
+    /// For custom probes, each kernel's counters as they were when its `counts` were taken.
+    pub counters: Vec<Vec<u64>>,
+    /// Whether some kernel's counters did not add up when they were last read.
+    pub is_unsettled: bool,
+    /// For custom probes, how many waves of each kernel wrote each record.
+    records: BTreeMap<(usize, Words), u64>,
+    /// The changes that have sent dispatches to its probes, unless those are built in.
+    pub switches: Vec<Switch>,
 }
 
 const CURSOR: usize = 2;
@@ -66,8 +77,12 @@ impl Module {
             records_read: 0,
             costs,
             waves,
+            counters: Vec::new(),
+            is_unsettled: false,
+            records: BTreeMap::new(),
+            switches: Vec::new(),
         };
-        if let Some(record_bytes) = module.manifest.probe.record_bytes() {
+        if let Some(record_bytes) = module.manifest.record_bytes() {
             if has_buffer {
                 module.buffer = agent.ask(Request::Allocate {
                     owner: loaded.serial,
@@ -109,13 +124,17 @@ impl Module {
 
     /// Records that were claimed at the last reading have been written by now.
     fn read_records(&mut self, agent: &mut Agent) -> Result<()> {
-        let Some(size) = self.manifest.probe.record_bytes().map(u64::from) else { return Ok(()) };
+        let Some(size) = self.manifest.record_bytes().map(u64::from) else { return Ok(()) };
         let end = self.last[CURSOR].clamp(self.records_read, self.capacity);
         let start = self.buffer + self.records_read * size;
         let bytes = agent.read_device(&self.loaded, start, (end - self.records_read) * size)?;
         self.records_read = end;
         for record in bytes.chunks_exact(size as usize).map(|bytes| Record(bytes.as_chunks().0)) {
             let Some(kernel) = self.manifest.kernels.get(record.kernel()) else { continue };
+            if let Some(&words) = record.0.first_chunk().filter(|_| kernel.recorded.is_some()) {
+                *self.records.entry((record.kernel(), words)).or_default() += 1;
+                continue;
+            }
             let Some((_, access)) = kernel.sites.get(record.site()) else {
                 if kernel.sites.is_empty() {
                     self.waves.push((record.kernel(), record.wave(self.target)));
@@ -142,17 +161,31 @@ impl Module {
         let added: Vec<_> =
             words.iter().zip(&self.first).map(|(now, first)| now.wrapping_sub(*first)).collect();
         self.counts.resize(self.manifest.kernels.len(), Vec::new());
-        for (kernel, counts) in self.manifest.kernels.iter().zip(&mut self.counts) {
+        self.counters.resize(self.manifest.kernels.len(), Vec::new());
+        self.is_unsettled = false;
+        for (place, kernel) in self.manifest.kernels.iter().enumerate() {
             let first = kernel.first_counter as usize / 8;
-            if let Some(counters) = added.get(first..first + kernel.counters as usize)
-                && counters.iter().any(|&count| count > 0)
-                && let Some(new) = kernel.counts(counters)
-            {
-                *counts = new;
+            let counters = added.get(first..first + kernel.counters as usize);
+            let Some(counters) = counters.filter(|all| all.iter().any(|&count| count > 0)) else {
+                continue;
+            };
+            let Some(counts) = kernel.counts(counters) else {
+                self.is_unsettled = true;
+                continue;
+            };
+            self.counts[place] = counts;
+            if self.manifest.probe == Probe::Custom {
+                self.counters[place] = counters.into();
             }
         }
         self.last = words;
         Ok(true)
+    }
+
+    /// The distinct records of the kernel at `place`, each with the number of waves that wrote it.
+    pub fn records_of(&self, place: usize) -> impl Iterator<Item = (Record<'_>, u64)> {
+        let own = self.records.range((place, Words::default())..(place + 1, Words::default()));
+        own.map(|((_, words), &waves)| (Record(words), waves))
     }
 
     /// Whether its probes are in the program's own file.

@@ -9,7 +9,8 @@ use super::module::Module;
 use super::sources::Sources;
 use crate::store::Part;
 
-fn original<'a>(
+/// So many instructions of the original `kernel`, from `offset` on.
+pub fn original<'a>(
     object: &CodeObject<'a>,
     kernel: &KernelProbes,
     offset: i64,

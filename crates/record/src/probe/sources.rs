@@ -21,19 +21,17 @@ impl Sources {
 
     /// Like `kernel.hip:12`.
     pub fn at(&self, address: CodeAddress) -> Option<String> {
-        let (mut frames, mut innermost) = (self.0.as_ref()?.find_frames(address.0).ok()?, None);
-        while let Ok(Some(frame)) = frames.next() {
-            let Some((file, line @ 1..)) =
-                frame.location.and_then(|location| location.file.zip(location.line))
-            else {
-                continue;
-            };
-            if !is_system_header(file) {
-                return Some(format!("{file}:{line}"));
-            }
-            innermost = innermost.or(Some(format!("{file}:{line}")));
-        }
-        innermost
+        let own = self.lines_at(address).find(|(file, _)| !is_system_header(file));
+        let (file, line) = own.or_else(|| self.lines_at(address).next())?;
+        Some(format!("{file}:{line}"))
+    }
+
+    /// The file and line of the instruction at `address`, and then those of each call that it is inlined by.
+    pub fn lines_at(&self, address: CodeAddress) -> impl Iterator<Item = (&str, u32)> {
+        let mut frames = self.0.as_ref().and_then(|loader| loader.find_frames(address.0).ok());
+        let frames = std::iter::from_fn(move || frames.as_mut()?.next().ok()?);
+        let lines = frames.filter_map(|frame| frame.location.and_then(|it| it.file.zip(it.line)));
+        lines.filter(|&(_, line)| line > 0)
     }
 
     /// The line that most of some instructions are from, and the last that any is.

@@ -7,14 +7,17 @@ use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use latchprof_amdgpu::manifest::{Manifest, Probe};
-use latchprof_amdgpu::{CodeObject, Kernel, stand_in};
+use latchprof_amdgpu::{CodeObject, Insertion, Kernel, stand_in};
 use latchprof_run::Origin;
 use latchprof_run::tables::Probed;
 use latchprof_wire::futex::{wait, wake};
 use latchprof_wire::{Header, LoadedObject, Notification, Request};
+use rustc_hash::FxHashMap;
 
 use super::admitted::Admitted;
 use super::agent::{Agent, Failure, Result};
+use super::alternation::Alternation;
+use super::custom::{self, Search};
 use super::heartbeat::Heartbeat;
 use super::module::{BUFFER_BYTES, Module};
 use super::pc_samples::PcSampler;
@@ -40,6 +43,8 @@ pub struct Work {
     part: Arc<Part>,
     seen: Vec<LoadedObject>,
     modules: Vec<Module>,
+    search: Search,
+    alternation: Alternation,
     pc_sampler: Option<PcSampler>,
     /// Whether PC samples are all there is to collect.
     only_samples: bool,
@@ -66,6 +71,8 @@ impl Work {
         Self {
             pc_sampler: probing.pc_sampling.clone().map(pc_sampler),
             only_samples: probing.pc_sampling.is_some() && !probing.has_probes_in(agent.process),
+            search: Search::new(probing.custom.clone()),
+            alternation: Alternation::default(),
             part,
             agent,
             probing,
@@ -90,11 +97,24 @@ impl Work {
         self.admitted.is_cancelled.clone()
     }
 
-    fn note(&self, symbol: &str, probe: Probe, reason: Option<String>, has_unprobed_calls: bool) {
+    fn note(
+        &self,
+        symbol: &str,
+        probe: Probe,
+        reason: Option<String>,
+        has_unprobed_calls: bool,
+        wave_size: Option<i64>,
+    ) {
         let mut writer = self.part.writer();
         let (name, probe, reason) =
             (writer.name(symbol), writer.name(probe.name()), reason.map(|why| writer.name(&why)));
-        writer.push(Probed { name, probe, reason, has_unprobed_calls: has_unprobed_calls.into() });
+        writer.push(Probed {
+            name,
+            probe,
+            reason,
+            has_unprobed_calls: has_unprobed_calls.into(),
+            wave_size,
+        });
     }
 
     /// Begins to read the probes of `object`, which are in the code that is loaded at `base`.
@@ -130,20 +150,32 @@ impl Work {
             if manifest.data_address.saturating_add(manifest.data_bytes) > loaded.bytes {
                 return Ok(());
             }
-            if probing.probe.is_some_and(|probe| probe != manifest.probe) {
+            let has_others =
+                manifest.probe == Probe::Custom && !probing.custom.are_all_in(&manifest);
+            if probing.probe.is_some_and(|probe| probe != manifest.probe || has_others) {
                 let present = manifest.probe.name();
                 self.part.writer().warn(format!("Some kernels were instrumented with `{present}` already, so that is what they give."));
             }
             self.has_chosen = true;
             for kernel in &manifest.kernels {
-                self.note(&kernel.symbol, manifest.probe, None, kernel.has_unprobed_calls);
+                self.note(&kernel.symbol, manifest.probe, None, kernel.has_unprobed_calls, None);
             }
+            custom::note_built_in(&self.search, &manifest, &self.part);
             self.collect_from(loaded, file, manifest, loaded.base)?;
             return Ok(());
         }
         let Some(probe) = probing.probe else { return Ok(()) };
-        let (new, outcomes) =
-            stand_in(&object, loaded.base, probe, probing.may_lower_occupancy, is_chosen)?;
+        let rewrite = |insertion: Insertion| {
+            stand_in(&object, loaded.base, insertion, probing.may_lower_occupancy, is_chosen)
+        };
+        let (new, outcomes) = match probe {
+            Probe::Custom => self.search.with_insertion(&object, rewrite)?,
+            _ => rewrite(probe.into())?,
+        };
+        let wave_size =
+            |kernel: &Kernel| (kernel.symbol.clone(), kernel.descriptor.wave_size().into());
+        let alternating = object.kernels.iter().filter(|_| probing.alternates);
+        let wave_sizes: FxHashMap<_, i64> = alternating.map(wave_size).collect();
         if let Some(admission) = probing.admission.as_deref().filter(|_| new.is_some())
             && let origin = self.store.template.origin
             && let Err(refusal) = self.admitted.check(admission, &self.agent, loaded.model, origin)
@@ -159,15 +191,26 @@ impl Work {
             }
             let switches = Module::switches(&loaded, &new, base);
             self.collect_from(loaded, file, new.manifest, base)?;
-            self.agent.switch(&loaded, &switches)
+            self.agent.switch(&loaded, &switches)?;
+            let own = self.modules.iter_mut().find(|module| module.loaded == loaded);
+            own.into_iter().for_each(|module| module.switches.clone_from(&switches));
+            Ok::<_, Failure>(())
         });
+        let failure = switched.as_ref().err().map(ToString::to_string);
+        custom::note_sites(&self.search, &outcomes, failure.as_deref(), &self.part);
         for outcome in outcomes {
-            let reason = match (&outcome.result, &switched) {
+            let reason = match (&outcome.result, &failure) {
                 (Err(refusal), _) => Some(refusal.to_string()),
-                (Ok(_), failure) => failure.as_ref().err().map(ToString::to_string),
+                (Ok(_), failure) => failure.clone(),
             };
             let has_unprobed_calls = outcome.result.is_ok_and(|probes| probes.has_unprobed_calls);
-            self.note(&outcome.symbol, probe, reason, has_unprobed_calls);
+            self.note(
+                &outcome.symbol,
+                probe,
+                reason,
+                has_unprobed_calls,
+                wave_sizes.get(&outcome.symbol).copied(),
+            );
         }
         Ok(())
     }
@@ -183,9 +226,12 @@ impl Work {
             sampler.follow(&mut self.agent, &all);
         }
         self.finish_where(None, |module| !all.contains(&module.loaded));
-        for loaded in
-            all.iter().filter(|object| !self.seen.contains(object)).copied().collect::<Vec<_>>()
-        {
+        let new = Vec::from_iter(all.iter().filter(|object| !self.seen.contains(object)).copied());
+        let begins_turn = self.probing.alternates && !new.is_empty();
+        if begins_turn {
+            self.alternation.put_in(&mut self.agent, &self.modules, &self.part);
+        }
+        for loaded in new {
             match self.adopt(loaded) {
                 Ok(()) | Err(Failure::Silent) => {}
                 Err(_) if self.is_unloaded(&loaded) => {}
@@ -196,6 +242,9 @@ impl Work {
             }
         }
         self.seen = all;
+        if begins_turn {
+            self.alternation.begin(&self.modules);
+        }
     }
 
     /// Reads until the counts have been `quiet` for so long.
@@ -228,7 +277,10 @@ impl Work {
         }
         for module in &modules {
             let _ = module.close(&mut self.agent);
-            rows::write(module, &self.part);
+            match module.manifest.probe {
+                Probe::Custom => custom::write(&self.probing.custom, module, &self.part),
+                _ => rows::write(module, &self.part),
+            }
             if let dropped @ 1.. = module.dropped() {
                 self.store.count_over_limit(&mut self.part.writer(), dropped, format!(
                     "A probe's buffer of {} MB was full, so its figures are of the first records only. Choose fewer kernels with -k.",
@@ -245,6 +297,7 @@ impl Work {
         if let Some(sampler) = &mut self.pc_sampler {
             sampler.finish(&mut self.agent);
         }
+        self.alternation.end(&self.part);
         if let Err(failure @ Failure::Runtime(_)) = self.agent.ask(Request::Restore) {
             self.part
                 .writer()
@@ -275,7 +328,13 @@ impl Work {
         if self.has_listed && mailbox.is_hooked.load(Acquire) == 0 {
             self.part.writer().warn("HIP's loading of code could not be watched, so kernels that it loaded later were probed late, or not at all.");
         }
-        if !self.has_chosen && self.has_listed && !self.admitted.has_refused() {
+        let has_looked = self.has_listed && !self.admitted.has_refused();
+        if has_looked && self.probing.custom.has_users() {
+            self.search.complaints().into_iter().for_each(|it| self.part.writer().warn(it));
+            if self.probing.alternates && self.has_chosen {
+                self.part.writer().warn("The probes were in for only about half of the time, so the results of -e in kernels are of some launches only.");
+            }
+        } else if has_looked && !self.has_chosen {
             self.part.writer().warn("No kernel was probed: none that the process had loaded matches -k. HIP loads a kernel at its first launch.");
         }
     }
@@ -329,6 +388,9 @@ impl Work {
                 }
                 _ => sampler.take_if_due(&mut self.agent),
             }
+        }
+        if pending.is_none() && !self.is_over {
+            self.alternation.step(&mut self.agent, &self.modules, &self.part);
         }
         self.ready = None;
         let mailbox = self.agent.mailbox();

@@ -95,6 +95,15 @@ fn notes(probe: &MeasuredProbe) -> Vec<String> {
             some_of(probe.placed.keys())
         ));
     }
+    if probe.is_in_kernels()
+        && probe.actions.iter().any(|it| it == "time" || it.ends_with("(time)"))
+    {
+        notes.push(
+            "Times are each wave's own, and waves run side by side. Reading the clock makes a wave \
+            wait, so timing disturbs what it times: most of all between lines, in a short loop."
+                .into(),
+        );
+    }
     let mut by_reason = BTreeMap::<_, Vec<_>>::new();
     probe.refused.iter().for_each(|(name, reason)| by_reason.entry(reason).or_default().push(name));
     for (reason, names) in by_reason {

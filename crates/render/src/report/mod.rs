@@ -26,6 +26,7 @@ mod teams;
 mod timed;
 mod unfinished;
 mod waits;
+mod work;
 
 use latchprof_analysis::Summary;
 use latchprof_run::EventKind;
@@ -71,6 +72,8 @@ pub fn report<'a>(
         teams::section(summary, length),
         limits::section(summary, length),
         limits::roofline(summary),
+        work::roofline(summary, length),
+        work::cost(summary, length),
         pc_samples::section(summary, pictures, length),
         probes::section(summary, pictures, length),
         operators::by_name(summary, length),

@@ -7,12 +7,14 @@ row! {
     pub struct Probed {
         /// The kernel's symbol.
         name: Name,
-        /// The probe's name, as `--probe` spells it.
+        /// The probe's name, as `--probe` spells it, or `custom` for those of `-e` and `--roofline`.
         probe: Name,
         /// Why the kernel ran without the probe, if it did.
         reason: Option<Name>,
         /// 1 if the kernel calls code that is not probed.
         has_unprobed_calls: i64,
+        /// How many lanes a wave has, if the kernel's probes were taken out and put back in turns.
+        wave_size: Option<i64>,
     }
 }
 
@@ -91,5 +93,48 @@ row! {
         duration_ns: i64,
         /// A number that the waves of one CU share.
         place: i64,
+    }
+}
+
+row! {
+    /// A sum over the launches of a kernel that were probed for a roofline.
+    pub struct KernelWork {
+        /// The kernel's symbol.
+        name: Name,
+        /// What was added up: one of this type's constants.
+        quantity: Name,
+        /// For operations, the type of their factors, like `f32` or `bf16`.
+        precision: Option<Name>,
+        /// The sum.
+        amount: i64,
+    }
+}
+
+impl KernelWork {
+    /// The waves that began.
+    pub const WAVES: &str = "waves";
+    /// The operations of matrix instructions.
+    pub const MATRIX: &str = "matrix_operations";
+    /// The operations of all other instructions.
+    pub const PLAIN: &str = "operations";
+    /// The bytes that vector instructions requested of memory.
+    pub const VECTOR_BYTES: &str = "vector_bytes";
+    /// The bytes that scalar instructions requested of memory.
+    pub const SCALAR_BYTES: &str = "scalar_bytes";
+    /// The bytes that were requested of LDS.
+    pub const LDS_BYTES: &str = "lds_bytes";
+    /// The executions of instructions that request an unknown number of bytes.
+    pub const UNSIZED: &str = "unsized_accesses";
+}
+
+row! {
+    /// A stretch of time in which every launch that began had its probes, or none had.
+    pub struct ProbeTurn {
+        /// When the turn began.
+        from_ns: i64,
+        /// When the turn ended.
+        to_ns: i64,
+        /// 1 if the probes were in.
+        is_probed: i64,
     }
 }

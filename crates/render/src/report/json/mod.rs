@@ -10,6 +10,7 @@ mod probes;
 mod ranks;
 mod regions;
 mod waits;
+mod work;
 
 use latchprof_analysis::{Activity, Doubt, Function, GpuUse, IdleCause, Steps, Summary, Timed};
 use latchprof_run::EventKind;
@@ -54,6 +55,7 @@ pub fn report_json(summary: &Summary, top: Option<usize>) -> String {
         "memory": list(&summary.memory, top, |row| memory::row(row, top)),
         "blocks": probes::blocks(summary, top),
         "probes": probes::kernels(summary, top),
+        "probed_work": work::kernels(&summary.probed_work, top),
         "sampled_kernels": pc_samples::kernels(&summary.pc_samples, top),
         "sampled_lines": pc_samples::lines(&summary.pc_samples, top),
         "instructions": pc_samples::instructions(&summary.pc_samples, top),
