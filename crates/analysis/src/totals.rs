@@ -351,13 +351,7 @@ impl Totals {
                 count of a block can wrap at 2^32. Use --probe lanes, which counts in 64 bits."
             ));
         }
-        for (name, _) in summary.probes.0.iter().filter(|(_, it)| it.has_long_custom_launch) {
-            summary.warnings.push(format!(
-                "The probes of {name} may be short: a launch took over 4.29 s, in which a wave's \
-                count of a block can wrap at 2^32, as its timers do after 42 s. A probe with \
-                sum(lanes) counts in 64 bits."
-            ));
-        }
+        crate::probes::custom::revise_warnings(&mut summary);
         let is_short = |row: &Timed| {
             let Some(kernel) = summary.probes.0.get(&row.name) else { return false };
             matches!(kernel.probe.as_deref(), Some("blocks" | "lanes"))

@@ -16,7 +16,7 @@ pub use self::measures::{INLINED, Measure, MeasureSite, PLACED, REFUSED};
 pub use self::memory_operation::MemoryOperation;
 pub use self::messages::{Message, Pattern, communicator_text};
 pub use self::pc_samples::{ISSUED, PcSample, UNKNOWN_KERNEL};
-pub use self::probes::{AccessSite, Block, KernelWork, ProbeTurn, Probed, Wave};
+pub use self::probes::{AccessSite, AlternatingKernel, Block, KernelWork, ProbeTurn, Probed, Wave};
 pub use self::waits::{KERNEL_IN_FLIGHT, RUNNING_KERNEL, UNFINISHED_CALL, Unfinished, Wait};
 use crate::{Column, Name, Row, row};
 
@@ -92,6 +92,7 @@ tables! {
     Waves "waves" Wave,
     Work "work" KernelWork,
     ProbeTurns "probe_turns" ProbeTurn,
+    AlternatingKernels "alternating_kernels" AlternatingKernel,
     PcSamples "pc_samples" PcSample,
     Measures "measures" Measure,
     MeasureSites "measure_sites" MeasureSite,

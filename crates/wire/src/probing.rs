@@ -34,6 +34,8 @@ pub enum Request {
     Allocate { owner: u64, key: u64, bytes: u64 },
     /// Makes the [`Switch`]es in the window.
     Switch { owner: u64, count: u64 },
+    /// Undoes the [`Switch`]es in the window, which are in the order of their descriptors.
+    SwitchBack { owner: u64, count: u64 },
     /// Undoes every [`Switch`] that has been made.
     Restore,
     /// Fills the window with each [`SamplingOffer`](crate::SamplingOffer) of the GPU that `owner` is
@@ -64,6 +66,7 @@ impl Request {
             Self::StartSampling { owner, method, interval } => [11, owner, method as u64, interval],
             Self::TakeSamples => [12, 0, 0, 0],
             Self::StopSampling => [13, 0, 0, 0],
+            Self::SwitchBack { owner, count } => [14, owner, count, 0],
             Self::Restore => [0; 4],
         }
     }
@@ -87,6 +90,7 @@ impl Request {
             }
             12 => Self::TakeSamples,
             13 => Self::StopSampling,
+            14 => Self::SwitchBack { owner: a, count: b },
             _ => Self::Restore,
         }
     }

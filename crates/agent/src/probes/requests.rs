@@ -106,6 +106,11 @@ fn perform(state: &mut State, request: Request, window: *mut u8) -> Result<u64> 
                 let switches = core::slice::from_raw_parts(window.cast(), count as usize);
                 state.switch(state.owner(owner)?, switches)?
             }
+            Request::SwitchBack { owner, count } => {
+                fitting(count.saturating_mul(size_of::<Switch>() as u64))?;
+                let switches = core::slice::from_raw_parts(window.cast(), count as usize);
+                state.undo(state.owner(owner)?, switches)?
+            }
             Request::Restore => state.restore()?,
             Request::ListSamplingOffers { owner } => {
                 let room = WINDOW_BYTES / size_of::<SamplingOffer>();

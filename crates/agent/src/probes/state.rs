@@ -225,6 +225,23 @@ impl State {
         Ok(())
     }
 
+    /// Undoes those of the `wanted` switches that are in force, the entry first. If a step fails they
+    /// stay noted, for [`Self::restore`].
+    pub fn undo(&mut self, owner: LoadedObject, wanted: &[Switch]) -> Result<()> {
+        let hsa = self.runtime()?;
+        let is_meant = |&(executable, switch): &(u64, Switch)| {
+            executable == owner.executable
+                && switch.descriptor.wrapping_sub(owner.base) < owner.bytes
+                && wanted.binary_search_by_key(&switch.descriptor, |it| it.descriptor).is_ok()
+        };
+        let reversed = |&(_, it): &(u64, Switch)| Switch { old: it.new, new: it.old, ..it };
+        for step in [Step::Entry, Step::Rsrc3, Step::Rsrc1] {
+            step.take(&hsa, self.switches.iter().filter(|it| is_meant(it)).map(reversed))?;
+        }
+        self.switches.retain(|it| !is_meant(it));
+        Ok(())
+    }
+
     /// Undoes all switches. If a step fails, the rest are left: spare registers do no harm.
     pub fn restore(&mut self) -> Result<()> {
         if self.switches.is_empty() {

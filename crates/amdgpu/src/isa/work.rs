@@ -18,10 +18,10 @@ pub enum Amount {
 
 impl Amount {
     /// The amount in so many executions, which have so many active `lanes` in all.
-    pub fn of(self, executions: u64, lanes: Option<u64>) -> Option<u64> {
+    pub fn of(self, executions: u64, lanes: Option<u64>) -> Option<f64> {
         match self {
-            Self::EachLane(each) => Some(lanes?.saturating_mul(each.into())),
-            Self::EachWave(each) => Some(executions.saturating_mul(each.into())),
+            Self::EachLane(each) => Some(lanes? as f64 * f64::from(each)),
+            Self::EachWave(each) => Some(executions as f64 * f64::from(each)),
             Self::Unknown => None,
         }
     }

@@ -13,8 +13,9 @@ pub fn of(sides: &[Side], names: &[Option<&str>], noise_floor: f64) -> Option<Me
     let mut gathered = Gathered::new(sides.len());
     for (place, (side, name)) in sides.iter().zip(names).enumerate() {
         let kernels = side.profiles.iter().filter_map(|profile| profile.probes.0.get((*name)?));
+        let work = side.profiles.iter().filter_map(|it| it.probed_work.0.get((*name)?));
         for ProbeFigure { id, name, unit, better, value, is_exact } in
-            kernels.flat_map(|kernel| kernel.figures())
+            kernels.flat_map(|kernel| kernel.figures()).chain(work.flat_map(|it| it.figures()))
         {
             // A count has no error of its own, which leaves the noise between runs.
             let value = Value {

@@ -50,6 +50,7 @@ pub struct Profile {
     pub entries: [BTreeMap<String, Entry>; Kind::ALL.len()],
     pub folding: Arc<Folding>,
     pub probes: Probes,
+    pub probed_work: crate::ProbedWork,
     pub measures: Measures,
     pub operators: OperatorPaths,
     pub wall_ns: Option<f64>,
@@ -122,6 +123,7 @@ impl Profile {
         self.has_counters |= part.has(Table::Counters);
         self.has_counted_launches |= info.is_held_for_counters;
         self.probes.add(part, filter)?;
+        self.probed_work.add(part, filter)?;
         self.measures.add(part)?;
         self.add_summaries(part, filter)?;
         let wall_ns = length(info.start_ns, info.end_ns) as f64;

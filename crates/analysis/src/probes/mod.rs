@@ -1,5 +1,6 @@
 //! What probes found in each kernel. `docs/instrument.md` says what the figures mean.
 
+pub(crate) mod custom;
 mod figures;
 mod flow;
 mod work;

@@ -5,12 +5,15 @@
 
 use std::collections::BTreeMap;
 
-use latchprof_run::tables::{Kernel, KernelWork, ProbeTurn, Probed, UntimedKernel};
+use latchprof_metrics::Better;
+use latchprof_run::tables::{
+    AlternatingKernel, Kernel, KernelWork, ProbeTurn, Probed, UntimedKernel,
+};
 use latchprof_run::{Error, Name, Names, Part, Table};
 use latchprof_symbols::demangle;
 use serde::{Deserialize, Serialize};
 
-use crate::Filter;
+use crate::{Filter, ProbeFigure};
 
 /// Two sets of launches are taken to do the same work if their sizes differ by no more than this.
 const TOLERANCE: f64 = 0.1;
@@ -48,21 +51,21 @@ impl Launches {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counted {
     /// The waves.
-    pub waves: u64,
+    pub waves: f64,
     /// The operations by their precision, like `f32`, or `matrix f16` for matrix instructions.
-    pub operations: BTreeMap<String, u64>,
+    pub operations: BTreeMap<String, f64>,
     /// The bytes that vector instructions requested of memory.
-    pub vector_bytes: u64,
+    pub vector_bytes: f64,
     /// The bytes that scalar instructions did.
-    pub scalar_bytes: u64,
+    pub scalar_bytes: f64,
     /// The bytes that were requested of LDS.
-    pub lds_bytes: u64,
+    pub lds_bytes: f64,
     /// Whether some accesses to memory have no known size.
     has_unsized: bool,
 }
 
 impl Counted {
-    fn add(&mut self, quantity: &str, precision: &str, amount: u64) {
+    fn add(&mut self, quantity: &str, precision: &str, amount: f64) {
         let sum = match quantity {
             KernelWork::WAVES => &mut self.waves,
             KernelWork::VECTOR_BYTES => &mut self.vector_bytes,
@@ -72,7 +75,7 @@ impl Counted {
             KernelWork::MATRIX => self.operations.entry(format!("matrix {precision}")).or_default(),
             _ => return self.has_unsized |= quantity == KernelWork::UNSIZED,
         };
-        *sum = sum.saturating_add(amount);
+        *sum += amount;
     }
 
     fn merge(&mut self, other: Self) {
@@ -87,18 +90,18 @@ impl Counted {
     }
 
     /// The operations of all precisions.
-    pub fn flops(&self) -> u64 {
-        self.operations.values().copied().fold(0, u64::saturating_add)
+    pub fn flops(&self) -> f64 {
+        self.operations.values().fold(0.0, |sum, more| sum + more)
     }
 
     /// The bytes that were requested of memory, unless some are not known.
-    pub fn bytes(&self) -> Option<u64> {
-        (!self.has_unsized).then(|| self.vector_bytes.saturating_add(self.scalar_bytes))
+    pub fn bytes(&self) -> Option<f64> {
+        (!self.has_unsized).then_some(self.vector_bytes + self.scalar_bytes)
     }
 
     /// The operations for each of those bytes.
     pub fn intensity(&self) -> Option<f64> {
-        self.bytes().filter(|&bytes| bytes > 0).map(|bytes| self.flops() as f64 / bytes as f64)
+        self.bytes().filter(|&bytes| bytes > 0.0).map(|bytes| self.flops() / bytes)
     }
 }
 
@@ -106,6 +109,8 @@ impl Counted {
 #[derive(Default)]
 struct Turns {
     wave_size: Option<i64>,
+    /// Before this it had its probes in every turn.
+    joined_ns: Option<i64>,
     probed: Launches,
     unprobed: Launches,
     /// The waves of the launches that were in no turn, or have no time.
@@ -115,7 +120,7 @@ struct Turns {
 
 impl Turns {
     fn check(&self, counted: &Counted) -> Result<(), Unpaired> {
-        let (Self { probed, unprobed, .. }, waves) = (self, counted.waves as f64);
+        let (Self { probed, unprobed, .. }, waves) = (self, counted.waves);
         let size = |launches: &Launches| launches.waves / launches.count as f64;
         // An attach counts launches that were queued before it, and so are in no table.
         let most = probed.waves + self.unsure_waves + TOLERANCE * unprobed.waves;
@@ -170,10 +175,10 @@ impl WorkOfKernel {
             return Self { counted, unpaired: Some(why), ..Self::default() };
         }
         let mut work = Self { probed: turns.probed, unprobed: turns.unprobed, ..Self::default() };
-        if counted.waves > 0 {
-            let scale = turns.unprobed.waves / counted.waves as f64;
-            work.flops = scale * counted.flops() as f64;
-            work.bytes = scale * counted.bytes().unwrap_or(0) as f64;
+        if counted.waves > 0.0 {
+            let scale = turns.unprobed.waves / counted.waves;
+            work.flops = scale * counted.flops();
+            work.bytes = scale * counted.bytes().unwrap_or(0.0);
             work.counted_ns = turns.unprobed.total_ns;
         }
         Self { counted, ..work }
@@ -200,6 +205,38 @@ impl WorkOfKernel {
         (self.counted_ns > 0.0).then(|| 1e9 * self.bytes / self.counted_ns)
     }
 
+    /// Those of its figures that can be compared between runs.
+    pub fn figures(&self) -> Vec<ProbeFigure> {
+        let counted = &self.counted;
+        let in_wave =
+            |amount: Option<f64>| Some(amount? / counted.waves).filter(|it| it.is_finite());
+        let giga = |rate: Option<f64>| rate.map(|rate| rate / 1e9);
+        let (lower, higher) = (Better::Lower, Better::Higher);
+        let all = [
+            ("probe.flops", "FLOPs", "per wave", lower, in_wave(Some(counted.flops()))),
+            ("probe.bytes", "Requested bytes", "per wave", lower, in_wave(counted.bytes())),
+            ("probe.intensity", "FLOPs for each requested byte", "", higher, counted.intensity()),
+            (
+                "probe.gflops",
+                "Rate without probes",
+                "GFLOP/s",
+                higher,
+                giga(self.flops_per_second()),
+            ),
+        ];
+        let figure = |(id, name, unit, better, value): (_, _, _, _, Option<f64>)| {
+            Some(ProbeFigure {
+                id,
+                name,
+                unit,
+                better,
+                value: value?,
+                is_exact: id != "probe.gflops",
+            })
+        };
+        all.into_iter().filter_map(figure).collect()
+    }
+
     /// The time of its launches with probes over that of those without, for the same number of waves.
     pub fn cost(&self) -> Option<f64> {
         let [with, without] = [self.probed, self.unprobed].map(|it| it.total_ns / it.waves);
@@ -224,6 +261,11 @@ fn launches_by_turn(part: &Part) -> Result<BTreeMap<String, Turns>, Error> {
             own.wave_size = row.wave_size;
         }
     })?;
+    part.scan(Table::AlternatingKernels, names, |row: AlternatingKernel, names| {
+        if let Some(own) = probed.get_mut(&*demangle(&names[row.name])) {
+            own.joined_ns = own.joined_ns.or(Some(row.from_ns));
+        }
+    })?;
     let mut demangled = BTreeMap::new();
     let mut add = |row: UntimedKernel, times: Option<(i64, i64)>, names: &Names| {
         let symbol: Name = row.symbol.unwrap_or(row.name);
@@ -242,7 +284,8 @@ fn launches_by_turn(part: &Part) -> Result<BTreeMap<String, Turns>, Error> {
         own.lacks_grid |= waves.is_none() && turn.is_some();
         let launch =
             Launches { count: 1, total_ns: duration_ns as f64, waves: waves.unwrap_or(0.0) };
-        match turn.map(|turn| turn.is_probed != 0) {
+        let has_joined = own.joined_ns.is_some_and(|joined_ns| joined_ns <= start_ns);
+        match turn.map(|turn| turn.is_probed != 0 || !has_joined) {
             Some(true) => own.probed.add(launch),
             Some(false) => own.unprobed.add(launch),
             None => own.unsure_waves += launch.waves,
@@ -265,11 +308,11 @@ impl ProbedWork {
         part.scan(Table::Work, &mut Names::default(), |row: KernelWork, names| {
             let own = counted.entry(demangle(&names[row.name]).into_owned()).or_default();
             let precision = row.precision.map_or("", |precision| &names[precision]);
-            own.add(&names[row.quantity], precision, row.amount.max(0) as u64);
+            own.add(&names[row.quantity], precision, row.amount.max(0.0));
         })?;
         for (name, turns) in launches_by_turn(part)? {
             let counted = counted.remove(&name).unwrap_or_default();
-            let has_run = counted.waves + turns.probed.count + turns.unprobed.count > 0;
+            let has_run = counted.waves > 0.0 || turns.probed.count + turns.unprobed.count > 0;
             if has_run && filter.keeps_kernel(&name) {
                 self.0.entry(name).or_default().merge(WorkOfKernel::of(counted, &turns));
             }
@@ -286,7 +329,7 @@ impl ProbedWork {
     /// The kernels, with those that ran longest without probes first, and then those that did most.
     pub fn in_order(&self) -> Vec<(&String, &WorkOfKernel)> {
         let mut all = Vec::from_iter(&self.0);
-        let weight = |it: &WorkOfKernel| (it.unprobed.total_ns as u64, it.counted.flops());
+        let weight = |it: &WorkOfKernel| (it.unprobed.total_ns as u64, it.counted.flops() as u128);
         all.sort_by_key(|(_, kernel)| std::cmp::Reverse(weight(kernel)));
         all
     }
@@ -311,9 +354,9 @@ mod tests {
             let turns = Turns { probed: launches(10, 40.0), unprobed, ..Turns::default() };
             turns.check(&Counted { waves, ..Counted::default() })
         };
-        assert_eq!(check(40, launches(20, 80.0)), Ok(()));
-        assert_eq!(check(40, launches(0, 0.0)), Err(Unpaired::TooFewLaunches));
-        assert_eq!(check(40, launches(20, 160.0)), Err(Unpaired::OtherSizes));
-        assert_eq!(check(120, launches(20, 80.0)), Err(Unpaired::OtherWaves));
+        assert_eq!(check(40.0, launches(20, 80.0)), Ok(()));
+        assert_eq!(check(40.0, launches(0, 0.0)), Err(Unpaired::TooFewLaunches));
+        assert_eq!(check(40.0, launches(20, 160.0)), Err(Unpaired::OtherSizes));
+        assert_eq!(check(120.0, launches(20, 80.0)), Err(Unpaired::OtherWaves));
     }
 }

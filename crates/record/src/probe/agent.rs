@@ -87,7 +87,12 @@ impl Agent {
         let answer = self.exchange(request);
         let may_copy = matches!(
             request,
-            ReadDevice { .. } | WriteDevice { .. } | Load { .. } | Switch { .. } | Restore
+            ReadDevice { .. }
+                | WriteDevice { .. }
+                | Load { .. }
+                | Switch { .. }
+                | SwitchBack { .. }
+                | Restore
         );
         if let Some(copies_ns) = self.copies_ns.as_mut().filter(|_| may_copy) {
             copies_ns.push(start_ns..now_ns());
@@ -222,6 +227,16 @@ impl Agent {
             self.ask(Request::Stage { offset, bytes, total: file.len() as u64 })?;
         }
         self.ask(Request::Load { owner, key })
+    }
+
+    pub fn switch_back(&mut self, owner: &LoadedObject, all: &[Switch]) -> Result<()> {
+        let mut all = all.to_vec();
+        all.sort_by_key(|switch| switch.descriptor);
+        all.chunks(WINDOW_BYTES / size_of::<Switch>()).try_for_each(|part| {
+            self.put(part);
+            self.ask(Request::SwitchBack { owner: owner.serial, count: part.len() as u64 })
+                .map(drop)
+        })
     }
 
     pub fn switch(&mut self, owner: &LoadedObject, all: &[Switch]) -> Result<()> {

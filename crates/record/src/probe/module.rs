@@ -182,6 +182,14 @@ impl Module {
         Ok(true)
     }
 
+    /// Whether the kernel at `place` had run with its probe by the last reading, or has no counter to tell.
+    pub fn may_have_run(&self, place: usize) -> bool {
+        let kernel = &self.manifest.kernels[place];
+        let first = kernel.first_counter as usize / 8;
+        let own = first..first + kernel.counters as usize;
+        own.is_empty() || self.first.get(own.clone()) != self.last.get(own)
+    }
+
     /// The distinct records of the kernel at `place`, each with the number of waves that wrote it.
     pub fn records_of(&self, place: usize) -> impl Iterator<Item = (Record<'_>, u64)> {
         let own = self.records.range((place, Words::default())..(place + 1, Words::default()));

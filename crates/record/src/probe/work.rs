@@ -328,13 +328,12 @@ impl Work {
         if self.has_listed && mailbox.is_hooked.load(Acquire) == 0 {
             self.part.writer().warn("HIP's loading of code could not be watched, so kernels that it loaded later were probed late, or not at all.");
         }
-        let has_looked = self.has_listed && !self.admitted.has_refused();
-        if has_looked && self.probing.custom.has_users() {
+        if self.probing.custom.has_users() && !self.admitted.has_refused() {
             self.search.complaints().into_iter().for_each(|it| self.part.writer().warn(it));
             if self.probing.alternates && self.has_chosen {
                 self.part.writer().warn("The probes were in for only about half of the time, so the results of -e in kernels are of some launches only.");
             }
-        } else if has_looked && !self.has_chosen {
+        } else if !self.has_chosen && self.has_listed && !self.admitted.has_refused() {
             self.part.writer().warn("No kernel was probed: none that the process had loaded matches -k. HIP loads a kernel at its first launch.");
         }
     }
@@ -390,7 +389,7 @@ impl Work {
             }
         }
         if pending.is_none() && !self.is_over {
-            self.alternation.step(&mut self.agent, &self.modules, &self.part);
+            self.alternation.step(&mut self.agent, &mut self.modules, &self.part);
         }
         self.ready = None;
         let mailbox = self.agent.mailbox();

@@ -104,6 +104,7 @@ pub fn overview(summary: &Summary) -> Document<'_> {
     let sections = [
         opening::findings(summary),
         measures::section(summary, Length::Brief),
+        work::roofline(summary, Length::Brief),
         processes::section(summary, Length::Brief),
     ];
     Document::new(String::new(), command(summary), sections)

@@ -25,7 +25,7 @@ pub fn reason(unpaired: Unpaired) -> &'static str {
 
 pub fn roofline(summary: &Summary, length: Length) -> Section<'_> {
     let mut kernels = summary.probed_work.in_order();
-    kernels.retain(|(_, kernel)| kernel.counted.waves > 0);
+    kernels.retain(|(_, kernel)| kernel.counted.waves > 0.0);
     if kernels.is_empty() {
         return Section::empty();
     }
@@ -40,14 +40,14 @@ pub fn roofline(summary: &Summary, length: Length) -> Section<'_> {
     });
     let counts = shown().map(|&(name, WorkOfKernel { counted, .. })| {
         let mut precisions = Vec::from_iter(&counted.operations);
-        precisions.sort_by_key(|&(_, &operations)| std::cmp::Reverse(operations));
-        let share = |(precision, &operations): (&String, &u64)| {
-            format!("{} {precision}", crate::units::percent(operations, counted.flops()))
+        precisions.sort_by(|(_, one), (_, other)| other.total_cmp(one));
+        let share = |(precision, &operations): (&String, &f64)| {
+            format!("{} {precision}", Cell::Percent(100.0 * operations / counted.flops()))
         };
         let cells = [
-            Cell::Count(counted.flops()),
-            Cell::known(counted.bytes(), |bytes| Cell::Bytes(bytes as f64)),
-            Cell::Bytes(counted.lds_bytes as f64),
+            super::measures::cell("sum", counted.flops()),
+            Cell::known(counted.bytes(), Cell::Bytes),
+            Cell::Bytes(counted.lds_bytes),
             Cell::words(Vec::from_iter(precisions.into_iter().map(share)).join(", ")),
         ];
         Row::named(name, cells)
@@ -56,14 +56,6 @@ pub fn roofline(summary: &Summary, length: Length) -> Section<'_> {
     let counts = Table::new("counted in", &["FLOPs", "memory", "LDS", "precision"], counts);
     let mut blocks = Vec::from([rates, counts].map(|it| Block::Table(it.out_of(kernels.len()))));
     blocks.push(Block::Note(ABOUT_BYTES.into()));
-    for (name, _) in shown() {
-        if summary.probes.0.get(*name).is_some_and(|kernel| kernel.has_unprobed_calls) {
-            let name = shorten(name, NAME_WIDTH);
-            blocks.push(Block::Note(format!(
-                "{name} calls functions through pointers, whose work is not counted."
-            )));
-        }
-    }
     Section::new("Roofline from probes", blocks)
 }
 

@@ -105,8 +105,8 @@ row! {
         quantity: Name,
         /// For operations, the type of their factors, like `f32` or `bf16`.
         precision: Option<Name>,
-        /// The sum.
-        amount: i64,
+        /// The sum, which hours of matrix instructions can take beyond 64 bits.
+        amount: f64,
     }
 }
 
@@ -128,7 +128,7 @@ impl KernelWork {
 }
 
 row! {
-    /// A stretch of time in which every launch that began had its probes, or none had.
+    /// A stretch of time in which every launch of an [`AlternatingKernel`] began with probes, or none did.
     pub struct ProbeTurn {
         /// When the turn began.
         from_ns: i64,
@@ -136,5 +136,15 @@ row! {
         to_ns: i64,
         /// 1 if the probes were in.
         is_probed: i64,
+    }
+}
+
+row! {
+    /// A probed kernel that took part in [`ProbeTurn`]s. Until then it had its probes in all of them.
+    pub struct AlternatingKernel {
+        /// The kernel's symbol.
+        name: Name,
+        /// When it joined.
+        from_ns: i64,
     }
 }

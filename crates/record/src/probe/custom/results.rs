@@ -46,18 +46,17 @@ impl Hit<'_> {
     }
 
     fn number(self, subject: &Subject, value: Value) -> Option<f64> {
-        let whole = match value {
+        match value {
             Value::Argument(number, kind) => {
-                return self.argument(subject, number, kind).map(|(kind, bits)| kind.number(bits));
+                self.argument(subject, number, kind).map(|(kind, bits)| kind.number(bits))
             }
-            Value::Bytes => self.instruction?.bytes()?.of(1, self.lanes)?,
-            Value::Flops => flops(self.instruction?)?.of(1, self.lanes)?,
-            Value::Lanes => self.lanes?,
-            Value::Time => self.time_ns?,
-            Value::Rank => subject.rank?.into(),
-            _ => return None,
-        };
-        Some(whole as f64)
+            Value::Bytes => self.instruction?.bytes()?.of(1, self.lanes),
+            Value::Flops => flops(self.instruction?)?.of(1, self.lanes),
+            Value::Lanes => Some(self.lanes? as f64),
+            Value::Time => Some(self.time_ns? as f64),
+            Value::Rank => subject.rank.map(f64::from),
+            _ => None,
+        }
     }
 
     fn text(self, subject: &Subject, value: Value) -> Option<String> {

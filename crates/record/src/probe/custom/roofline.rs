@@ -41,25 +41,26 @@ pub fn write(custom: &CustomProbes, module: &Module, object: &CodeObject, part: 
     let kernels = module.manifest.kernels.iter().zip(&module.counts);
     for (kernel, counts) in kernels.filter(|(_, counts)| custom.has_roofline && !counts.is_empty())
     {
-        let mut sums = BTreeMap::<_, u64>::new();
+        let mut sums = BTreeMap::<_, f64>::new();
         for (&Counted(offset, length, _), &(waves, lanes)) in kernel.blocks.iter().zip(counts) {
             if kernel.entry_block == Some(offset) {
-                sums.insert((KernelWork::WAVES, None), waves);
+                sums.insert((KernelWork::WAVES, None), waves as f64);
             }
             for instruction in original(object, kernel, offset, length) {
                 for (quantity, precision, amount) in quantities(&instruction) {
                     let sum = sums.entry((quantity, precision)).or_default();
-                    *sum = sum.saturating_add(amount.of(waves, lanes).unwrap_or(0));
+                    *sum += amount.of(waves, lanes).unwrap_or(0.0);
                 }
             }
         }
         let mut writer = part.writer();
-        for ((quantity, precision), amount) in sums.into_iter().filter(|&(_, amount)| amount > 0) {
+        for ((quantity, precision), amount) in sums.into_iter().filter(|&(_, amount)| amount > 0.0)
+        {
             let row = KernelWork {
                 name: writer.name(&kernel.symbol),
                 quantity: writer.name(quantity),
                 precision: precision.map(|precision| writer.name(precision)),
-                amount: amount.try_into().unwrap_or(i64::MAX),
+                amount,
             };
             writer.push(row);
         }

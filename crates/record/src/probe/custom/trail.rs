@@ -33,6 +33,7 @@ pub fn nearest_glob<'a>(glob: &str, mnemonics: impl Iterator<Item = &'a str>) ->
 pub struct Trail {
     /// Whether some kernel has taken it, or has refused it for a reason.
     pub has_matched: bool,
+    has_code: bool,
     has_kernel: bool,
     nearest_kernel: Option<String>,
     /// The mnemonics of its kernels.
@@ -45,7 +46,8 @@ pub struct Trail {
 impl Trail {
     /// Notes the names of the kernels of `object`, unless the probe has chosen one already.
     pub fn pass_object(&mut self, probe: &KernelProbe, object: &CodeObject) {
-        if self.has_kernel {
+        self.has_code = true;
+        if self.has_kernel || self.has_matched {
             return;
         }
         let mut names = BTreeSet::from_iter(self.nearest_kernel.take());
@@ -83,6 +85,7 @@ impl Trail {
     pub fn complaint(&self, probe: &KernelProbe) -> Option<String> {
         let why = match &probe.site {
             _ if self.has_matched => return None,
+            _ if !self.has_code => "there was no code for an AMD GPU that could take it".into(),
             KernelSite::Op(glob) if self.has_kernel => {
                 let hint = nearest_glob(glob, self.mnemonics.iter().copied());
                 format!("its kernels have no instruction `{glob}`{hint}")

@@ -4,7 +4,7 @@ use latchprof_analysis::{MeasuredProbe, Measures};
 use serde_json::{Value, json};
 
 /// A whole number is written as one.
-fn number(value: f64) -> Value {
+pub fn number(value: f64) -> Value {
     if value as i64 as f64 == value { (value as i64).into() } else { value.into() }
 }
 

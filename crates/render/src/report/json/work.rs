@@ -3,18 +3,20 @@
 use latchprof_analysis::{Launches, ProbedWork, WorkOfKernel};
 use serde_json::{Value, json};
 
+use super::measures::number;
 use crate::report::work::reason;
 
 fn kernel((name, kernel): (&String, &WorkOfKernel)) -> Value {
-    let counted = (kernel.counted.waves > 0).then(|| {
+    let counted = (kernel.counted.waves > 0.0).then(|| {
         let counted = &kernel.counted;
+        let precisions = counted.operations.iter().map(|(name, &it)| (name.as_str(), number(it)));
         json!({
-            "waves": counted.waves,
-            "flops": counted.flops(),
-            "by_precision": counted.operations,
-            "vector_bytes": counted.bytes().map(|_| counted.vector_bytes),
-            "scalar_bytes": counted.scalar_bytes,
-            "lds_bytes": counted.lds_bytes,
+            "waves": number(counted.waves),
+            "flops": number(counted.flops()),
+            "by_precision": precisions.collect::<Value>(),
+            "vector_bytes": counted.bytes().map(|_| number(counted.vector_bytes)),
+            "scalar_bytes": number(counted.scalar_bytes),
+            "lds_bytes": number(counted.lds_bytes),
             "flops_per_byte": counted.intensity(),
         })
     });
