@@ -159,16 +159,20 @@ class Times(unittest.TestCase):
     def test_a_timer_has_the_instructions_between_its_readings(self):
         """The simulated clock gains 10 ns for each instruction, so the loop's time follows from its length."""
         loop = f"kernel branchy line probed.hip:{line_of('LOOP')} : time, min(time), max(time)"
-        run = launched([loop, LIFE], "launch 2")
+        alone = "kernel two_sided : time"
+        run = launched([loop, LIFE, alone], "launch 2", "sides")
         found, rows = results(run), report(run)["measures"]
-        self.assertEqual({row["hits"] for row in rows}, {2 * WAVES})
+        self.assertEqual({row["hits"] for row in rows}, {2 * WAVES, 1})
         least, most = (found[loop][f"{it}(time)"][None] for it in ("min", "max"))
         self.assertGreaterEqual(least, 10 * TRIPS * 4)
         self.assertLessEqual(2 * WAVES * least, found[loop]["time"][None])
         self.assertLessEqual(found[loop]["time"][None], 2 * WAVES * most)
         self.assertLess(found[loop]["time"][None], found[LIFE]["time"][None])
-        # No wave lives for longer than all the instructions of its launch take.
-        self.assertLess(found[LIFE]["time"][None], 2 * WAVES * 10 * WAVES * 400)
+        # A wave that runs alone lives for its own instructions, and the few of the timer.
+        counts = temporary_directory() / "counts"
+        succeed(TESTBED, app(), stdin="sides", TESTBED_COUNTS=str(counts))
+        ticks = found[alone]["time"][None] / 10
+        self.assertIn(ticks - dispatches(counts)[-1]["executed"], range(6))
         text = " ".join(succeed(LATCHPROF, "report", run).stdout.split())
         self.assertIn("timing disturbs what it times", text)
 
@@ -228,9 +232,13 @@ class Checker(unittest.TestCase):
         for gpu in ["gfx908", "gfx942", "gfx1030", "gfx1100", "gfx1201"]:
             with self.subTest(gpu):
                 original = compiled(gpu, "-DSHORT", "-g")
-                paths, counts = zip(*(self.rewritten(original, it) for it in self.PROBES))
+                paths, counts = zip(
+                    *(self.rewritten(original, it) for it in self.PROBES)
+                )
                 for verdict, count in zip(verdicts(original, *paths), counts):
-                    self.assertEqual((verdict["faults"], verdict["confirmed"]), ([], count))
+                    self.assertEqual(
+                        (verdict["faults"], verdict["confirmed"]), ([], count)
+                    )
                     self.assertGreaterEqual(count, 3)
 
     def test_it_finds_a_load_from_beyond_the_arguments(self):
@@ -239,7 +247,9 @@ class Checker(unittest.TestCase):
         image = Image(path, "gfx942")
         image.add(first(image.code_of("looks_up"), "s_load_dword ").address + 4, 4096)
         [verdict] = verdicts(original, image.saved())
-        self.assertRegex("".join(verdict["faults"]), "s_load_dword .* is not understood")
+        self.assertRegex(
+            "".join(verdict["faults"]), "s_load_dword .* is not understood"
+        )
 
 
 class Roofline(unittest.TestCase):
@@ -275,7 +285,17 @@ class Roofline(unittest.TestCase):
     def test_ranks_add_up_and_one_launch_gives_no_rate(self):
         run, probe = new_run(), "kernel branchy : count by rank"
         for rank in range(2):
-            command = ["-o", run, *QUICK, "--roofline", "-e", probe, "--", TESTBED, app()]
+            command = [
+                "-o",
+                run,
+                *QUICK,
+                "--roofline",
+                "-e",
+                probe,
+                "--",
+                TESTBED,
+                app(),
+            ]
             place = {"OMPI_COMM_WORLD_RANK": str(rank), "OMPI_COMM_WORLD_SIZE": "2"}
             succeed(LATCHPROF, "record", *command, stdin="launch 1", **place)
         self.assertEqual(results(run)[probe]["count"], {"0": WAVES, "1": WAVES})

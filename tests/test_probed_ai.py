@@ -56,7 +56,14 @@ class Gfx942(unittest.TestCase):
     def probed(self, probe, *more):
         """The report of a run with the probe, which has to leave every result as it was."""
         (binary, output, original), run = suite(self.gfx), new_run()
-        options = ["-F", 0, "-o", run, *(more or ["--probe", probe]), "--allow-lower-occupancy"]
+        options = [
+            "-F",
+            0,
+            "-o",
+            run,
+            *(more or ["--probe", probe]),
+            "--allow-lower-occupancy",
+        ]
         # The self-test has tests of its own, and would double the time of each run.
         options.append("--no-selftest")
         settings = {"TESTBED_GFX": self.gfx, "TESTBED_EXECUTE": "1", **STRICT}
@@ -97,7 +104,9 @@ class Gfx942(unittest.TestCase):
     def test_a_gemm_has_2mnk_flops(self):
         probe = "kernel . op * : count, sum(flops) by kernel"
         tables, original = self.probed("custom", "-e", probe)
-        found = {(row["action"], row["key"]): row["value"] for row in tables["measures"]}
+        found = {
+            (row["action"], row["key"]): row["value"] for row in tables["measures"]
+        }
         for kernel, counts in original.items():
             self.assertEqual(found["count", kernel], counts["executed"], kernel)
             if kernel.startswith("gemm_"):
@@ -125,13 +134,22 @@ class Gfx942(unittest.TestCase):
 
 class Roofline(unittest.TestCase):
     def test_flops_have_their_precision(self):
-        """Each kernel runs once, and so has counts only if that is in a turn with probes."""
         for gfx in ["gfx942", "gfx1100"]:
-            options = ["-F", 0, "--roofline", "--no-selftest", "--allow-lower-occupancy"]
+            options = [
+                "-F",
+                0,
+                "--roofline",
+                "--no-selftest",
+                "--allow-lower-occupancy",
+            ]
             run = record(*options, "--", TESTBED, suite(gfx)[0], TESTBED_GFX=gfx)
-            found = {row["kernel"]: row["counted"] for row in report(run)["probed_work"]}
+            found = {
+                row["kernel"]: row["counted"] for row in report(run)["probed_work"]
+            }
             precisions = {"plain": "f32", "packed": "f16", "dot": "f16"}
-            precisions |= {f"matrix_{it}": f"matrix {it}" for it in ["f16", "bf16", "i8"]}
+            precisions |= {
+                f"matrix_{it}": f"matrix {it}" for it in ["f16", "bf16", "i8"]
+            }
             for kind, precision in precisions.items():
                 counted = found[f"gemm_{kind}"]
                 self.assertEqual(counted["by_precision"], {precision: GEMM_FLOPS})

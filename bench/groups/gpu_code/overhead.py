@@ -43,9 +43,7 @@ def measure(shop: Workshop) -> Iterator[Row]:
         original = executed(shop, suite, gfx, namer)
         for probe, (options, most) in PROBES.items():
             copy = shop.new_path()
-            output_of(
-                [shop.latchprof, "instrument", suite, *options, "-o", copy]
-            )
+            output_of([shop.latchprof, "instrument", suite, *options, "-o", copy])
             probed = executed(shop, copy, gfx, namer)
             ratios = [probed[name] / count for name, count in original.items()]
             mean = geometric_mean(ratios)

@@ -52,11 +52,12 @@ pub fn roofline(summary: &Summary, length: Length) -> Section<'_> {
         ];
         Row::named(name, cells)
     });
-    let rates = Table::new("kernel", &["rate", "requests", "FLOP/byte"], rates);
-    let counts = Table::new("counted in", &["FLOPs", "memory", "LDS", "precision"], counts);
+    let rates = Table::new("kernel", &["FLOP/s", "requests", "FLOP/byte"], rates);
+    let counts =
+        Table::new("counted while probed", &["FLOPs", "memory", "LDS", "precision"], counts);
     let mut blocks = Vec::from([rates, counts].map(|it| Block::Table(it.out_of(kernels.len()))));
     blocks.push(Block::Note(ABOUT_BYTES.into()));
-    Section::new("Roofline from probes", blocks)
+    Section::new("Roofline from probes", blocks).titled("Roofline from probes")
 }
 
 pub fn cost(summary: &Summary, length: Length) -> Section<'_> {
@@ -79,5 +80,6 @@ pub fn cost(summary: &Summary, length: Length) -> Section<'_> {
         })
     });
     blocks.extend(unpaired.take(length.rows()).map(Block::Note));
-    Section::new("What probes cost", blocks)
+    Section::new("Cost of probes", blocks)
+        .titled("What probes cost, from launches without and with them")
 }
