@@ -65,7 +65,8 @@ fn check_kernel(old: &Side, new: &Side, manifest: &Manifest, own: &Probed) -> Ch
     let (old_code, new_code) = (old.listings.get(wave)?, new.listings.get(wave)?);
     let walk = walk::walk(&old.elf, [old_code, new_code], [&before, &after], manifest, own)?;
     let usage = Usage::of(gpu, &before, &walk);
-    let kernel = machine::Kernel { gpu, wave, arguments: before.arguments(), usage: &usage, manifest, probed: own };
+    let arguments = before.arguments(old.metadata.kernel(&own.symbol));
+    let kernel = machine::Kernel { gpu, wave, arguments, usage: &usage, manifest, probed: own };
     let named = preserved::check(&kernel, &walk, new_code)?;
     hazards::check(gpu, &walk, new_code)?;
     let stated = [old, new].map(|side| side.metadata.kernel(&own.symbol));

@@ -44,10 +44,13 @@ impl Descriptor {
     }
 
     /// The first of the registers that a launch fills with the arguments' address, and their size.
-    pub fn arguments(&self) -> Option<(u32, u32)> {
+    /// Hand-written kernels state that only in their `note`.
+    pub fn arguments(&self, note: Option<&Value>) -> Option<(u32, u32)> {
         // The private segment's buffer and the addresses of the packet and the queue come before it.
         let before = [4, 2, 2].into_iter().zip(0..).map(|(size, bit)| size * self.bits(56, bit, 1));
-        (self.bits(56, 3, 1) == 1).then(|| (before.sum(), self.bits(8, 0, 31)))
+        let bytes = Some(self.bits(8, 0, 31)).filter(|&bytes| bytes > 0);
+        let bytes = bytes.or_else(|| stated(note, ".kernarg_segment_size"))?;
+        (self.bits(56, 3, 1) == 1).then(|| (before.sum(), bytes))
     }
 
     pub fn preloads(&self) -> bool {
