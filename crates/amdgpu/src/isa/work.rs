@@ -166,7 +166,7 @@ mod tests {
     use crate::isa::tables::Tables;
     use crate::{CodeAddress, Target};
 
-    /// The figures are the FLOPs of AMD's Matrix Instruction Calculator: 2 M N K for each block.
+    /// Each figure is 2 M N K for each block. From gfx942 on, a mnemonic says how many it has.
     #[test]
     fn matrix_instructions_have_all_their_blocks() {
         for (gpu, mnemonic, precision, operations) in [
