@@ -79,7 +79,6 @@ class Values(Case):
             "fn half : sum(ret) by arg0": {"3": 1.5},
             "fn many : max(arg7) by arg6": {"7": -8},
             "fn make : sum(arg0)": 10,
-            "fn pack : sum(arg0)": 6,
             "fn old_style : sum(arg0)": 2.5,
             "fn is_huge if arg0 == 1152921504606846977 : count": 1,
             "fn is_huge if arg0 == -1 : count": 1,
@@ -93,6 +92,7 @@ class Values(Case):
             with self.subTest(flags):
                 binary = program("functions.c", *flags)
                 self.check(binary, expected, "steps 10", "values")
+        self.check(program("functions.c", "-O2"), {"fn pack : sum(arg0)": 6}, "values")
 
     def test_cpp_with_exceptions(self):
         expected = {

@@ -12,6 +12,7 @@ use latchprof_wire::functions::{FIRST_STACK_SLOT, FIRST_VECTOR_SLOT, JUMP_BYTES}
 const MOST_INSTRUCTIONS: usize = 16;
 const ARGUMENTS: [Register; 6] =
     [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
+pub(crate) const MOST_PREFIXES: usize = 2;
 const WORD_BYTES: usize = 8;
 
 /// A function's code.
@@ -74,6 +75,10 @@ pub struct Site {
     pub(crate) old: [u8; JUMP_BYTES],
     /// How many of those may change.
     pub(crate) free_bytes: usize,
+    /// How many of those are prefixes that do nothing. Each moves the jump's distance onto other bytes.
+    pub(crate) prefixes: usize,
+    /// The bytes that are in the place of that distance.
+    pub(crate) distance: u32,
 }
 
 impl Site {
@@ -85,7 +90,7 @@ impl Site {
     /// The best site has the lowest. A call that is moved spoils the prediction of returns.
     fn cost(&self) -> impl Ord + use<> {
         (
-            JUMP_BYTES - self.free_bytes,
+            JUMP_BYTES + self.prefixes - self.free_bytes,
             matches!(self.moved, Moved::Call(..)),
             !self.is_in_one_word(),
         )
@@ -183,7 +188,13 @@ impl Function<'_> {
         after.take(JUMP_BYTES).take_while(is_padding).map(|it| it.len()).sum()
     }
 
-    fn site(&self, instruction: &Instruction, decoder: &Decoder, frame_bytes: i64) -> Option<Site> {
+    fn site(
+        &self,
+        instruction: &Instruction,
+        decoder: &Decoder,
+        frame_bytes: i64,
+        prefixes: usize,
+    ) -> Option<Site> {
         let offset = (instruction.ip() - self.address) as usize;
         let never_goes_on = matches!(
             instruction.flow_control(),
@@ -205,8 +216,10 @@ impl Function<'_> {
             moved: moved(instruction, decoder)?,
             old: *self.code.get(offset..)?.first_chunk()?,
             free_bytes,
+            prefixes,
+            distance: u32::from_le_bytes(*self.code.get(offset + prefixes + 1..)?.first_chunk()?),
         };
-        (free_bytes >= 2).then_some(site)
+        (free_bytes >= 2 + prefixes && (prefixes == 0 || free_bytes < JUMP_BYTES)).then_some(site)
     }
 
     /// Its sites, the best first. At each, the arguments in the `slots` that have a bit are still there.
@@ -222,7 +235,10 @@ impl Function<'_> {
             if instruction.ip() >= end || instruction.is_invalid() {
                 break;
             }
-            sites.extend(self.site(&instruction, &decoder, frame_bytes));
+            sites.extend(
+                (0..=MOST_PREFIXES)
+                    .map_while(|it| self.site(&instruction, &decoder, frame_bytes, it)),
+            );
             let info = infos.info(&instruction);
             let is_plain = instruction.flow_control() == FlowControl::Next
                 && !instruction.is_string_instruction();
@@ -245,7 +261,11 @@ mod tests {
     fn sites(code: &[u8], bytes: usize, slots: u32) -> Result<Vec<(u64, u32, usize)>, Refusal> {
         let sites =
             Function { address: 0x1000, bytes, code, cold_parts: Vec::new() }.sites(slots)?;
-        Ok(sites.iter().map(|it| (it.address - 0x1000, it.frame_bytes, it.free_bytes)).collect())
+        Ok(sites
+            .iter()
+            .filter(|it| it.prefixes == 0)
+            .map(|it| (it.address - 0x1000, it.frame_bytes, it.free_bytes))
+            .collect())
     }
 
     #[test]

@@ -9,9 +9,11 @@ use std::ops::RangeInclusive;
 
 use latchprof_wire::functions::{JUMP_BYTES, TRAMPOLINE_BYTES, TRAMPOLINE_HEAD_BYTES};
 
-use crate::prologue::{Moved, Site};
+use crate::prologue::{MOST_PREFIXES, Moved, Site};
 
 const JUMP: u8 = 0xe9;
+/// REX.W, which a jump ignores.
+const PREFIX: u8 = 0x48;
 /// Steps over the red zone, and calls the address at the trampoline's start.
 const CALL_AGENT: [u8; 11] = [0x48, 0x8d, 0x64, 0x24, 0x80, 0xff, 0x15, 0xdd, 0xff, 0xff, 0xff];
 const _: () = assert!(TRAMPOLINE_HEAD_BYTES + CALL_AGENT.len() == 0x23);
@@ -41,6 +43,10 @@ impl Jump<'_> {
         self.site.address.wrapping_add(self.bias)
     }
 
+    fn end(&self) -> u64 {
+        self.address() + (self.site.prefixes + JUMP_BYTES) as u64
+    }
+
     /// A number that two jumps at one address share only if they need the same trampoline.
     pub fn identity(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
@@ -50,15 +56,14 @@ impl Jump<'_> {
 
     /// Where its trampoline can begin.
     pub fn reach(&self) -> Option<RangeInclusive<u64>> {
-        let Site { old: [_, displacement @ ..], free_bytes, moved, .. } = self.site;
-        let free_bits = (u64::MAX >> (64 - 8 * (free_bytes - 1))) as u32;
-        let fixed = u32::from_le_bytes(*displacement) & !free_bits;
+        let Site { distance, free_bytes, prefixes, moved, .. } = self.site;
+        let free_bits = (u64::MAX >> (64 - 8 * (free_bytes - prefixes - 1))) as u32;
+        let fixed = distance & !free_bits;
         let (least, most) = match free_bits {
             u32::MAX => (i32::MIN, i32::MAX),
             _ => (fixed as i32, (fixed | free_bits) as i32),
         };
-        let from =
-            (self.address() + JUMP_BYTES as u64).checked_sub(TRAMPOLINE_HEAD_BYTES as u64)?;
+        let from = self.end().checked_sub(TRAMPOLINE_HEAD_BYTES as u64)?;
         let (mut low, mut high) =
             (from.saturating_add_signed(least.into()), from.checked_add_signed(most.into())?);
         let target = match *moved {
@@ -75,8 +80,12 @@ impl Jump<'_> {
     /// The site's first bytes as they are, and as they are with a jump to the `trampoline`.
     pub fn old_and_new(&self, trampoline: u64) -> [u64; 2] {
         let entry = trampoline + TRAMPOLINE_HEAD_BYTES as u64;
-        let [a, b, c, d] = distance(self.address() + JUMP_BYTES as u64, entry);
-        [word(self.site.old), word([JUMP, a, b, c, d])]
+        let [a, b, c, d] = distance(self.end(), entry);
+        let jump = [PREFIX, PREFIX, JUMP, a, b, c, d];
+        [
+            word(self.site.old),
+            word(std::array::from_fn(|at| jump[MOST_PREFIXES - self.site.prefixes + at])),
+        ]
     }
 
     /// Its trampoline at the address `start`, which calls `agent` for the patch with this `number`.
@@ -140,6 +149,20 @@ mod tests {
             let [old, new] = jump.old_and_new(trampoline);
             assert_eq!((old >> 24, new >> 24), (0x7d89, 0x7d89));
         }
+    }
+
+    #[test]
+    fn prefixes_give_a_program_at_a_low_address_a_jump_that_leads_upwards() {
+        // mulss %xmm1,%xmm0; cvttss2si %xmm0,%eax; ret
+        let code = b"\xf3\x0f\x59\xc1\xf3\x0f\x2c\xc0\xc3";
+        let sites = sites(code);
+        let jumps = sites.iter().map(|site| Jump { site, bias: 0x40_0000 });
+        let (jump, reach) = { jumps }.find_map(|it| Some((it, it.reach()?))).unwrap();
+        let [_, new] = jump.old_and_new(*reach.end());
+        let patched = [&new.to_le_bytes()[..4], &code[4..]].concat();
+        let decoded = Decoder::with_ip(64, &patched, 0x40_1000, DecoderOptions::NONE).decode();
+        assert_eq!((decoded.mnemonic(), decoded.len()), (Mnemonic::Jmp, 6));
+        assert_eq!(decoded.near_branch_target(), reach.end() + TRAMPOLINE_HEAD_BYTES as u64);
     }
 
     #[test]
