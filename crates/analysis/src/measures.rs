@@ -51,6 +51,8 @@ pub struct MeasuredProbe {
     pub refused: BTreeMap<String, String>,
     /// For each of its functions, those that have a copy inlined.
     pub inlined: BTreeMap<String, BTreeSet<String>>,
+    /// Whether it was in kernels for only some turns.
+    was_alternated: bool,
 }
 
 impl MeasuredProbe {
@@ -75,11 +77,11 @@ impl MeasuredProbe {
         rows
     }
 
-    /// Whether the results of an `action` lack calls that were only counted.
+    /// Whether the results of an `action` lack calls that were only counted, or launches that had no probes.
     pub fn is_partial(&self, action: &str) -> bool {
         let is_whole =
             || action == "count" && self.text.parse::<UserProbe>().is_ok_and(|it| it.counts_all());
-        self.placed.values().any(|&unrecorded| unrecorded > 0) && !is_whole()
+        self.was_alternated || self.placed.values().any(|&unrecorded| unrecorded > 0) && !is_whole()
     }
 
     /// Whether it is in kernels, and not in CPU functions.
@@ -105,6 +107,7 @@ impl Measures {
         let text = |name: Option<Name>, names: &Names| name.map(|name| names[name].to_owned());
         part.scan(Table::MeasureSites, &mut Names::default(), |row: MeasureSite, names| {
             let (probe, name) = (self.probe(&names[row.probe]), names[row.name].to_owned());
+            probe.was_alternated |= probe.is_in_kernels() && part.has(Table::AlternatingKernels);
             let reason = text(row.reason, names).unwrap_or_default();
             match &names[row.state] {
                 PLACED => {
@@ -130,7 +133,9 @@ impl Measures {
     }
 
     pub(crate) fn merge(&mut self, other: Self) {
-        for MeasuredProbe { text, actions, rows, placed, refused, inlined } in other.0 {
+        for MeasuredProbe { text, actions, rows, placed, refused, inlined, was_alternated } in
+            other.0
+        {
             let probe = self.probe(&text);
             actions.iter().for_each(|action| probe.add_action(action));
             for (key, found) in rows {
@@ -141,6 +146,7 @@ impl Measures {
                 *unrecorded = unrecorded.saturating_add(more);
             }
             probe.refused.extend(refused);
+            probe.was_alternated |= was_alternated;
             for (name, hosts) in inlined {
                 probe.inlined.entry(name).or_default().extend(hosts);
             }

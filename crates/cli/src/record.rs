@@ -220,6 +220,13 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     if !in_kernels.is_empty() && (arguments.probe.is_some() || arguments.counters) {
         wrong_usage("a probe in kernels, with -e, cannot be combined with --probe or --counters");
     }
+    if arguments.alternate
+        && in_kernels.is_empty()
+        && arguments.probe.is_none()
+        && !arguments.roofline
+    {
+        wrong_usage("--alternate is for probes in kernels");
+    }
     let custom = crate::user_probes::for_kernels(in_kernels, arguments.roofline);
     let tested = arguments.probe.or(custom.as_ref().map(|custom| custom.most_alike()));
     let feature = tested.map(Feature::Probe).or(arguments.counters.then_some(Feature::Counters));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use latchprof_metrics::events::{Collected, Reduction, events};
+use latchprof_metrics::models::shader_engines;
 use latchprof_metrics::{Arch, Formula, Input, Metric, Program, Source, Stack, pmc};
 
 use crate::topology::{Machine, machine};
@@ -237,6 +238,9 @@ impl Event {
             Value::Derived(formula, names) => {
                 let find = |input: &Input| match input {
                     Input::Machine("cus") => Some(Source::Constant(self.machine.cus.into())),
+                    Input::Machine("shader_engines") => Some(Source::Constant(
+                        shader_engines(self.machine.arch, self.machine.chiplets).into(),
+                    )),
                     _ => {
                         let (_, name) = names.iter().find(|(it, _)| *it == input.to_string())?;
                         Some(Source::Constant(sum(name)))

@@ -104,9 +104,7 @@ pub fn warnings(sides: &[Side]) -> impl Iterator<Item = String> {
         let actions =
             Vec::from_iter(partial(sides, text).into_iter().map(String::as_str)).join(", ");
         (!actions.is_empty()).then(|| {
-            format!(
-                "Some calls could not be recorded for '{text}', so this is not compared: {actions}."
-            )
+            format!("Some hits of '{text}' were not recorded, so this is not compared: {actions}.")
         })
     });
     about_difference(sides).into_iter().chain(left_out)

@@ -18,6 +18,9 @@ use crate::{Filter, ProbeFigure};
 /// Two sets of launches are taken to do the same work if their sizes differ by no more than this.
 const TOLERANCE: f64 = 0.1;
 
+/// Nor if their [unevenness](Launches::unevenness) differs by more than this factor.
+const MOST_UNEVEN: f64 = 1.15;
+
 /// Why a kernel's counts cannot be put beside its times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Unpaired {
@@ -25,6 +28,8 @@ pub enum Unpaired {
     TooFewLaunches,
     /// The launches in the two kinds of turn differ in size.
     OtherSizes,
+    /// Some launches took far longer than others, and were not shared evenly between the two kinds of turn.
+    OtherWork,
     /// The probes did not count the waves of the launches in their turns, or a grid is not known.
     OtherWaves,
 }
@@ -37,13 +42,21 @@ pub struct Launches {
     /// The time that they took together.
     pub total_ns: f64,
     waves: f64,
+    /// The sum of the logarithms of their times.
+    log_ns: f64,
 }
 
 impl Launches {
+    /// Their mean time over the geometric mean. Probes slow all launches alike, and so leave this as it is.
+    fn unevenness(&self) -> f64 {
+        self.total_ns / self.count as f64 / (self.log_ns / self.count as f64).exp()
+    }
+
     fn add(&mut self, other: Self) {
         self.count += other.count;
         self.total_ns += other.total_ns;
         self.waves += other.waves;
+        self.log_ns += other.log_ns;
     }
 }
 
@@ -132,6 +145,8 @@ impl Turns {
             Err(Unpaired::OtherWaves)
         } else if (size(probed) / size(unprobed) - 1.0).abs() > TOLERANCE {
             Err(Unpaired::OtherSizes)
+        } else if (probed.unevenness() / unprobed.unevenness()).ln().abs() > MOST_UNEVEN.ln() {
+            Err(Unpaired::OtherWork)
         } else {
             Ok(())
         }
@@ -167,14 +182,21 @@ pub struct WorkOfKernel {
     flops: f64,
     bytes: f64,
     counted_ns: f64,
+    /// How many launches its counts are of, going by their waves.
+    counted_launches: f64,
 }
 
 impl WorkOfKernel {
     fn of(counted: Counted, turns: &Turns) -> Self {
+        let counted_launches = counted.waves / turns.probed.waves * turns.probed.count as f64;
+        let known = Self {
+            counted_launches: if counted_launches.is_finite() { counted_launches } else { 0.0 },
+            ..Self::default()
+        };
         if let Err(why) = turns.check(&counted) {
-            return Self { counted, unpaired: Some(why), ..Self::default() };
+            return Self { counted, unpaired: Some(why), ..known };
         }
-        let mut work = Self { probed: turns.probed, unprobed: turns.unprobed, ..Self::default() };
+        let mut work = Self { probed: turns.probed, unprobed: turns.unprobed, ..known };
         if counted.waves > 0.0 {
             let scale = turns.unprobed.waves / counted.waves;
             work.flops = scale * counted.flops();
@@ -192,6 +214,7 @@ impl WorkOfKernel {
         self.flops += other.flops;
         self.bytes += other.bytes;
         self.counted_ns += other.counted_ns;
+        self.counted_launches += other.counted_launches;
     }
 
     /// Its operations in a second, while it runs without probes.
@@ -208,13 +231,13 @@ impl WorkOfKernel {
     /// Those of its figures that can be compared between runs.
     pub fn figures(&self) -> Vec<ProbeFigure> {
         let counted = &self.counted;
-        let in_wave =
-            |amount: Option<f64>| Some(amount? / counted.waves).filter(|it| it.is_finite());
+        let in_launch =
+            |amount: Option<f64>| Some(amount? / self.counted_launches).filter(|it| it.is_finite());
         let giga = |rate: Option<f64>| rate.map(|rate| rate / 1e9);
         let (lower, higher) = (Better::Lower, Better::Higher);
         let all = [
-            ("probe.flops", "FLOPs", "per wave", lower, in_wave(Some(counted.flops()))),
-            ("probe.bytes", "Requested bytes", "per wave", lower, in_wave(counted.bytes())),
+            ("probe.flops", "FLOPs", "per launch", lower, in_launch(Some(counted.flops()))),
+            ("probe.bytes", "Requested bytes", "per launch", lower, in_launch(counted.bytes())),
             ("probe.intensity", "FLOPs for each requested byte", "", higher, counted.intensity()),
             (
                 "probe.gflops",
@@ -282,8 +305,13 @@ fn launches_by_turn(part: &Part) -> Result<BTreeMap<String, Turns>, Error> {
         let turn = earlier.last().filter(|turn| start_ns < turn.to_ns);
         let waves = waves_of(axes, own.wave_size);
         own.lacks_grid |= waves.is_none() && turn.is_some();
-        let launch =
-            Launches { count: 1, total_ns: duration_ns as f64, waves: waves.unwrap_or(0.0) };
+        let total_ns = duration_ns as f64;
+        let launch = Launches {
+            count: 1,
+            total_ns,
+            waves: waves.unwrap_or(0.0),
+            log_ns: total_ns.max(1.0).ln(),
+        };
         let has_joined = own.joined_ns.is_some_and(|joined_ns| joined_ns <= start_ns);
         match turn.map(|turn| turn.is_probed != 0 || !has_joined) {
             Some(true) => own.probed.add(launch),
@@ -349,7 +377,8 @@ mod tests {
 
     #[test]
     fn counts_are_put_beside_times_only_if_the_launches_are_alike() {
-        let launches = |count: u64, waves| Launches { count, total_ns: 1e3, waves };
+        let launches =
+            |count: u64, waves| Launches { count, total_ns: count as f64, waves, log_ns: 0.0 };
         let check = |waves, unprobed| {
             let turns = Turns { probed: launches(10, 40.0), unprobed, ..Turns::default() };
             turns.check(&Counted { waves, ..Counted::default() })
@@ -358,5 +387,8 @@ mod tests {
         assert_eq!(check(40.0, launches(0, 0.0)), Err(Unpaired::TooFewLaunches));
         assert_eq!(check(40.0, launches(20, 160.0)), Err(Unpaired::OtherSizes));
         assert_eq!(check(120.0, launches(20, 80.0)), Err(Unpaired::OtherWaves));
+        let one_is_long =
+            Launches { total_ns: 19.0 + 100.0, log_ns: 100_f64.ln(), ..launches(20, 80.0) };
+        assert_eq!(check(40.0, one_is_long), Err(Unpaired::OtherWork));
     }
 }

@@ -15,4 +15,5 @@ mod symbols;
 pub use finder::Finder;
 pub use foresight::{check_before_attach, check_before_launch};
 pub use hits::{ENTERED_LATE, Hits};
+pub use names::parameters;
 pub use placer::Placers;

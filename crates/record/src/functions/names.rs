@@ -40,6 +40,15 @@ pub fn without_parameters(name: &str) -> &str {
     opening.filter(|&(at, _)| at > 0 && end.ends_with(')')).map_or(name, |(at, _)| &name[..at])
 }
 
+/// The types of the parameters in a demangled `name`.
+pub fn parameters(name: &str) -> Vec<&str> {
+    let list = &name[without_parameters(name).len()..];
+    let is_between =
+        |&(_, letter, depth): &(usize, char, u32)| depth == 1 && matches!(letter, '(' | ',' | ')');
+    let places = Vec::from_iter(depths(list).filter(is_between).map(|(at, ..)| at));
+    places.windows(2).map(|pair| list[pair[0] + 1..pair[1]].trim()).collect()
+}
+
 fn without_templates(scopes: &str) -> String {
     let mut is_dropped = false;
     let kept = depths(scopes).filter(|&(_, letter, depth)| {
@@ -121,6 +130,13 @@ impl Pattern {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn parameters_are_split_outside_their_own_brackets() {
+        let found = parameters("void k<a, b>(pair<int, float>, void (*)(int, int), double)");
+        assert_eq!(found, ["pair<int, float>", "void (*)(int, int)", "double"]);
+        assert!(parameters("k").is_empty());
+    }
 
     /// The symbols are g++'s, gfortran's and rustc's.
     #[test]

@@ -154,7 +154,7 @@ impl Work {
                 manifest.probe == Probe::Custom && !probing.custom.are_all_in(&manifest);
             if probing.probe.is_some_and(|probe| probe != manifest.probe || has_others) {
                 let present = manifest.probe.name();
-                self.part.writer().warn(format!("Some kernels were instrumented with `{present}` already, so that is what they give."));
+                self.part.writer().warn(format!("Some code was instrumented with `{present}` already, so its kernels take no other probe."));
             }
             self.has_chosen = true;
             for kernel in &manifest.kernels {
@@ -329,9 +329,13 @@ impl Work {
             self.part.writer().warn("HIP's loading of code could not be watched, so kernels that it loaded later were probed late, or not at all.");
         }
         if self.probing.custom.has_users() && !self.admitted.has_refused() {
-            self.search.complaints().into_iter().for_each(|it| self.part.writer().warn(it));
+            self.search
+                .complaints()
+                .into_iter()
+                .chain(self.search.guesses())
+                .for_each(|it| self.part.writer().warn(it));
             if self.probing.alternates && self.has_chosen {
-                self.part.writer().warn("The probes were in for only about half of the time, so the results of -e in kernels are of some launches only.");
+                self.part.writer().warn("The probes were in for only some of the time, so the results of -e in kernels are of some launches only.");
             }
         } else if !self.has_chosen && self.has_listed && !self.admitted.has_refused() {
             self.part.writer().warn("No kernel was probed: none that the process had loaded matches -k. HIP loads a kernel at its first launch.");

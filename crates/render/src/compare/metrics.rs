@@ -42,7 +42,9 @@ pub(super) fn section<'a>(pair: &Pair<'a>, length: Length) -> Section<'a> {
 pub(super) fn of_probes<'a>(pair: &Pair<'a>, length: Length) -> Section<'a> {
     let [old, new] = [0, pair.side + 1].map(|side| described(&pair.comparison.sides[side]));
     let mut blocks = section(pair, length).blocks;
-    let finding = match blocks.is_empty() {
+    let mut own = pair.comparison.measures.iter().flat_map(|probe| &probe.rows);
+    let are_own_alike = own.all(|row| row.against[pair.side].verdict == MetricVerdict::Same);
+    let finding = match blocks.is_empty() && are_own_alike {
         true => format!("Probes found no change from {old} to {new}"),
         false => format!("What probes found in {new}, against {old}:"),
     };

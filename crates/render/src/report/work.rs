@@ -19,6 +19,9 @@ pub fn reason(unpaired: Unpaired) -> &'static str {
         Unpaired::OtherSizes => {
             "its launches with and without probes differ in size; record for longer"
         }
+        Unpaired::OtherWork => {
+            "a few of its launches took much of its time; record for longer, or attach after its start-up"
+        }
         Unpaired::OtherWaves => "it is not certain which of its launches had probes",
     }
 }

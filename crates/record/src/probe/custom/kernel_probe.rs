@@ -12,6 +12,7 @@ use latchprof_notation::{Action, KernelSite, Place, Type, UserProbe, Value};
 use latchprof_symbols::demangle;
 
 use super::trail::nearest_glob;
+use crate::functions::parameters;
 use crate::probe::sources::Sources;
 
 pub struct KernelProbe {
@@ -166,6 +167,17 @@ impl KernelProbe {
         self.written.actions.iter().map(of_action).max().unwrap_or_default()
     }
 
+    /// Whether it takes some argument of `kernel` for a signed integer with nothing to go by.
+    pub fn guesses_a_type(&self, kernel: &Kernel) -> bool {
+        let is_guessed = |number| {
+            declared_type(kernel, number).is_none()
+                && argument_type(kernel, number, None) != Some(Type::Pointer)
+        };
+        self.written
+            .values()
+            .any(|value| matches!(value, Value::Argument(number, None) if is_guessed(number)))
+    }
+
     /// The arguments of `kernel` that it reads, with their bytes, or why they cannot be read.
     pub fn arguments(&self, kernel: &Kernel) -> Result<Vec<(u8, Range<u32>)>, String> {
         let mut all = Vec::new();
@@ -174,6 +186,12 @@ impl KernelProbe {
             let found = kernel.argument(number).ok_or(format!("it has no arg{number}"))?;
             let (start, size) = (found.bytes.start, found.bytes.len() as u32);
             match argument_type(kernel, number, kind).map(bytes_of) {
+                Some(wanted)
+                    if wanted < size
+                        && matches!(declared_type(kernel, number), Some(Type::Float(_))) =>
+                {
+                    return Err(format!("its arg{number} is a double"));
+                }
                 Some(wanted) if wanted <= size => all.push((number, start..start + size.min(8))),
                 Some(_) => return Err(format!("its arg{number} has only {size} bytes")),
                 None => {
@@ -194,10 +212,28 @@ fn bytes_of(kind: Type) -> u32 {
     }
 }
 
-/// The type that the user has `given`, or else that which the kernel's metadata suggests.
+/// The type of an argument that is a number, if the kernel's mangled name has it.
+fn declared_type(kernel: &Kernel, number: u8) -> Option<Type> {
+    let bytes = u8::try_from(kernel.argument(number)?.bytes.len())
+        .ok()
+        .filter(|it| [1, 2, 4, 8].contains(it))?;
+    let name = demangle(&kernel.symbol);
+    match *parameters(&name).get(usize::from(number))? {
+        "float" if bytes == 4 => Some(Type::Float(32)),
+        "double" if bytes == 8 => Some(Type::Float(64)),
+        "bool" | "unsigned char" | "unsigned short" | "unsigned int" | "unsigned long"
+        | "unsigned long long" => Some(Type::Unsigned(8 * bytes)),
+        "char" | "signed char" | "short" | "int" | "long" | "long long" => {
+            Some(Type::Signed(8 * bytes))
+        }
+        _ => None,
+    }
+}
+
+/// The type that the user has `given`, or else that which the kernel's name or its metadata suggests.
 pub fn argument_type(kernel: &Kernel, number: u8, given: Option<Type>) -> Option<Type> {
     let found = kernel.argument(number)?;
-    given.or(match found.bytes.len() {
+    given.or_else(|| declared_type(kernel, number)).or(match found.bytes.len() {
         8 if found.is_pointer => Some(Type::Pointer),
         size @ (1 | 2 | 4 | 8) => Some(Type::Signed(8 * size as u8)),
         _ => None,

@@ -71,6 +71,7 @@ impl Search {
             let arguments = probe.arguments(kernel);
             verdicts.push((id, arguments.as_ref().err().cloned()));
             let Ok(arguments) = arguments else { continue };
+            trails[id].has_guessed |= probe.guesses_a_type(kernel);
             for argument in arguments {
                 if !plan.arguments.contains(&argument) {
                     plan.arguments.push(argument);
@@ -102,9 +103,12 @@ impl Search {
             // A kernel that was refused before it had a plan may have had a match for any of its probes.
             let chosen = (0..probes.len()).filter(|&id| probes[id].chooses(symbol));
             let own = verdicts.entry(symbol.clone());
-            for (id, reason) in own.or_insert_with(|| chosen.map(|id| (id, None)).collect()) {
+            let own = own.or_insert_with(|| chosen.map(|id| (id, None)).collect());
+            let together =
+                if own.len() > 1 { "a kernel takes all its probes or none, and " } else { "" };
+            for (id, reason) in own {
                 self.trails.borrow_mut()[*id].has_matched = true;
-                reason.get_or_insert_with(|| refusal.to_string());
+                reason.get_or_insert_with(|| format!("{together}{refusal}"));
             }
         }
         let mut all = Vec::new();
@@ -119,7 +123,21 @@ impl Search {
     pub(super) fn found_built_in(&self, text: &str) {
         for (probe, trail) in self.custom.probes.iter().zip(&mut *self.trails.borrow_mut()) {
             trail.has_matched |= probe.written.text == text;
+            trail.has_met_probes = true;
         }
+    }
+
+    /// A sentence for each probe that has read an argument whose type is not known.
+    pub fn guesses(&self) -> Vec<String> {
+        let trails = self.trails.borrow();
+        let guessing =
+            self.custom.probes.iter().zip(&*trails).filter(|(_, trail)| trail.has_guessed);
+        let sentence = |text| {
+            format!(
+                "`{text}` reads an argument of unknown type as a signed integer. Name any other type, as in arg2.f32."
+            )
+        };
+        guessing.map(|(probe, _)| sentence(&probe.written.text)).collect()
     }
 
     /// A sentence for each probe that has matched nothing.

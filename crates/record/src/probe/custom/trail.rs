@@ -33,7 +33,12 @@ pub fn nearest_glob<'a>(glob: &str, mnemonics: impl Iterator<Item = &'a str>) ->
 pub struct Trail {
     /// Whether some kernel has taken it, or has refused it for a reason.
     pub has_matched: bool,
+    /// Whether it has read an argument whose type is not known.
+    pub has_guessed: bool,
+    /// Whether some code was instrumented already.
+    pub has_met_probes: bool,
     has_code: bool,
+    has_name: bool,
     has_kernel: bool,
     nearest_kernel: Option<String>,
     /// The mnemonics of its kernels.
@@ -52,6 +57,7 @@ impl Trail {
         }
         let mut names = BTreeSet::from_iter(self.nearest_kernel.take());
         for kernel in &object.kernels {
+            self.has_name |= probe.chooses(&kernel.symbol);
             let whole = demangle(&kernel.symbol);
             let name = whole.split(['(', '<']).next().unwrap_or_default();
             let name = name.rsplit(' ').next().unwrap_or_default();
@@ -85,6 +91,8 @@ impl Trail {
     pub fn complaint(&self, probe: &KernelProbe) -> Option<String> {
         let why = match &probe.site {
             _ if self.has_matched => return None,
+            _ if self.has_met_probes && !self.has_kernel => "code that is instrumented takes no more probes; record the original".into(),
+            _ if self.has_name && !self.has_kernel => "its kernels are left out by -k, or are the runtime's own".into(),
             _ if !self.has_code => "there was no code for an AMD GPU that could take it".into(),
             KernelSite::Op(glob) if self.has_kernel => {
                 let hint = nearest_glob(glob, self.mnemonics.iter().copied());
