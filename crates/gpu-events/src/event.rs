@@ -264,7 +264,8 @@ mod tests {
             let machine = Machine { arch, cus: 4, chiplets: 1, devices: 1 };
             for metric in pmc::derived(arch).leak() {
                 let event = Event::derived(metric, machine).unwrap();
-                let is_total = ["KiB", "FLOP", "waves"].contains(&event.unit);
+                let is_total = ["KiB", "FLOP", "waves"].contains(&event.unit)
+                    && !event.name.starts_with("Mean");
                 assert_eq!(event.is_ratio, !is_total, "{} in {}", event.name, event.unit);
                 let sums = event.needs.iter().zip(2..).map(|(it, n)| (it.name.clone(), n.into()));
                 assert_ne!(event.value(&sums.collect()), 0.0, "{}", event.name);

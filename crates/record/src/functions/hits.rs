@@ -14,9 +14,9 @@ use rustc_hash::FxHashMap;
 
 use super::finder::Finder;
 use super::keys::Pieces;
-use super::placer::{Numbered, Shared};
 use super::plan::{Use, is_known_at_return};
 use super::reporter::Job;
+use super::shared::{Numbered, Shared};
 use crate::clock::now_ns;
 use crate::code::{StackCopy, UnwindCache};
 use crate::store::Part;

@@ -6,7 +6,7 @@ use latchprof_loaded_elf::ProcessAddress;
 use latchprof_notation::{MAX_KEYS, MOST_ROWS, Type};
 use rustc_hash::FxHashMap;
 
-use super::placer::Space;
+use super::shared::Space;
 use crate::code::{Binary, FileAddress};
 
 /// A place in the code, unless it is in no file.

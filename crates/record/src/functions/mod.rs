@@ -9,6 +9,7 @@ mod names;
 mod placer;
 mod plan;
 mod reporter;
+mod shared;
 mod signature;
 mod symbols;
 

@@ -1,9 +1,7 @@
 //! Having a process's agent put jumps into the functions that are chosen, as their libraries are loaded.
 
-use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
@@ -15,15 +13,14 @@ use latchprof_wire::functions::{
     FunctionBoard, MAX_PATCHES, ORDERS_AT_ONCE, Order, Outcome, Patch, Wanted, store,
 };
 use latchprof_wire::{FUNCTION_COUNT, futex};
-use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::finder::{Finder, Found};
 use super::hits::Hits;
 use super::plan::{Plan, wants_callers};
 use super::reporter::{Job, Reporter};
+use super::shared::{Numbered, Shared, Space};
 use crate::clock::now_ns;
-use crate::code::AddressSpace;
 use crate::limits;
 use crate::store::Part;
 use crate::trace::SharedMemory;
@@ -42,31 +39,6 @@ const NO_ROOM: &str = "the process has no free address near enough for the probe
 const TOO_MANY: &str = "too many functions are chosen";
 const DENIED: &str = "the system does not let the process change its code";
 const CHANGED: &str = "its code is not that of its file, as under a debugger or another tool";
-
-/// A function that has been given a number, with the address of its site once it has one.
-#[derive(Clone)]
-pub struct Numbered {
-    pub plan: Arc<Plan>,
-    pub site: u64,
-}
-
-/// A process's code during some time.
-#[derive(Clone, Default)]
-pub struct Space {
-    pub from_ns: i64,
-    /// How many libraries had been unloaded. Until one more is, each address keeps its meaning.
-    pub unloads: u32,
-    pub code: Arc<AddressSpace>,
-}
-
-/// What the thread that places probes shares with the one that drains.
-#[derive(Default)]
-pub struct Shared {
-    pub functions: Mutex<Vec<Numbered>>,
-    /// The process's code from each time on, if a probe wants callers. Hits are read some time later.
-    pub spaces: Mutex<VecDeque<Space>>,
-    pub has_ended: AtomicBool,
-}
 
 /// A function in a file that is loaded.
 struct Target {
