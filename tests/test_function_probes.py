@@ -244,6 +244,7 @@ class Control(Case):
             "--calls",
             "ste?",
             "--",
+            "env",
             program("functions.c", "-O2"),
             stdin="steps 5",
         )

@@ -255,12 +255,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             .map_err(anyhow::Error::msg)?;
     }
     let tracing = tracing(&arguments, in_functions);
-    match (arguments.pid, arguments.command.first()) {
-        (Some(pid), _) if arguments.delay.is_none() => {
-            check_before_attach(&tracing.functions, pid, !arguments.no_children)
-        }
-        (None, Some(program)) => check_before_launch(&tracing.functions, program),
-        _ => Ok(()),
+    match arguments.pid {
+        Some(_) if arguments.delay.is_some() => Ok(()),
+        Some(pid) => check_before_attach(&tracing.functions, pid, !arguments.no_children),
+        None => check_before_launch(&tracing.functions, &arguments.command),
     }
     .map_err(anyhow::Error::msg)?;
     let signals = Signals::take_over()?;

@@ -13,12 +13,12 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 use core::time::Duration;
 
 use latchprof_wire::functions::FunctionBoard;
-use latchprof_wire::{Arena, CALLS_VARIABLE, Lease, futex};
+use latchprof_wire::{Arena, Lease, futex};
 
 use crate::lock::{AGENT_LOCK, Lock};
 use crate::source::Source;
 use crate::stalls::RecorderWait;
-use crate::{environment, launch, libraries, recording, session, threads};
+use crate::{launch, libraries, recording, session, threads};
 
 const STEP: Duration = Duration::from_millis(2);
 /// The recorder's heart beats at least this often.
@@ -97,7 +97,7 @@ pub fn await_probes() {
 
 impl Source for Functions {
     fn is_present(&self) -> bool {
-        launch::wants_function_probes() || !environment::variable(CALLS_VARIABLE).is_empty()
+        launch::wants_function_probes()
     }
 
     fn poll(&self, arena: Arena) {

@@ -1,6 +1,7 @@
 //! Saying why a probe cannot go in, where possible before the job is touched.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -16,6 +17,8 @@ use crate::code::Binary;
 
 /// How long the search for a better message may take.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// So many words of a command are looked at for programs.
+const MOST_WORDS: usize = 32;
 /// A program that imports one of these may come to run code that it was not linked with.
 const BRINGS_MORE: [&[u8]; 7] =
     [b"dlopen", b"dlmopen", b"exec[lv]*", b"fexecve", b"posix_spawn*", b"system", b"popen"];
@@ -67,6 +70,11 @@ impl Finder {
         Some(format!("'{text}' matches no function. {hint}"))
     }
 
+    /// Whether every launched process has to ask for its functions to be patched. Only the recorder reads symbol tables.
+    pub(crate) fn is_needed_by_launch(&self) -> bool {
+        self.has_probes() || self.files().iter().any(|found| !found.plans.is_empty())
+    }
+
     fn check(&self) -> Result<(), String> {
         (0..self.probes.len()).find_map(|number| self.obstacle(number)).map_or(Ok(()), Err)
     }
@@ -105,13 +113,12 @@ pub fn check_before_attach(finder: &Finder, pid: u32, children: bool) -> Result<
 /// The files that the loader would map for `program`, and that itself.
 fn linked_files(program: &OsStr) -> Option<Vec<PathBuf>> {
     let path = std::env::var_os("PATH").filter(|_| !program.as_encoded_bytes().contains(&b'/'));
+    let is_program = |path: &PathBuf| {
+        path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+    };
     let directories = Vec::from_iter(std::env::split_paths(&path.unwrap_or_default()));
-    let program = directories
-        .iter()
-        .map(|it| it.join(program))
-        .find(|it| it.is_file())?
-        .canonicalize()
-        .ok()?;
+    let program =
+        directories.iter().map(|it| it.join(program)).find(is_program)?.canonicalize().ok()?;
     let listed = Command::new("ldd")
         .arg(&program)
         .stdin(Stdio::null())
@@ -135,11 +142,21 @@ fn linked_files(program: &OsStr) -> Option<Vec<PathBuf>> {
     )
 }
 
-/// Like [`check_before_attach`], for a `program` that has yet to start. One that can load or start other code passes.
-pub fn check_before_launch(finder: &Finder, program: &OsStr) -> Result<(), String> {
-    let paths = finder.has_probes().then(|| linked_files(program)).flatten().unwrap_or_default();
+fn linked_binaries(program: &OsStr) -> Vec<Arc<Binary>> {
     let open = |path: PathBuf| Binary::new(open_regular(&path)?, path, "/".into()).map(Arc::new);
-    let binaries = Vec::from_iter(paths.into_iter().filter_map(open));
+    linked_files(program).into_iter().flatten().filter_map(open).collect()
+}
+
+/// Like [`check_before_attach`], for a `command` that has yet to start. One that can load or start other code passes.
+pub fn check_before_launch(finder: &Finder, command: &[OsString]) -> Result<(), String> {
+    let Some(program) = command.first().filter(|_| finder.is_wanted()) else { return Ok(()) };
+    if !finder.has_probes() {
+        // The program may be an argument of a wrapper, such as `numactl`.
+        let binaries = command.iter().take(MOST_WORDS).flat_map(|word| linked_binaries(word));
+        binaries.for_each(|binary| _ = finder.in_binary(binary));
+        return Ok(());
+    }
+    let binaries = linked_binaries(program);
     let brings_more = |binary: &Arc<Binary>| {
         let elf = binary.elf();
         elf.dynamic_symbols().any(|it| {

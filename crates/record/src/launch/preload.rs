@@ -58,7 +58,7 @@ impl Preload {
             starts_paused: options.tracing.starts_paused,
             is_probed: options.probing.is_asked_for(),
             is_counted: options.counting.is_some(),
-            has_function_probes: options.tracing.functions.has_probes(),
+            has_function_probes: options.tracing.functions.is_needed_by_launch(),
             omits_children: !options.children,
             is_short_of_memory: size == ArenaSize::Small,
         };
