@@ -12,7 +12,7 @@ use crate::{libraries, threads};
 
 /// The id of the last thread that served a recording, or 0.
 static THREAD: AtomicU32 = AtomicU32::new(0);
-/// That thread's `pthread_t`, while it serves.
+/// The `pthread_t` of the agent's thread, while it serves.
 static HANDLE: AtomicU64 = AtomicU64::new(0);
 
 type Routine = extern "C" fn(*mut c_void) -> *mut c_void;

@@ -12,7 +12,7 @@ const FILE_BYTES: usize = 4096;
 /// The GPUs that have counters.
 #[derive(Clone, Copy, Debug)]
 pub struct Machine {
-    /// Those of the first.
+    /// The architecture of the first GPU, whose sizes follow.
     pub arch: Arch,
     pub cus: u32,
     pub chiplets: u32,

@@ -117,7 +117,7 @@ pub struct Comparison {
     pub value: Value,
     pub operator: Operator,
     pub number: f64,
-    /// The same to the last bit, if it was written as an integer.
+    /// The number to its last bit, if it was written as an integer.
     pub whole: Option<i128>,
 }
 

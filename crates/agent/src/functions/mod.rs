@@ -34,7 +34,7 @@ static ANNOUNCED: AtomicU64 = AtomicU64::new(0);
 static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
 /// Held by a thread of the program's while it waits for probes.
 static AWAITING: Lock<()> = Lock::new(());
-/// That thread, whose calls meanwhile are the agent's.
+/// The thread that waits for probes. Its calls meanwhile are the agent's.
 static AWAITER: AtomicU64 = AtomicU64::new(0);
 
 /// The source of the hits of probed functions.

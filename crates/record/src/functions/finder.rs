@@ -94,7 +94,7 @@ impl Probe {
 }
 
 impl Finder {
-    /// Those of `probes` that are not in functions are left out.
+    /// A finder for the `probes` that are in functions, and for the patterns of `calls`.
     pub fn new(probes: Vec<UserProbe>, calls: &[String]) -> Self {
         let probes = probes.into_iter().filter_map(|written| {
             let Place::Function(glob, file) = written.place.clone() else { return None };

@@ -17,7 +17,7 @@ use crate::code::Binary;
 
 /// How long the search for a better message may take.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// So many words of a command are looked at for programs.
+/// How many words of a command are looked at for programs.
 const MOST_WORDS: usize = 32;
 /// A program that imports one of these may come to run code that it was not linked with.
 const BRINGS_MORE: [&[u8]; 7] =

@@ -171,7 +171,7 @@ impl Slots {
 }
 
 impl Signature {
-    /// That of the `function` at `start`. It `is_variant` if its symbol shows that it was changed.
+    /// The signature of the `function` at `start`. It `is_variant` if the compiler has renamed it.
     pub fn of(function: &Die, start: u64, is_variant: bool) -> Option<Self> {
         use gimli::{
             DW_LANG_Fortran03, DW_LANG_Fortran08, DW_LANG_Fortran77, DW_LANG_Fortran90,
