@@ -63,7 +63,7 @@ pub type Planner<'a> = &'a dyn Fn(&Kernel, &[Instruction]) -> Plan;
 /// What is put into the chosen kernels.
 #[derive(Clone, Copy)]
 pub enum Insertion<'a> {
-    /// The same probe into each.
+    /// One fixed probe, for every kernel.
     Fixed(Probe),
     /// What the planner asks for. The manifest keeps the texts, for whoever reads the counters.
     Planned(Planner<'a>, &'a [String]),

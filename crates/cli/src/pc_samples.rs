@@ -21,7 +21,7 @@ pub struct PcSampleOptions {
     /// How the GPU takes them [default: stochastic, which gives stall reasons, where it can]
     #[arg(long, value_name = "METHOD", requires = "pc_samples")]
     pc_method: Option<Method>,
-    /// That method's interval: microseconds for host-trap, or a power of two of cycles [default: 2 ms]
+    /// The interval of --pc-method: microseconds for host-trap, or a power of two of cycles [default: 2 ms]
     #[arg(long, value_name = "N", requires = "pc_method", value_parser = value_parser!(u64).range(1..))]
     pc_interval: Option<u64>,
 }

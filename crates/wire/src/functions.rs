@@ -124,7 +124,7 @@ pub struct Patch {
     pub trampoline: u64,
     /// The site's [`JUMP_BYTES`] without the jump.
     pub old: u64,
-    /// The same with it.
+    /// The site's bytes with the jump.
     pub new: u64,
     /// The recorder knows by this whether the trampoline is the one that it needs.
     pub identity: u64,

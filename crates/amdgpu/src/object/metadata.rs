@@ -16,7 +16,7 @@ pub struct Stated {
     pub agprs: Option<Number>,
     /// Whether it takes the hidden argument through which a whole grid synchronises.
     pub is_cooperative: bool,
-    /// Those that the program passes, in order.
+    /// The arguments that the program passes, in order.
     pub arguments: Vec<Argument>,
 }
 

@@ -228,7 +228,7 @@ impl WorkOfKernel {
         (self.counted_ns > 0.0).then(|| 1e9 * self.bytes / self.counted_ns)
     }
 
-    /// Those of its figures that can be compared between runs.
+    /// The kernel's figures that can be compared between runs.
     pub fn figures(&self) -> Vec<ProbeFigure> {
         let counted = &self.counted;
         let in_launch =

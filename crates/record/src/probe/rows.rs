@@ -9,7 +9,7 @@ use super::module::Module;
 use super::sources::Sources;
 use crate::store::Part;
 
-/// So many instructions of the original `kernel`, from `offset` on.
+/// A run of instructions of the original `kernel`, from `offset` on.
 pub fn original<'a>(
     object: &CodeObject<'a>,
     kernel: &KernelProbes,

@@ -72,7 +72,7 @@ impl Hit<'_> {
     }
 }
 
-/// So many `hits` whose values add up to `total`, as whole values with their hits. Sums of these are
+/// Shares `total` among `hits` as two whole values, each with its number of hits. Sums of these are
 /// exact, where those of the mean would be rounded.
 fn evenly(total: u64, hits: u64) -> [(u64, u64); 2] {
     let (each, left_over) = (total / hits.max(1), total % hits.max(1));

@@ -118,7 +118,7 @@ pub fn meaning(name: &str) -> Option<Meaning> {
     })
 }
 
-/// The same operation on halves, given one whose operands are all doubles.
+/// The half-precision form of an operation whose operands are all doubles.
 fn narrowed(double: Meaning) -> Meaning {
     let sources = double.sources.map(|kind| if kind == Kind::Absent { kind } else { F16::KIND });
     let apply = move |halves: &[Lanes; 3], mask: u64, results: &mut [u64]| {
