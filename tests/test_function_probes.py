@@ -182,6 +182,14 @@ class Control(Case):
         sql = "select sum(hits) from measures where probe like '%flee%' and action = 'time'"
         self.assertEqual(query(run, sql), [(5,)])
 
+    def test_every_register_is_kept_for_a_caller_that_relies_on_it(self):
+        for action, value in [
+            ("count", 1000),
+            ("sum(ret) by arg0", {"7": 1000}),
+            ("sum(ret) by arg0, arg1", {"7, 7": 1000}),
+        ]:
+            self.check(program("kept_registers.c"), {f"fn one : {action}": value})
+
     def test_a_thread_s_first_hit_on_a_small_stack_or_called_by_libc(self):
         binary = program("functions.c", "-O2")
         self.check(binary, {"fn step : sum(arg2)": 200}, "coroutine 1024")

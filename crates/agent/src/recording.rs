@@ -78,6 +78,14 @@ pub fn with_hazard<T>(
     }
 }
 
+/// Like [`with_hazard`], but a `hazard` pointer that is in use is not counted as a loss.
+#[inline(always)]
+pub fn with_free_hazard<T>(hazard: &Hazard, work: impl FnOnce(Arena) -> T) -> Option<T> {
+    let protected = hazard.protect(&PUBLISHED).ok()?;
+    // SAFETY: the hazard pointer keeps it mapped until `protected` is dropped, after the work.
+    Some(work(unsafe { arena_at(protected.address) }))
+}
+
 /// Counts events that reached no ring.
 #[cold]
 pub fn count_lost(events: u64) {

@@ -3,6 +3,7 @@
 //! A thread keeps its [`Writer`] until it exits, across recordings. [`Writer::with_output`] keeps
 //! the arena mapped and signal handlers out, and only the [`Output`] that it lends can send events.
 
+use core::arch::asm;
 use core::ffi::c_void;
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -112,6 +113,25 @@ impl Writer {
         unsafe { libc::pthread_getspecific(KEY.load(Relaxed)).cast::<Self>().as_ref() }
     }
 
+    /// The same as [`Self::claimed`], where the compiler must not think that `xmm6` to `xmm15` change.
+    #[inline(always)]
+    pub fn claimed_keeping_vectors() -> Option<&'static Self> {
+        let writer: *const Self;
+        // SAFETY: as above. glibc's function only follows pointers, so it has no use for that many vectors.
+        unsafe {
+            asm!(
+                "call rax",
+                inlateout("rax") libc::pthread_getspecific as *const () => writer,
+                inlateout("rdi") KEY.load(Relaxed) => _,
+                lateout("rsi") _, lateout("rdx") _, lateout("rcx") _,
+                lateout("r8") _, lateout("r9") _, lateout("r10") _, lateout("r11") _,
+                lateout("xmm0") _, lateout("xmm1") _, lateout("xmm2") _,
+                lateout("xmm3") _, lateout("xmm4") _, lateout("xmm5") _,
+            );
+            writer.as_ref()
+        }
+    }
+
     #[cold]
     fn claim() -> Option<&'static Self> {
         for (writer, ring) in WRITERS.iter().zip(0..).filter(|(writer, _)| writer.tid() == 0) {
@@ -168,6 +188,21 @@ impl Writer {
             #[inline(always)]
             |arena| work(Output { arena, writer: self }),
         )
+    }
+
+    /// Runs `work` with the thread's ring, if that needs no call of any function: the ring is free
+    /// and announced, and the clock is [`threads::ticks`].
+    #[inline(always)]
+    pub fn with_ready_ring(&self, work: impl FnOnce(Arena, Ring) -> Option<()>) -> Option<()> {
+        recording::with_free_hazard(
+            &self.hazard,
+            #[inline(always)]
+            |arena| {
+                let ring = Output { arena, writer: self }.announced_ring()?;
+                matches!(arena.header().clock(), Clock::Tsc).then_some(())?;
+                work(arena, ring)
+            },
+        )?
     }
 }
 

@@ -53,7 +53,11 @@ impl<'a> Ring<'a> {
     /// Appends one event whole, or returns false if there is no room for it.
     #[inline(always)]
     pub fn push(&self, length: usize, event: impl IntoIterator<Item = u64>) -> bool {
-        self.append(length, |head| self.write(head, event))
+        self.append(
+            length,
+            #[inline(always)]
+            |head| self.write(head, event),
+        )
     }
 
     /// Does the same for an event in `parts`, which compiles to less than a chain of them does.

@@ -124,20 +124,23 @@ pub fn prepare(table: &CallTable) {
 
 /// The place of `caller` in a table of `callers`, which it is given if it is new and there is room. The
 /// recorder's copy of the table is `shared`.
-#[inline]
+#[inline(always)]
 pub fn place_of_caller<const N: usize>(
     caller: u64,
     callers: &[AtomicU64; N],
     shared: &[AtomicU64; N],
 ) -> Option<usize> {
     let first = (caller.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize;
-    (first..first + MAX_PROBES).map(|place| place % N).find_map(|place| {
+    for place in (first..first + MAX_PROBES).map(|place| place % N) {
         let cell = callers.get(place)?;
         if cell.load(Relaxed) == 0 && cell.compare_exchange(0, caller, Relaxed, Relaxed).is_ok() {
             shared.get(place)?.store(caller, Relaxed);
         }
-        (cell.load(Relaxed) == caller).then_some(place)
-    })
+        if cell.load(Relaxed) == caller {
+            return Some(place);
+        }
+    }
+    None
 }
 
 /// The stub that returns to `caller`, if there is room for one.

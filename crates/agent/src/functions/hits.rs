@@ -1,4 +1,4 @@
-//! What the stubs call: the hot path. It can run anywhere in the program, so nothing here may touch
+//! Hits and returns of every kind. This can run anywhere in the program, so nothing here may touch
 //! `errno`, take a lock or call libc's string functions.
 
 use core::arch::asm;
@@ -30,28 +30,69 @@ pub static STACK_COPIES: Pages<[[AtomicU64; STACK_WORDS]; RING_COUNT]> = unsafe 
 pub static NEEDS_PROBES: AtomicBool = AtomicBool::new(false);
 
 /// A call, as it is at the function's site.
-struct Call<'a> {
+pub struct Call<'a> {
     saved: &'a Saved,
     stack_pointer: usize,
     /// Where its return address is.
     slot: *mut u64,
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
+    /// The call for which the entry stub has `saved` the registers, and its patch.
     #[inline(always)]
-    fn return_address(&self) -> u64 {
+    pub fn of(saved: &'a Saved) -> Option<(Self, &'static Entry)> {
+        let address = saved.return_address as usize - NUMBER_BEFORE_RETURN;
+        // SAFETY: only trampolines call the entry, and that is a word of the trampoline's head.
+        let word = unsafe { ptr::with_exposed_provenance::<u64>(address).read() };
+        let entry = table::get(word as u32).filter(|_| !session::is_forking())?;
+        let stack_pointer = ptr::from_ref(saved).addr() + size_of::<Saved>() + RED_ZONE_BYTES;
+        let slot = ptr::with_exposed_provenance_mut(stack_pointer + (word >> 32) as usize);
+        Some((Self { saved, stack_pointer, slot }, entry))
+    }
+
+    #[inline(always)]
+    pub fn return_address(&self) -> u64 {
         // SAFETY: the recorder has worked out the size of the frame at the site.
         unsafe { self.slot.read_volatile() }
     }
 
+    /// The address that it has to return to for what is `wanted`, if there is room for a stub.
+    #[inline(always)]
+    pub fn detour(&self, wanted: Wanted, board: &FunctionBoard) -> Option<u64> {
+        let caller = self.return_address();
+        match wanted.has(Wanted::RETURNS) && !stubs::is_in_return_stub(caller) {
+            true => stubs::return_stub(caller, board),
+            false => Some(caller),
+        }
+    }
+
+    /// # Safety
+    /// `address` is from [`Self::detour`].
+    #[inline(always)]
+    pub unsafe fn return_to(&self, address: u64) {
+        // SAFETY: a stub goes on to the address that the slot had.
+        unsafe { self.slot.write_volatile(address) }
+    }
+
+    /// Its hit, with no time or words yet.
+    #[inline(always)]
+    pub fn hit(&self, function: u32) -> Hit<'static> {
+        let (caller, frame) = (self.return_address(), frame_name(self.slot.addr()));
+        let is_jumped_to = stubs::is_in_return_stub(caller);
+        Hit { function, frame, is_jumped_to, time: 0, caller: stubs::caller(caller), words: &[] }
+    }
+
+    #[inline(always)]
+    pub fn in_register(&self, slot: usize) -> Option<u64> {
+        let in_vector = || Some(self.saved.vectors.get(slot - FIRST_VECTOR_SLOT)?[0]);
+        self.saved.arguments.get(slot).copied().or_else(in_vector)
+    }
+
     #[inline(always)]
     fn argument(&self, slot: usize, tid: u32) -> u64 {
-        let in_vector = || Some(self.saved.vectors.get(slot - FIRST_VECTOR_SLOT)?[0]);
-        if slot < FIRST_STACK_SLOT {
-            return self.saved.arguments.get(slot).copied().or_else(in_vector).unwrap_or(0);
-        }
         // The function may have no such argument, and its stack may end there.
-        read_word(self.slot.addr() + 8 * (1 + slot - FIRST_STACK_SLOT), tid)
+        let on_stack = || read_word(self.slot.addr() + 8 * (1 + slot - FIRST_STACK_SLOT), tid);
+        self.in_register(slot).unwrap_or_else(on_stack)
     }
 }
 
@@ -123,7 +164,7 @@ fn new_writer(wanted: Wanted, caller: u64) -> Option<&'static Writer> {
 
 /// Whether the call is one that the agent makes for itself.
 #[inline(always)]
-fn is_agent_s(wanted: Wanted, caller: u64) -> bool {
+pub fn is_agent_s(wanted: Wanted, caller: u64) -> bool {
     let thread = threads::handle();
     let is_direct = || {
         libraries::is_in_agent(caller)
@@ -137,14 +178,7 @@ fn is_agent_s(wanted: Wanted, caller: u64) -> bool {
 
 /// Runs when a thread has come to a site.
 pub extern "C" fn on_hit(saved: &Saved) {
-    let word =
-        ptr::with_exposed_provenance::<u64>(saved.return_address as usize - NUMBER_BEFORE_RETURN);
-    // SAFETY: only trampolines call the entry, and that is a word of the trampoline's head.
-    let word = unsafe { word.read() };
-    let Some(entry) = table::get(word as u32).filter(|_| !session::is_forking()) else { return };
-    let stack_pointer = ptr::from_ref(saved).addr() + size_of::<Saved>() + RED_ZONE_BYTES;
-    let slot = ptr::with_exposed_provenance_mut(stack_pointer + (word >> 32) as usize);
-    let call = Call { saved, stack_pointer, slot };
+    let Some((call, entry)) = Call::of(saved) else { return };
     let (mut wanted, mut is_current) = entry.wanted();
     if !is_current && NEEDS_PROBES.load(Relaxed) && !is_agent_s(wanted, call.return_address()) {
         resume_after_fork(wanted);
@@ -187,24 +221,11 @@ fn send(call: &Call, entry: &Entry, wanted: Wanted, writer: &Writer, out: Output
     {
         return true;
     }
-    let (board, caller): (&FunctionBoard, _) = (out.arena.functions(), call.return_address());
-    let is_jumped_to = stubs::is_in_return_stub(caller);
-    let stub = match wanted.has(Wanted::RETURNS) && !is_jumped_to {
-        true => stubs::return_stub(caller, board),
-        false => Some(caller),
-    };
+    let stub = call.detour(wanted, out.arena.functions());
     // The other half of the ring is left to returns, and to the thread's other events.
     let Some((stub, ring)) = stub.zip(out.ring_if_half_empty()) else { return false };
-    let frame = frame_name(call.slot.addr());
+    let hit @ Hit { frame, is_jumped_to, .. } = call.hit(wanted.function);
     if wanted.has(Wanted::HITS) {
-        let hit = Hit {
-            function: wanted.function,
-            frame,
-            is_jumped_to,
-            time: 0,
-            caller: stubs::caller(caller),
-            words: &[],
-        };
         let (mut words, mut count, mut slots) = ([0; MAX_SLOTS + 2], 0, wanted.slots);
         while let Some(word) = words.get_mut(count).filter(|_| slots != 0) {
             *word = call.argument(slots.trailing_zeros() as usize, writer.tid());
@@ -238,19 +259,22 @@ fn send(call: &Call, entry: &Entry, wanted: Wanted, writer: &Writer, out: Output
         );
         out.send(Event::Enter { function, sequence, frame, is_jumped_to, time: out.now() });
     }
-    // SAFETY: the stub goes on to the address that the slot had.
-    unsafe { call.slot.write_volatile(stub) };
+    // SAFETY: it is the call's detour.
+    unsafe { call.return_to(stub) };
     true
+}
+
+/// The return for which a stub has `saved` the registers.
+#[inline(always)]
+pub fn returned(saved: &Saved, time: u64) -> Event<'static> {
+    let frame = frame_name((&raw const saved.return_address).addr());
+    Event::Return { frame, time, result: [saved.rax, saved.vectors[0][0]] }
 }
 
 /// Runs when a probed function has returned to its stub.
 pub extern "C" fn on_return(saved: &Saved) {
     let is_ready = |writer: &&Writer| !session::is_forking() && !writer.hazard.is_in_use();
     if let Some(writer) = Writer::claimed().filter(is_ready) {
-        writer.with_output(|out| {
-            let (frame, [[vector, _], ..]) =
-                (frame_name((&raw const saved.return_address).addr()), &saved.vectors);
-            out.send(Event::Return { frame, time: out.now(), result: [saved.rax, *vector] });
-        });
+        writer.with_output(|out| out.send(returned(saved, out.now())));
     }
 }

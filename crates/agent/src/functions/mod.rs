@@ -4,6 +4,7 @@ mod code;
 mod hits;
 mod orders;
 mod pages;
+mod plain_hits;
 mod side_stack;
 mod stubs;
 mod table;

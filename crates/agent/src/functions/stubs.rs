@@ -4,6 +4,9 @@
 //! static function keep values in any register that it leaves alone. So both the entry and the return
 //! stubs keep every register. As for [rebound calls](crate::calls), each calling place has a return
 //! stub of its own for good, so a call needs no state in order to return.
+//!
+//! A stub first tries a hook for [plain hits](super::plain_hits). That has Windows' calling convention,
+//! under which a function keeps `xmm6` to `xmm15` itself, so only the other hits pay for saving those.
 
 use core::arch::global_asm;
 use core::sync::atomic::AtomicU64;
@@ -12,7 +15,7 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 use latchprof_wire::STUB_BYTES;
 use latchprof_wire::functions::{FunctionBoard, RETURN_COUNT};
 
-use super::hits::{on_hit, on_return};
+use super::{hits, plain_hits};
 use crate::calls::place_of_caller;
 
 /// The caller's address for each return stub, or 0.
@@ -21,7 +24,8 @@ static RETURNS: [AtomicU64; RETURN_COUNT] = [const { AtomicU64::new(0) }; RETURN
 /// What a stub has on the stack while a hook runs.
 #[repr(C)]
 pub struct Saved {
-    pub vectors: [[u64; 2]; 16],
+    /// The last two are there only for a hit that is not plain.
+    pub vectors: [[u64; 2]; 8],
     /// In the order of arguments.
     pub arguments: [u64; 6],
     r10_r11_and_flags: [u64; 3],
@@ -33,30 +37,48 @@ pub struct Saved {
     pub return_address: u64,
 }
 
-const _: () = assert!(core::mem::offset_of!(Saved, rbp) == 344);
+const _: () = assert!(core::mem::offset_of!(Saved, rbp) == 216);
 
 global_asm!(
     r#"
-    .macro latchprof_run_keeping_all hook
+    .macro latchprof_run_keeping_all plain, general
         lahf
         seto al
         push rax
         .irp register, r11,r10,r9,r8,rcx,rdx,rsi,rdi
         push \register
         .endr
-        sub rsp, 256
-        .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15
-        movups [rsp + 16 * \n], xmm\n
-        .endr
-        mov rdi, rsp
+        // The vectors, and below them the 32 bytes that the convention lets the hook use.
+        sub rsp, 160
         and rsp, -16
-        call \hook
-        lea rsp, [rbp - 344]
-        .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15
-        movups xmm\n, [rsp + 16 * \n]
+        .irp n, 0,1,2,3,4,5
+        movups [rbp - 216 + 16 * \n], xmm\n
         .endr
-        add rsp, 256
-        .irp register, rdi,rsi,rdx,rcx,r8,r9,r10,r11,rax
+        lea rcx, [rbp - 216]
+        call \plain
+        test al, al
+        jnz 2f
+        sub rsp, 96
+        movups [rbp - 120], xmm6
+        movups [rbp - 104], xmm7
+        .irp n, 8,9,10,11,12,13,14,15
+        movaps [rsp + 16 * (\n - 8)], xmm\n
+        .endr
+        lea rdi, [rbp - 216]
+        call \general
+        .irp n, 8,9,10,11,12,13,14,15
+        movaps xmm\n, [rsp + 16 * (\n - 8)]
+        .endr
+        movups xmm6, [rbp - 120]
+        movups xmm7, [rbp - 104]
+        mov rdi, [rbp - 88]
+        mov rsi, [rbp - 80]
+    2:
+        .irp n, 0,1,2,3,4,5
+        movups xmm\n, [rbp - 216 + 16 * \n]
+        .endr
+        lea rsp, [rbp - 72]
+        .irp register, rdx,rcx,r8,r9,r10,r11,rax
         pop \register
         .endr
         add al, 127
@@ -87,7 +109,7 @@ latchprof_probe_entry:
     push [rax - 27]
     // Unwinders go on at the site, since the trampoline has no unwind information.
     .cfi_offset rip, -160
-    latchprof_run_keeping_all {on_hit}
+    latchprof_run_keeping_all {on_plain_hit}, {on_hit}
     leave
     .cfi_def_cfa rsp, 136
     .cfi_restore rbp
@@ -120,7 +142,7 @@ latchprof_probe_returns:
     .cfi_def_cfa_register rbp
     push rax
     push rax
-    latchprof_run_keeping_all {on_return}
+    latchprof_run_keeping_all {on_plain_return}, {on_return}
     leave
     .cfi_def_cfa rsp, 8
     .cfi_restore rbp
@@ -134,8 +156,10 @@ latchprof_probe_returns:
     "#,
     returns = const RETURN_COUNT,
     callers = sym RETURNS,
-    on_hit = sym on_hit,
-    on_return = sym on_return,
+    on_plain_hit = sym plain_hits::on_hit,
+    on_plain_return = sym plain_hits::on_return,
+    on_hit = sym hits::on_hit,
+    on_return = sym hits::on_return,
 );
 
 /// Where in its stub a function returns to.
@@ -164,7 +188,7 @@ pub fn caller(address: u64) -> u64 {
 }
 
 /// The address to return to in place of `caller`, if there is room for its stub.
-#[inline]
+#[inline(always)]
 pub fn return_stub(caller: u64, board: &FunctionBoard) -> Option<u64> {
     Some(
         first_return()

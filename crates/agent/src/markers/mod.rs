@@ -6,7 +6,7 @@ mod roctx;
 
 use latchprof_wire::Arena;
 
-pub use self::pauses::is_paused_for;
+pub use self::pauses::{is_paused_for, was_ever_paused};
 pub use self::ranges::{label_kernels, mark, pop, push, start, stop};
 use crate::hook::Hook;
 use crate::source::Source;

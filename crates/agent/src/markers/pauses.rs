@@ -60,10 +60,15 @@ pub fn set(tid: u32, is_paused: bool) {
     }
 }
 
+#[inline(always)]
+pub fn was_ever_paused() -> bool {
+    WAS_EVER_PAUSED.load(Relaxed)
+}
+
 /// Whether the events of `writer`'s thread are to be left out.
 #[inline(always)]
 pub fn is_paused_for(writer: &Writer) -> bool {
-    WAS_EVER_PAUSED.load(Relaxed)
+    was_ever_paused()
         && IS_PAUSED.load(Relaxed)
             != EXCEPTIONS.iter().any(|cell| cell.load(Relaxed) == writer.tid())
 }
