@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use latchprof_loaded_elf::{Image, Memory, ProcessAddress};
 use latchprof_wire::AGENT_STACK_BYTES;
 use nix::errno::Errno;
+use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::borrowed::Borrowed;
 use crate::files::open_new_memfd;
@@ -157,6 +158,7 @@ pub fn start_thread(
     let mut search = Search::new(process);
     let check_wanted = || if (payload.is_wanted)() { Ok(()) } else { Err(Error::Unwanted) };
     let mut obstacle = Error::NoSafePoint;
+    let mut copy = None;
     while began.elapsed() < SEARCH_TIMEOUT {
         check_wanted()?;
         let mappings = process.mappings()?;
@@ -176,6 +178,9 @@ pub fn start_thread(
             plan => plan?,
         };
         safe_points.prepare(&mappings);
+        if copy.is_none() && matches!(plan.routine, Routine::ToLoad { .. }) {
+            copy = own_copy(payload);
+        }
         let deadline = Instant::now() + SEARCH_ROUND;
         if let Some((stopped, since)) =
             search.find_thread(&mappings, plan.stubs, safe_points, deadline)?
@@ -185,13 +190,25 @@ pub fn start_thread(
                 Err(Error::NoSafePoint) => {}
                 thread => {
                     return Visit { process, thread: thread?, plan, opened: Vec::new() }
-                        .run(payload, since);
+                        .run(payload, copy, since);
                 }
             }
         }
         (search.tolerated, obstacle) = (Disturbance::Restart, Error::NoSafePoint);
     }
     Err(obstacle)
+}
+
+/// The library in a file of ours. Copying it would otherwise be the longest step of the pause.
+fn own_copy(payload: &Payload) -> Option<File> {
+    let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
+    let file = File::from(memfd_create(payload.name, flags).ok()?);
+    fill(&file, payload.library).ok().map(|()| file)
+}
+
+fn fill(mut file: &File, library: &[u8]) -> Result<(), Error> {
+    file.write_all(library)?;
+    seal(file, libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_WRITE)
 }
 
 /// From Linux 6.12, a thread that asks for short turns gets the processor as soon as it wakes, and
@@ -219,14 +236,19 @@ struct Visit {
 }
 
 impl Visit {
-    fn run(mut self, payload: &Payload, since: Instant) -> Result<Started, Error> {
+    fn run(
+        mut self,
+        payload: &Payload,
+        copy: Option<File>,
+        since: Instant,
+    ) -> Result<Started, Error> {
         let (descriptor, memory) = self.create_memory(payload.memory_name)?;
         memory.set_len(payload.memory_bytes)?;
         seal(&memory, libc::F_SEAL_SHRINK | libc::F_SEAL_GROW)?;
         let request = match self.plan.routine {
             Routine::Resident(entry) => self.create_thread(entry, descriptor).map(|()| None)?,
             Routine::ToLoad { mmap, dlopen, dlsym, dlerror } => {
-                let (library_descriptor, path) = self.create_library(payload)?;
+                let (library_descriptor, path) = self.create_library(payload, copy)?;
                 let request = LoadRequest {
                     dlopen: dlopen.0,
                     dlsym: dlsym.0,
@@ -292,12 +314,41 @@ impl Visit {
         Ok((descriptor, open_new_memfd(&path, name)?))
     }
 
+    /// Whether `path` leads the target to `file`, given its root and its process ids.
+    fn leads_to(&self, path: &str, file: &File) -> bool {
+        let identity = |file: fs::Metadata| (file.dev(), file.ino());
+        let reached = fs::metadata(self.thread.thread().path(&format!("root{path}")));
+        reached.is_ok_and(|reached| file.metadata().map(identity).ok() == Some(identity(reached)))
+    }
+
+    /// Has the target open a `file` of ours. It cannot if it is another user's, or in a container.
+    fn hand_over(&mut self, file: File) -> Option<(u64, File)> {
+        let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+        if !self.leads_to(&path, &file) {
+            return None;
+        }
+        let path = self.thread.scratch(format!("{path}\0").as_bytes()).ok()?;
+        let arguments = [libc::AT_FDCWD as u64, path.0, (libc::O_RDONLY | libc::O_CLOEXEC) as u64];
+        let descriptor = self.syscall("openat", libc::SYS_openat, &arguments).ok()?;
+        self.opened.push(descriptor);
+        Some((descriptor, file))
+    }
+
     /// The library's descriptor stays open for good, since debuggers and the program's own
     /// backtraces open the path that it was loaded by.
-    fn create_library(&mut self, payload: &Payload) -> Result<(u64, String), Error> {
-        let (low, mut file) = self.create_memory(payload.name)?;
-        file.write_all(payload.library)?;
-        seal(&file, libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_WRITE)?;
+    fn create_library(
+        &mut self,
+        payload: &Payload,
+        copy: Option<File>,
+    ) -> Result<(u64, String), Error> {
+        let (low, file) = match copy.and_then(|copy| self.hand_over(copy)) {
+            Some(opened) => opened,
+            None => {
+                let (low, file) = self.create_memory(payload.name)?;
+                fill(&file, payload.library)?;
+                (low, file)
+            }
+        };
         let arguments = [low, libc::F_DUPFD_CLOEXEC as u64, FIRST_UNCLAIMED_DESCRIPTOR];
         let descriptor = self.syscall("fcntl", libc::SYS_fcntl, &arguments)?;
         self.opened.retain(|&opened| opened != low);
@@ -306,9 +357,7 @@ impl Visit {
         // A debugger would take `self` to mean itself, so the id is better where it works.
         let inner_pid = self.process.inner_id();
         let by_id = format!("/proc/{inner_pid}/fd/{descriptor}");
-        let reached = fs::metadata(self.thread.thread().path(&format!("root{by_id}")));
-        let works = reached
-            .is_ok_and(|reached| file.metadata().is_ok_and(|ours| ours.ino() == reached.ino()));
+        let works = self.leads_to(&by_id, &file);
         Ok((descriptor, if works { by_id } else { format!("/proc/thread-self/fd/{descriptor}") }))
     }
 
