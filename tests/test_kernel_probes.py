@@ -13,6 +13,7 @@ from support import (
     PROGRAMS,
     TESTBED,
     attached,
+    has_agent,
     latchprof,
     new_run,
     program,
@@ -193,6 +194,20 @@ class Refusals(unittest.TestCase):
             self.assertEqual(result.returncode, 2, probe)
             self.assertIn(words, " ".join(result.stderr.split()))
         self.assertFalse(started.exists())
+
+    def test_a_program_that_has_all_its_kernels_in_it_is_searched_first(self):
+        closed = program("gpu.hip")
+        with target(TESTBED, closed) as process:
+            for job in ["--", closed], ["-p", process.pid]:
+                for probe, words in [
+                    ("kernel shapd : count", "did you mean `shaped`"),
+                    ("kernel shaped : count by arg9", "it has no arg9"),
+                ]:
+                    run = new_run()
+                    result = latchprof("record", *QUICK, "-o", run, "-e", probe, *job)
+                    self.assertIn(words, " ".join(result.stderr.split()))
+                    self.assertEqual((result.returncode, run.exists()), (1, False))
+            self.assertFalse(has_agent(process.pid))
 
     def test_a_probe_that_matches_nothing_says_why(self):
         reasons = {

@@ -260,6 +260,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         Some(pid) => check_before_attach(&tracing.functions, pid, !arguments.no_children),
         None => check_before_launch(&tracing.functions, &arguments.command),
     }
+    .and_then(|()| probing.custom.check_job(arguments.pid, &arguments.command))
     .map_err(anyhow::Error::msg)?;
     let signals = Signals::take_over()?;
     // A batch script or a shell in a job has a rank too, but only one process is attached to.

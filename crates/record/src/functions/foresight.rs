@@ -1,27 +1,19 @@
 //! Saying why a probe cannot go in, where possible before the job is touched.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::sync::Arc;
+use std::ffi::OsString;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use latchprof_inject::{Process, open_regular};
-use latchprof_loaded_elf::glob_matches_any;
-use object::{Object, ObjectSymbol};
+use latchprof_inject::Process;
+use object::Object;
 
 use super::finder::Finder;
-use crate::code::Binary;
+use crate::code::linked_binaries;
 
 /// How long the search for a better message may take.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How many words of a command are looked at for programs.
 const MOST_WORDS: usize = 32;
-/// A program that imports one of these may come to run code that it was not linked with.
-const BRINGS_MORE: [&[u8]; 7] =
-    [b"dlopen", b"dlmopen", b"exec[lv]*", b"fexecve", b"posix_spawn*", b"system", b"popen"];
 
 impl Finder {
     /// Why the probe with this `number` has a place in no file that was searched, if it has none.
@@ -110,43 +102,6 @@ pub fn check_before_attach(finder: &Finder, pid: u32, children: bool) -> Result<
     if finder.files().is_empty() { Ok(()) } else { finder.check() }
 }
 
-/// The files that the loader would map for `program`, and that itself.
-fn linked_files(program: &OsStr) -> Option<Vec<PathBuf>> {
-    let path = std::env::var_os("PATH").filter(|_| !program.as_encoded_bytes().contains(&b'/'));
-    let is_program = |path: &PathBuf| {
-        path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
-    };
-    let directories = Vec::from_iter(std::env::split_paths(&path.unwrap_or_default()));
-    let program =
-        directories.iter().map(|it| it.join(program)).find(is_program)?.canonicalize().ok()?;
-    let listed = Command::new("ldd")
-        .arg(&program)
-        .stdin(Stdio::null())
-        .output()
-        .ok()
-        .filter(|it| it.status.success())?;
-    let lines = String::from_utf8_lossy(&listed.stdout).into_owned();
-    let libraries = lines
-        .lines()
-        .filter_map(|line| line.rsplit_once(" (0x")?.0.rsplit(['\t', '>']).next())
-        .map(|it| Path::new(it.trim()));
-    let is_loader = |path: &Path| {
-        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("ld-"))
-    };
-    Some(
-        libraries
-            .filter(|it| !is_loader(it))
-            .filter_map(|it| it.canonicalize().ok())
-            .chain([program])
-            .collect(),
-    )
-}
-
-fn linked_binaries(program: &OsStr) -> Vec<Arc<Binary>> {
-    let open = |path: PathBuf| Binary::new(open_regular(&path)?, path, "/".into()).map(Arc::new);
-    linked_files(program).into_iter().flatten().filter_map(open).collect()
-}
-
 /// Like [`check_before_attach`], for a `command` that has yet to start. One that can load or start other code passes.
 pub fn check_before_launch(finder: &Finder, command: &[OsString]) -> Result<(), String> {
     let Some(program) = command.first().filter(|_| finder.is_wanted()) else { return Ok(()) };
@@ -157,14 +112,7 @@ pub fn check_before_launch(finder: &Finder, command: &[OsString]) -> Result<(), 
         return Ok(());
     }
     let binaries = linked_binaries(program);
-    let brings_more = |binary: &Arc<Binary>| {
-        let elf = binary.elf();
-        elf.dynamic_symbols().any(|it| {
-            it.is_undefined()
-                && it.name_bytes().is_ok_and(|name| glob_matches_any(&BRINGS_MORE, name))
-        })
-    };
-    if binaries.is_empty() || binaries.iter().any(brings_more) {
+    if binaries.is_empty() || binaries.iter().any(|binary| binary.brings_more()) {
         return Ok(());
     }
     binaries.into_iter().for_each(|binary| _ = finder.in_binary(binary));

@@ -3,6 +3,7 @@
 //! [`Search`] turns them into a plan for each kernel. What the kernel then counts, times what each
 //! instruction is known to do, gives the [`results`] and the [`roofline`].
 
+mod foresight;
 mod kernel_probe;
 mod results;
 mod roofline;
