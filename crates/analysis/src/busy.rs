@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 
 use latchprof_run::Table;
 use latchprof_run::tables::CopyDirection;
@@ -142,7 +141,7 @@ impl Timeline {
     /// ends, in order.
     pub fn settle(&mut self, horizon_ns: i64, mut each: impl FnMut(Span)) {
         let mut lists = std::mem::take(&mut self.waiting);
-        lists.par_iter_mut().for_each(|(_, list)| list.sort_by_key(|span| span.start_ns));
+        lists.par_iter_mut().for_each(|(_, list)| sort_by_start(list));
         let mut rests: Vec<_> = lists.iter().map(|(_, list)| list.as_slice()).collect();
         let head = |rest: &[Span], index: usize| {
             let first = rest.first().filter(|span| span.start_ns < horizon_ns)?;
@@ -150,21 +149,29 @@ impl Timeline {
         };
         let mut heads: BinaryHeap<_> =
             rests.iter().enumerate().filter_map(|(index, rest)| head(rest, index)).collect();
-        while let Some(mut earliest) = heads.peek_mut() {
-            let Reverse((_, index)) = *earliest;
-            self.pass(lists[index].0, rests[index][0]).into_iter().for_each(&mut each);
-            rests[index] = &rests[index][1..];
-            match head(rests[index], index) {
-                Some(next) => *earliest = next,
-                None => drop(PeekMut::pop(earliest)),
+        while let Some(Reverse((_, index))) = heads.pop() {
+            // One list goes on until another has earlier work. Of equal starts, the first list's comes first.
+            let last_ns = heads.peek().map_or(horizon_ns - 1, |&Reverse((start_ns, other))| {
+                start_ns - i64::from(other < index)
+            });
+            let (kind, mut rest) = (lists[index].0, rests[index]);
+            while let Some((&work, later)) = rest.split_first()
+                && work.start_ns <= last_ns
+            {
+                if let Some(idle) = self.pass(kind, work) {
+                    each(idle);
+                }
+                rest = later;
             }
+            rests[index] = rest;
+            heads.extend(head(rest, index));
         }
         let unsettled = lists.iter().zip(rests).filter(|(_, rest)| !rest.is_empty());
         self.waiting.extend(unsettled.map(|((kind, _), rest)| (*kind, rest.into())));
     }
 
     /// Counts the next work, and returns the idle span before it.
-    #[inline]
+    #[inline(always)]
     fn pass(&mut self, kind: WorkKind, work: Span) -> Option<Span> {
         let Span { start_ns, end_ns, launcher, .. } = work;
         if kind == WorkKind::Compute {
@@ -189,6 +196,29 @@ impl Timeline {
         let span = Span { start_ns, end_ns, launcher, launch: NO_LAUNCH };
         self.idle_ns = self.idle_ns.saturating_add(length(span.start_ns, end_ns));
         (span.start_ns < end_ns).then_some(span)
+    }
+}
+
+/// Work is stored in order but for short stretches, so only each of those is sorted.
+fn sort_by_start(spans: &mut [Span]) {
+    if spans.is_sorted_by_key(|span| span.start_ns) {
+        return;
+    }
+    // Each stretch's first place and latest start. None has a start before those of an earlier one.
+    let mut stretches = Vec::<(usize, i64)>::new();
+    for (place, &Span { start_ns, .. }) in spans.iter().enumerate() {
+        let mut own = (place, start_ns);
+        while let Some((first, latest_ns)) =
+            stretches.pop_if(|(_, latest_ns)| *latest_ns > start_ns)
+        {
+            own = (first, latest_ns.max(own.1));
+        }
+        stretches.push(own);
+    }
+    let mut end = spans.len();
+    for &(first, _) in stretches.iter().rev() {
+        spans[first..end].sort_by_key(|span| span.start_ns);
+        end = first;
     }
 }
 

@@ -18,74 +18,61 @@ pub struct Durations {
     max: u64,
     /// Until there are too many.
     values: Vec<u64>,
-    /// After that: counts, in groups of buckets that each span a doubling.
-    groups: Vec<Vec<u64>>,
+    /// After that: the counts of the buckets from `first_bucket` on.
+    buckets: Vec<u64>,
+    first_bucket: usize,
 }
 
+/// Each doubling has as many buckets, and the smallest values have one each.
 #[inline]
-fn bucket_of(value: u64) -> (usize, usize) {
-    let group = (u64::BITS - value.leading_zeros()).saturating_sub(BUCKET_BITS);
-    (group as usize, (value >> group.saturating_sub(1)) as usize % BUCKETS)
+fn bucket_of(value: u64) -> usize {
+    let shift = (value | BUCKETS as u64).ilog2() - BUCKET_BITS;
+    shift as usize * BUCKETS + (value >> shift) as usize
 }
 
-fn middle_of(group: usize, bucket: usize) -> f64 {
-    let Some(shift) = group.checked_sub(1) else { return bucket as f64 };
-    (((BUCKETS + bucket) as u64) << shift) as f64 + ((1_u64 << shift) - 1) as f64 / 2.0
+fn middle_of(bucket: usize) -> f64 {
+    let shift = (bucket / BUCKETS).saturating_sub(1);
+    (((bucket - shift * BUCKETS) as u64) << shift) as f64 + ((1_u64 << shift) - 1) as f64 / 2.0
 }
 
 impl Durations {
     /// Adds one.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, value: u64) {
         self.min = if self.count == 0 { value } else { self.min.min(value) };
         self.max = self.max.max(value);
         self.count += 1;
         self.total += u128::from(value);
         self.squares = self.squares.saturating_add(u128::from(value) * u128::from(value));
-        self.keep(value);
+        match self.buckets.get_mut(bucket_of(value).wrapping_sub(self.first_bucket)) {
+            Some(count) => *count += 1,
+            None if self.count <= EXACT_VALUES as u64 => self.values.push(value),
+            None => self.add_to_buckets(&[value]),
+        }
     }
 
     /// Adds several, with one allocation at most.
     pub(crate) fn add_all(&mut self, values: &[u64]) {
-        self.make_room(values.len() as u64);
+        if self.count + values.len() as u64 <= EXACT_VALUES as u64 {
+            self.values.reserve(values.len());
+        }
         values.iter().for_each(|&value| self.add(value));
     }
 
-    fn make_room(&mut self, more: u64) {
-        if self.count + more <= EXACT_VALUES as u64 {
-            self.values.reserve(more as usize);
+    /// Counts `values`, which the extremes allow for already, and any that were kept so far.
+    #[inline(never)]
+    fn add_to_buckets(&mut self, values: &[u64]) {
+        // Whole doublings are added, so that this is seldom needed.
+        let first = bucket_of(self.min) / BUCKETS * BUCKETS;
+        let end = (bucket_of(self.max) + 1).next_multiple_of(BUCKETS);
+        if !self.buckets.is_empty() {
+            self.buckets.splice(..0, std::iter::repeat_n(0, self.first_bucket - first));
         }
-    }
-
-    #[inline]
-    fn keep(&mut self, value: u64) {
-        if self.count <= EXACT_VALUES as u64 {
-            return self.values.push(value);
+        self.buckets.resize(end - first, 0);
+        self.first_bucket = first;
+        for values in [&std::mem::take(&mut self.values), values] {
+            values.iter().for_each(|&value| self.buckets[bucket_of(value) - first] += 1);
         }
-        if !self.values.is_empty() {
-            self.spill();
-        }
-        let (group, bucket) = bucket_of(value);
-        self.group(group)[bucket] += 1;
-    }
-
-    #[cold]
-    fn spill(&mut self) {
-        std::mem::take(&mut self.values).into_iter().for_each(|value| self.keep(value));
-    }
-
-    #[inline]
-    fn group(&mut self, group: usize) -> &mut [u64] {
-        if self.groups.get(group).is_none_or(Vec::is_empty) {
-            self.add_group(group);
-        }
-        &mut self.groups[group]
-    }
-
-    #[cold]
-    fn add_group(&mut self, group: usize) {
-        self.groups.resize(self.groups.len().max(group + 1), Vec::new());
-        self.groups[group] = vec![0; BUCKETS];
     }
 
     /// Adds all of `other`'s.
@@ -93,19 +80,17 @@ impl Durations {
         if other.count == 0 {
             return;
         }
-        self.make_room(other.count);
         self.min = if self.count == 0 { other.min } else { self.min.min(other.min) };
         self.max = self.max.max(other.max);
         self.count += other.count;
         self.total += other.total;
         self.squares = self.squares.saturating_add(other.squares);
-        other.values.iter().for_each(|&value| self.keep(value));
-        for (group, counts) in
-            other.groups.iter().enumerate().filter(|(_, counts)| !counts.is_empty())
-        {
-            self.spill();
-            self.group(group).iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+        if self.count <= EXACT_VALUES as u64 {
+            return self.values.extend(&other.values);
         }
+        self.add_to_buckets(&other.values);
+        let sums = &mut self.buckets[other.first_bucket.saturating_sub(self.first_bucket)..];
+        sums.iter_mut().zip(&other.buckets).for_each(|(sum, count)| *sum += count);
     }
 
     /// How many there are.
@@ -161,11 +146,9 @@ impl Durations {
 
     /// Each duration with how often it was seen, in any order.
     pub(crate) fn unordered(&self) -> impl Iterator<Item = (f64, u64)> {
-        let buckets = self.groups.iter().enumerate().flat_map(move |(group, counts)| {
-            let filled = counts.iter().enumerate().filter(|(_, count)| **count > 0);
-            filled.map(move |(bucket, &count)| {
-                (middle_of(group, bucket).clamp(self.min as f64, self.max as f64), count)
-            })
+        let filled = (self.first_bucket..).zip(&self.buckets).filter(|(_, count)| **count > 0);
+        let buckets = filled.map(|(bucket, &count)| {
+            (middle_of(bucket).clamp(self.min as f64, self.max as f64), count)
         });
         self.values.iter().map(|&value| (value as f64, 1)).chain(buckets)
     }

@@ -15,6 +15,7 @@ use crate::busy::{NO_LAUNCH, Span, length};
 use crate::idle_waits::BRIEF_NS;
 use crate::innermost::Interval;
 use crate::per_name::slot;
+use crate::recent::RecentMap;
 use crate::waits::WaitKey;
 
 /// The launching call has not been read yet, or was not traced.
@@ -177,12 +178,17 @@ impl Gaps {
     }
 
     /// Tells the gaps that the call `id` ended, if any, when it returned.
-    #[inline]
+    #[inline(always)]
     fn note_return(&self, id: i64, returned_ns: i64, cursor: &mut LaunchCursor) {
         // Ids mostly rise from call to call, so a search is seldom needed.
         if cursor.passed < id && id < cursor.next {
             return;
         }
+        self.note_return_nearby(id, returned_ns, cursor);
+    }
+
+    #[inline(never)]
+    fn note_return_nearby(&self, id: i64, returned_ns: i64, cursor: &mut LaunchCursor) {
         if id != cursor.next {
             cursor.index = if self.by_launch.is_empty() {
                 self.gaps.partition_point(|gap| gap.launch < id)
@@ -211,19 +217,20 @@ impl Gaps {
         let later_samples = self.samples.partition_point(|sample| sample.time_ns < first_ns);
         let mut samples = self.samples[later_samples..].iter().peekable();
         for call in calls {
-            first +=
-                self.gaps[first..].iter().take_while(|gap| gap.end_ns <= call.start_ns).count();
-            let overlapping =
-                self.gaps[first..].iter().take_while(|gap| gap.start_ns < call.end_ns);
-            for (gap, place) in overlapping.zip(first..) {
+            while self.gaps.get(first).is_some_and(|gap| gap.end_ns <= call.start_ns) {
+                first += 1;
+            }
+            let mut place = first;
+            while let Some(gap) = self.gaps.get(place).filter(|gap| gap.start_ns < call.end_ns) {
                 let start_ns = gap.start_ns.max(call.start_ns);
                 let awaits_launch = gap.awaits_launch();
                 let ns = length(start_ns, gap.host_end_ns().min(call.end_ns));
                 if awaits_launch {
-                    time.put_off.entry((place, call.name)).or_insert((start_ns, 0)).1 += ns;
+                    time.put_off(place, call.name, start_ns, ns);
                 } else {
                     time.add(call.name, self.region(place), ns);
                 }
+                place += 1;
             }
             while let Some(sample) = samples.next_if(|sample| sample.time_ns < call.end_ns) {
                 sample.in_call.fetch_or(sample.time_ns >= call.start_ns, Relaxed);
@@ -273,22 +280,22 @@ pub struct TimeInCalls {
     /// By the index of the call's name.
     pub by_call: Vec<u64>,
     /// The idle time in calls, by the region that the calls were in.
-    pub by_region: FxHashMap<Option<Name>, u64>,
-    /// The part that is in no region, which is kept apart for speed.
-    pub outside_regions_ns: u64,
+    pub by_region: RecentMap<Option<Name>, u64>,
     /// By the place of a gap and a call's name: when the first such call began, and their time.
     put_off: FxHashMap<(usize, Name), (i64, u64)>,
 }
 
 impl TimeInCalls {
-    #[inline]
+    #[inline(never)]
+    fn put_off(&mut self, gap: usize, call: Name, start_ns: i64, ns: u64) {
+        self.put_off.entry((gap, call)).or_insert((start_ns, 0)).1 += ns;
+    }
+
+    #[inline(always)]
     fn add(&mut self, call: Name, region: Option<Name>, ns: u64) {
         let in_call = slot(&mut self.by_call, call);
         *in_call = in_call.saturating_add(ns);
-        let in_region = match region {
-            None => &mut self.outside_regions_ns,
-            Some(_) => self.by_region.entry(region).or_default(),
-        };
+        let in_region = self.by_region.entry(region);
         *in_region = in_region.saturating_add(ns);
     }
 }
@@ -303,6 +310,8 @@ pub struct CallMeter<'a> {
     /// No call with an id between these ended any of the rare ones.
     quiet_ids: (i64, i64),
     block: Vec<Interval>,
+    /// Whether the block's calls are in order, and none overlaps another.
+    is_flat: bool,
     block_calls: usize,
     reached_ns: i64,
     /// Whether each block has begun after the one before ended. If not, the times are wrong.
@@ -321,13 +330,14 @@ impl<'a> CallMeter<'a> {
             rare,
             quiet_ids: (i64::MAX, i64::MIN),
             block: Vec::new(),
+            is_flat: true,
             block_calls,
             reached_ns: i64::MIN,
             in_order: true,
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, call: Interval, correlation_id: Option<i64>) {
         if let Some(id) = correlation_id.filter(|&id| id != NO_LAUNCH) {
             for (gaps, cursor) in &mut self.frequent {
@@ -337,7 +347,17 @@ impl<'a> CallMeter<'a> {
                 self.note_rare_return(id, call.end_ns);
             }
         }
-        self.block.push(call);
+        if self.block.last().is_some_and(|last| call.start_ns < last.end_ns) {
+            // A call mostly comes just after those inside it, whose time is then left to it.
+            let is_inside = |inner: &mut Interval| {
+                call.start_ns < inner.start_ns && inner.end_ns <= call.end_ns
+            };
+            while self.block.pop_if(is_inside).is_some() {}
+            self.is_flat &= self.block.last().is_none_or(|last| last.end_ns <= call.start_ns);
+        }
+        if call.start_ns < call.end_ns {
+            self.block.push(call);
+        }
         if self.block.len() == self.block_calls {
             // A call comes after those inside it, so the last ones may yet get one around them.
             self.measure_block(self.block_calls / 16);
@@ -355,15 +375,20 @@ impl<'a> CallMeter<'a> {
     }
 
     fn measure_block(&mut self, held_back: usize) {
-        self.block.sort_by_key(Interval::order);
-        self.in_order &= self.block.first().is_none_or(|call| call.start_ns >= self.reached_ns);
-        // The time of nested calls is left to the outermost.
         let mut reached_ns = self.reached_ns;
-        self.block.retain_mut(|call| {
-            call.start_ns = call.start_ns.max(reached_ns);
-            reached_ns = reached_ns.max(call.end_ns);
-            call.start_ns < call.end_ns
-        });
+        let is_flat = std::mem::replace(&mut self.is_flat, true);
+        if !is_flat {
+            self.block.sort_by_key(Interval::order);
+        }
+        self.in_order &= self.block.first().is_none_or(|call| call.start_ns >= reached_ns);
+        if !is_flat {
+            // The time of nested calls is left to the outermost.
+            self.block.retain_mut(|call| {
+                call.start_ns = call.start_ns.max(reached_ns);
+                reached_ns = reached_ns.max(call.end_ns);
+                call.start_ns < call.end_ns
+            });
+        }
         let settled = &self.block[..self.block.len().saturating_sub(held_back)];
         self.reached_ns = settled.last().map_or(self.reached_ns, |call| call.end_ns);
         for (gaps, time) in &mut self.gpus {

@@ -108,10 +108,16 @@ impl Account {
             let sum = self.calls.entry(name.into()).or_default();
             *sum = sum.saturating_add(ns);
         }
-        for (region, ns) in time.by_region.into_iter().chain([(None, time.outside_regions_ns)]) {
+        for (region, ns) in time.by_region.into_entries() {
             let account = self.regions.entry(region).or_default();
             account.in_calls_ns = account.in_calls_ns.saturating_add(ns);
         }
+    }
+
+    /// Adds idle time of a process of which only the GPU's work is known.
+    pub fn add_unexplained(&mut self, ns: u64) {
+        let account = self.regions.entry(None).or_default();
+        account.idle_ns = account.idle_ns.saturating_add(ns);
     }
 
     /// Call this once the calls in `gaps` are measured.

@@ -35,6 +35,7 @@ mod per_name;
 mod probes;
 mod processes;
 mod python;
+mod recent;
 mod regions;
 mod resources;
 mod shares;

@@ -69,7 +69,7 @@ pub struct GapSieve {
 }
 
 impl GapSieve {
-    #[inline]
+    #[inline(always)]
     pub fn offer(&mut self, span: Span, is_cut: bool) {
         let ns = length(span.start_ns, span.end_ns);
         if ns > self.floor_ns {

@@ -20,9 +20,10 @@ impl<T: Copy> PerName<T> {
 }
 
 /// The place of `name` in a list that its index indexes, which grows to have one.
-#[inline]
+#[inline(always)]
 pub fn slot<T: Default>(by_name: &mut Vec<T>, name: Name) -> &mut T {
     if name.index() >= by_name.len() {
+        std::hint::cold_path();
         by_name.resize_with(name.index() + 1, T::default);
     }
     &mut by_name[name.index()]

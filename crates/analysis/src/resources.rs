@@ -1,6 +1,6 @@
 //! The registers and memory that kernels take.
 
-use latchprof_run::{Name, Names, row};
+use latchprof_run::{Cell, Name, Names, row};
 use latchprof_symbols::demangle;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -42,15 +42,27 @@ row! {
     }
 }
 
+/// The fields of [`Resources`] as cells. A missing one is the least, so finding the most takes no branch.
+struct Cells([i64; 4]);
+
+impl Default for Cells {
+    fn default() -> Self {
+        Self([i64::MIN; 4])
+    }
+}
+
 /// Resources by the names of one [`Names`].
 #[derive(Default)]
-pub struct ResourceTally(Vec<Resources>);
+pub struct ResourceTally(Vec<Cells>);
 
 impl ResourceTally {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, launch: &Launch) {
-        let Launch { vgprs, sgprs, lds_bytes, scratch_bytes, .. } = *launch;
-        slot(&mut self.0, launch.name).raise(Resources { vgprs, sgprs, lds_bytes, scratch_bytes });
+        let Launch { name, vgprs, sgprs, lds_bytes, scratch_bytes, .. } = *launch;
+        let Cells(most) = slot(&mut self.0, name);
+        for (most, taken) in most.iter_mut().zip([vgprs, sgprs, lds_bytes, scratch_bytes]) {
+            *most = taken.unwrap_or(i64::MIN).max(*most);
+        }
     }
 }
 
@@ -69,9 +81,13 @@ impl KernelResources {
     }
 
     pub(crate) fn absorb(&mut self, tally: &ResourceTally, names: &Names) {
-        let known =
-            tally.0.iter().zip(names.texts()).filter(|(it, _)| **it != Resources::default());
-        known.for_each(|(&resources, name)| self.add(name.into(), resources));
+        for (Cells(cells), name) in tally.0.iter().zip(names.texts()) {
+            let [vgprs, sgprs, lds_bytes, scratch_bytes] = cells.map(Option::from_cell);
+            let resources = Resources { vgprs, sgprs, lds_bytes, scratch_bytes };
+            if resources != Resources::default() {
+                self.add(name.into(), resources);
+            }
+        }
     }
 
     pub(crate) fn merge(&mut self, other: Self) {

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use latchprof_run::{Error, EventKind, Origin, PartInfo, Run};
+use latchprof_run::{Error, EventKind, Origin, PartInfo, Run, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::wall::together;
+
+/// Shares are read side by side while they have no more chunks than this in all.
+const CHUNKS_AT_ONCE: usize = 48;
 
 /// From when to when a host's GPUs were watched, as far as that is known.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -53,6 +56,8 @@ pub struct Share {
     /// For each of those, what its clock read at the start of the run.
     pub(crate) run_starts: Vec<i64>,
     pub(crate) watch: Watch,
+    /// How many chunks of events they have.
+    chunks: usize,
 }
 
 struct Member {
@@ -65,9 +70,11 @@ struct Member {
 impl Share {
     /// In the order in which they are to be merged.
     pub fn plan(run: &Run) -> Result<Vec<Self>, Error> {
-        let mut members = Vec::new();
+        let (mut members, mut chunks) = (Vec::new(), Vec::new());
         for (place, part) in run.parts().enumerate() {
             let part = part?;
+            let tables = EventKind::ALL.iter().map(|kind| kind.table()).chain([Table::Regions]);
+            chunks.push(tables.map(|table| part.chunks(table).len()).sum::<usize>());
             let has_work = EventKind::gpu_work_tables().any(|table| part.has(table));
             let gpus =
                 BTreeSet::from_iter(part.info.gpus.iter().filter(|_| has_work).map(|gpu| gpu.id));
@@ -85,11 +92,26 @@ impl Share {
             let watch = Watch::of(later[..count].iter().map(|member| &member.info));
             for parts in by_gpu(&later[..count]) {
                 let run_starts = parts.iter().map(|&place| starts[place]).collect();
-                shares.push(Self { parts, run_starts, watch });
+                let chunks = parts.iter().map(|&place| chunks[place]).sum();
+                shares.push(Self { parts, run_starts, watch, chunks });
             }
             later = &later[count..];
         }
         Ok(shares)
+    }
+
+    /// Runs of `shares` to read at once. Small ones cannot each keep all cores busy, while large ones
+    /// side by side would only multiply the memory.
+    pub(crate) fn side_by_side(mut shares: &[Self]) -> impl Iterator<Item = &[Self]> {
+        std::iter::from_fn(move || {
+            let mut chunks = 0;
+            let fitting = shares.iter().take_while(|share| {
+                chunks += share.chunks.max(1);
+                chunks <= CHUNKS_AT_ONCE
+            });
+            let count = fitting.count().max(1);
+            shares.split_off(..count)
+        })
     }
 }
 

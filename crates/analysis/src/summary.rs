@@ -1,6 +1,7 @@
 //! Where a run's time went.
 
 use latchprof_run::{Error, EventKind, Origin, PerKind, Run, Selection};
+use rayon::prelude::*;
 
 use crate::metrics::Metrics;
 use crate::{
@@ -172,8 +173,11 @@ impl GpuUse {
 /// Reads all of `run`.
 pub fn summarize(run: &Run, filter: &Filter) -> Result<Summary, Error> {
     let mut totals = Totals::default();
-    for share in Share::plan(run)? {
-        totals.merge(Totals::of(run, &share, filter)?);
+    for shares in Share::side_by_side(&Share::plan(run)?) {
+        let each = Vec::from_par_iter(shares.par_iter().map(|it| Totals::of(run, it, filter)));
+        for own in each {
+            totals.merge(own?);
+        }
     }
     Ok(Summary { selection: run.selection().clone(), ..totals.finish(filter) })
 }

@@ -115,6 +115,7 @@ impl Tally {
     }
 
     /// Of a duration that was added, this much was in other calls.
+    #[inline]
     pub fn add_nested(&mut self, name: Name, nested_ns: i64) {
         let sums = slot(&mut self.0, name);
         sums.nested_ns = sums.nested_ns.saturating_add(nested_ns.max(0) as u64);
@@ -140,7 +141,7 @@ impl Tally {
         rows.enumerate().filter(|(_, row)| row.figures.calls > 0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, name: Name, duration_ns: i64, bytes: Option<i64>) {
         let sums = slot(&mut self.0, name);
         sums.durations.add(duration_ns.max(0) as u64);

@@ -5,6 +5,7 @@ mod compare;
 mod counters;
 mod doctor;
 mod export;
+mod huge_pages;
 mod input;
 mod inspect;
 mod instrument;
@@ -164,7 +165,11 @@ fn main() -> ExitCode {
     }
     latchprof_panics::silence_caught();
     let success = |()| ExitCode::SUCCESS;
-    let result = match Arguments::parse_from(words).command {
+    let command = Arguments::parse_from(words).command;
+    if matches!(command, Command::Report(_) | Command::Compare(_)) {
+        huge_pages::turn_on();
+    }
+    let result = match command {
         Command::Record(arguments) => record::run(arguments),
         Command::Compare(arguments) => compare::run(arguments),
         Command::Attachable(arguments) => attachable::run(arguments),

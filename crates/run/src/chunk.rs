@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use crate::counter_matrix::CounterMatrix;
 use crate::cut::{Cut, Placing};
-use crate::directory::checksum;
 use crate::journal::{Journal, Translation};
 use crate::row::NULL;
 use crate::{Column, Error, Names, Row, Table, Window, parquet_file};
@@ -83,9 +82,24 @@ impl Chunk<'_> {
     pub fn scan<R: Row>(
         &self,
         names: &mut Names,
+        each: impl FnMut(R, &Names),
+    ) -> Result<(), Error> {
+        self.scan_without(&[], names, each)
+    }
+
+    /// Like [`Self::scan`], but the optional columns with these names count as missing, and so cost nothing.
+    pub fn scan_without<R: Row>(
+        &self,
+        unread: &[&str],
+        names: &mut Names,
         mut each: impl FnMut(R, &Names),
     ) -> Result<(), Error> {
-        self.scan_batches(R::COLUMNS, names, &mut |columns, names| {
+        let absent_if_unread = |&column: &Column| match unread.contains(&column.name) {
+            true => Column { name: "", ..column },
+            false => column,
+        };
+        let wanted = Vec::from_iter(R::COLUMNS.iter().map(absent_if_unread));
+        self.scan_batches(&wanted, names, &mut |columns, names| {
             if let Some((column, _)) = R::COLUMNS
                 .iter()
                 .zip(columns)
@@ -93,7 +107,7 @@ impl Chunk<'_> {
             {
                 return Err(format!("a row has no {}", column.name));
             }
-            (0..columns[0].len()).for_each(|index| each(R::at(columns, index), names));
+            R::each(columns, |row| each(row, names));
             Ok(())
         })
     }
@@ -121,13 +135,15 @@ impl Chunk<'_> {
                 return each(&columns, names).map_err(|reason| Error::damaged(self.path, reason));
             }
             Form::Parquet { checksum: expected } => {
-                if checksum(self.path)? != expected {
+                let file = std::fs::read(self.path).map_err(Error::reading(self.path))?;
+                if crc32fast::hash(&file) != expected {
                     return Err(Error::damaged(self.path, "it has changed since it was written"));
                 }
-                let file = File::open(self.path).map_err(Error::reading(self.path))?;
-                return latchprof_panics::catch(|| parquet_file::read(file, wanted, names, each))
-                    .ok_or_else(|| Error::damaged(self.path, "its pages contradict each other"))?
-                    .map_err(|error| Error::damaged(self.path, error));
+                return latchprof_panics::catch(|| {
+                    parquet_file::read(file.into(), wanted, names, each)
+                })
+                .ok_or_else(|| Error::damaged(self.path, "its pages contradict each other"))?
+                .map_err(|error| Error::damaged(self.path, error));
             }
         };
         let (mut columns, mut translation) =

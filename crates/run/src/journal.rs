@@ -29,6 +29,15 @@ pub(crate) const MAX_BATCH_ROWS: usize = 8192;
 
 #[inline]
 fn put_number(out: &mut Vec<u8>, mut number: u64) {
+    // The lengths of a column's numbers cannot be predicted, so those of up to 4 bytes take no branch.
+    if number < 1 << 28 {
+        let bits = number as u32;
+        let spread =
+            bits & 0x7f | bits << 1 & 0x7f00 | bits << 2 & 0x7f_0000 | bits << 3 & 0x7f00_0000;
+        let unused = (spread | 1).leading_zeros() / 8;
+        out.extend_from_slice(&(spread | 0x80_8080 >> (8 * unused)).to_le_bytes());
+        return out.truncate(out.len() - unused as usize);
+    }
     while number >= 0x80 {
         out.push(number as u8 | 0x80);
         number >>= 7;

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use parquet::basic::{Compression, Encoding, LogicalType, Repetition, Type as Physical, ZstdLevel};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::data_type::{ByteArray, ByteArrayType, DataType, DoubleType, Int64Type};
@@ -18,13 +19,15 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{ColumnPath, Type};
 
 use self::interned::{InternedPages, intern};
-use crate::journal::{Journal, MAX_BATCH_ROWS, Translation};
+use crate::journal::{Journal, Translation};
 use crate::row::NULL;
 use crate::{Cell, Column, ColumnType, Names, Table};
 
 /// Room for tens of thousands of long template names.
 const DICTIONARY_BYTES: usize = 64 << 20;
 const PAGE_ROWS: usize = 128 << 10;
+/// Few enough for the columns that are read together to stay in a core's cache.
+const BATCH_ROWS: usize = 2048;
 
 fn invalid(reason: &str) -> ParquetError {
     ParquetError::General(reason.into())
@@ -142,7 +145,7 @@ pub(crate) type Batches<'a> =
 
 /// Gives `each` the wanted columns, a batch of rows at a time.
 pub(crate) fn read(
-    file: File,
+    file: Bytes,
     wanted: &[Column],
     names: &mut Names,
     each: &mut Batches,
@@ -176,9 +179,10 @@ pub(crate) fn read(
             }
         };
         let mut sources = wanted.iter().map(open).collect::<Result<Vec<_>>>()?;
+        columns.iter_mut().for_each(Vec::clear);
         let mut left = usize::try_from(group.metadata().num_rows())?;
         while left > 0 {
-            let rows = left.min(MAX_BATCH_ROWS);
+            let rows = left.min(BATCH_ROWS);
             for (source, cells) in sources.iter_mut().zip(&mut columns) {
                 source.read(rows, names, cells)?;
             }
@@ -209,8 +213,11 @@ enum Source {
 
 impl Source {
     fn read(&mut self, rows: usize, names: &mut Names, cells: &mut Vec<i64>) -> Result<()> {
-        cells.clear();
+        if !matches!(self, Self::Constant(_)) {
+            cells.clear();
+        }
         let levels = match self {
+            // The last batch's cells are right for this one too.
             Self::Constant(cell) => {
                 cells.resize(rows, *cell);
                 return Ok(());
@@ -229,13 +236,15 @@ impl Source {
                 levels
             }
         };
-        if cells.len() < rows {
-            let mut values = std::mem::take(cells).into_iter();
-            cells.extend(
-                levels
-                    .iter()
-                    .map(|&level| if level > 0 { values.next().unwrap_or(NULL) } else { NULL }),
-            );
+        if cells.len() < rows && levels.len() == rows {
+            // The values that are present move to their rows, the last first.
+            let mut unmoved = cells.len();
+            cells.resize(rows, NULL);
+            for (row, &level) in levels.iter().enumerate().rev() {
+                let is_present = level > 0 && unmoved > 0;
+                unmoved -= usize::from(is_present);
+                cells[row] = std::hint::select_unpredictable(is_present, cells[unmoved], NULL);
+            }
         }
         if cells.len() == rows { Ok(()) } else { Err(invalid("a column has the wrong length")) }
     }

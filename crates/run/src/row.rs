@@ -110,6 +110,9 @@ pub trait Row: Sized {
 
     /// The row at `index` of `columns`.
     fn at(columns: &[Vec<i64>], index: usize) -> Self;
+
+    /// Gives `each` every row of `columns`.
+    fn each(columns: &[Vec<i64>], each: impl FnMut(Self));
 }
 
 /// Declares a [`Row`] whose fields are named after columns. Reading it decodes those alone.
@@ -141,6 +144,17 @@ macro_rules! row {
             fn at(columns: &[Vec<i64>], index: usize) -> Self {
                 let [$($field,)*] = columns else { unreachable!("a column for each field") };
                 Self { $($field: $crate::Cell::from_cell($field[index]),)* }
+            }
+
+            #[inline(always)]
+            fn each(columns: &[Vec<i64>], mut each: impl FnMut(Self)) {
+                let row_count = columns[0].len();
+                let [$($field,)*] = columns else { unreachable!("a column for each field") };
+                // With slices of one known length, the loop checks no bounds.
+                $(let $field = &$field[..row_count];)*
+                for index in 0..row_count {
+                    each(Self { $($field: $crate::Cell::from_cell($field[index]),)* });
+                }
             }
         }
     };

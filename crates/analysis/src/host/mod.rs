@@ -19,13 +19,14 @@ use self::pieces::{
     Batch, Piece, Purpose, Which, pieces, read_samples, read_waits, scan_calls, split_off,
 };
 use crate::Filter;
-use crate::busy::{Launcher, NO_LAUNCH, Span, Timeline, WorkKind};
+use crate::busy::{Launcher, NO_LAUNCH, Span, Timeline, WorkKind, length};
 use crate::gaps::Gaps;
 use crate::idle::Account;
 use crate::innermost::{Innermost, Interval, Pass};
 use crate::long_gaps::GapSieve;
 use crate::per_name::PerName;
 use crate::processes::Load;
+use crate::recent::RecentMap;
 use crate::resources::{Launch, ResourceTally};
 use crate::shares::Watch;
 use crate::steps::without_step_number;
@@ -38,6 +39,8 @@ const CHUNKS_PER_BATCH: usize = 16;
 const REGION_CHUNKS_PER_WINDOW: usize = 2;
 /// Few enough to stay in the processor's cache.
 const CALLS_PER_BLOCK: usize = 4096;
+const HOST_TABLES: [Table; 5] =
+    [Table::ApiCalls, Table::Regions, Table::Samples, Table::PythonSamples, Table::Waits];
 
 row! {
     struct Work {
@@ -78,6 +81,8 @@ struct Reader<'a> {
     gpus: BTreeMap<i64, HostGpu>,
     names: Names,
     first_calls: FirstCalls,
+    /// For each part, whether it has anything to measure its gaps against.
+    has_host_events: Vec<bool>,
 }
 
 /// Adds `parts` to `tables` and each to its place in `loads`.
@@ -101,6 +106,10 @@ pub fn read(
         gpus: BTreeMap::new(),
         names: Names::default(),
         first_calls: FirstCalls::of(parts)?,
+        has_host_events: parts
+            .iter()
+            .map(|part| HOST_TABLES.iter().any(|&it| part.whole().has(it)))
+            .collect(),
     };
     let mut unread = &work[..];
     loop {
@@ -137,13 +146,21 @@ pub fn read(
 }
 
 impl Reader<'_> {
+    /// The columns of [`Work`] that cannot matter.
+    fn unread_columns(&self, piece: &Piece) -> Vec<&'static str> {
+        let launch = (!self.has_host_events[piece.part]).then_some("correlation_id");
+        let dispatch = self.filter.keeps_dispatch(None).then_some("dispatch_id");
+        launch.into_iter().chain(dispatch).collect()
+    }
+
     fn read_work(&mut self, batch: &[Piece], start_ns: Option<i64>) -> Result<(), Error> {
         let read = |piece: &Piece| {
             let (mut names, mut tally) = (Names::default(), Tally::default());
-            let mut spans = FxHashMap::<i64, [Vec<Span>; 3]>::default();
+            let mut spans = RecentMap::<i64, [Vec<Span>; 3]>::default();
             let (mut kinds, mut resources) = (PerName::default(), ResourceTally::default());
             let is_kernel = piece.table == Table::Kernels;
-            piece.chunk.scan(&mut names, |work: Work, names| {
+            let unread = self.unread_columns(piece);
+            piece.chunk.scan_without(&unread, &mut names, |work: Work, names| {
                 if !self.filter.keeps_gpu(work.gpu) {
                     return;
                 }
@@ -154,7 +171,7 @@ impl Reader<'_> {
                 }
                 let Some(gpu) = work.gpu else { return };
                 let kind = kinds.get(work.name, names, |name| WorkKind::of(piece.table, name));
-                spans.entry(gpu).or_default()[kind as usize].push(Span {
+                spans.entry(gpu)[kind as usize].push(Span {
                     start_ns: work.start_ns,
                     end_ns: work.start_ns.saturating_add(work.duration_ns.max(0)),
                     launcher: Launcher::new(piece.part, work.thread),
@@ -173,7 +190,7 @@ impl Reader<'_> {
             let kind = EventKind::of(piece.table).expect("work is a kind of event");
             tables.events[kind].absorb(&tally, &names);
             tables.resources.absorb(&resources, &names);
-            Ok(spans)
+            Ok(spans.into_entries())
         };
         for (id, lists) in
             batch.par_iter().map(read).collect::<Result<Vec<_>, Error>>()?.into_iter().flatten()
@@ -197,12 +214,19 @@ impl Reader<'_> {
     fn settle(&mut self, horizon_ns: i64, watch: Watch, is_last: bool) -> (Batch, i64) {
         let (mut batch, mut from_ns) = (Batch::default(), i64::MAX);
         for (&id, gpu) in &mut self.gpus {
-            let mut idle = FxHashMap::<Launcher, Gaps>::default();
+            let mut idle = RecentMap::<Launcher, Gaps>::default();
+            let mut unexplained = RecentMap::<Launcher, u64>::default();
+            let has_host_events = &self.has_host_events[..];
             let mut add = |span: Span| {
                 from_ns = from_ns.min(span.start_ns);
-                idle.entry(span.launcher).or_default().add(span);
+                if has_host_events[span.launcher.part as usize] {
+                    idle.entry(span.launcher).add(span);
+                } else {
+                    let ns = unexplained.entry(span.launcher);
+                    *ns = ns.saturating_add(length(span.start_ns, span.end_ns));
+                }
             };
-            let HostGpu { timeline, sieve, .. } = gpu;
+            let HostGpu { timeline, sieve, accounts, .. } = gpu;
             let (earlier_gaps, mut edges) = (sieve.lengths.count(), Vec::new());
             timeline.settle(horizon_ns, |span| {
                 add(span);
@@ -222,7 +246,10 @@ impl Reader<'_> {
                     edges.push((Which::Edge, tail));
                 }
             }
-            for (launcher, gaps) in idle {
+            for (launcher, ns) in unexplained.into_entries() {
+                accounts.entry(launcher).or_default().add_unexplained(ns);
+            }
+            for (launcher, gaps) in idle.into_entries() {
                 let purpose = Purpose { gpu: id, gaps: Which::All };
                 batch.entry(launcher).or_default().push((purpose, gaps));
             }

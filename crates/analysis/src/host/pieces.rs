@@ -161,7 +161,9 @@ pub fn scan_calls(piece: &Piece, batch: &Batch, block_calls: usize) -> Result<Sc
         latest_ns = latest_ns.max(end_ns);
         highest_id = highest_id.max(correlation_id.unwrap_or(i64::MIN));
         tally.add(name, duration_ns, None);
-        nested_ns.into_iter().for_each(|nested_ns| tally.add_nested(name, nested_ns));
+        if let Some(nested_ns) = nested_ns {
+            tally.add_nested(name, nested_ns);
+        }
         if thread != last_thread {
             let wanted = Launcher::new(piece.part, thread).thread;
             place = meters.binary_search_by_key(&wanted, |(launcher, _)| launcher.thread).ok();

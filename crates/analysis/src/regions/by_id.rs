@@ -1,8 +1,7 @@
 //! Which path each of millions of ids belongs to, in 8 bytes for each run of them.
 
-use rustc_hash::FxHashMap;
-
 use super::tree::PathId;
+use crate::recent::RecentMap;
 
 /// Ids that follow each other, by their low bits.
 struct Stretch {
@@ -13,7 +12,7 @@ struct Stretch {
 
 /// By the ids' high bits.
 #[derive(Default)]
-pub struct PathsById(FxHashMap<i64, Vec<Stretch>>);
+pub struct PathsById(RecentMap<i64, Vec<Stretch>>);
 
 fn split(id: i64) -> (i64, u16) {
     (id >> u16::BITS, id as u16)
@@ -23,7 +22,7 @@ impl PathsById {
     #[inline]
     pub fn insert(&mut self, id: i64, path: PathId) {
         let (high, low) = split(id);
-        let page = self.0.entry(high).or_default();
+        let page = self.0.entry(high);
         match page.last_mut() {
             Some(open) if open.path == path && open.last.checked_add(1) == Some(low) => {
                 open.last = low
@@ -45,7 +44,7 @@ impl PathsById {
     #[inline]
     pub fn get(&self, id: i64) -> Option<PathId> {
         let (high, low) = split(id);
-        let page = self.0.get(&high)?;
+        let page = self.0.get(high)?;
         let stretch = page[..page.partition_point(|ids| ids.first <= low)].last()?;
         (low <= stretch.last).then_some(stretch.path)
     }

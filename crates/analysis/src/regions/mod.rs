@@ -11,7 +11,6 @@ use std::collections::BTreeSet;
 
 use latchprof_run::{Error, EventKind, Names, Part, Table, row};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use self::by_id::PathsById;
@@ -22,6 +21,7 @@ use self::nesting::{Nested, Pass};
 pub use self::tree::{Branch, RegionPath, RegionTree};
 use self::tree::{PathId, Paths};
 use crate::per_name::slot;
+use crate::recent::RecentMap;
 use crate::steps::{self, Found, StepTotals};
 use crate::timed::Tally;
 use crate::{Figures, Filter, Timed};
@@ -124,15 +124,15 @@ impl Regions {
     ) -> Result<(), Error> {
         let chunks = Vec::from_iter(EventKind::gpu_work_tables().map(|table| part.chunks(table)));
         let sums = chunks.par_iter().flatten().map(|chunk| {
-            let mut by_path = FxHashMap::<Option<PathId>, u64>::default();
+            let mut by_path = RecentMap::<Option<PathId>, u64>::default();
             chunk.scan(&mut Names::default(), |work: Work, _| {
                 if filter.keeps_gpu(work.gpu) {
                     let path = work.correlation_id.and_then(|id| calls.get(id));
-                    let sum = by_path.entry(path).or_default();
+                    let sum = by_path.entry(path);
                     *sum = sum.saturating_add(work.duration_ns.max(0) as u64);
                 }
             })?;
-            Ok(by_path)
+            Ok(by_path.into_entries())
         });
         for (path, ns) in sums.collect::<Result<Vec<_>, Error>>()?.into_iter().flatten() {
             self.gpu_ns += ns as f64;

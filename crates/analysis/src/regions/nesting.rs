@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::by_id::PathsById;
 use super::tree::{OUTSIDE, PathId, Paths};
+use crate::recent::RecentMap;
 
 /// A missing id or time, in half the room of an `Option`. It is less than any other.
 const NONE: i64 = i64::MIN;
@@ -239,31 +240,32 @@ pub fn nest(
     let renamed: FxHashMap<_, _> =
         unnumbered.iter().map(|(old, new)| (names.intern(old), names.intern(new))).collect();
     let (mut threads, mut nested) =
-        (FxHashMap::<Option<i64>, Thread>::default(), Nested::default());
+        (RecentMap::<Option<i64>, Thread>::default(), Nested::default());
     for (place, (_, table, chunk)) in chunks.iter().enumerate() {
         match table {
             Table::Regions => chunk.scan(names, |mut pass: Pass, _| {
                 pass.name = renamed.get(&pass.name).copied().unwrap_or(pass.name);
                 nested.has_operators |= pass.is_operator == Some(1);
                 each(&pass);
-                threads.entry(pass.thread).or_default().add(pass, paths, &mut nested);
+                threads.entry(pass.thread).add(pass, paths, &mut nested);
             }),
             _ => chunk.scan(&mut Names::default(), |call: Call, _| {
                 if let Some(id) = call.correlation_id.filter(|_| call.thread.is_some()) {
-                    threads.entry(call.thread).or_default().waiting_calls.push((call.start_ns, id));
+                    threads.entry(call.thread).waiting_calls.push((call.start_ns, id));
                 }
             }),
         }?;
         let horizon_ns = chunks.get(place + 1).map(|&(earliest_ns, ..)| earliest_ns);
         threads.values_mut().for_each(|thread| thread.settle(horizon_ns, paths, &mut nested));
     }
+    let threads = threads.into_entries();
     Ok(Nested {
         unusual: nested.unusual.sorted(),
         calls: nested.calls.sorted(),
         has_operators: nested.has_operators,
         busiest_thread_ns: threads
-            .values()
-            .map(|thread| thread.stack.outermost_ns)
+            .iter()
+            .map(|(_, thread)| thread.stack.outermost_ns)
             .max()
             .unwrap_or(0),
         threads: threads.into_iter().map(|(id, thread)| (id, thread.stack.times)).collect(),
