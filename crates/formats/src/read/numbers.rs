@@ -48,9 +48,21 @@ pub fn leading_digits(bytes: &[u8]) -> Option<(i64, usize)> {
     (1..=18).contains(&length).then_some((number as i64, length))
 }
 
+/// The value of the first `length` of `bytes`, if they are a whole number. Up to 8 digits take no branch.
+#[inline(always)]
+pub fn whole_number(bytes: &[u8], length: usize) -> Option<i64> {
+    if let (1..=8, Some(&eight)) = (length, bytes.first_chunk()) {
+        let word = (u64::from_le_bytes(eight) ^ 0x3030_3030_3030_3030) << (64 - 8 * length);
+        if (word | word.wrapping_add(0x7676_7676_7676_7676)) & 0x8080_8080_8080_8080 == 0 {
+            return Some(eight_digits(word) as i64);
+        }
+    }
+    leading_whole_number(&bytes[..length]).filter(|it| it.1 == length).map(|(number, _)| number)
+}
+
 /// Like [`leading_digits`], with any decimals that are all zero. Three of those could be a thousand.
 #[inline(always)]
-pub fn leading_whole_number(bytes: &[u8]) -> Option<(i64, usize)> {
+fn leading_whole_number(bytes: &[u8]) -> Option<(i64, usize)> {
     let (number, length) = leading_digits(bytes)?;
     let [b'.', decimals @ ..] = &bytes[length..] else { return Some((number, length)) };
     let zeros = decimals.iter().take_while(|&&digit| digit == b'0').count();

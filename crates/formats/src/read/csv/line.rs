@@ -10,11 +10,30 @@ use crate::read::error::CellValue;
 use crate::read::numbers;
 use crate::read::table::Cells;
 
+/// Stands for the value of a cell that is not plain digits.
+pub const NO_NUMBER: i64 = -1;
+
+/// Where a cell is in its line, in little room. The limit on a line's length is far below 4 GB.
+#[derive(Clone, Copy, Default)]
+pub struct Cell(u32, u32);
+
+impl Cell {
+    #[inline(always)]
+    pub fn of(range: Range<usize>) -> Self {
+        Self(range.start as u32, range.end as u32)
+    }
+
+    #[inline(always)]
+    pub fn range(self) -> Range<usize> {
+        self.0 as usize..self.1 as usize
+    }
+}
+
 pub struct Line<'a> {
     pub bytes: &'a [u8],
-    pub cells: &'a [Range<usize>],
+    pub cells: &'a [Cell],
     /// As far as splitting the line has found them already.
-    pub numbers: &'a [Option<i64>],
+    pub numbers: &'a [i64],
     pub separator: u8,
 }
 
@@ -22,7 +41,7 @@ impl Line<'_> {
     /// A cell's contents, and whether it was quoted.
     #[inline]
     pub fn cell(&self, place: usize) -> (&[u8], bool) {
-        match self.bytes[self.cells[place].clone()].trim_ascii() {
+        match self.bytes[self.cells[place].range()].trim_ascii() {
             [b'"', inside @ .., b'"'] => (inside, true),
             bare => (bare, false),
         }
@@ -55,7 +74,7 @@ impl Cells for Line<'_> {
     #[inline(always)]
     fn integer(&self, place: usize) -> CellValue<i64> {
         match self.numbers.get(place) {
-            Some(&Some(number)) => Ok(Some(number)),
+            Some(&number @ 0..) => Ok(Some(number)),
             _ => self.parse_integer(place),
         }
     }
@@ -63,7 +82,7 @@ impl Cells for Line<'_> {
     #[inline(always)]
     fn real(&self, place: usize) -> CellValue<f64> {
         match self.numbers.get(place) {
-            Some(&Some(number)) => Ok(Some(number as f64)),
+            Some(&number @ 0..) => Ok(Some(number as f64)),
             _ => numbers::real(self.cell(place).0, self.separator),
         }
     }

@@ -2,6 +2,7 @@
 
 mod intake;
 mod line;
+mod marks;
 mod relay;
 mod rows;
 mod split;

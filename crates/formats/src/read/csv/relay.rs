@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::mpsc;
 
 use super::Header;
-use super::line::Line;
+use super::line::{Cell, Line};
 use super::rows::{self, Found, Shape};
 use crate::read::error::{Problem, Result};
 use crate::read::text::{Text, count_lines};
@@ -25,8 +25,8 @@ struct Batch {
     first_line: u64,
     /// As in the file, with the line breaks.
     bytes: Vec<u8>,
-    cells: Vec<Range<usize>>,
-    numbers: Vec<Option<i64>>,
+    cells: Vec<Cell>,
+    numbers: Vec<i64>,
     rows: Vec<Row>,
 }
 

@@ -3,7 +3,7 @@
 use memchr::memchr2;
 
 use super::Header;
-use super::line::Line;
+use super::line::{Cell, Line, NO_NUMBER};
 use super::split::Splitter;
 use crate::read::error::{Problem, Result};
 use crate::read::layout::{Field, Layout};
@@ -119,8 +119,8 @@ pub fn find(
     let mut splitter = Splitter {
         separator,
         name_place: layout.name_place().unwrap_or(0),
-        cells: vec![0..0; columns],
-        numbers: vec![None; columns],
+        cells: vec![Cell::default(); columns],
+        numbers: vec![NO_NUMBER; columns],
     };
     while !(text.rest().is_empty() && text.has_ended()) {
         let plain_end = splitter.plain(text.rest());
@@ -143,8 +143,8 @@ pub fn find(
         let shape = match is_split {
             _ if is_blank => Shape::Blank,
             _ if is_last && text.is_cut_short() => Shape::Cut,
-            true if is_last && may_be_cut(bytes[last_cell.clone()].trim_ascii(), layout) => {
-                *last_cell = 0..0;
+            true if is_last && may_be_cut(bytes[last_cell.range()].trim_ascii(), layout) => {
+                *last_cell = Cell::default();
                 Shape::Doubtful
             }
             true => Shape::Whole,

@@ -4,10 +4,8 @@
 //! only one column of free text. So the cells before it are taken from the left, those after it
 //! from the right, and the name is what remains.
 
-use std::ops::Range;
-
-use memchr::memchr3;
-
+use super::line::{Cell, NO_NUMBER};
+use super::marks::Marks;
 use crate::read::numbers;
 
 /// A wider row is mostly counts. In a trace's, each cell's length can be predicted.
@@ -16,8 +14,9 @@ const COLUMNS_OF_COUNTS: usize = 32;
 pub struct Splitter {
     pub separator: u8,
     pub name_place: usize,
-    pub cells: Vec<Range<usize>>,
-    pub numbers: Vec<Option<i64>>,
+    pub cells: Vec<Cell>,
+    /// Each cell's value, or [`NO_NUMBER`].
+    pub numbers: Vec<i64>,
 }
 
 impl Splitter {
@@ -26,30 +25,23 @@ impl Splitter {
     #[inline(never)]
     pub fn plain(&mut self, text: &[u8]) -> Option<usize> {
         let (mut start, last, separator) = (0, self.cells.len() - 1, self.separator);
-        let is_end = |byte: u8| byte == separator || byte == b'\n' || byte == b'\r';
+        let mut marks = Marks::new(text, separator);
         for (place, (cell, number)) in self.cells.iter_mut().zip(&mut self.numbers).enumerate() {
             if last >= COLUMNS_OF_COUNTS
                 && let Some((value, length)) = numbers::count_cell(&text[start..], separator)
             {
-                (*cell, *number) = (start..start + length, Some(value));
+                (*cell, *number) = (Cell::of(start..start + length), value);
                 start += length + 1;
                 continue;
             }
-            let (value, length) = match &text[start..] {
-                [b'"', inside @ ..] => {
-                    let length = memchr3(b'"', b'\n', b'\r', inside)?;
-                    (inside[length] == b'"').then_some((None, length + 2))?
-                }
-                &[digit @ b'0'..=b'9', next, ..] if next == separator => {
-                    (Some((digit - b'0').into()), 1)
-                }
-                bare => match numbers::leading_whole_number(bare) {
-                    Some((value, length)) if is_end(*bare.get(length)?) => (Some(value), length),
-                    _ => (None, bare.iter().position(|&byte| is_end(byte) || byte == b'"')?),
-                },
-            };
-            let end = start + length;
-            (*cell, *number) = (start..end, value);
+            let mut end = marks.next_end(start)?;
+            if end == start && text[end] == b'"' {
+                end = marks.next_stop(start + 1).filter(|&stop| text[stop] == b'"')? + 1;
+                *number = NO_NUMBER;
+            } else {
+                *number = numbers::whole_number(&text[start..], end - start).unwrap_or(NO_NUMBER);
+            }
+            *cell = Cell::of(start..end);
             match *text.get(end)? {
                 next if next == separator => start = end + 1,
                 b'\n' | b'\r' if place == last => return Some(end),
@@ -75,7 +67,7 @@ impl Splitter {
         let (mut start, mut end) = (0, line.len());
         for place in 0..self.name_place {
             let cell_end = Some(self.cell_end(line, start)).filter(|&cell_end| cell_end < end)?;
-            self.cells[place] = start..cell_end;
+            self.cells[place] = Cell::of(start..cell_end);
             start = cell_end + 1;
         }
         for place in (self.name_place + 1..self.cells.len()).rev() {
@@ -84,10 +76,10 @@ impl Splitter {
                 in_quotes ^= byte == b'"';
                 byte == self.separator && !in_quotes
             })?;
-            self.cells[place] = start + before + 1..end;
+            self.cells[place] = Cell::of(start + before + 1..end);
             end = start + before;
         }
-        self.cells[self.name_place] = start..end;
+        self.cells[self.name_place] = Cell::of(start..end);
         match line[start..end].trim_ascii() {
             [b'"', .., b'"'] => Some(()),
             [b'"', ..] => None,
@@ -100,7 +92,7 @@ impl Splitter {
         let mut start = 0;
         for place in 0..self.cells.len() {
             let end = (start <= line.len()).then(|| self.cell_end(line, start))?;
-            self.cells[place] = start..end;
+            self.cells[place] = Cell::of(start..end);
             start = end + 1;
         }
         (start <= line.len() && self.is_blank(&line[start..])).then_some(())
@@ -113,7 +105,7 @@ impl Splitter {
 
     /// The name's cell in the line that was split last.
     pub fn name<'a>(&self, line: &'a [u8]) -> &'a [u8] {
-        line[self.cells[self.name_place].clone()].trim_ascii()
+        line[self.cells[self.name_place].range()].trim_ascii()
     }
 
     pub fn is_blank(&self, line: &[u8]) -> bool {
