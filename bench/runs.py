@@ -23,6 +23,11 @@ class Run:
         report: dict[str, Any] = json.loads(text)
         return report
 
+    def converted(self, path: Path) -> Run:
+        """A copy whose files are encoded as a recorder's are."""
+        output_of([self.latchprof, "export", self.path, "--to", "run", "-o", path])
+        return Run(self.latchprof, path)
+
     def bytes(self) -> int:
         files = (path for path in self.path.rglob("*") if path.is_file())
         return sum(file.stat().st_size for file in files)

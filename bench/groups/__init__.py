@@ -55,6 +55,7 @@ GROUPS: dict[str, Callable[[Workshop], Iterator[Row]]] = {
     "report": report.measure,
     "page": page.measure,
     "ranks": ranks.measure,
+    "rank-events": ranks.measure_each_event,
     "matching": matching.measure,
     "compare": compare.measure,
     "stacks": stacks.measure,

@@ -8,10 +8,12 @@ import statistics
 from collections.abc import Iterator
 
 from .. import many_ranks
-from ..runs import events
+from ..runs import Run, events
 from ..table import Row
+from ..timing import interleaved, wall_seconds
 from ..workshop import BenchError, Workshop
 from .imports.contest import Contestant
+from .report import recording
 
 RANKS = 1024
 STEPS = 31_510
@@ -19,6 +21,7 @@ ROUNDS = 3
 MAX_MB = 1000
 # Ten times the events, with room for noise.
 MAX_GROWTH = 12
+MAX_RATIO_FOR_EACH_EVENT = 1.5
 
 
 def measure_size(
@@ -80,3 +83,20 @@ def measure(shop: Workshop) -> Iterator[Row]:
             yield Row(
                 f"its memory, {where}", figure, target="< 1 GB", met=own_mb < MAX_MB
             )
+
+
+def measure_each_event(shop: Workshop) -> Iterator[Row]:
+    """The time for each event, beside that of a recording of one process."""
+    written = Run(shop.latchprof, shop.new_path())
+    many_ranks.write(written.path, RANKS, STEPS, 8)
+    runs = recording(shop), written.converted(shop.new_path()), written
+    counts = [events(run.report(), "kernels", "api_calls", "regions") for run in runs]
+    seconds = interleaved(ROUNDS, *(wall_seconds(run.report) for run in runs))
+    one, ours, foreign = (1e9 * own / count for own, count in zip(seconds, counts))
+    what, peer = f"report, {RANKS:,} ranks, each event", f"{one:.0f} ns in one process"
+    target = f"<= {MAX_RATIO_FOR_EACH_EVENT}x"
+    is_met = ours <= MAX_RATIO_FOR_EACH_EVENT * one
+    yield Row(what, f"{ours:.0f} ns", peer, ours / one, target, is_met)
+    yield Row(
+        "the same, as DuckDB encodes it", f"{foreign:.0f} ns", peer, foreign / one
+    )

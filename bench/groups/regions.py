@@ -7,8 +7,10 @@ import shutil
 import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from statistics import mean, median
 
 from ..processes import Child
 from ..table import Row
@@ -58,7 +60,19 @@ class Pairs:
         return self.run(self.sdk / "lib/libpapi.so", events, *words)
 
     def ours(self, events: str, threads: int = 1) -> Measure:
-        return lambda: self.on_ours(events, OUR_PAIRS, threads)[0]
+        return lambda: self.on_ours(events, OUR_PAIRS * threads, threads)[0]
+
+    def ours_in_processes(self, events: str) -> Measure:
+        """As many processes as there would be threads, which load the cores alike and share nothing."""
+
+        def measure() -> float:
+            with ThreadPoolExecutor(THREADS) as pool:
+                each = pool.map(
+                    lambda _: self.on_ours(events, OUR_PAIRS, 1), range(THREADS)
+                )
+                return mean(ns for ns, _ in each)
+
+        return measure
 
     def papi(self, events: str) -> Measure:
         return lambda: self.run("", events, PAPI_PAIRS, 1)[0]
@@ -79,17 +93,22 @@ def measure(shop: Workshop) -> Iterator[Row]:
             f"<= {1 / factor:.3g}x",
             own * factor <= peer,
         )
-        many, one = in_turns(ROUNDS, pairs.ours(ours, THREADS), pairs.ours(ours))
-        with_many, with_one = (sorted(each)[ROUNDS // 2] for each in (many, one))
-        allowance = max(noise(many), noise(one))
-        yield Row(
-            f"region, {what}, {THREADS} threads",
-            f"{with_many:.1f} ns",
-            f"{with_one:.1f} ns one thread",
-            with_many / with_one,
-            f"<= peer, noise {allowance:.1f} ns",
-            with_many <= with_one + allowance,
+        many, *peers = in_turns(
+            ROUNDS,
+            pairs.ours(ours, THREADS),
+            pairs.ours(ours),
+            pairs.ours_in_processes(ours),
         )
+        for name, times in zip(("one thread", f"{THREADS} processes"), peers):
+            allowance = max(noise(many), noise(times))
+            yield Row(
+                f"region, {what}, {THREADS} threads",
+                f"{median(many):.1f} ns",
+                f"{median(times):.1f} ns {name}",
+                median(many) / median(times),
+                f"<= peer, noise {allowance:.1f} ns",
+                median(many) <= median(times) + allowance,
+            )
     to_the_end = partial(pairs.on_ours, TWO_EVENTS)
     few, most = (to_the_end(count, 1, "exit")[1] for count in (10**5, 10**7))
     yield Row(

@@ -14,12 +14,14 @@ from ..runs import EVENT_TABLES, Run, events
 from ..table import Row
 from ..timing import interleaved, wall_seconds
 from ..workshop import BenchError, Workshop
+from .imports import traces
 
 EVENTS = 10_000_000
 # The program makes four calls for each kernel.
 LAUNCHES = EVENTS // 5
 ROUNDS = 9
-MAX_RATIO = 1.5
+MAX_RATIO = 0.8
+KERNELS_ALONE = 4_000_000
 
 # The report's key, DuckDB's expression, and how far they may differ.
 FIGURES = (
@@ -41,7 +43,7 @@ def duckdb_summary(run: Run) -> Summary:
     query = f"SELECT name, {expressions} FROM read_parquet(?) GROUP BY name"
     summary: Summary = {}
     with duckdb.connect() as connection:
-        for table in EVENT_TABLES:
+        for table in (it for it in EVENT_TABLES if (run.path / it).exists()):
             files = str(run.path / table / "*" / "*.parquet")
             for name, *figures in connection.execute(query, [files]).fetchall():
                 summary[table, name] = figures
@@ -60,18 +62,34 @@ def check_agreement(report: dict[str, Any], theirs: Summary) -> None:
                 raise BenchError(f"{key} of {name} is {row[key]}; DuckDB has {figure}")
 
 
+def recording(shop: Workshop) -> Run:
+    return launched(shop, shop.program("hip_load.hip"), f"launches {LAUNCHES}").run
+
+
+def kernels_alone(shop: Workshop) -> Run:
+    trace = shop.new_path()
+    traces.kernel_csv(trace, KERNELS_ALONE)
+    run = Run(shop.latchprof, trace).converted(shop.new_path())
+    trace.unlink()
+    return run
+
+
 def measure(shop: Workshop) -> Iterator[Row]:
-    run = launched(shop, shop.program("hip_load.hip"), f"launches {LAUNCHES}").run
+    yield beside_duckdb(recording(shop), EVENTS)
+    yield beside_duckdb(kernels_alone(shop), KERNELS_ALONE)
+
+
+def beside_duckdb(run: Run, least_events: int) -> Row:
     report = run.report()
     count = events(report)
-    if count < EVENTS:
-        raise BenchError(f"the recording has only {count:,} events")
+    if count < least_events:
+        raise BenchError(f"the run has only {count:,} events")
     check_agreement(report, duckdb_summary(run))
     ours, theirs = interleaved(
         ROUNDS, wall_seconds(run.report), wall_seconds(partial(duckdb_summary, run))
     )
     kernels = events(report, "kernels") / count
-    yield Row(
+    return Row(
         f"report, {count / 1e6:.0f} M events, {kernels:.0%} kernels",
         f"{ours * 1e3:.0f} ms",
         f"{theirs * 1e3:.0f} ms DuckDB",

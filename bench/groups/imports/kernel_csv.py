@@ -31,4 +31,4 @@ def measure(shop: Workshop) -> Iterator[Row]:
         path.unlink()
         for key, figures in json.loads(contest.peer.output).items():
             contest.check("kernels", key, figures)
-        yield from contest.rows(f"CSV, {millions} M rows", "pandas", speed=3, memory=4)
+        yield from contest.rows(f"CSV, {millions} M rows", "pandas", speed=5, memory=4)
