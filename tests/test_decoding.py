@@ -49,14 +49,15 @@ REGISTERS = 224
 
 @functools.cache
 def example() -> Path:
-    options = ["--quiet", "--locked", "--release", "-p", "latchprof-amdgpu"]
+    # With these options, the build of the Rust tests has made it already.
+    options = ["--quiet", "--locked", "--workspace"]
     subprocess.run(
         ["cargo", "build", *options, "--example", "beside_llvm"], cwd=ROOT, check=True
     )
     return (
         ROOT
         / os.environ.get("CARGO_TARGET_DIR", "target")
-        / "release/examples/beside_llvm"
+        / "debug/examples/beside_llvm"
     )
 
 

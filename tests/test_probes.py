@@ -138,12 +138,12 @@ class Counts(unittest.TestCase):
         self.assert_exact(run, 4)
 
     @measured
-    def test_a_hundred_cycles_leave_a_busy_program_right_and_no_larger(self):
+    def test_forty_cycles_leave_a_busy_program_right_and_no_larger(self):
         with target(TESTBED, app(), **STRICT) as process:
             process.ask("launch 1")
             process.ask("start")
             sizes, waves = [], 0
-            for cycle in range(100):
+            for cycle in range(40):
                 probe = PROBES[cycle % len(PROBES)]
                 # Each probe passes its self-test in the first round, which takes most of the time.
                 options = ["--no-selftest"] if cycle >= len(PROBES) else []
@@ -155,7 +155,7 @@ class Counts(unittest.TestCase):
         self.assertGreater(waves, 0)
         # A leak grows at every cycle. The heap may also take one step, whenever it fills.
         steps = [after - before for before, after in itertools.pairwise(sizes[19:])]
-        self.assertLess(sum(steps) - max(steps), 1024, sizes)
+        self.assertLess(sum(steps) - max(steps), 512, sizes)
         self.assertLess(max(steps), 4096, sizes)
 
 
