@@ -60,9 +60,12 @@ impl ResourceTally {
     pub fn add(&mut self, launch: &Launch) {
         let Launch { name, vgprs, sgprs, lds_bytes, scratch_bytes, .. } = *launch;
         let Cells(most) = slot(&mut self.0, name);
-        for (most, taken) in most.iter_mut().zip([vgprs, sgprs, lds_bytes, scratch_bytes]) {
-            *most = taken.unwrap_or(i64::MIN).max(*most);
-        }
+        let raise =
+            |most: &mut i64, taken: Option<i64>| *most = taken.unwrap_or(i64::MIN).max(*most);
+        raise(&mut most[0], vgprs);
+        raise(&mut most[1], sgprs);
+        raise(&mut most[2], lds_bytes);
+        raise(&mut most[3], scratch_bytes);
     }
 }
 
