@@ -132,16 +132,21 @@ pub fn copy_ends(direction: CopyDirection, gpu: Option<i64>, cpu: i64) -> [Optio
     }
 }
 
-/// The direction of a copy that rocprof or PyTorch calls `name`.
+/// A grid's size in work-items along each axis, from its size in `blocks` and that of one `block`.
+pub fn work_items(blocks: [Option<i64>; 3], block: [Option<i64>; 3]) -> [Option<i64>; 3] {
+    [0, 1, 2].map(|axis| blocks[axis]?.checked_mul(block[axis]?))
+}
+
+/// The direction of a copy that another tool calls `name`.
 pub fn copy_direction(name: &str) -> CopyDirection {
     const SPELLINGS: [(CopyDirection, &[&str]); 5] = [
-        (CopyDirection::HostToDevice, &["hosttodevice", "htod", "htoa"]),
-        (CopyDirection::DeviceToHost, &["devicetohost", "dtoh", "atoh"]),
+        (CopyDirection::HostToDevice, &["hosttodevice", "htod", "htoa", "h2d"]),
+        (CopyDirection::DeviceToHost, &["devicetohost", "dtoh", "atoh", "d2h"]),
         (
             CopyDirection::DeviceToDevice,
-            &["devicetodevice", "dtod", "ptop", "dtoa", "atod", "atoa"],
+            &["devicetodevice", "dtod", "ptop", "dtoa", "atod", "atoa", "d2d", "p2p"],
         ),
-        (CopyDirection::HostToHost, &["hosttohost", "htoh"]),
+        (CopyDirection::HostToHost, &["hosttohost", "htoh", "h2h"]),
         (CopyDirection::Fill, &["fill", "memset"]),
     ];
     let name = name.replace(['_', ' '], "").to_ascii_lowercase();

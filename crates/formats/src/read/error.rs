@@ -6,7 +6,10 @@ const WHAT_WE_READ: &str = "latchprof reads its own runs, and these files or dir
 rocprofv3 CSV, JSON and rocpd (.db)
 rocprof v1 results.csv, results.json and results.db
 rocprof-compute and Omniperf workload directories
-PyTorch profiler traces (.json)
+rocmProfileData databases (.rpd)
+Nsight Systems' SQLite export (.sqlite)
+JAX and TensorFlow profiles (.xplane.pb, .trace.json.gz)
+PyTorch profiler traces, and any other Chrome trace (.json)
 PAPI high-level output (papi_hl_output)
 The text formats may be gzipped.";
 

@@ -2,39 +2,26 @@
 
 use std::path::Path;
 
-use super::sqlite::{self, Database};
-use super::text::Text;
-
-pub const REMEDY: &str = "Record the job with `latchprof record -- COMMAND`, or with rocprofv3 or \
+const RECORD: &str = "Record the job with `latchprof record -- COMMAND`, or with rocprofv3 or \
     the PyTorch profiler, whose files latchprof reads";
 
-/// Binary formats without a signature, by how their names end.
-const ENDINGS: [(&str, &str); 5] = [
-    (".xplane.pb", "an XPlane profile from JAX or TensorFlow"),
-    (".pftrace", "a Perfetto trace"),
-    (".otf2", "an OTF2 trace"),
-    (".nsys-rep", "a report from Nsight Systems"),
-    (".att", "a thread trace from rocprofv3"),
+/// Binary formats without a signature: how their names end, what they are, and what to do.
+const ENDINGS: [(&str, &str, &str); 5] = [
+    (
+        ".pftrace",
+        "a Perfetto trace",
+        "Convert it with Perfetto's `traceconv json` to see its slices",
+    ),
+    (".otf2", "an OTF2 trace", RECORD),
+    (".nsys-rep", "a report from Nsight Systems", EXPORT_FROM_NSYS),
+    (".qdrep", "a report from Nsight Systems", EXPORT_FROM_NSYS),
+    (".att", "a thread trace from rocprofv3", RECORD),
 ];
-/// Databases, by a table that each has.
-const TABLES: [(&str, &str); 2] = [
-    ("rocpd_op", "an rpd database from rocmProfileData"),
-    ("StringIds", "a database from Nsight Systems"),
-];
-
-fn format_of(path: &Path) -> Option<&'static str> {
-    let name = path.file_name()?.to_string_lossy();
-    if let Some((_, format)) = ENDINGS.iter().find(|(ending, _)| name.ends_with(ending)) {
-        return Some(format);
-    }
-    if !Text::open(path, &|_| {}).ok()?.rest().starts_with(sqlite::MAGIC) {
-        return None;
-    }
-    let database = Database::open(path, &|_| {}).ok()?;
-    TABLES.iter().find(|(table, _)| database.has(table)).map(|&(_, format)| format)
-}
+const EXPORT_FROM_NSYS: &str = "Convert it with `nsys export --type sqlite`, and name the result";
 
 /// What the file is and what to do about it, if it is such a profile.
 pub fn refusal(path: &Path) -> Option<String> {
-    Some(format!("it is {}, a format that latchprof does not read. {REMEDY}", format_of(path)?))
+    let name = path.file_name()?.to_string_lossy();
+    let (_, format, remedy) = ENDINGS.iter().find(|(ending, ..)| name.ends_with(ending))?;
+    Some(format!("it is {format}, a format that latchprof does not read. {remedy}"))
 }

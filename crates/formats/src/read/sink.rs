@@ -5,7 +5,7 @@ use std::path::Path;
 
 use latchprof_run::counter_matrix::CounterMatrix;
 use latchprof_run::tables::{
-    Allocation, ApiCall, Counter, Kernel, MemoryCopy, PcSample, Region, SummaryRow,
+    Allocation, ApiCall, Counter, Kernel, MemoryCopy, PcSample, Region, SummaryRow, Thread,
 };
 use latchprof_run::{EventKind, Gpu, MemoryPart, Name, Origin, PartInfo, PartWriter, Table, row};
 
@@ -119,6 +119,7 @@ struct ProcessState {
     /// When the file says that the process began and ended.
     lifetime: Option<(i64, i64)>,
     callers: Callers,
+    dispatches: i64,
     gpus: BTreeSet<i64>,
     streams: Streams,
     threads: Threads,
@@ -157,6 +158,10 @@ pub struct Sink {
     template: PartInfo,
     finished: Vec<MemoryPart>,
     process: ProcessState,
+    /// The key of the current process, in a file that mixes the rows of several.
+    process_key: Option<i64>,
+    /// The other processes of such a file, by their keys.
+    suspended: BTreeMap<i64, Box<(MemoryPart, ProcessState)>>,
     supplied: [bool; SUBJECTS],
     taken: [bool; SUBJECTS],
 }
@@ -175,6 +180,8 @@ impl Sink {
             template,
             finished: Vec::new(),
             process: ProcessState::default(),
+            process_key: None,
+            suspended: BTreeMap::new(),
             supplied: [false; _],
             taken: [false; _],
         }
@@ -242,6 +249,20 @@ impl Sink {
             self.omissions.add(Reason::InvalidTimes, name, 1);
         }
         interval
+    }
+
+    /// Like [`Self::times`], for a file whose clock begins with its trace, so that 0 is a real time.
+    pub fn times_from_zero(
+        &mut self,
+        name: &str,
+        start_ns: Option<i64>,
+        end_ns: Option<i64>,
+    ) -> Option<(i64, i64)> {
+        if let (Some(0), Some(end_ns @ 0..)) = (start_ns, end_ns) {
+            self.process.widen(0, end_ns);
+            return Some((0, end_ns));
+        }
+        self.times(name, start_ns, end_ns)
     }
 
     /// Takes the times at which the process began and ended, if they make sense.
@@ -343,6 +364,11 @@ impl Sink {
         }
     }
 
+    pub fn name_thread(&mut self, thread: i64, name: &str) {
+        let name = self.name(name);
+        self.part.push(Thread { thread, name });
+    }
+
     /// `kernel` gives the name, dispatch and GPU.
     pub fn counter(&mut self, kernel: &Kernel, counter: &str, value: f64) {
         if self.wants(Subject::Table(Table::Counters), 0, 0) {
@@ -418,6 +444,39 @@ impl Sink {
         }
     }
 
+    /// The rows that follow are those of the process with this `key`, which may have had rows
+    /// before. Returns whether the process is new.
+    #[inline]
+    pub fn switch_process(&mut self, key: i64) -> bool {
+        let Some(previous) = self.process_key.replace(key) else {
+            self.next_process();
+            return true;
+        };
+        if previous == key {
+            return false;
+        }
+        let resumed = self.suspended.remove(&key);
+        let is_new = resumed.is_none();
+        let mut other = resumed.unwrap_or_else(|| {
+            Box::new((PartWriter::new(self.template.clone()).into(), ProcessState::default()))
+        });
+        std::mem::swap(&mut self.part, &mut other.0);
+        std::mem::swap(&mut self.process, &mut other.1);
+        self.suspended.insert(previous, other);
+        is_new
+    }
+
+    /// The keys that [`Self::switch_process`] has been given.
+    pub fn process_keys(&self) -> BTreeSet<i64> {
+        self.suspended.keys().copied().chain(self.process_key).collect()
+    }
+
+    /// The `dispatch_id` of the process's next kernel, for a file that does not number them.
+    pub fn next_dispatch(&mut self) -> i64 {
+        self.process.dispatches += 1;
+        self.process.dispatches
+    }
+
     pub fn allocation(&mut self, row: Allocation) {
         self.process.allocating_agents.extend(row.gpu);
         self.part.push(row);
@@ -447,7 +506,15 @@ impl Sink {
 
     /// A part for each process. `omissions` gains what was left out of them.
     pub fn finish(mut self, omissions: &mut Omissions) -> Vec<MemoryPart> {
-        self.end_process();
+        let keys = self.process_keys();
+        if keys.is_empty() {
+            self.end_process();
+        }
+        // Ending a process leaves an empty part under its key, which is never resumed.
+        for key in keys {
+            self.switch_process(key);
+            self.end_process();
+        }
         omissions.merge(self.omissions);
         self.finished
     }

@@ -8,7 +8,10 @@ use super::layout::Rows;
 use super::sink::Sink;
 use super::sqlite::{self, Database};
 use super::text::{Progress, Text};
-use super::{chrome, csv, papi, region_journal, rocpd, rocprof_db, rocprofv3_json, tree, workload};
+use super::{
+    chrome, csv, nsys, papi, region_journal, rocpd, rocprof_db, rocprofv3_json, rpd, tree,
+    workload, xplane,
+};
 
 /// Where a recording is there in several formats, the earliest here that has a subject supplies it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,6 +21,9 @@ pub enum Format {
     RocprofDatabase,
     CsvTrace,
     ChromeTrace,
+    Rpd,
+    Nsys,
+    XPlane,
     CsvCounters,
     CsvStatistics,
     CsvDomainStatistics,
@@ -44,8 +50,12 @@ impl Source {
             database_format(path)?
         } else if latchprof_region_journal::is_journal(json.0.rest()) {
             Some(Format::RegionJournal)
+        } else if xplane::recognises(json.0.rest()) {
+            Some(Format::XPlane)
         } else if json.0.rest().trim_ascii_start().starts_with(b"{") {
             json_format(&mut json)
+        } else if chrome::is_bare_list(json.0.rest()) {
+            Some(Format::ChromeTrace)
         } else if let Some(header) = csv::Header::find(json.0.rest()) {
             rows = header.layout.rows();
             let is_by_domain = || {
@@ -80,7 +90,10 @@ impl Source {
                 database().and_then(|database| rocprof_db::read(database, sink))
             }
             Format::Rocprofv3Json => rocprofv3_json::read(json, sink),
-            Format::ChromeTrace => json().and_then(|json| chrome::read(json, sink)),
+            Format::ChromeTrace => chrome::read(json, &self.file_name(), sink),
+            Format::Rpd => database().and_then(|database| rpd::read(database, sink)),
+            Format::Nsys => database().and_then(|database| nsys::read(database, sink)),
+            Format::XPlane => xplane::read(&self.path, progress, sink),
             Format::RegionJournal => region_journal::read(&self.path, progress, sink),
             Format::Papi => json().and_then(|json| papi::read(json, &self.file_name(), sink)),
             Format::CsvTrace
@@ -112,10 +125,15 @@ fn database_format(path: &Path) -> Result<Option<Format>> {
         ));
     }
     let database = Database::open(path, &|_| {})?;
-    match (rocpd::recognises(&database), rocprof_db::recognises(&database)) {
-        (true, _) => Ok(Some(Format::Rocpd)),
-        (_, true) => Ok(Some(Format::RocprofDatabase)),
-        _ => database.finish().map(|()| None),
+    let formats = [
+        (Format::Rocpd, rocpd::recognises(&database)),
+        (Format::RocprofDatabase, rocprof_db::recognises(&database)),
+        (Format::Rpd, rpd::recognises(&database)),
+        (Format::Nsys, nsys::recognises(&database)),
+    ];
+    match formats.into_iter().find(|&(_, is_it)| is_it) {
+        Some((format, _)) => Ok(Some(format)),
+        None => database.finish().map(|()| None),
     }
 }
 

@@ -1,16 +1,17 @@
 //! Querying a database that may be cut short, without leaving a trace beside it.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rusqlite::types::ValueRef;
+use rusqlite::types::{FromSql, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row};
 use tempfile::NamedTempFile;
 
-use super::error::{CellValue, Problem, Result};
+use super::error::{CellValue, Problem, Result, RowError};
 use super::layout::{Layout, Rows};
 use super::numbers;
 use super::omissions::Reason;
@@ -27,9 +28,9 @@ impl From<rusqlite::Error> for Problem {
     fn from(error: rusqlite::Error) -> Self {
         match error {
             _ if error.sqlite_error_code() == Some(ErrorCode::DatabaseCorrupt) => Self::CutShort,
-            rusqlite::Error::SqlInputError { msg, .. } => {
-                Self::new(format!("its tables are not as rocprof writes them ({msg})"))
-            }
+            rusqlite::Error::SqlInputError { msg, .. } => Self::new(format!(
+                "its tables are not as its profiler writes them ({msg}). Use the original file"
+            )),
             _ => Self::new(format!("cannot read the database: {error}")),
         }
     }
@@ -41,7 +42,7 @@ pub struct Database<'a> {
     pub tables: Vec<String>,
     progress: Progress<'a>,
     bytes: u64,
-    rows_read: u64,
+    rows_read: Cell<u64>,
     is_cut_short: bool,
 }
 
@@ -94,7 +95,7 @@ impl<'a> Database<'a> {
             .prepare("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")?;
         let tables = names.query_map([], |row| row.get(0))?.map_while(Result::ok).collect();
         drop(names);
-        Ok(Self { connection, tables, progress, bytes, rows_read: 0, is_cut_short })
+        Ok(Self { connection, tables, progress, bytes, rows_read: Cell::new(0), is_cut_short })
     }
 
     pub fn has(&self, table: &str) -> bool {
@@ -120,18 +121,64 @@ impl<'a> Database<'a> {
                 table.add(row, false, sink).map_err(|error| {
                     Problem::new(format!("in a row of {}, {error}", rows.title()))
                 })?;
-                self.rows_read += 1;
-                if self.rows_read.is_multiple_of(PROGRESS_EVERY_ROWS) {
-                    (self.progress)(
-                        ((self.rows_read * BYTES_PER_ROW) as f64 / self.bytes as f64).min(0.99),
-                    );
-                }
+                self.count_row();
             }
             Ok(())
         };
         let result = { add }();
+        self.unless_cut_short(result)
+    }
+
+    /// Gives `each` the result of `query`, as far as the file is whole, unless `table` is absent.
+    /// An error names the row by the query's first column, which has to be `table`'s `rowid`.
+    pub fn scan(
+        &mut self,
+        table: &str,
+        query: &str,
+        mut each: impl FnMut(Record) -> Result<(), RowError>,
+    ) -> Result<()> {
+        if !self.has(table) {
+            return Ok(());
+        }
+        let mut scan = || {
+            let mut statement = self.connection.prepare(query)?;
+            let mut results = statement.query([])?;
+            while let Some(row) = results.next()? {
+                each(Record(row)).map_err(|error| {
+                    let id = row.get::<_, i64>(0).unwrap_or_default();
+                    Problem::new(format!("in row {id} of table {table}, {error}"))
+                })?;
+                self.count_row();
+            }
+            Ok(())
+        };
+        let result = scan();
+        self.unless_cut_short(result)
+    }
+
+    fn count_row(&self) {
+        let rows = self.rows_read.get() + 1;
+        self.rows_read.set(rows);
+        if rows.is_multiple_of(PROGRESS_EVERY_ROWS) {
+            (self.progress)(((rows * BYTES_PER_ROW) as f64 / self.bytes as f64).min(0.99));
+        }
+    }
+
+    /// A file that is cut short can fail in any way, which [`Self::finish`] reports once.
+    fn unless_cut_short(&mut self, result: Result<()>) -> Result<()> {
         self.is_cut_short |= matches!(result, Err(Problem::CutShort));
         if self.is_cut_short { Ok(()) } else { result }
+    }
+
+    /// The one value that `query` gives, or `None` if it gives none or fails.
+    pub fn value<T: FromSql>(&self, query: &str) -> Option<T> {
+        self.connection.query_row(query, [], |row| row.get(0)).ok()
+    }
+
+    /// `column` for a query, or `NULL` if the `table` of this version of a format lacks it.
+    pub fn column_or_null(&self, table: &str, column: &'static str) -> &'static str {
+        let query = format!("SELECT 1 FROM pragma_table_info('{table}') WHERE name = '{column}'");
+        if self.value::<i64>(&query).is_some() { column } else { "NULL" }
     }
 
     /// Notes the rows that `from`, the rest of a query, selects as left out. A query that fails has
@@ -153,6 +200,27 @@ impl<'a> Database<'a> {
 
     pub fn finish(self) -> Result<()> {
         if self.is_cut_short { Err(Problem::CutShort) } else { Ok(()) }
+    }
+}
+
+/// A row that [`Database::scan`] gives, whose cells are taken by their place in the query.
+pub struct Record<'a>(&'a Row<'a>);
+
+impl Record<'_> {
+    pub fn text(&self, place: usize) -> Cow<'_, str> {
+        self.0.text(place)
+    }
+
+    /// The `N` columns from `first` on, each of which is a whole number or empty.
+    pub fn integers<const N: usize>(&self, first: usize) -> Result<[Option<i64>; N], RowError> {
+        let mut numbers = [None; N];
+        for (number, place) in numbers.iter_mut().zip(first..) {
+            *number = self.0.integer(place).map_err(|error| {
+                let heading = self.0.as_ref().column_name(place).unwrap_or_default();
+                RowError::Cell(Box::new((heading.into(), error)))
+            })?;
+        }
+        Ok(numbers)
     }
 }
 

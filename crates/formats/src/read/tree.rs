@@ -123,6 +123,24 @@ fn is_earlier_papi_run(entry: &DirEntry) -> bool {
         && entry.path().with_file_name("papi_hl_output").is_dir()
 }
 
+/// Whether a profiler or its converter wrote the file from another beside it, which we read.
+fn repeats_its_neighbour(path: &Path) -> bool {
+    const CONVERSIONS: [(&str, &str); 3] =
+        [(".trace.json.gz", ".xplane.pb"), (".json", ".rpd"), (".nsys-rep", ".sqlite")];
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    if name == "perfetto_trace.json.gz" {
+        let neighbours = path.parent().and_then(|directory| directory.read_dir().ok());
+        return neighbours.into_iter().flatten().flatten().any(|entry| {
+            let name = entry.file_name();
+            [".xplane.pb", ".trace.json.gz"].iter().any(|end| name.to_string_lossy().ends_with(end))
+        });
+    }
+    CONVERSIONS.iter().any(|(ending, preferred)| {
+        let stem = name.strip_suffix(ending);
+        stem.is_some_and(|stem| path.with_file_name(format!("{stem}{preferred}")).is_file())
+    })
+}
+
 /// Whether a file that we cannot read may hold measurements, to judge by its name.
 fn may_hold_measurements(file_name: &str) -> bool {
     let name = file_name.to_ascii_lowercase();
@@ -130,6 +148,10 @@ fn may_hold_measurements(file_name: &str) -> bool {
     let Some((stem, extension)) = name.rsplit_once('.') else { return false };
     // rocprofv3 writes its settings beside its results, and the same events again for viewers.
     if stem.ends_with("config") || stem.ends_with("results") && VIEWERS.contains(&extension) {
+        return false;
+    }
+    // XProf keeps what it has derived beside a profile.
+    if stem.ends_with(".hlo_proto") || stem.ends_with(".op_stats") {
         return false;
     }
     DATA_EXTENSIONS.contains(&extension) || VIEWERS.contains(&extension)
@@ -166,7 +188,9 @@ pub fn recordings(
             .in_file(root));
         }
         let entry = match entry {
-            Ok(entry) if entry.file_type().is_file() => entry,
+            Ok(entry) if entry.file_type().is_file() && !repeats_its_neighbour(entry.path()) => {
+                entry
+            }
             Ok(entry) if entry.file_type().is_dir() && workload::is_at(entry.path()) => {
                 let place =
                     entry.path().strip_prefix(root).unwrap_or(root).to_string_lossy().into();

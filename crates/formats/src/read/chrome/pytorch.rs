@@ -5,20 +5,19 @@ use std::borrow::Cow;
 use latchprof_run::Gpu;
 use latchprof_run::tables::{Kernel, MemoryCopy, Region};
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::collectives::Collective;
-use super::error::{Problem, Result};
-use super::foreign::REMEDY;
-use super::json::{Json, Loose, first};
-use super::omissions::Reason;
-use super::python_frames::PythonFrames;
-use super::sink::Sink;
-use super::unescaped::Container;
-use crate::vocabulary::copy_direction;
-
-pub const KEY: &str = "traceEvents";
+use super::{KEY, nanoseconds, walk};
+use crate::read::collectives::Collective;
+use crate::read::error::{Problem, Result};
+use crate::read::json::{Json, Loose, first};
+use crate::read::omissions::{Omissions, Reason};
+use crate::read::python_frames::PythonFrames;
+use crate::read::sink::Sink;
+use crate::read::unescaped::Container;
+use crate::read::xla::Plane;
+use crate::vocabulary::{copy_direction, work_items};
 
 /// The processes into which rocprof v1 sorts its events.
 const V1_MARKERS: i64 = 0;
@@ -80,8 +79,8 @@ struct Arguments<'a> {
     #[serde(rename = "Src Rank")]
     source: Loose<'a>,
     dtype: Loose<'a>,
-    /// XLA, which JAX and TensorFlow use, has it on its operations.
-    hlo_op: Option<IgnoredAny>,
+    /// A metadata event gives a process or thread this name.
+    name: Loose<'a>,
     // The rest are rocprof's.
     #[serde(rename = "BeginNs")]
     begin_ns: Loose<'a>,
@@ -113,16 +112,6 @@ enum Kind {
     Call,
     Range,
     Operator,
-}
-
-/// The whole part is kept apart, since microseconds since 1970 leave an `f64` no room for more.
-fn nanoseconds(microseconds: &Loose) -> Option<i64> {
-    let real = match microseconds {
-        Loose::Real(real) => *real,
-        _ if let Some(whole) = microseconds.integer() => return whole.checked_mul(1000),
-        _ => microseconds.text().parse().ok()?,
-    };
-    (real as i64).checked_mul(1000)?.checked_add((real.fract() * 1000.0).round() as i64)
 }
 
 fn axes(sizes: &Loose) -> [Option<i64>; 3] {
@@ -163,18 +152,23 @@ struct Reader {
     kernels: Vec<Kernel>,
     /// Copies that wait for their call.
     copies: Vec<MemoryCopy>,
-    dispatches: i64,
     python_frames: PythonFrames,
     /// Whether any event was of a category that PyTorch or rocprof writes.
     is_recognised: bool,
-    /// How many events held a measurement that we do not read.
-    unread: u64,
+    /// What is left out, unless the trace turns out to be another tool's.
+    omissions: Omissions,
+    /// The earliest time of an event that is left out, if that is before 0.
+    earliest_ns: i64,
     is_from_xla: bool,
 }
 
 impl Reader {
     /// Notes an event that is not read, if it holds a measurement.
-    fn leave_out(&mut self, event: &Event, sink: &mut Sink) {
+    fn leave_out(&mut self, event: &Event) {
+        self.earliest_ns = self.earliest_ns.min(nanoseconds(&event.ts).unwrap_or(0));
+        if event.name.text() == "process_name" && !self.is_recognised {
+            self.is_from_xla |= Plane::is_name(event.args.name.text());
+        }
         let what: Cow<str> = match (event.ph.text(), event.cat.text()) {
             (_, category) if UNREMARKED.contains(&category) => {
                 self.is_recognised = true;
@@ -191,22 +185,7 @@ impl Reader {
             (phase, "") => format!("events of phase {phase}").into(),
             (phase, category) => format!("events of phase {phase} and category {category}").into(),
         };
-        self.unread += 1;
-        self.is_from_xla |= event.args.hlo_op.is_some();
-        sink.omissions.add(Reason::UnreadRecord, &what, 1);
-    }
-
-    /// Why the trace cannot be read, if it is from some other tool.
-    fn refusal(&self) -> Option<Problem> {
-        if self.is_recognised || self.unread == 0 {
-            return None;
-        }
-        let tool = if self.is_from_xla { "JAX or TensorFlow" } else { "another tool" };
-        Some(Problem::Foreign(format!(
-            "it is a Chrome trace from {tool}. latchprof reads those of PyTorch and rocprof, and \
-            cannot tell which of these {} events are kernels. {REMEDY}",
-            self.unread
-        )))
+        self.omissions.add(Reason::UnreadRecord, &what, 1);
     }
 
     fn add_python_frame(&mut self, event: &Event, sink: &mut Sink) {
@@ -225,7 +204,7 @@ impl Reader {
         }
         let args = &event.args;
         let is_rocprof = args.begin_ns.integer().is_some();
-        let Some(kind) = event.kind(is_rocprof) else { return self.leave_out(event, sink) };
+        let Some(kind) = event.kind(is_rocprof) else { return self.leave_out(event) };
         self.is_recognised = true;
         let (start_ns, end_ns) = if is_rocprof {
             (args.begin_ns.integer(), args.end_ns.integer())
@@ -289,9 +268,8 @@ impl Reader {
                 if must_wait { self.copies.push(copy) } else { sink.copy(copy) }
             }
             Kind::Kernel => {
-                let (blocks, block) = (axes(&args.grid), axes(&args.block));
-                let items = |axis: usize| blocks[axis]?.checked_mul(block[axis]?);
-                self.dispatches += 1;
+                let block = axes(&args.block);
+                let items = work_items(axes(&args.grid), block);
                 let kernel = Kernel {
                     name: sink.name(&name),
                     start_ns,
@@ -302,10 +280,10 @@ impl Reader {
                     stream: if is_rocprof { args.stream.integer() } else { stream },
                     thread,
                     correlation_id,
-                    dispatch_id: Some(self.dispatches),
-                    grid_x: items(0).or(args.grd.integer()),
-                    grid_y: items(1),
-                    grid_z: items(2),
+                    dispatch_id: Some(sink.next_dispatch()),
+                    grid_x: items[0].or(args.grd.integer()),
+                    grid_y: items[1],
+                    grid_z: items[2],
                     workgroup_x: block[0].or(args.wgr.integer()),
                     workgroup_y: block[1],
                     workgroup_z: block[2],
@@ -333,14 +311,27 @@ fn value<T: DeserializeOwned>(json: &mut Json, container: Container) -> Result<T
     json.with_unescaped(container, |bytes| first(bytes))
 }
 
-pub fn read(mut json: Json, sink: &mut Sink) -> Result<()> {
+/// Which tool a trace turned out to be from.
+pub enum Writer {
+    PyTorchOrRocprof,
+    Xla,
+    /// `earliest_ns` is the trace's first time if that is negative, and otherwise 0.
+    Other {
+        earliest_ns: i64,
+    },
+}
+
+/// Reads a trace if it is PyTorch's or rocprof's, and adds no row if it is not.
+pub fn read(json: Json, sink: &mut Sink) -> (Writer, Result<()>) {
     let mut reader = Reader::default();
-    let result = json.members(|json, key| match key {
-        KEY => json.elements(|json| {
+    let result = walk(json, |json, key| match key {
+        KEY => {
             json.with_unescaped(Container::Events, |bytes| {
                 first(bytes).map(|(event, length)| (reader.add(&event, sink), length))
-            })
-        }),
+            })?;
+            // XLA names its processes first, so the walk can be stopped there.
+            if reader.is_from_xla { Err(Problem::CutShort) } else { Ok(()) }
+        }
         "deviceProperties" => json.elements(|json| {
             let Device { id, name } = value(json, Container::Array)?;
             sink.gpus.push(Gpu { id, name, ..Default::default() });
@@ -356,11 +347,15 @@ pub fn read(mut json: Json, sink: &mut Sink) -> Result<()> {
         "baseTimeNanoseconds" => json.value().map(|base| sink.info().clock_offset_ns = base),
         _ => json.skip_unescaped(),
     });
-    if let Some(refusal) = reader.refusal().filter(|_| result.is_ok()) {
-        return Err(refusal);
+    if reader.is_from_xla {
+        return (Writer::Xla, result);
     }
+    if !reader.is_recognised {
+        return (Writer::Other { earliest_ns: reader.earliest_ns }, result);
+    }
+    sink.omissions.merge(reader.omissions);
     reader.kernels.into_iter().for_each(|kernel| sink.kernel(kernel));
     reader.copies.into_iter().for_each(|copy| sink.copy(copy));
     reader.python_frames.fill_callers(&mut sink.part);
-    result
+    (Writer::PyTorchOrRocprof, result)
 }

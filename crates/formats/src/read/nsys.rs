@@ -1,0 +1,327 @@
+//! The SQLite database that `nsys export` makes from a report of Nsight Systems.
+//!
+//! It has a table for each kind of event that occurred, with the rows of all processes. A global id
+//! has the process in its bits from 24 on, and the thread below them. Two tables hold the
+//! environment, from which no query here selects more than the host's name.
+
+use latchprof_run::Gpu;
+use latchprof_run::tables::{CopyDirection, Kernel, MemoryCopy};
+
+use super::error::{Problem, Result, RowError};
+use super::labels;
+use super::sink::Sink;
+use super::sqlite::{Database, Record};
+use crate::vocabulary::work_items;
+
+const CALLS: &str = "CUPTI_ACTIVITY_KIND_RUNTIME";
+const KERNELS: &str = "CUPTI_ACTIVITY_KIND_KERNEL";
+const GRAPHS: &str = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE";
+const COPIES: &str = "CUPTI_ACTIVITY_KIND_MEMCPY";
+const FILLS: &str = "CUPTI_ACTIVITY_KIND_MEMSET";
+const NVTX: &str = "NVTX_EVENTS";
+const MPI: [&str; 4] =
+    ["MPI_P2P_EVENTS", "MPI_COLLECTIVES_EVENTS", "MPI_START_WAIT_EVENTS", "MPI_OTHER_EVENTS"];
+
+/// How the names begin of tables that describe the others, or that repeat what the calls say.
+const DESCRIBING_TABLES: [&str; 17] = [
+    "StringIds",
+    "ENUM_",
+    "TARGET_INFO_",
+    "META_DATA_",
+    "EXPORT_META_DATA",
+    "ANALYSIS_",
+    "PROCESSES",
+    "ProcessStreams",
+    "ThreadNames",
+    "DIAGNOSTIC_EVENT",
+    "PROFILER_OVERHEAD",
+    "NVTX_PAYLOAD_",
+    "MPI_RANKS",
+    "MPI_COMMUNICATORS",
+    "CUDA_GRAPH_",
+    "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION",
+    "CUPTI_ACTIVITY_KIND_CUDA_EVENT",
+];
+
+/// The `eventType`s of NVTX's ranges and marks, from a program or from a text file.
+const NVTX_RANGES: &str = "59, 60, 70, 71";
+const NVTX_MARKS: &str = "34, 65";
+/// The first `copyKind` of a migration of unified memory, which is on no stream.
+const FIRST_MIGRATION: i64 = 11;
+/// The `srcKind` and `dstKind` of the host's memory.
+const PAGEABLE: i64 = 0;
+const PINNED: i64 = 1;
+
+const ID_BITS: u32 = 24;
+const ID_MASK: i64 = (1 << ID_BITS) - 1;
+
+pub fn recognises(database: &Database) -> bool {
+    database.has("StringIds")
+}
+
+fn event_tables() -> impl Iterator<Item = &'static str> {
+    [CALLS, KERNELS, GRAPHS, COPIES, FILLS, NVTX].into_iter().chain(MPI)
+}
+
+fn string(id: &str) -> String {
+    format!("(SELECT value FROM StringIds WHERE id = {id})")
+}
+
+/// `cudaMalloc` for `cudaMalloc_v3020`, which ends with the release that brought the call.
+fn without_version(call: &str) -> &str {
+    let is_release =
+        |digits: &str| digits.len() >= 4 && digits.bytes().all(|it| it.is_ascii_digit());
+    call.rsplit_once("_v").filter(|(_, digits)| is_release(digits)).map_or(call, |(name, _)| name)
+}
+
+/// The direction of a `copyKind`. An array is on the device.
+fn direction(kind: Option<i64>) -> CopyDirection {
+    match kind {
+        Some(1 | 3 | 11) => CopyDirection::HostToDevice,
+        Some(2 | 4 | 12) => CopyDirection::DeviceToHost,
+        Some(5..=8 | 10 | 13) => CopyDirection::DeviceToDevice,
+        Some(9) => CopyDirection::HostToHost,
+        _ => CopyDirection::Unknown,
+    }
+}
+
+/// Every query of events begins with the row's id, a name, a global id, the start and the end.
+struct Reader {
+    /// Added to every time. A call that began before the session has a negative one in the file.
+    shift_ns: i64,
+}
+
+impl Reader {
+    /// Turns to the row's process, and returns the start and duration if they make sense.
+    fn enter(
+        &self,
+        row: &Record,
+        name: &str,
+        sink: &mut Sink,
+    ) -> Result<Option<(i64, i64)>, RowError> {
+        let [global_id, start_ns, end_ns] = row.integers(2)?;
+        sink.switch_process(global_id.unwrap_or(0) >> ID_BITS & ID_MASK);
+        let shifted = |ns: Option<i64>| ns?.checked_add(self.shift_ns);
+        Ok(sink.times_from_zero(name, shifted(start_ns), shifted(end_ns)))
+    }
+
+    fn add_call(&self, row: Record, sink: &mut Sink) -> Result<(), RowError> {
+        let name = row.text(1);
+        if let Some(times) = self.enter(&row, &name, sink)? {
+            let ([global_id], [correlation_id]) = (row.integers(2)?, row.integers(5)?);
+            sink.call(
+                without_version(&name),
+                times,
+                global_id.map(|id| id & ID_MASK),
+                correlation_id,
+            );
+        }
+        Ok(())
+    }
+
+    fn add_range(&self, row: Record, sink: &mut Sink) -> Result<(), RowError> {
+        let text = row.text(1);
+        if let Some(times) = self.enter(&row, &text, sink)? {
+            let [global_id] = row.integers(2)?;
+            labels::add_range(&text, times, global_id.map(|id| id & ID_MASK), sink);
+        }
+        Ok(())
+    }
+
+    /// The kernel or graph in `row`, without its sizes.
+    fn work(&self, row: &Record, sink: &mut Sink) -> Result<Option<Kernel>, RowError> {
+        let name = row.text(1);
+        let [gpu, stream, correlation_id] = row.integers(5)?;
+        Ok(self.enter(row, &name, sink)?.map(|(start_ns, duration_ns)| Kernel {
+            name: sink.name(&name),
+            start_ns,
+            duration_ns,
+            gpu,
+            queue: stream,
+            stream,
+            correlation_id,
+            dispatch_id: Some(sink.next_dispatch()),
+            ..Kernel::default()
+        }))
+    }
+
+    fn add_kernel(&self, row: Record, sink: &mut Sink) -> Result<(), RowError> {
+        let Some(kernel) = self.work(&row, sink)? else { return Ok(()) };
+        let block @ [workgroup_x, workgroup_y, workgroup_z] = row.integers(11)?;
+        let [grid_x, grid_y, grid_z] = work_items(row.integers(8)?, block);
+        let [vgprs, static_bytes, dynamic_lds_bytes, scratch_bytes] = row.integers(14)?;
+        sink.kernel(Kernel {
+            grid_x,
+            grid_y,
+            grid_z,
+            workgroup_x,
+            workgroup_y,
+            workgroup_z,
+            vgprs,
+            dynamic_lds_bytes,
+            lds_bytes: static_bytes.zip(dynamic_lds_bytes).and_then(|(a, b)| a.checked_add(b)),
+            scratch_bytes,
+            ..kernel
+        });
+        Ok(())
+    }
+
+    fn add_copy(&self, row: Record, is_fill: bool, sink: &mut Sink) -> Result<(), RowError> {
+        let [gpu, stream, correlation_id, bytes, kind, source, destination] = row.integers(5)?;
+        let name = if is_fill { CopyDirection::Fill } else { direction(kind) }.name();
+        let Some((start_ns, duration_ns)) = self.enter(&row, name, sink)? else { return Ok(()) };
+        let is_migration = kind >= Some(FIRST_MIGRATION);
+        let uses = |memory| !is_migration && [source, destination].contains(&Some(memory));
+        let copy = MemoryCopy {
+            name: sink.name(name),
+            start_ns,
+            duration_ns,
+            gpu,
+            queue: stream.filter(|_| !is_migration),
+            thread: None,
+            correlation_id: correlation_id.filter(|_| !is_migration),
+            bytes,
+            is_pageable: if uses(PAGEABLE) { Some(1) } else { uses(PINNED).then_some(0) },
+        };
+        sink.copy(copy);
+        Ok(())
+    }
+
+    fn read_host(&self, database: &mut Database, sink: &mut Sink) -> Result<()> {
+        let name = string("nameId");
+        let calls =
+            format!("SELECT rowid, {name}, globalTid, start, end, correlationId FROM {CALLS}");
+        database.scan(CALLS, &calls, |row| self.add_call(row, sink))?;
+        for table in MPI {
+            // A call has a row for each of its requests.
+            let calls = format!(
+                "SELECT min(rowid), {}, globalTid, start, end, NULL FROM {table}
+                GROUP BY globalTid, start, end, textId",
+                string("textId")
+            );
+            database.scan(table, &calls, |row| self.add_call(row, sink))?;
+        }
+        // As in nsys's own reports, a range that never ended lasts until the last of NVTX's times.
+        let ranges = format!(
+            "SELECT rowid, coalesce({}, text), globalTid, start,
+                iif(eventType IN ({NVTX_MARKS}), start,
+                    coalesce(end, (SELECT max(max(start), coalesce(max(end), 0)) FROM {NVTX})))
+            FROM {NVTX} WHERE eventType IN ({NVTX_RANGES}, {NVTX_MARKS})",
+            string(database.column_or_null(NVTX, "textId"))
+        );
+        database.scan(NVTX, &ranges, |row| self.add_range(row, sink))
+    }
+
+    fn read_gpus(&self, database: &mut Database, sink: &mut Sink) -> Result<()> {
+        let work = "globalPid, start, end, deviceId, streamId, correlationId";
+        let kernels = format!(
+            "SELECT rowid, {}, {work}, gridX, gridY, gridZ, blockX, blockY, blockZ,
+                registersPerThread, staticSharedMemory, dynamicSharedMemory, localMemoryPerThread
+            FROM {KERNELS}",
+            string("demangledName")
+        );
+        database.scan(KERNELS, &kernels, |row| self.add_kernel(row, sink))?;
+        let mut has_graphs = false;
+        let graphs =
+            format!("SELECT rowid, '[CUDA graph ' || graphId || ']', {work} FROM {GRAPHS}");
+        database.scan(GRAPHS, &graphs, |row| {
+            has_graphs = true;
+            self.work(&row, sink).map(|graph| graph.into_iter().for_each(|it| sink.kernel(it)))
+        })?;
+        if has_graphs {
+            sink.warn(
+                "Nsight Systems timed each CUDA graph as a whole, so a graph stands for its kernels \
+                and the gaps between them. `nsys profile --cuda-graph-trace=node` times each kernel.",
+            );
+        }
+        let copies =
+            format!("SELECT rowid, NULL, {work}, bytes, copyKind, srcKind, dstKind FROM {COPIES}");
+        database.scan(COPIES, &copies, |row| self.add_copy(row, false, sink))?;
+        let fills = format!("SELECT rowid, NULL, {work}, bytes, NULL, NULL, NULL FROM {FILLS}");
+        database.scan(FILLS, &fills, |row| self.add_copy(row, true, sink))?;
+
+        let clock = database.column_or_null("TARGET_INFO_GPU", "clockRate");
+        let gpus = format!("SELECT rowid, name, id, {clock} FROM TARGET_INFO_GPU");
+        database.scan("TARGET_INFO_GPU", &gpus, |row| {
+            if let [Some(id), clock_hz] = row.integers(2)? {
+                let clock_mhz = clock_hz.and_then(|hz| (hz / 1_000_000).try_into().ok());
+                sink.gpus.push(Gpu {
+                    id,
+                    name: Some(row.text(1).into()),
+                    clock_mhz,
+                    ..Gpu::default()
+                });
+            }
+            Ok(())
+        })
+    }
+
+    /// Describes the processes that have events. The file also lists all the others of the machine.
+    fn describe_processes(&self, database: &mut Database, sink: &mut Sink) -> Result<()> {
+        let host = database
+            .value::<String>("SELECT value FROM TARGET_INFO_SYSTEM_ENV WHERE name = 'Hostname'");
+        let start_ns =
+            database.value::<i64>("SELECT utcEpochNs FROM TARGET_INFO_SESSION_START_TIME");
+        let processes = sink.process_keys();
+        for &pid in &processes {
+            sink.switch_process(pid);
+            let info = sink.info();
+            info.pid = pid.try_into().ok();
+            info.host = host.clone().unwrap_or(std::mem::take(&mut info.host));
+            info.clock_offset_ns = start_ns.and_then(|ns| ns.checked_sub(self.shift_ns));
+        }
+        let mut describe = |table, columns: &str, each: fn(&Record, i64, &mut Sink)| {
+            database.scan(table, &format!("SELECT rowid, {columns} FROM {table}"), |row| {
+                if let [Some(global_id)] = row.integers(1)?
+                    && let Some(&pid) = processes.get(&(global_id >> ID_BITS & ID_MASK))
+                {
+                    sink.switch_process(pid);
+                    each(&row, global_id & ID_MASK, sink);
+                }
+                Ok(())
+            })
+        };
+        describe("PROCESSES", "globalPid, name", |row, _, sink| {
+            sink.info().command = vec![row.text(2).into()];
+        })?;
+        describe(
+            "ThreadNames",
+            &format!("globalTid, {}", string("nameId")),
+            |row, thread, sink| {
+                sink.name_thread(thread, &row.text(2));
+            },
+        )?;
+        describe("MPI_RANKS", "globalTid, CAST(rank AS TEXT)", |row, _, sink| {
+            sink.info().rank = row.text(2).parse().ok();
+        })?;
+        describe("DIAGNOSTIC_EVENT", "globalPid, text", |row, _, sink| {
+            if row.text(2).starts_with("Not all ") {
+                sink.warn(format!("Nsight Systems said: {}", row.text(2)));
+            }
+        })
+    }
+}
+
+pub fn read(mut database: Database, sink: &mut Sink) -> Result<()> {
+    let earliest = |table| database.value::<i64>(&format!("SELECT min(start) FROM {table}"));
+    let earliest_ns = event_tables().filter_map(earliest).fold(0, i64::min);
+    let reader = Reader { shift_ns: earliest_ns.saturating_neg() };
+    reader.read_host(&mut database, sink)?;
+    reader.read_gpus(&mut database, sink)?;
+    reader.describe_processes(&mut database, sink)?;
+    let is_known = |table: &str| {
+        event_tables().any(|read| read == table)
+            || DESCRIBING_TABLES.iter().any(|start| table.starts_with(start))
+            || table.ends_with("_CALLCHAINS")
+    };
+    database.leave_out_tables(is_known, sink);
+    database.finish()?;
+    if sink.process_keys().is_empty() {
+        return Err(Problem::Foreign(
+            "it is from Nsight Systems, and has no events of CUDA, NVTX or MPI, which are what \
+            latchprof reads. Trace them with `nsys profile --trace=cuda,nvtx,mpi`"
+                .into(),
+        ));
+    }
+    Ok(())
+}
