@@ -13,8 +13,8 @@ use crate::{input, output};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A run, or a file or directory from rocprofv3, rocprof, rocprof-compute, the PyTorch
-    /// profiler or PAPI
+    /// A run, or a file or directory from rocprofv3, rocprof, rocprof-compute, rpd, Nsight
+    /// Systems, PyTorch, JAX or PAPI, or any Chrome trace
     input: PathBuf,
     /// The format to write. Given again with a time, like 5s, it is the end of the window
     #[arg(long, value_name = "FORMAT", required = true, ignore_case = true, value_parser = ToParser)]

@@ -15,8 +15,8 @@ use crate::{input, output, sources};
 #[derive(clap::Args)]
 #[command(override_usage = "latchprof report [OPTIONS] <INPUT>")]
 pub struct Arguments {
-    /// A run, or a file or directory from rocprofv3, rocprof, rocprof-compute, the PyTorch
-    /// profiler or PAPI
+    /// A run, or a file or directory from rocprofv3, rocprof, rocprof-compute, rpd, Nsight
+    /// Systems, PyTorch, JAX or PAPI, or any Chrome trace
     #[arg(required_unless_present = "block")]
     input: Option<PathBuf>,
     /// Show who calls the functions that match this pattern, where they run and where they wait

@@ -6,6 +6,7 @@
 
 use latchprof_run::Gpu;
 use latchprof_run::tables::{CopyDirection, Kernel, MemoryCopy};
+use latchprof_symbols::Library;
 
 use super::error::{Problem, Result, RowError};
 use super::labels;
@@ -23,9 +24,10 @@ const MPI: [&str; 4] =
     ["MPI_P2P_EVENTS", "MPI_COLLECTIVES_EVENTS", "MPI_START_WAIT_EVENTS", "MPI_OTHER_EVENTS"];
 
 /// How the names begin of tables that describe the others, or that repeat what the calls say.
-const DESCRIBING_TABLES: [&str; 17] = [
+const DESCRIBING_TABLES: [&str; 18] = [
     "StringIds",
     "ENUM_",
+    "UnwindMethodType",
     "TARGET_INFO_",
     "META_DATA_",
     "EXPORT_META_DATA",
@@ -46,6 +48,10 @@ const DESCRIBING_TABLES: [&str; 17] = [
 /// The `eventType`s of NVTX's ranges and marks, from a program or from a text file.
 const NVTX_RANGES: &str = "59, 60, 70, 71";
 const NVTX_MARKS: &str = "34, 65";
+/// The `eventType` of the row that names a domain.
+const NVTX_DOMAIN: i64 = 75;
+/// The `eventClass` of a row that repeats a call, to give it a backtrace.
+const BACKTRACE: i64 = 67;
 /// The first `copyKind` of a migration of unified memory, which is on no stream.
 const FIRST_MIGRATION: i64 = 11;
 /// The `srcKind` and `dstKind` of the host's memory.
@@ -65,6 +71,13 @@ fn event_tables() -> impl Iterator<Item = &'static str> {
 
 fn string(id: &str) -> String {
     format!("(SELECT value FROM StringIds WHERE id = {id})")
+}
+
+/// The query of a `table` of the GPUs' work. Releases differ in which of the `details` they have.
+fn work_query(database: &Database, table: &str, name: &str, details: &str) -> String {
+    let [process, place, details] = ["globalPid", "deviceId, streamId, correlationId", details]
+        .map(|columns| database.columns_or_null(table, columns));
+    format!("SELECT rowid, {name}, {process}, start, end, {place}, {details} FROM {table}")
 }
 
 /// `cudaMalloc` for `cudaMalloc_v3020`, which ends with the release that brought the call.
@@ -100,7 +113,8 @@ impl Reader {
         sink: &mut Sink,
     ) -> Result<Option<(i64, i64)>, RowError> {
         let [global_id, start_ns, end_ns] = row.integers(2)?;
-        sink.switch_process(global_id.unwrap_or(0) >> ID_BITS & ID_MASK);
+        let pid = global_id.map(|id| id >> ID_BITS & ID_MASK);
+        sink.switch_process(pid.or_else(|| sink.only_process()).unwrap_or(0));
         let shifted = |ns: Option<i64>| ns?.checked_add(self.shift_ns);
         Ok(sink.times_from_zero(name, shifted(start_ns), shifted(end_ns)))
     }
@@ -123,7 +137,13 @@ impl Reader {
         let text = row.text(1);
         if let Some(times) = self.enter(&row, &text, sink)? {
             let [global_id] = row.integers(2)?;
-            labels::add_range(&text, times, global_id.map(|id| id & ID_MASK), sink);
+            let thread = global_id.map(|id| id & ID_MASK);
+            // Before MPI had tables of its own, its calls were ranges.
+            if Library::of_call(&text) == Some(Library::Mpi) && row.text(5) == "MPI" {
+                sink.call(&text, times, thread, None);
+            } else {
+                labels::add_range(&text, times, thread, sink);
+            }
         }
         Ok(())
     }
@@ -188,9 +208,12 @@ impl Reader {
     }
 
     fn read_host(&self, database: &mut Database, sink: &mut Sink) -> Result<()> {
-        let name = string("nameId");
-        let calls =
-            format!("SELECT rowid, {name}, globalTid, start, end, correlationId FROM {CALLS}");
+        let calls = format!(
+            "SELECT rowid, {}, globalTid, start, end, correlationId FROM {CALLS}
+            WHERE {} IS NOT {BACKTRACE}",
+            string("nameId"),
+            database.columns_or_null(CALLS, "eventClass")
+        );
         database.scan(CALLS, &calls, |row| self.add_call(row, sink))?;
         for table in MPI {
             // A call has a row for each of its requests.
@@ -201,29 +224,30 @@ impl Reader {
             );
             database.scan(table, &calls, |row| self.add_call(row, sink))?;
         }
+        let domain = database.columns_or_null(NVTX, "domainId");
         // As in nsys's own reports, a range that never ended lasts until the last of NVTX's times.
         let ranges = format!(
             "SELECT rowid, coalesce({}, text), globalTid, start,
                 iif(eventType IN ({NVTX_MARKS}), start,
-                    coalesce(end, (SELECT max(max(start), coalesce(max(end), 0)) FROM {NVTX})))
+                    coalesce(end, (SELECT max(max(start), coalesce(max(end), 0)) FROM {NVTX}))),
+                iif({domain} IN (SELECT {domain} FROM {NVTX} WHERE eventType = {NVTX_DOMAIN} AND text = 'MPI'), 'MPI', NULL)
             FROM {NVTX} WHERE eventType IN ({NVTX_RANGES}, {NVTX_MARKS})",
-            string(database.column_or_null(NVTX, "textId"))
+            string(&database.columns_or_null(NVTX, "textId"))
         );
         database.scan(NVTX, &ranges, |row| self.add_range(row, sink))
     }
 
     fn read_gpus(&self, database: &mut Database, sink: &mut Sink) -> Result<()> {
-        let work = "globalPid, start, end, deviceId, streamId, correlationId";
-        let kernels = format!(
-            "SELECT rowid, {}, {work}, gridX, gridY, gridZ, blockX, blockY, blockZ,
-                registersPerThread, staticSharedMemory, dynamicSharedMemory, localMemoryPerThread
-            FROM {KERNELS}",
-            string("demangledName")
+        let kernels = work_query(
+            database,
+            KERNELS,
+            &string("demangledName"),
+            "gridX, gridY, gridZ, blockX, blockY, blockZ,
+            registersPerThread, staticSharedMemory, dynamicSharedMemory, localMemoryPerThread",
         );
         database.scan(KERNELS, &kernels, |row| self.add_kernel(row, sink))?;
         let mut has_graphs = false;
-        let graphs =
-            format!("SELECT rowid, '[CUDA graph ' || graphId || ']', {work} FROM {GRAPHS}");
+        let graphs = work_query(database, GRAPHS, "'[CUDA graph ' || graphId || ']'", "graphId");
         database.scan(GRAPHS, &graphs, |row| {
             has_graphs = true;
             self.work(&row, sink).map(|graph| graph.into_iter().for_each(|it| sink.kernel(it)))
@@ -234,13 +258,12 @@ impl Reader {
                 and the gaps between them. `nsys profile --cuda-graph-trace=node` times each kernel.",
             );
         }
-        let copies =
-            format!("SELECT rowid, NULL, {work}, bytes, copyKind, srcKind, dstKind FROM {COPIES}");
-        database.scan(COPIES, &copies, |row| self.add_copy(row, false, sink))?;
-        let fills = format!("SELECT rowid, NULL, {work}, bytes, NULL, NULL, NULL FROM {FILLS}");
-        database.scan(FILLS, &fills, |row| self.add_copy(row, true, sink))?;
+        for table in [COPIES, FILLS] {
+            let copies = work_query(database, table, "NULL", "bytes, copyKind, srcKind, dstKind");
+            database.scan(table, &copies, |row| self.add_copy(row, table == FILLS, sink))?;
+        }
 
-        let clock = database.column_or_null("TARGET_INFO_GPU", "clockRate");
+        let clock = database.columns_or_null("TARGET_INFO_GPU", "clockRate");
         let gpus = format!("SELECT rowid, name, id, {clock} FROM TARGET_INFO_GPU");
         database.scan("TARGET_INFO_GPU", &gpus, |row| {
             if let [Some(id), clock_hz] = row.integers(2)? {
@@ -271,6 +294,8 @@ impl Reader {
             info.clock_offset_ns = start_ns.and_then(|ns| ns.checked_sub(self.shift_ns));
         }
         let mut describe = |table, columns: &str, each: fn(&Record, i64, &mut Sink)| {
+            let columns =
+                database.columns_or_null(table, columns).replace("nameId", &string("nameId"));
             database.scan(table, &format!("SELECT rowid, {columns} FROM {table}"), |row| {
                 if let [Some(global_id)] = row.integers(1)?
                     && let Some(&pid) = processes.get(&(global_id >> ID_BITS & ID_MASK))
@@ -284,15 +309,11 @@ impl Reader {
         describe("PROCESSES", "globalPid, name", |row, _, sink| {
             sink.info().command = vec![row.text(2).into()];
         })?;
-        describe(
-            "ThreadNames",
-            &format!("globalTid, {}", string("nameId")),
-            |row, thread, sink| {
-                sink.name_thread(thread, &row.text(2));
-            },
-        )?;
-        describe("MPI_RANKS", "globalTid, CAST(rank AS TEXT)", |row, _, sink| {
-            sink.info().rank = row.text(2).parse().ok();
+        describe("ThreadNames", "globalTid, nameId", |row, thread, sink| {
+            sink.name_thread(thread, &row.text(2));
+        })?;
+        describe("MPI_RANKS", "globalTid, rank", |row, _, sink| {
+            sink.info().rank = row.integers(2).ok().and_then(|[rank]| rank?.try_into().ok());
         })?;
         describe("DIAGNOSTIC_EVENT", "globalPid, text", |row, _, sink| {
             if row.text(2).starts_with("Not all ") {

@@ -471,6 +471,11 @@ impl Sink {
         self.suspended.keys().copied().chain(self.process_key).collect()
     }
 
+    /// The one key that [`Self::switch_process`] has been given, if it has had no other.
+    pub fn only_process(&self) -> Option<i64> {
+        self.process_key.filter(|_| self.suspended.is_empty())
+    }
+
     /// The `dispatch_id` of the process's next kernel, for a file that does not number them.
     pub fn next_dispatch(&mut self) -> i64 {
         self.process.dispatches += 1;

@@ -175,10 +175,14 @@ impl<'a> Database<'a> {
         self.connection.query_row(query, [], |row| row.get(0)).ok()
     }
 
-    /// `column` for a query, or `NULL` if the `table` of this version of a format lacks it.
-    pub fn column_or_null(&self, table: &str, column: &'static str) -> &'static str {
-        let query = format!("SELECT 1 FROM pragma_table_info('{table}') WHERE name = '{column}'");
-        if self.value::<i64>(&query).is_some() { column } else { "NULL" }
+    /// A query's list of `columns`, with `NULL` for each that this version of `table` lacks.
+    pub fn columns_or_null(&self, table: &str, columns: &str) -> String {
+        let or_null = |column| {
+            let query =
+                format!("SELECT 1 FROM pragma_table_info('{table}') WHERE name = '{column}'");
+            if self.value::<i64>(&query).is_some() { column } else { "NULL" }
+        };
+        Vec::from_iter(columns.split(',').map(str::trim).map(or_null)).join(", ")
     }
 
     /// Notes the rows that `from`, the rest of a query, selects as left out. A query that fails has

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use latchprof_run::tables::{ApiCall, Kernel, MemoryCopy};
 use latchprof_symbols::Library;
+use rustc_hash::FxHashSet;
 
 use super::omissions::Reason;
 use super::sink::Sink;
@@ -175,7 +176,8 @@ fn step_name(name: &str, number: i64) -> String {
 pub struct Reader {
     /// Whether some work came before the call that launched it, and so lacks its thread.
     has_work_without_call: bool,
-    has_calls: bool,
+    threads_with_calls: FxHashSet<i64>,
+    threads_with_regions: FxHashSet<i64>,
 }
 
 impl Reader {
@@ -217,17 +219,29 @@ impl Reader {
         }
         let Some(times) = sink.times_from_zero(name, start_ns, end_ns) else { return };
         if stats.correlation_id.is_some() && !name.starts_with("NVTX:") {
-            self.has_calls = true;
+            self.threads_with_calls.insert(thread);
             sink.call(call_name(name, stats), times, Some(thread), stats.correlation_id);
         } else {
+            self.threads_with_regions.insert(thread);
             let name = stats.step_num.map_or(Cow::from(name), |it| step_name(name, it).into());
             sink.range(&name, times, Some(thread));
         }
     }
 
-    /// Gives its thread to the work that came before its call.
+    /// Gives work that came before its call that call's thread, and warns if no region has calls.
     pub fn finish(self, sink: &mut Sink) {
-        if !(self.has_work_without_call && self.has_calls) {
+        let (calling, marking) = (self.threads_with_calls, self.threads_with_regions);
+        if calling.is_empty() {
+            return;
+        }
+        if !marking.is_empty() && calling.is_disjoint(&marking) {
+            sink.warn(
+                "XLA gave the GPU's calls other thread ids than the regions, as it does on ROCm. \
+                So no region has GPU time or explains a gap, and time that seems to be outside \
+                traced calls may be within a region.",
+            );
+        }
+        if !self.has_work_without_call {
             return;
         }
         let mut calls = Vec::new();

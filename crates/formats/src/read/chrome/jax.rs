@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use super::{each_event, nanoseconds};
 use crate::read::error::Result;
 use crate::read::json::Json;
+use crate::read::omissions::Reason;
 use crate::read::sink::Sink;
 use crate::read::xla::{self, Line, Plane, Stats};
 
@@ -27,7 +28,7 @@ pub fn read(json: Json, file_name: &str, sink: &mut Sink) -> Result<()> {
                 let plane = planes.get(&pid).unwrap_or(&Plane::Host);
                 lines.insert((pid, tid), Line::new(plane, tid, given_name, sink));
             }
-            ("X", name) => {
+            (phase @ ("X" | "i"), name) => {
                 events += 1;
                 let plane = planes.get(&pid).unwrap_or(&Plane::Host);
                 let line =
@@ -37,8 +38,11 @@ pub fn read(json: Json, file_name: &str, sink: &mut Sink) -> Result<()> {
                     let value = event.args.get(key);
                     stats.set(key, value.text(), value.integer());
                 }
-                reader.add(line, name, [nanoseconds(&event.ts), event.end_ns()], &stats, sink);
+                let start_ns = nanoseconds(&event.ts);
+                let end_ns = if phase == "X" { event.end_ns() } else { start_ns };
+                reader.add(line, name, [start_ns, end_ns], &stats, sink);
             }
+            ("C", _) => sink.omissions.add(Reason::UnreadRecord, "readings of counter tracks", 1),
             _ => {}
         }
     });
