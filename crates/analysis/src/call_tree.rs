@@ -43,7 +43,7 @@ pub struct Entry {
     pub(crate) is_runtime: bool,
     pub(crate) spinner: Option<Spinner>,
     /// The name of its program or library, without the directory.
-    pub(crate) module: Option<Name>,
+    pub module: Option<Name>,
     /// The imported function that it has called.
     pub(crate) callee: Option<Name>,
 }

@@ -7,8 +7,7 @@ mod folded;
 mod papi;
 mod pc_samples;
 mod perfetto;
-mod perfetto_messages;
-mod perfetto_tracks;
+mod ranks;
 mod rocpd;
 pub mod rocprofv3;
 mod rocprofv3_json;
@@ -25,6 +24,7 @@ use latchprof_run::{Run, RunDirectory, Table};
 use latchprof_symbols::{demangle, demangle_for_rocprof};
 
 use self::destination::Destination;
+use self::ranks::Ranks;
 pub use self::workload::Workload;
 
 /// What a run can be written as.
@@ -99,8 +99,10 @@ impl Format {
 pub fn export(run: &Run, format: Format, path: &Path) -> Result<Vec<String>> {
     use Table::*;
     let (mut notes, mut present) = (Notes::default(), Vec::new());
+    let mut ranks = Ranks::default();
     for part in run.parts() {
         let part = part?;
+        ranks.add(&part, format);
         part.info.warnings.iter().for_each(|warning| notes.add(warning));
         if format != Format::Run && (part.info.lost_events > 0 || !part.info.complete) {
             notes.add("The recording is unfinished or lost events, which the export cannot show.");
@@ -129,6 +131,8 @@ pub fn export(run: &Run, format: Format, path: &Path) -> Result<Vec<String>> {
     if !present.is_empty() {
         notes.add(&format!("This format has no place for the input's {}.", names(&present)));
     }
+
+    ranks.warnings(format).for_each(|warning| notes.add(&warning));
 
     let destination = match format {
         Format::Run | Format::Rocprofv3Csv | Format::Papi => Destination::new_directory(path)?,

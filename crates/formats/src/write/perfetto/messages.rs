@@ -23,6 +23,8 @@ pub struct TracePacket {
     pub sequence_flags: Option<u32>,
     #[prost(message, optional, tag = 60)]
     pub track_descriptor: Option<TrackDescriptor>,
+    #[prost(message, optional, tag = 66)]
+    pub perf_sample: Option<PerfSample>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -64,6 +66,8 @@ pub struct CounterDescriptor {}
 
 #[derive(Clone, PartialEq, Message)]
 pub struct TrackEvent {
+    #[prost(uint64, repeated, packed = false, tag = 3)]
+    pub category_iids: Vec<u64>,
     #[prost(message, repeated, tag = 4)]
     pub debug_annotations: Vec<DebugAnnotation>,
     #[prost(int32, optional, tag = 9)]
@@ -72,8 +76,6 @@ pub struct TrackEvent {
     pub name_iid: Option<u64>,
     #[prost(uint64, optional, tag = 11)]
     pub track_uuid: Option<u64>,
-    #[prost(string, optional, tag = 23)]
-    pub name: Option<String>,
     #[prost(double, optional, tag = 44)]
     pub double_counter_value: Option<f64>,
     #[prost(fixed64, repeated, packed = false, tag = 47)]
@@ -84,22 +86,78 @@ pub struct TrackEvent {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct DebugAnnotation {
+    #[prost(uint64, optional, tag = 1)]
+    pub name_iid: Option<u64>,
     #[prost(int64, optional, tag = 4)]
     pub int_value: Option<i64>,
-    #[prost(string, optional, tag = 10)]
-    pub name: Option<String>,
+    #[prost(uint64, optional, tag = 17)]
+    pub string_value_iid: Option<u64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct PerfSample {
+    #[prost(uint32, optional, tag = 2)]
+    pub pid: Option<u32>,
+    #[prost(uint32, optional, tag = 3)]
+    pub tid: Option<u32>,
+    #[prost(uint64, optional, tag = 4)]
+    pub callstack_iid: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]
 pub struct InternedData {
+    #[prost(message, repeated, tag = 1)]
+    pub event_categories: Vec<InternedString>,
     #[prost(message, repeated, tag = 2)]
-    pub event_names: Vec<EventName>,
+    pub event_names: Vec<InternedString>,
+    #[prost(message, repeated, tag = 3)]
+    pub debug_annotation_names: Vec<InternedString>,
+    #[prost(message, repeated, tag = 5)]
+    pub function_names: Vec<InternedString>,
+    #[prost(message, repeated, tag = 6)]
+    pub frames: Vec<Frame>,
+    #[prost(message, repeated, tag = 7)]
+    pub callstacks: Vec<Callstack>,
+    #[prost(message, repeated, tag = 17)]
+    pub mapping_paths: Vec<InternedString>,
+    #[prost(message, repeated, tag = 19)]
+    pub mappings: Vec<Mapping>,
+    #[prost(message, repeated, tag = 29)]
+    pub debug_annotation_string_values: Vec<InternedString>,
 }
 
+/// `EventCategory`, `EventName` and `DebugAnnotationName` have the same fields.
 #[derive(Clone, PartialEq, Message)]
-pub struct EventName {
+pub struct InternedString {
     #[prost(uint64, optional, tag = 1)]
     pub iid: Option<u64>,
     #[prost(string, optional, tag = 2)]
-    pub name: Option<String>,
+    pub str: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Mapping {
+    #[prost(uint64, optional, tag = 1)]
+    pub iid: Option<u64>,
+    #[prost(uint64, repeated, packed = false, tag = 7)]
+    pub path_string_ids: Vec<u64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Frame {
+    #[prost(uint64, optional, tag = 1)]
+    pub iid: Option<u64>,
+    #[prost(uint64, optional, tag = 2)]
+    pub function_name_id: Option<u64>,
+    #[prost(uint64, optional, tag = 3)]
+    pub mapping_id: Option<u64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Callstack {
+    #[prost(uint64, optional, tag = 1)]
+    pub iid: Option<u64>,
+    /// Outermost first.
+    #[prost(uint64, repeated, packed = false, tag = 2)]
+    pub frame_ids: Vec<u64>,
 }

@@ -5,44 +5,38 @@ use std::cmp::Reverse;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
+use std::rc::Rc;
 
 use latchprof_run::Name;
-use rustc_hash::FxHashMap;
 
-use super::perfetto_messages::*;
+use super::description::Description;
+use super::interning::Interned;
+use super::messages::*;
 
-/// Up to here names are spelled out in each event, which simple scripts can read. A larger trace
-/// refers to them by number, since a template's name is many times the rest of its event.
-const SPELLED_OUT_BYTES: usize = 32 << 20;
 /// Past this, overlapping slices share the last track, where Perfetto may cut them.
 const MAX_LANES: usize = 256;
 
-#[derive(Default)]
 pub struct Slice {
     pub name: Name,
     pub start_ns: i64,
     pub end_ns: i64,
     pub arrows_out: Vec<u64>,
     pub arrow_in: Option<u64>,
-    pub details: Box<[(&'static str, i64)]>,
-}
-
-impl Slice {
-    pub fn describe(&mut self, details: impl IntoIterator<Item = (&'static str, Option<i64>)>) {
-        self.details =
-            details.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-    }
+    pub correlation_id: Option<i64>,
+    pub dispatch_id: Option<i64>,
+    /// Many slices have the same one.
+    pub description: Rc<Description>,
 }
 
 pub struct Trace {
     /// Added to every time.
     pub shift_ns: i64,
+    pub interned: Interned,
     out: BufWriter<File>,
     encoded: Vec<u8>,
-    bytes: usize,
+    has_begun: bool,
     last_id: u64,
     events: u64,
-    interned: FxHashMap<String, u64>,
 }
 
 fn event_on(track: u64, kind: i32) -> TrackEvent {
@@ -62,10 +56,10 @@ impl Trace {
             shift_ns: 0,
             out,
             encoded: Vec::new(),
-            bytes: 0,
+            has_begun: false,
             last_id: 0,
             events: 0,
-            interned: FxHashMap::default(),
+            interned: Interned::default(),
         })
     }
 
@@ -76,13 +70,12 @@ impl Trace {
 
     fn packet(&mut self, mut packet: TracePacket) -> io::Result<()> {
         packet.trusted_packet_sequence_id = Some(1);
-        if self.bytes == 0 {
+        if !std::mem::replace(&mut self.has_begun, true) {
             packet.sequence_flags = Some(INCREMENTAL_STATE_CLEARED);
         }
         self.encoded.clear();
         // A trace is a message whose field 1 is repeated, so its packets can be written one by one.
         prost::encoding::message::encode(1, &packet, &mut self.encoded);
-        self.bytes += self.encoded.len();
         self.out.write_all(&self.encoded)
     }
 
@@ -94,29 +87,56 @@ impl Trace {
         Ok(uuid)
     }
 
-    fn event(&mut self, time_ns: i64, name: Option<&str>, mut event: TrackEvent) -> io::Result<()> {
-        let mut packet = TracePacket::default();
-        match name {
-            Some(name) if self.bytes > SPELLED_OUT_BYTES => {
-                if !self.interned.contains_key(name) {
-                    let iid = self.interned.len() as u64 + 1;
-                    self.interned.insert(name.into(), iid);
-                    let event_names = vec![EventName { iid: Some(iid), name: Some(name.into()) }];
-                    packet.interned_data = Some(InternedData { event_names });
-                }
-                event.name_iid = Some(self.interned[name]);
-                packet.sequence_flags = Some(NEEDS_INCREMENTAL_STATE);
-            }
-            _ => event.name = name.map(String::from),
-        }
+    /// Writes a packet that has a time, with the definitions of all that it is the first to use.
+    fn timed(&mut self, time_ns: i64, packet: TracePacket) -> io::Result<()> {
         self.events += 1;
-        let timestamp = Some(time_ns.saturating_add(self.shift_ns).max(0) as u64);
-        self.packet(TracePacket { timestamp, track_event: Some(event), ..packet })
+        let (timestamp, interned_data) =
+            (Some(time_ns.saturating_add(self.shift_ns).max(0) as u64), self.interned.take_new());
+        let sequence_flags = Some(NEEDS_INCREMENTAL_STATE);
+        self.packet(TracePacket { timestamp, interned_data, sequence_flags, ..packet })
+    }
+
+    fn event(&mut self, time_ns: i64, event: TrackEvent) -> io::Result<()> {
+        self.timed(time_ns, TracePacket { track_event: Some(event), ..Default::default() })
+    }
+
+    pub fn sample(&mut self, time_ns: i64, sample: PerfSample) -> io::Result<()> {
+        self.timed(time_ns, TracePacket { perf_sample: Some(sample), ..Default::default() })
+    }
+
+    /// The arguments of `slice`, under rocprofv3's names.
+    fn annotations(&mut self, slice: &Slice) -> Vec<DebugAnnotation> {
+        let shifted = |ns: i64| Some(ns.saturating_add(self.shift_ns));
+        let own = [
+            ("begin_ns", shifted(slice.start_ns)),
+            ("end_ns", shifted(slice.end_ns)),
+            ("delta_ns", slice.end_ns.checked_sub(slice.start_ns)),
+            ("corr_id", slice.correlation_id),
+            ("dispatch_id", slice.dispatch_id),
+        ];
+        let numbers = own.into_iter().filter_map(|(name, value)| Some((name, value?)));
+        let mut annotations = Vec::new();
+        for (name, value) in numbers.chain(slice.description.numbers.iter().copied()) {
+            let name_iid = Some(self.interned.annotation_name(name));
+            annotations.push(DebugAnnotation {
+                name_iid,
+                int_value: Some(value),
+                string_value_iid: None,
+            });
+        }
+        for (name, text) in &slice.description.texts {
+            annotations.push(DebugAnnotation {
+                name_iid: Some(self.interned.annotation_name(name)),
+                int_value: None,
+                string_value_iid: Some(self.interned.annotation_text(text)),
+            });
+        }
+        annotations
     }
 
     fn close(&mut self, lane: &mut Lane, until_ns: i64) -> io::Result<()> {
         while let Some(end_ns) = lane.open.pop_if(|end_ns| *end_ns <= until_ns) {
-            self.event(end_ns, None, event_on(lane.uuid, SLICE_END))?;
+            self.event(end_ns, event_on(lane.uuid, SLICE_END))?;
         }
         Ok(())
     }
@@ -146,19 +166,17 @@ impl Trace {
                     lanes.push(Lane { uuid: self.track(further)?, open: Vec::new() });
                 }
             }
-            let detail = |&(name, value): &(&str, i64)| DebugAnnotation {
-                name: Some(name.into()),
-                int_value: Some(value),
-            };
             let is_instant = nests && slice.start_ns == slice.end_ns;
             let event = TrackEvent {
-                debug_annotations: slice.details.iter().map(detail).collect(),
+                name_iid: Some(self.interned.event_name(&names[slice.name.index()])),
+                category_iids: vec![self.interned.category(slice.description.category)],
+                debug_annotations: self.annotations(&slice),
                 flow_ids: slice.arrows_out,
                 terminating_flow_ids: slice.arrow_in.into_iter().collect(),
                 ..event_on(lanes[place].uuid, if is_instant { INSTANT } else { SLICE_BEGIN })
             };
             lanes[place].open.extend((!is_instant).then_some(slice.end_ns));
-            self.event(slice.start_ns, Some(&names[slice.name.index()]), event)?;
+            self.event(slice.start_ns, event)?;
         }
         lanes.iter_mut().try_for_each(|lane| self.close(lane, i64::MAX))
     }
@@ -175,7 +193,7 @@ impl Trace {
         for together in steps.chunk_by(|a, b| a.0 == b.0) {
             value = together.iter().fold(value, |value, (_, step)| value + step);
             let event = TrackEvent { double_counter_value: Some(value), ..event_on(uuid, COUNTER) };
-            self.event(together[0].0, None, event)?;
+            self.event(together[0].0, event)?;
         }
         Ok(())
     }
