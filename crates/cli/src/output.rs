@@ -1,7 +1,8 @@
 //! Results go to stdout or a file, and all else to stderr.
 
 use std::collections::HashSet;
-use std::io::{ErrorKind, IsTerminal, Write, stderr, stdout};
+use std::fs::File;
+use std::io::{self, ErrorKind, IsTerminal, Write, stderr, stdout};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -65,17 +66,23 @@ pub fn check_destination(destination: &Path, input: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn deliver(results: &str, file: Option<&Path>) -> Result<()> {
-    if let Some(file) = file {
-        return std::fs::write(file, results)
-            .with_context(|| format!("cannot write {}", file.display()));
+/// CSV keeps names as they are, and a terminal would obey their control characters. `-o` can name
+/// a terminal too, as `/dev/tty` or `/dev/stdout`.
+fn write_results(results: &str, mut destination: impl Write + IsTerminal) -> io::Result<()> {
+    if !destination.is_terminal() {
+        return destination.write_all(results.as_bytes());
     }
-    // CSV keeps names as they are, and a terminal would obey their control characters.
-    let shown = stdout()
-        .is_terminal()
-        .then(|| results.lines().map(|line| printable(line) + "\n").collect::<String>());
-    let results = shown.as_deref().unwrap_or(results);
-    match stdout().write_all(results.as_bytes()) {
+    let shown = String::from_iter(results.lines().map(|line| printable(line) + "\n"));
+    destination.write_all(shown.as_bytes())
+}
+
+pub fn deliver(results: &str, file: Option<&Path>) -> Result<()> {
+    if let Some(path) = file {
+        return File::create(path)
+            .and_then(|file| write_results(results, file))
+            .with_context(|| format!("cannot write {}", path.display()));
+    }
+    match write_results(results, stdout()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write the results"),
     }
