@@ -7,6 +7,7 @@ mod attach;
 mod blocked;
 mod clock;
 mod code;
+mod debug_names;
 mod disk;
 mod doctor;
 mod edges;
@@ -35,6 +36,7 @@ mod workers;
 use std::time::Duration;
 
 pub use attach::{INJECTOR_ARGUMENT, attach, is_in_foreground, run_injector};
+pub use debug_names::{DebugFiles, Notice};
 pub use doctor::examine;
 pub use flight::{Flight, StepLimit, StepNaming, Until};
 pub use functions::{Finder, check_before_attach, check_before_launch};

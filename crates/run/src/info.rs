@@ -58,6 +58,15 @@ pub struct Cpu {
     pub min_mhz: Option<u64>,
 }
 
+/// A program or library that had no symbol for some code that the part refers to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct StrippedFile {
+    /// The file's path, as the process knew it.
+    pub path: String,
+    /// The file's GNU build id, in hexadecimal.
+    pub build_id: String,
+}
+
 /// What was left out of a part when its run was narrowed. The default is nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -137,6 +146,9 @@ pub struct PartInfo {
     pub sample_period_ns: Option<i64>,
     /// Whether samples were also taken during system calls.
     pub samples_include_kernel: bool,
+    /// The files whose debug information would name more functions.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub stripped_files: BTreeSet<StrippedFile>,
     /// Whether kernels were held back to be counted, for the recorder or for the program's own regions.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_held_for_counters: bool,

@@ -10,6 +10,7 @@ use crate::counter_matrix::CounterMatrix;
 use crate::cut::{Cut, Placing};
 use crate::directory::{Description, FORMAT, Manifest, VERSION, read_json};
 use crate::journal::Journal;
+use crate::revision::{Reviser, Revision};
 use crate::row::NULL;
 use crate::{
     Column, Error, MemoryPart, Names, PartInfo, Row, RunDirectory, Selection, Table, Window,
@@ -28,6 +29,7 @@ pub(crate) enum Stored {
     Files { run: RunDirectory, part: String },
     Memory { info: Box<PartInfo>, journals: Vec<Arc<Journal>>, matrix: Option<Arc<CounterMatrix>> },
     Narrowed { whole: Box<Stored>, cut: Arc<Cut> },
+    Revised { stored: Box<Stored>, reviser: Arc<dyn Reviser> },
 }
 
 impl Run {
@@ -108,6 +110,13 @@ impl Run {
                 let whole = Self::open_part(whole)?;
                 Ok(Part { whole: Some(Arc::new(whole.clone())), ..whole.with_cut(cut.clone()) })
             }
+            Stored::Revised { stored, reviser } => {
+                let part = Self::open_part(stored)?;
+                Ok(Part {
+                    revision: Some(Revision::new(part.clone(), reviser.clone()).into()),
+                    ..part
+                })
+            }
             Stored::Files { run, part } => {
                 let part = Part::open(run, part)?;
                 if part.info.dropped_ns > 0 { part.clipped_at_start() } else { Ok(part) }
@@ -118,6 +127,7 @@ impl Run {
                 sealed: Vec::new(),
                 cuts: Vec::new(),
                 whole: None,
+                revision: None,
                 journals: journals
                     .iter()
                     .map(|journal| (PathBuf::new(), journal.clone()))
@@ -156,6 +166,7 @@ pub struct Part {
     /// What narrows its rows, the first to be applied first.
     pub(crate) cuts: Vec<Arc<Cut>>,
     whole: Option<Arc<Part>>,
+    revision: Option<Arc<Revision>>,
 }
 
 impl Part {
@@ -191,7 +202,15 @@ impl Part {
                 }
             }
         }
-        Ok(Self { info, sealed, journals, matrix: None, cuts: Vec::new(), whole: None })
+        Ok(Self {
+            info,
+            sealed,
+            journals,
+            matrix: None,
+            cuts: Vec::new(),
+            whole: None,
+            revision: None,
+        })
     }
 
     /// The part as it was before its run was narrowed.
@@ -224,6 +243,10 @@ impl Part {
         let (mut chunks, cuts) = (Vec::new(), &self.cuts[..]);
         if !cuts.is_empty() && Placing::of(table) == Placing::Sum {
             return chunks;
+        }
+        if let Some(journal) = self.revision.as_ref().and_then(|revision| revision.rows_of(table)) {
+            let chunk = Chunk { table, path: Path::new(""), form: Form::Journal(journal), cuts };
+            return Vec::from_iter(journal.batches(table).next().map(|_| chunk));
         }
         for &(_, ref path, checksum) in self.sealed.iter().filter(|(of, ..)| *of == table) {
             chunks.push(Chunk { table, path, form: Form::Parquet { checksum }, cuts });

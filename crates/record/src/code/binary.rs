@@ -85,6 +85,11 @@ impl Binary {
         Elf::parse(self.data()).expect("it parsed when it was opened")
     }
 
+    /// The file's GNU build id, in hexadecimal.
+    pub fn build_id(&self) -> Option<String> {
+        self.elf().build_id().ok().flatten().map(super::debug_file::hexadecimal)
+    }
+
     /// A path that opens this very file, even if it has been deleted.
     pub fn handle(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()

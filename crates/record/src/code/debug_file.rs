@@ -9,17 +9,26 @@ use object::Object;
 
 use super::Binary;
 
-const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
+pub const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 
 fn open(owner: &Binary, path: PathBuf) -> Option<Binary> {
     let file = open_regular(&owner.root.join(path.strip_prefix("/").ok()?))?;
     Binary::new(file, path, owner.root.clone())
 }
 
+/// A build id as paths and servers spell it.
+pub fn hexadecimal(id: &[u8]) -> String {
+    id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Where a `directory` of debug files has the one whose build id is `hex`.
+pub fn in_directory(directory: &Path, hex: &str) -> Option<PathBuf> {
+    let (first, rest) = hex.split_at_checked(2)?;
+    Some(directory.join(format!(".build-id/{first}/{rest}.debug")))
+}
+
 fn by_build_id(id: &[u8]) -> Option<PathBuf> {
-    let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
-    let (directory, name) = hex.split_at_checked(2)?;
-    Some(format!("{DEBUG_DIRECTORY}/.build-id/{directory}/{name}.debug").into())
+    in_directory(Path::new(DEBUG_DIRECTORY), &hexadecimal(id))
 }
 
 fn has_build_id(binary: &Binary, id: &[u8]) -> bool {

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use addr2line::Loader;
+use latchprof_run::StrippedFile;
 use latchprof_symbols::demangle;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
@@ -68,6 +69,14 @@ pub fn is_too_large_to_unpack(debug: &Binary) -> bool {
 
 impl Symbols {
     pub fn load(binary: Arc<Binary>) -> Self {
+        Self::load_with(binary, debug_file::supplement)
+    }
+
+    /// `find_supplement` gives the file that holds what `dwz` moved out of a debug file.
+    pub fn load_with(
+        binary: Arc<Binary>,
+        find_supplement: impl FnOnce(&Binary) -> Option<Binary>,
+    ) -> Self {
         let has_dwarf = |binary: &Binary| binary.elf().has_debug_symbols();
         let debug = debug_file::if_needed(&binary).map_or(binary.clone(), Arc::new);
 
@@ -87,7 +96,7 @@ impl Symbols {
 
         let too_large = is_too_large_to_unpack(&debug);
         let dwarf = (has_dwarf(&debug) && !too_large).then(|| {
-            let supplement = debug_file::supplement(&debug);
+            let supplement = find_supplement(&debug);
             Loader::new_with_sup(debug.handle(), supplement.as_ref().map(Binary::handle)).ok()
         });
         debug.release_pages();
@@ -103,6 +112,15 @@ impl Symbols {
                 self.binary.path.display()
             )
         })
+    }
+
+    /// The binary, if `address` is in a function that it has no symbol for and it has a build id.
+    pub fn stripped_file(&self, address: FileAddress) -> Option<StrippedFile> {
+        if self.function(address).is_some() {
+            return None;
+        }
+        let path = self.binary.path.to_string_lossy().into();
+        Some(StrippedFile { path, build_id: self.binary.build_id()? })
     }
 
     /// Innermost first, and never empty.
@@ -150,10 +168,14 @@ impl Symbols {
     }
 
     /// Only a symbol that covers the address counts: the nearest one is often another function's.
-    fn symbol(&self, address: FileAddress) -> Option<String> {
+    fn function(&self, address: FileAddress) -> Option<&Function> {
         let after = self.functions.partition_point(|function| function.range.start <= address);
-        let function =
-            self.functions[..after].last().filter(|function| function.range.contains(&address))?;
+        self.functions[..after].last().filter(|function| function.range.contains(&address))
+    }
+
+    /// The name of the function at `address`, if a symbol covers it.
+    pub fn symbol(&self, address: FileAddress) -> Option<String> {
+        let function = self.function(address)?;
         let name = String::from_utf8_lossy(&self.debug.data()[function.name.clone()]);
         let end = CLONE_SUFFIXES
             .iter()

@@ -73,7 +73,9 @@ fn resident_kib() -> u32 {
 fn name(unnamed: &Unnamed, symbols: &Symbols) {
     let frames = symbols.frames(unnamed.address);
     let mut callee = symbols.callee(unnamed.address);
+    let stripped_file = symbols.stripped_file(unnamed.address);
     let mut writer = unnamed.part.writer();
+    writer.info.stripped_files.extend(stripped_file);
     if let Some(warning) = symbols.warning() {
         writer.warn(warning);
     }

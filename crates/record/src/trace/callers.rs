@@ -66,7 +66,12 @@ impl Files {
     }
 
     /// The functions at `site`, innermost first. There is at least one.
-    fn frames(&mut self, process: Process, (site, path): &(CallSite, PathBuf)) -> Vec<SourceFrame> {
+    fn frames(
+        &mut self,
+        process: Process,
+        part: &Part,
+        (site, path): &(CallSite, PathBuf),
+    ) -> Vec<SourceFrame> {
         // A return address may be the start of the next line, or of the next function.
         let address = FileAddress(site.address.wrapping_sub(site.bias).wrapping_sub(1));
         let binary = self.binary(process, *site, path).filter(|binary| !binary.was_overwritten());
@@ -76,11 +81,15 @@ impl Files {
             return vec![SourceFrame { function, file: None, line: None }];
         };
         let symbols = self.symbols.entry(Arc::as_ptr(&binary));
-        symbols.or_insert_with(|| Symbols::load(binary)).frames(address)
+        let symbols = symbols.or_insert_with(|| Symbols::load(binary));
+        if let Some(file) = symbols.stripped_file(address) {
+            part.writer().info.stripped_files.insert(file);
+        }
+        symbols.frames(address)
     }
 
     fn name(&mut self, process: Process, part: &Part, Unnamed { caller_id, sites }: Unnamed) {
-        let mut frames = sites.iter().flat_map(|site| self.frames(process, site));
+        let mut frames = sites.iter().flat_map(|site| self.frames(process, part, site));
         if let Some(SourceFrame { function, file, line }) =
             frames.find(|frame| !is_wrapper(&frame.function))
         {

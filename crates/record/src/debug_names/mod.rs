@@ -1,0 +1,121 @@
+//! Naming, when a run is read, the functions that had no symbols when it was recorded.
+//!
+//! A part lists its stripped files with their build ids. Each is looked for on this machine, and
+//! then on the user's debuginfod servers. A file from another build is never taken.
+
+mod debuginfod;
+mod rows;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use latchprof_inject::open_regular;
+use latchprof_run::{Error, PartInfo, Reviser, Run, StrippedFile};
+use latchprof_text::file_name;
+use object::Object;
+use parking_lot::Mutex;
+
+use self::debuginfod::Debuginfod;
+use self::rows::Renaming;
+use crate::code::debug_file::{self, DEBUG_DIRECTORY};
+use crate::code::{Binary, Symbols};
+
+/// Lists the user's own directories of debug files, as `PATH` lists those of programs.
+const DIRECTORIES_VARIABLE: &str = "LATCHPROF_DEBUG_PATH";
+
+/// What a search for debug files has to tell the user.
+pub enum Notice<'a> {
+    /// A server is being asked about the file with this name, which may take long.
+    Asking(&'a str),
+    /// That request has ended.
+    Answered,
+    /// Something went wrong, and some functions stay unnamed.
+    Warning(&'a str),
+}
+
+type SharedSymbols = Arc<Mutex<Symbols>>;
+
+/// The debug files that have been looked for, so that each is looked for once.
+#[derive(Default)]
+pub struct DebugFiles {
+    by_build_id: HashMap<String, Option<SharedSymbols>>,
+    debuginfod: Debuginfod,
+}
+
+/// The file at `path`, if it is an ELF file with this `build_id`.
+fn open(path: &Path, build_id: &str) -> Option<Binary> {
+    let binary = Binary::new(open_regular(path)?, std::path::absolute(path).ok()?, "/".into())?;
+    (binary.build_id()? == build_id).then_some(binary)
+}
+
+/// Whether `binary` has the full symbol table or the DWARF that stripping removes.
+fn has_names(binary: &Binary) -> bool {
+    binary.elf().symbol_table().is_some() || binary.elf().has_debug_symbols()
+}
+
+/// A run may come from anyone, and a build id becomes part of paths and URLs.
+fn is_build_id(text: &str) -> bool {
+    (4..=128).contains(&text.len())
+        && text.len().is_multiple_of(2)
+        && text.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+/// The debug file on this machine of the file called `name` that has this `build_id`.
+fn find_in_directories(name: &str, build_id: &str) -> Option<Binary> {
+    let listed = std::env::var_os(DIRECTORIES_VARIABLE).unwrap_or_default();
+    let directories = std::env::split_paths(&listed).filter(|it| !it.as_os_str().is_empty());
+    let mut candidates =
+        directories.chain([PathBuf::from(DEBUG_DIRECTORY)]).flat_map(|directory| {
+            let by_name = [directory.join(format!("{name}.debug")), directory.join(name)];
+            debug_file::in_directory(&directory, build_id).into_iter().chain(by_name)
+        });
+    candidates.find_map(|path| open(&path, build_id).filter(has_names))
+}
+
+impl DebugFiles {
+    /// `run`, with the names that the debug files of its stripped files give.
+    pub fn name(&mut self, run: Run, notify: &mut dyn FnMut(Notice)) -> Result<Run, Error> {
+        run.revised(|info| {
+            let symbols = self.symbols_for(info, notify);
+            (!symbols.is_empty()).then(|| Arc::new(Renaming(symbols)) as Arc<dyn Reviser>)
+        })
+    }
+
+    /// The symbols that can be had for the part's stripped files, by those files' paths.
+    fn symbols_for(
+        &mut self,
+        info: &PartInfo,
+        notify: &mut dyn FnMut(Notice),
+    ) -> HashMap<String, SharedSymbols> {
+        let (files, mut found) = (Vec::from_iter(&info.stripped_files), HashMap::new());
+        for builds in files.chunk_by(|a, b| a.path == b.path) {
+            // Rows have only the path, which cannot tell two builds of a reloaded plugin apart.
+            let [file] = builds else { continue };
+            if !self.by_build_id.contains_key(&file.build_id) && is_build_id(&file.build_id) {
+                let symbols = self.load(file, notify).map(|symbols| Arc::new(symbols.into()));
+                self.by_build_id.insert(file.build_id.clone(), symbols);
+            }
+            if let Some(Some(symbols)) = self.by_build_id.get(&file.build_id) {
+                found.insert(file.path.clone(), symbols.clone());
+            }
+        }
+        found
+    }
+
+    fn load(&mut self, file: &StrippedFile, notify: &mut dyn FnMut(Notice)) -> Option<Symbols> {
+        let (name, build_id) = (file_name(&file.path), &file.build_id);
+        let installed = || open(Path::new(&file.path), build_id);
+        let debug = find_in_directories(name, build_id)
+            .or_else(|| debug_file::separate(&installed()?))
+            .or_else(|| installed().filter(has_names))
+            .or_else(|| self.debuginfod.find(name, build_id, notify))?;
+        Some(Symbols::load_with(debug.into(), |debug| {
+            debug_file::supplement(debug).or_else(|| {
+                let (_, id) = debug.elf().gnu_debugaltlink().ok()??;
+                let id = debug_file::hexadecimal(id);
+                find_in_directories(name, &id).or_else(|| self.debuginfod.find(name, &id, notify))
+            })
+        }))
+    }
+}
