@@ -92,8 +92,9 @@ def tool(name: str | Path) -> str:
 
 
 def environment(**settings: str) -> dict[str, str]:
-    """Ours, with a cache of its own and no setting of the testbed but `settings`."""
-    kept = {k: v for k, v in os.environ.items() if not k.startswith("TESTBED_")}
+    """Ours, with a cache of its own and no setting of the testbed or debuginfod but `settings`."""
+    dropped = ("TESTBED_", "DEBUGINFOD_")
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
     return {**kept, "XDG_CACHE_HOME": str(SCRATCH / "cache"), **settings}
 
 

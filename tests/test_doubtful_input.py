@@ -16,7 +16,6 @@ from traces import (
     Event,
     calls_csv,
     cells,
-    database,
     kernel_csv,
     one_file,
     save,
@@ -223,19 +222,21 @@ class LeftOut(Case):
 
 
 class Refusals(Case):
-    JAX = chrome([event("", "fusion", 0, 5, hlo_op="fusion.1")])
+    NO_SLICES = chrome([{"ph": "C", "name": "heap", "ts": 1, "args": {"bytes": 5}}])
 
     def test_each_says_what_the_file_is_and_what_to_do(self):
-        for what, path in {
-            "JAX": one_file(self.JAX),
-            "rpd": one_file(database({"rocpd_op": ("id", [(1,)])})),
-            "XPlane": save({"host.xplane.pb": b"\x0a\x02\x08\x01"}),
+        for pattern, path in {
+            "no slices.*Trace the program again": one_file(self.NO_SLICES),
+            "OTF2.*latchprof record": save({"a.otf2": b"\0\1"}),
+            "Perfetto.*traceconv json": save({"a.pftrace": b"\0\1"}),
+            "Nsight.*nsys export": save({"a.nsys-rep": b"\0\1"}),
         }.items():
             result = latchprof("report", path)
             self.assertEqual(result.returncode, 1)
-            self.assertRegex(result.stderr, f"{what}.*latchprof record")
+            self.assertRegex(result.stderr, pattern)
 
     def test_beside_a_trace_that_can_be_read_it_is_a_warning(self):
-        found = report(save({"jax.json": self.JAX, "a_kernel_trace.csv": kernel_csv()}))
+        files = {"heap.json": self.NO_SLICES, "a_kernel_trace.csv": kernel_csv()}
+        found = report(save(files))
         self.assert_holds(found, kernels=KERNELS)
-        self.assertRegex(str(found["warnings"]), "Left out .*jax.json.*JAX")
+        self.assertRegex(str(found["warnings"]), "Left out .*heap.json.*no slices")

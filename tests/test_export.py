@@ -4,6 +4,7 @@ import json
 import sys
 from collections import Counter, defaultdict
 
+import timelines
 import traces
 from google.protobuf.unknown_fields import UnknownFieldSet
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
@@ -174,7 +175,7 @@ class Timeline:
                 assert track.uuid not in self.tracks
                 assert track.parent_uuid in (0, *self.tracks)
                 self.tracks[track.uuid] = track
-            else:
+            elif not packet.HasField("perf_sample"):
                 self.add(packet, packet.track_event, packet.timestamp)
         assert not any(self.open.values())
 
@@ -239,10 +240,11 @@ class Perfetto(Case):
             ]
             self.assertEqual(counters[f"GPU {GPU} {name}"], right)
 
-    def test_a_large_trace_numbers_its_names(self):
+    def test_a_name_is_spelled_out_once(self):
         kernels = traces.events([n * 100_000 for n in "abc"], range(400), 0, 1000)
-        timeline = Timeline(export(one_file(traces.v3_json(kernels)), "perfetto"))
-        self.assertEqual(len(timeline.names), 3)
+        path = export(one_file(traces.v3_json(kernels)), "perfetto")
+        timeline = Timeline(path)
+        self.assertLess(path.stat().st_size, 1_000_000)
         found = [s for t, each in timeline.slices.items() if "queue" in t for s in each]
         self.assertTrue(sorted(found) == sorted(kernel[:3] for kernel in kernels))
 
@@ -309,6 +311,37 @@ class Folded(Case):
         for row in report(run)["functions"]:
             counts = own[row["name"]], total[row["name"]]
             self.assertEqual(counts, (row["self_samples"], row["total_samples"]))
+
+
+class Ranks(Case):
+    def said(self, source, form, *options):
+        output = temporary_directory() / "export"
+        command = "export", source, "--to", form, "-o", output, *options
+        return succeed(LATCHPROF, *command).stderr
+
+    def job(self, marked_ranks):
+        ranks = [timelines.Timeline(rank) for rank in range(3)]
+        for timeline in ranks:
+            timeline.work("gemm", 100, 50)
+            if timeline.rank in marked_ranks:
+                timeline.region("step", 90, 70)
+        return timelines.job(ranks)
+
+    def test_a_format_without_ranks_says_so(self):
+        source = self.job({0, 1, 2})
+        for form in AMD_FORMATS:
+            self.assertIn("This format has no ranks", self.said(source, form))
+            self.assertNotIn("rank", self.said(recording(), form))
+        for form in "run", "perfetto", "papi":
+            self.assertNotIn("rank", self.said(source, form))
+
+    def test_a_rank_with_nothing_to_export_is_named(self):
+        self.assertIn("were left out: 0, 2.", self.said(self.job({1}), "papi"))
+
+    def test_perfetto_has_ranks_in_the_names_of_processes(self):
+        tracks = Timeline(export(self.job(()), "perfetto")).tracks.values()
+        names = [t.process.process_name for t in tracks if t.HasField("process")]
+        self.assertCountEqual(names, [f"rank {rank}: process" for rank in range(3)])
 
 
 class Safety(Case):

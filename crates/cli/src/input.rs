@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::io::{ErrorKind, IsTerminal, stderr};
 use std::path::Path;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -11,7 +11,7 @@ use latchprof_analysis::metrics::MetricsError;
 use latchprof_formats::ReadError;
 use latchprof_record::{DebugFiles, Notice, is_in_foreground};
 use latchprof_render::printable;
-use latchprof_run::{Error, Run, Selection};
+use latchprof_run::{Error, Reviser, Run, Selection};
 
 use crate::output::{say, warning};
 
@@ -66,22 +66,20 @@ pub fn open(path: &Path) -> Result<Run> {
     if is_shown.get() {
         say("\r\x1b[K");
     }
-    name_stripped_code(run?)
+    // A comparison opens many runs of one program, and must not ask a server again for each.
+    static DEBUG_FILES: LazyLock<Arc<dyn Reviser>> =
+        LazyLock::new(|| Arc::new(DebugFiles::new(tell_of_debug_files)));
+    Ok(run?.revised(&DEBUG_FILES))
 }
 
-/// Names from debug files the functions that had no symbols when they were recorded.
-fn name_stripped_code(run: Run) -> Result<Run> {
-    // A comparison opens many runs of one program, and must not ask a server again for each.
-    static DEBUG_FILES: LazyLock<Mutex<DebugFiles>> = LazyLock::new(Mutex::default);
-    let mut files = DEBUG_FILES.lock().unwrap_or_else(PoisonError::into_inner);
+fn tell_of_debug_files(notice: Notice) {
     let is_watched = stderr().is_terminal() && is_in_foreground(stderr());
-    let named = files.name(run, &mut |notice| match notice {
+    match notice {
         Notice::Asking(file) if is_watched => {
             say(&format!("Asking debuginfod for {}\x1b[K\r", printable(file)));
         }
         Notice::Answered if is_watched => say("\x1b[K"),
         Notice::Asking(_) | Notice::Answered => {}
         Notice::Warning(text) => warning(text),
-    });
-    Ok(named?)
+    }
 }

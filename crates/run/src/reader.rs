@@ -111,11 +111,8 @@ impl Run {
                 Ok(Part { whole: Some(Arc::new(whole.clone())), ..whole.with_cut(cut.clone()) })
             }
             Stored::Revised { stored, reviser } => {
-                let part = Self::open_part(stored)?;
-                Ok(Part {
-                    revision: Some(Revision::new(part.clone(), reviser.clone()).into()),
-                    ..part
-                })
+                let revision = Some(Revision::new(reviser.clone()).into());
+                Ok(Part { revision, ..Self::open_part(stored)? })
             }
             Stored::Files { run, part } => {
                 let part = Part::open(run, part)?;
@@ -244,7 +241,8 @@ impl Part {
         if !cuts.is_empty() && Placing::of(table) == Placing::Sum {
             return chunks;
         }
-        if let Some(journal) = self.revision.as_ref().and_then(|revision| revision.rows_of(table)) {
+        let stored = || Self { revision: None, cuts: Vec::new(), ..self.whole().clone() };
+        if let Some(journal) = self.revision.as_ref().and_then(|it| it.rows_of(table, stored)) {
             let chunk = Chunk { table, path: Path::new(""), form: Form::Journal(journal), cuts };
             return Vec::from_iter(journal.batches(table).next().map(|_| chunk));
         }

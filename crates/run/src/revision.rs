@@ -4,57 +4,44 @@ use std::sync::{Arc, OnceLock};
 
 use crate::journal::Journal;
 use crate::reader::Stored;
-use crate::{Error, Part, PartInfo, PartWriter, Run, Table};
+use crate::{Part, PartWriter, Run, Table};
 
-/// Gives a part other rows for some of its tables.
+/// Gives parts other rows for some of their tables.
 pub trait Reviser: Send + Sync {
-    /// The tables whose rows are replaced.
+    /// The tables whose rows may be replaced.
     fn tables(&self) -> &[Table];
 
-    /// Adds to `writer` all the rows that those tables of `part` are to have.
-    fn revise(&self, part: &Part, writer: &mut PartWriter) -> Result<(), Error>;
+    /// All the rows that those tables of `part` are to have, or `None` to keep the stored ones.
+    fn revise(&self, part: &Part) -> Option<PartWriter>;
 }
 
 /// One part's new rows, which are made when they are first needed.
 pub(crate) struct Revision {
-    stored: Part,
     reviser: Arc<dyn Reviser>,
     rows: OnceLock<Option<Journal>>,
 }
 
 impl Revision {
-    pub(crate) fn new(stored: Part, reviser: Arc<dyn Reviser>) -> Self {
-        Self { stored, reviser, rows: OnceLock::new() }
+    pub(crate) fn new(reviser: Arc<dyn Reviser>) -> Self {
+        Self { reviser, rows: OnceLock::new() }
     }
 
-    /// The journal with the new rows of `table`, if it has been revised. If the stored rows cannot
-    /// be read this is `None`, which leaves their reader to meet the error.
-    pub(crate) fn rows_of(&self, table: Table) -> Option<&Journal> {
+    /// The journal with the new rows of `table`, if it has any. `stored` gives the part as it is stored.
+    pub(crate) fn rows_of(&self, table: Table, stored: impl FnOnce() -> Part) -> Option<&Journal> {
         if !self.reviser.tables().contains(&table) {
             return None;
         }
-        let revise = || {
-            let mut writer = PartWriter::new(PartInfo::default());
-            self.reviser.revise(&self.stored, &mut writer).ok()?;
-            Some(Journal::new(writer.take_and_end_journal()))
-        };
+        let revise = || Some(Journal::new(self.reviser.revise(&stored())?.take_and_end_journal()));
         self.rows.get_or_init(revise).as_ref()
     }
 }
 
 impl Run {
-    /// The run with each part revised by what `choose` gives for its description, if anything.
-    pub fn revised(
-        mut self,
-        mut choose: impl FnMut(&PartInfo) -> Option<Arc<dyn Reviser>>,
-    ) -> Result<Self, Error> {
-        let revise = |stored: Stored| {
-            Ok(match choose(&Self::open_part(&stored)?.info) {
-                Some(reviser) => Stored::Revised { stored: stored.into(), reviser },
-                None => stored,
-            })
-        };
-        self.parts = self.parts.into_iter().map(revise).collect::<Result<_, Error>>()?;
-        Ok(self)
+    /// The run as `reviser` shows it.
+    pub fn revised(mut self, reviser: &Arc<dyn Reviser>) -> Self {
+        let revise =
+            |stored: Stored| Stored::Revised { stored: stored.into(), reviser: reviser.clone() };
+        self.parts = self.parts.into_iter().map(revise).collect();
+        self
     }
 }

@@ -100,8 +100,10 @@ fn direction(kind: Option<i64>) -> CopyDirection {
 
 /// Every query of events begins with the row's id, a name, a global id, the start and the end.
 struct Reader {
-    /// Added to every time. A call that began before the session has a negative one in the file.
+    /// Added to every time, which in the file counts from the session's start and may be negative.
     shift_ns: i64,
+    /// Whether that gives Unix time, which the files of a job's ranks then have in common.
+    is_unix_time: bool,
 }
 
 impl Reader {
@@ -283,15 +285,13 @@ impl Reader {
     fn describe_processes(&self, database: &mut Database, sink: &mut Sink) -> Result<()> {
         let host = database
             .value::<String>("SELECT value FROM TARGET_INFO_SYSTEM_ENV WHERE name = 'Hostname'");
-        let start_ns =
-            database.value::<i64>("SELECT utcEpochNs FROM TARGET_INFO_SESSION_START_TIME");
         let processes = sink.process_keys();
         for &pid in &processes {
             sink.switch_process(pid);
             let info = sink.info();
             info.pid = pid.try_into().ok();
             info.host = host.clone().unwrap_or(std::mem::take(&mut info.host));
-            info.clock_offset_ns = start_ns.and_then(|ns| ns.checked_sub(self.shift_ns));
+            info.clock_offset_ns = self.is_unix_time.then_some(0);
         }
         let mut describe = |table, columns: &str, each: fn(&Record, i64, &mut Sink)| {
             let columns =
@@ -325,8 +325,13 @@ impl Reader {
 
 pub fn read(mut database: Database, sink: &mut Sink) -> Result<()> {
     let earliest = |table| database.value::<i64>(&format!("SELECT min(start) FROM {table}"));
-    let earliest_ns = event_tables().filter_map(earliest).fold(0, i64::min);
-    let reader = Reader { shift_ns: earliest_ns.saturating_neg() };
+    let before_start = || event_tables().filter_map(earliest).fold(0, i64::min).saturating_neg();
+    let start_ns = database
+        .value("SELECT utcEpochNs FROM TARGET_INFO_SESSION_START_TIME WHERE utcEpochNs > 0");
+    let reader = Reader {
+        shift_ns: start_ns.unwrap_or_else(before_start),
+        is_unix_time: start_ns.is_some(),
+    };
     reader.read_host(&mut database, sink)?;
     reader.read_gpus(&mut database, sink)?;
     reader.describe_processes(&mut database, sink)?;

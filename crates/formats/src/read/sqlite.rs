@@ -26,13 +26,17 @@ const BYTES_PER_ROW: u64 = 250;
 
 impl From<rusqlite::Error> for Problem {
     fn from(error: rusqlite::Error) -> Self {
-        match error {
-            _ if error.sqlite_error_code() == Some(ErrorCode::DatabaseCorrupt) => Self::CutShort,
-            rusqlite::Error::SqlInputError { msg, .. } => Self::new(format!(
-                "its tables are not as its profiler writes them ({msg}). Use the original file"
-            )),
-            _ => Self::new(format!("cannot read the database: {error}")),
-        }
+        let message = match error {
+            _ if error.sqlite_error_code() == Some(ErrorCode::DatabaseCorrupt) => {
+                return Self::CutShort;
+            }
+            rusqlite::Error::SqlInputError { msg, .. } => msg,
+            _ if error.to_string().starts_with("no such ") => error.to_string(),
+            _ => return Self::new(format!("cannot read the database: {error}")),
+        };
+        Self::new(format!(
+            "its tables are not as its profiler writes them ({message}). Use the original file"
+        ))
     }
 }
 

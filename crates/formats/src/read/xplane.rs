@@ -124,7 +124,6 @@ impl XPlane {
     fn describe(&self, sink: &mut Sink) {
         let info = sink.info();
         info.pid = info.pid.or(self.number("process_id").and_then(|pid| pid.try_into().ok()));
-        info.clock_offset_ns = info.clock_offset_ns.or(self.number("profile_start_time"));
         if let Plane::Gpu(id) = Plane::named(&self.name) {
             let name = self.stat("gpu_device_name").map(|stat| self.text(stat).into());
             let clock_mhz = self.number("clock_rate").and_then(|khz| (khz / 1000).try_into().ok());
@@ -182,9 +181,11 @@ pub fn recognises(start: &[u8]) -> bool {
     })
 }
 
+/// `start_ns` is when the profile began in Unix time, or 0 if that is not known.
 fn read_events(
     file: &mut ProtobufFile,
     plane: &XPlane,
+    start_ns: i64,
     reader: &mut xla::Reader,
     advance: &mut impl FnMut(&Extent),
     sink: &mut Sink,
@@ -197,7 +198,11 @@ fn read_events(
     }
     let kind = Plane::named(&plane.name);
     for extent in &plane.lines {
-        let header = XLine::read(file, extent.clone())?;
+        let mut header = XLine::read(file, extent.clone())?;
+        // Unix time is the one clock that the profiles of a job's processes have in common.
+        if header.timestamp_ns <= UNIX_TIMES_FROM_NS {
+            header.timestamp_ns = header.timestamp_ns.saturating_add(start_ns);
+        }
         if header.timestamp_ns > UNIX_TIMES_FROM_NS {
             sink.info().clock_offset_ns = Some(0);
         }
@@ -254,6 +259,7 @@ pub fn read(path: &Path, progress: Progress, sink: &mut Sink) -> Result<()> {
     let (mut file, mut planes) = (ProtobufFile::new(File::open(path)?)?, Vec::new());
     let result = read_space(&mut file, &mut planes, sink);
     planes.iter().for_each(|plane| plane.describe(sink));
+    let start_ns = planes.iter().find_map(|plane| plane.number("profile_start_time")).unwrap_or(0);
     planes.retain(|plane| !plane.lines.is_empty());
     if planes.is_empty() {
         return Err(match result {
@@ -279,7 +285,7 @@ pub fn read(path: &Path, progress: Progress, sink: &mut Sink) -> Result<()> {
         }
     };
     for plane in &planes {
-        read_events(&mut file, plane, &mut reader, &mut advance, sink)?;
+        read_events(&mut file, plane, start_ns, &mut reader, &mut advance, sink)?;
     }
     reader.finish(sink);
     result

@@ -132,6 +132,20 @@ fn use_in_every_way(bytes: &[u8]) {
     }
 }
 
+#[test]
+fn an_xplane_with_any_byte_cut_or_changed_never_panics() {
+    let whole = samples::xplane();
+    assert_eq!(count(&tables(&read(&whole).unwrap())), 1);
+    for place in 0..whole.len() {
+        assert!(read(&whole[..place]).is_err(), "cut at {place}");
+        for byte in [0, 0x7f, 0xff] {
+            let mut changed = whole.clone();
+            changed[place] = byte;
+            let _ = read(&changed).map(|run| summarize(&run, &Filter::default()));
+        }
+    }
+}
+
 const EXTREMES: [&str; 8] = [
     "0",
     "-1",

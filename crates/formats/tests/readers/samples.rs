@@ -87,6 +87,10 @@ pub static TEXTS: LazyLock<Vec<Sample>> = LazyLock::new(|| {
     let pytorch = r#"{"ph":"X","cat":"cuda_runtime","name":"hipFree","tid":7,"ts":ID0.125,"dur":1.5,"args":{"correlation":ID}},
         {"ph":"X","cat":"kernel","name":"NAME","pid":0,"tid":7,"ts":ID2.5,"dur":25,"args":{"correlation":ID,"grid":[2,1,1],"block":[64,1,1]}}"#;
     let v1_json = r#"{"ph":"X","name":"NAME","pid":"8","args":{"BeginNs":"START","EndNs":"END","dev-id":"2"}}"#;
+    let jax = r#"{"ph":"M","pid":1,"name":"process_name","args":{"name":"/device:GPU:0"}},
+        {"ph":"M","pid":1,"tid":5,"name":"thread_name","args":{"name":"Stream #5(Compute)"}},
+        {"ph":"X","pid":1,"tid":5,"name":"NAME","ts":ID0.5,"dur":2,"args":{"kernel_details":"regs:8 grid:2,1,1 block:64,1,1"}},
+        {"ph":"X","pid":1,"tid":5,"name":"MemcpyH2D","ts":ID5,"dur":2,"args":{"memcpy_details":"size:4096"}}"#;
     let papi_7 = format!(
         r#"{{"papi_version":"7.2.0.0","threads":{{"0":{{"regions":{{{},
         "4":{{"name":"read","real_time_nsec":{{"region_value":"99","read_1":"55"}}}}}}}}}}}}"#,
@@ -136,6 +140,12 @@ pub static TEXTS: LazyLock<Vec<Sample>> = LazyLock::new(|| {
         ("rocprofv3 JSON", rocprofv3_json().into(), 13),
         ("PyTorch", chrome(pytorch).into(), 6),
         ("v1 JSON", chrome(v1_json).into(), 3),
+        ("JAX JSON", chrome(jax).into(), 6),
+        (
+            "slices",
+            chrome(r#"{"ph":"X","name":"NAME","pid":7,"tid":8,"ts":ID0.5,"dur":2}"#).into(),
+            3,
+        ),
         ("PAPI 7", papi_7.into(), 8),
         ("PAPI 6", papi_6.into(), 9),
     ];
@@ -145,7 +155,8 @@ pub static TEXTS: LazyLock<Vec<Sample>> = LazyLock::new(|| {
 /// Their rows fill several pages.
 pub static DATABASES: LazyLock<Vec<Sample>> = LazyLock::new(|| {
     let (directory, rows) = (TempDir::new().unwrap(), 200);
-    let [text, rocpd, v1] = ["text", "rocpd", "v1"].map(|name| directory.path().join(name));
+    let [text, rocpd, v1, rpd, nsys] =
+        ["text", "rocpd", "v1", "rpd", "nsys"].map(|name| directory.path().join(name));
     fs::write(&text, kernels(rows)).unwrap();
     export(&open(&text, &|_| {}).unwrap(), Format::Rocpd, &rocpd).unwrap();
     let values = repeated("(START,END,2,'NAME',ID)", ",", rows);
@@ -153,7 +164,44 @@ pub static DATABASES: LazyLock<Vec<Sample>> = LazyLock::new(|| {
         "CREATE TABLE OPS (BeginNs, EndNs, \"dev-id\", Name, \"Index\"); INSERT INTO OPS VALUES {values}"
     );
     rusqlite::Connection::open(&v1).unwrap().execute_batch(&sql).unwrap();
-    [("rocpd", rocpd), ("v1 database", v1)]
+    let names = "(1,'fill'),(2,'gemm'),(3,'Task')";
+    let values = repeated("(ID,START,END,2,0,0,1+ID%2,3)", ",", rows);
+    let sql = format!(
+        "CREATE TABLE rocpd_string (id INTEGER PRIMARY KEY, string); INSERT INTO rocpd_string VALUES {names};
+        CREATE TABLE rocpd_api (id, pid, tid, start, end, apiName_id, args_id);
+        CREATE TABLE rocpd_api_ops (api_id, op_id);
+        CREATE TABLE rocpd_copyapi (api_ptr_id, size, width, height, kind);
+        CREATE TABLE rocpd_kernelapi (api_ptr_id, gridX, gridY, gridZ, workgroupX, workgroupY, workgroupZ,
+            groupSegmentSize, privateSegmentSize, kernelName_id);
+        CREATE TABLE rocpd_op (id, start, end, gpuId, queueId, sequenceId, description_id, opType_id);
+        INSERT INTO rocpd_op VALUES {values}"
+    );
+    rusqlite::Connection::open(&rpd).unwrap().execute_batch(&sql).unwrap();
+    let values = repeated("(START,END,77<<24,2,7,1+ID%2,ID,64)", ",", rows);
+    let sql = format!(
+        "CREATE TABLE StringIds (id INTEGER PRIMARY KEY, value); INSERT INTO StringIds VALUES {names};
+        CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, end, globalPid, deviceId, streamId, demangledName, gridX, blockX);
+        INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES {values}"
+    );
+    rusqlite::Connection::open(&nsys).unwrap().execute_batch(&sql).unwrap();
+    [("rocpd", rocpd), ("v1 database", v1), ("rpd", rpd), ("nsys", nsys)]
         .map(|(name, path)| Sample { name, bytes: fs::read(path).unwrap(), rows })
         .into()
 });
+
+/// An XPlane profile with one kernel, whose bytes are short enough for each length to take one.
+pub fn xplane() -> Vec<u8> {
+    let field = |number: u8, bytes: &[u8]| [&[number << 3 | 2, bytes.len() as u8], bytes].concat();
+    let named = |id: u8, name: &str| [vec![8, id], field(2, &field(2, name.as_bytes()))].concat();
+    // The event has metadata 1, lasts 16,000 ps, and has stat 1, which refers to stat metadata 2.
+    let event = [vec![8, 1, 16, 5, 24, 0x80, 0x7d], field(4, &[8, 1, 56, 2])].concat();
+    let line = [vec![8, 7], field(2, b"Stream #7"), vec![24, 100], field(4, &event)].concat();
+    let plane = [
+        field(2, b"/device:GPU:0"),
+        field(3, &line),
+        field(4, &named(1, "fill")),
+        field(5, &named(1, "kernel_details")),
+        field(5, &named(2, "grid:2,1,1 block:64,1,1")),
+    ];
+    field(1, &plane.concat())
+}

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use libloading::Library;
 
-use super::{Notice, open};
+use super::{Notice, Notify, open};
 use crate::code::Binary;
 
 const LIBRARY: &str = "libdebuginfod.so.1";
@@ -91,12 +91,7 @@ fn cached(build_id: &str) -> Option<PathBuf> {
 
 impl Debuginfod {
     /// The debug file of the file called `name` that has this `build_id`, if the user has servers.
-    pub fn find(
-        &mut self,
-        name: &str,
-        build_id: &str,
-        notify: &mut dyn FnMut(Notice),
-    ) -> Option<Binary> {
+    pub fn find(&mut self, name: &str, build_id: &str, notify: Notify) -> Option<Binary> {
         if env::var_os("DEBUGINFOD_URLS")?.as_bytes().trim_ascii().is_empty() {
             return None;
         }

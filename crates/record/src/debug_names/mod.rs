@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use latchprof_inject::open_regular;
-use latchprof_run::{Error, PartInfo, Reviser, Run, StrippedFile};
+use latchprof_run::{Part, PartInfo, PartWriter, Reviser, StrippedFile, Table};
 use latchprof_text::file_name;
 use object::Object;
 use parking_lot::Mutex;
@@ -36,11 +36,17 @@ pub enum Notice<'a> {
 
 type SharedSymbols = Arc<Mutex<Symbols>>;
 
+/// Tells the user of a [`Notice`].
+pub type Notify = fn(Notice);
+
+/// Shows a run with the names that the debug files of its stripped files give.
+pub struct DebugFiles(Mutex<Search>);
+
 /// The debug files that have been looked for, so that each is looked for once.
-#[derive(Default)]
-pub struct DebugFiles {
+struct Search {
     by_build_id: HashMap<String, Option<SharedSymbols>>,
     debuginfod: Debuginfod,
+    notify: Notify,
 }
 
 /// The file at `path`, if it is an ELF file with this `build_id`.
@@ -74,26 +80,37 @@ fn find_in_directories(name: &str, build_id: &str) -> Option<Binary> {
 }
 
 impl DebugFiles {
-    /// `run`, with the names that the debug files of its stripped files give.
-    pub fn name(&mut self, run: Run, notify: &mut dyn FnMut(Notice)) -> Result<Run, Error> {
-        run.revised(|info| {
-            let symbols = self.symbols_for(info, notify);
-            (!symbols.is_empty()).then(|| Arc::new(Renaming(symbols)) as Arc<dyn Reviser>)
-        })
+    /// Nothing is looked for until some part's frames or callers are read.
+    pub fn new(notify: Notify) -> Self {
+        let (by_build_id, debuginfod) = Default::default();
+        Self(Mutex::new(Search { by_build_id, debuginfod, notify }))
+    }
+}
+
+impl Reviser for DebugFiles {
+    fn tables(&self) -> &[Table] {
+        &[Table::Frames, Table::Callers]
     }
 
+    fn revise(&self, part: &Part) -> Option<PartWriter> {
+        let symbols = self.0.lock().symbols_for(&part.info);
+        if symbols.is_empty() {
+            return None;
+        }
+        // If the stored rows cannot be read, keeping them lets their reader meet the error.
+        Renaming(symbols).rows(part).ok()
+    }
+}
+
+impl Search {
     /// The symbols that can be had for the part's stripped files, by those files' paths.
-    fn symbols_for(
-        &mut self,
-        info: &PartInfo,
-        notify: &mut dyn FnMut(Notice),
-    ) -> HashMap<String, SharedSymbols> {
+    fn symbols_for(&mut self, info: &PartInfo) -> HashMap<String, SharedSymbols> {
         let (files, mut found) = (Vec::from_iter(&info.stripped_files), HashMap::new());
         for builds in files.chunk_by(|a, b| a.path == b.path) {
             // Rows have only the path, which cannot tell two builds of a reloaded plugin apart.
             let [file] = builds else { continue };
             if !self.by_build_id.contains_key(&file.build_id) && is_build_id(&file.build_id) {
-                let symbols = self.load(file, notify).map(|symbols| Arc::new(symbols.into()));
+                let symbols = self.load(file).map(|symbols| Arc::new(symbols.into()));
                 self.by_build_id.insert(file.build_id.clone(), symbols);
             }
             if let Some(Some(symbols)) = self.by_build_id.get(&file.build_id) {
@@ -103,8 +120,8 @@ impl DebugFiles {
         found
     }
 
-    fn load(&mut self, file: &StrippedFile, notify: &mut dyn FnMut(Notice)) -> Option<Symbols> {
-        let (name, build_id) = (file_name(&file.path), &file.build_id);
+    fn load(&mut self, file: &StrippedFile) -> Option<Symbols> {
+        let (name, build_id, notify) = (file_name(&file.path), &file.build_id, self.notify);
         let installed = || open(Path::new(&file.path), build_id);
         let debug = find_in_directories(name, build_id)
             .or_else(|| debug_file::separate(&installed()?))

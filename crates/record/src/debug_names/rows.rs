@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use latchprof_run::tables::{Caller, Frame, Location};
-use latchprof_run::{Error, Names, Part, PartWriter, Reviser, Table};
+use latchprof_run::{Error, Names, Part, PartInfo, PartWriter, Table};
 use latchprof_text::file_name;
 use rustc_hash::FxHashMap;
 
@@ -57,20 +57,17 @@ impl Renaming {
         }
         Ok(())
     }
-}
 
-impl Reviser for Renaming {
-    fn tables(&self) -> &[Table] {
-        &[Table::Frames, Table::Callers]
-    }
-
-    fn revise(&self, part: &Part, writer: &mut PartWriter) -> Result<(), Error> {
-        self.revise_frames(part, writer)?;
+    /// All the part's frames and callers.
+    pub fn rows(&self, part: &Part) -> Result<PartWriter, Error> {
+        let mut writer = PartWriter::new(PartInfo::default());
+        self.revise_frames(part, &mut writer)?;
         part.scan(Table::Callers, &mut Names::default(), |row: Caller, names| {
             let recorded = &names[row.function];
             let function = writer.name(self.function(recorded).as_deref().unwrap_or(recorded));
             let file = row.file.map(|file| writer.name(&names[file]));
             writer.push(Caller { function, file, ..row });
-        })
+        })?;
+        Ok(writer)
     }
 }
