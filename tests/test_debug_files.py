@@ -20,7 +20,6 @@ from support import (
 )
 
 PRIVATE = "private_work"
-UNNAMED = r"libwork\.so\+0x"
 
 
 def split_library(factor):
@@ -39,6 +38,9 @@ class Case(unittest.TestCase):
     def setUpClass(cls):
         cls.library, cls.debug, cls.build_id = split_library(3)
         _, cls.other_debug, _ = split_library(5)
+        symbols = succeed(tool("nm"), cls.debug).stdout
+        address = int(re.search(rf"(\w+) t {PRIVATE}", symbols)[1], 16)
+        cls.unnamed = f"libwork.so+{address:#x}"
         cls.recorded = record("--", program("stripped_caller.c", str(cls.library)))
 
     def report(self, *options, **settings):
@@ -46,10 +48,10 @@ class Case(unittest.TestCase):
 
     def assert_named(self, text):
         self.assertRegex(text, f"{PRIVATE}|inlined_mixing")
-        self.assertNotRegex(text, UNNAMED)
+        self.assertNotIn(self.unnamed, text)
 
     def assert_unnamed(self, text):
-        self.assertRegex(text, UNNAMED)
+        self.assertIn(self.unnamed, text)
         self.assertNotIn(PRIVATE, text)
 
 
