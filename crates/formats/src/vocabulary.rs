@@ -1,6 +1,6 @@
 //! Each tool's words for the same things.
 
-use latchprof_run::tables::{Allocation, CopyDirection, MemoryOperation};
+use latchprof_run::tables::{Allocation, CopyDirection, Kernel, MemoryOperation};
 use latchprof_run::{Gpu, PartInfo, Table};
 use latchprof_symbols::Library;
 
@@ -135,6 +135,12 @@ pub fn copy_ends(direction: CopyDirection, gpu: Option<i64>, cpu: i64) -> [Optio
 /// A grid's size in work-items along each axis, from its size in `blocks` and that of one `block`.
 pub fn work_items(blocks: [Option<i64>; 3], block: [Option<i64>; 3]) -> [Option<i64>; 3] {
     [0, 1, 2].map(|axis| blocks[axis]?.checked_mul(block[axis]?))
+}
+
+/// A kernel of which only the sizes are known, both in work-items.
+pub fn kernel_of_size(grid: [Option<i64>; 3], workgroup: [Option<i64>; 3]) -> Kernel {
+    let ([grid_x, grid_y, grid_z], [workgroup_x, workgroup_y, workgroup_z]) = (grid, workgroup);
+    Kernel { grid_x, grid_y, grid_z, workgroup_x, workgroup_y, workgroup_z, ..Kernel::default() }
 }
 
 /// The direction of a copy that another tool calls `name`.

@@ -12,7 +12,7 @@ use super::error::{Problem, Result, RowError};
 use super::labels;
 use super::sink::Sink;
 use super::sqlite::{Database, Record};
-use crate::vocabulary::work_items;
+use crate::vocabulary::{kernel_of_size, work_items};
 
 const CALLS: &str = "CUPTI_ACTIVITY_KIND_RUNTIME";
 const KERNELS: &str = "CUPTI_ACTIVITY_KIND_KERNEL";
@@ -150,11 +150,12 @@ impl Reader {
         Ok(())
     }
 
-    /// The kernel or graph in `row`, without its sizes.
-    fn work(&self, row: &Record, sink: &mut Sink) -> Result<Option<Kernel>, RowError> {
+    /// Adds the kernel or graph in `row`, with the sizes and resources of `launch`.
+    fn add_work(&self, row: &Record, launch: Kernel, sink: &mut Sink) -> Result<(), RowError> {
         let name = row.text(1);
         let [gpu, stream, correlation_id] = row.integers(5)?;
-        Ok(self.enter(row, &name, sink)?.map(|(start_ns, duration_ns)| Kernel {
+        let Some((start_ns, duration_ns)) = self.enter(row, &name, sink)? else { return Ok(()) };
+        let kernel = Kernel {
             name: sink.name(&name),
             start_ns,
             duration_ns,
@@ -163,29 +164,23 @@ impl Reader {
             stream,
             correlation_id,
             dispatch_id: Some(sink.next_dispatch()),
-            ..Kernel::default()
-        }))
+            ..launch
+        };
+        sink.kernel(kernel);
+        Ok(())
     }
 
     fn add_kernel(&self, row: Record, sink: &mut Sink) -> Result<(), RowError> {
-        let Some(kernel) = self.work(&row, sink)? else { return Ok(()) };
-        let block @ [workgroup_x, workgroup_y, workgroup_z] = row.integers(11)?;
-        let [grid_x, grid_y, grid_z] = work_items(row.integers(8)?, block);
+        let (blocks, block) = (row.integers(8)?, row.integers(11)?);
         let [vgprs, static_bytes, dynamic_lds_bytes, scratch_bytes] = row.integers(14)?;
-        sink.kernel(Kernel {
-            grid_x,
-            grid_y,
-            grid_z,
-            workgroup_x,
-            workgroup_y,
-            workgroup_z,
+        let launch = Kernel {
             vgprs,
             dynamic_lds_bytes,
             lds_bytes: static_bytes.zip(dynamic_lds_bytes).and_then(|(a, b)| a.checked_add(b)),
             scratch_bytes,
-            ..kernel
-        });
-        Ok(())
+            ..kernel_of_size(work_items(blocks, block), block)
+        };
+        self.add_work(&row, launch, sink)
     }
 
     fn add_copy(&self, row: Record, is_fill: bool, sink: &mut Sink) -> Result<(), RowError> {
@@ -252,7 +247,7 @@ impl Reader {
         let graphs = work_query(database, GRAPHS, "'[CUDA graph ' || graphId || ']'", "graphId");
         database.scan(GRAPHS, &graphs, |row| {
             has_graphs = true;
-            self.work(&row, sink).map(|graph| graph.into_iter().for_each(|it| sink.kernel(it)))
+            self.add_work(&row, Kernel::default(), sink)
         })?;
         if has_graphs {
             sink.warn(

@@ -12,7 +12,7 @@ use super::labels;
 use super::omissions::Reason;
 use super::sink::Sink;
 use super::sqlite::{Database, Record};
-use crate::vocabulary::{copy_direction, work_items};
+use crate::vocabulary::{copy_direction, kernel_of_size, work_items};
 
 /// The tables that are read, or that only describe others. So do those that begin with `ext_`.
 const KNOWN_TABLES: [&str; 9] = [
@@ -123,25 +123,18 @@ impl Reader {
         let known = |sizes: [Option<i64>; 3]| sizes.map(|size| size.filter(|&size| size > 0));
         let (grid, workgroup) = (known(row.integers(16)?), known(row.integers(19)?));
         let [group_segment, private_segment] = row.integers(22)?;
-        let [grid_x, grid_y, grid_z] = match self.backend {
+        let grid = match self.backend {
             _ if LAUNCHES_IN_ITEMS.contains(&&*row.text(3)) => grid,
             Some(Backend::RocprofilerSdk) => grid,
             Some(Backend::Roctracer) => work_items(grid, workgroup),
             None => [None; 3],
         };
-        let [workgroup_x, workgroup_y, workgroup_z] = workgroup;
         let is_from = |backend| self.backend == Some(backend);
         Ok(Kernel {
-            grid_x,
-            grid_y,
-            grid_z,
-            workgroup_x,
-            workgroup_y,
-            workgroup_z,
             dynamic_lds_bytes: group_segment.filter(|_| is_from(Backend::Roctracer)),
             lds_bytes: group_segment.filter(|_| is_from(Backend::RocprofilerSdk)),
             scratch_bytes: private_segment.filter(|_| is_from(Backend::RocprofilerSdk)),
-            ..Kernel::default()
+            ..kernel_of_size(grid, workgroup)
         })
     }
 

@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 
 use super::omissions::Reason;
 use super::sink::Sink;
-use crate::vocabulary::{copy_direction, work_items};
+use crate::vocabulary::{copy_direction, kernel_of_size, work_items};
 
 /// How the names begin of a GPU's lines that XProf derives from its streams, and so repeat them.
 const DERIVED_LINES: [&str; 7] =
@@ -133,26 +133,19 @@ fn axes(details: &str, key: &str) -> [Option<i64>; 3] {
 
 /// All that `kernel_details` say of a kernel.
 fn described_kernel(details: &str) -> Kernel {
-    let [workgroup_x, workgroup_y, workgroup_z] = axes(details, "block");
-    let [grid_x, grid_y, grid_z] =
-        work_items(axes(details, "grid"), [workgroup_x, workgroup_y, workgroup_z]);
+    let block = axes(details, "block");
+
     // ROCm's older tracer writes 0 for the registers and the static memory, which it does not know.
     let vgprs = number(details, "regs").filter(|&count| count > 0);
     let dynamic_lds_bytes = number(details, "dynamic_shared");
     let declared = number(details, "static_shared").filter(|_| vgprs.is_some());
     let sum = declared.zip(dynamic_lds_bytes).and_then(|(fixed, more)| fixed.checked_add(more));
     Kernel {
-        grid_x,
-        grid_y,
-        grid_z,
-        workgroup_x,
-        workgroup_y,
-        workgroup_z,
         vgprs,
         dynamic_lds_bytes,
         lds_bytes: sum.or(number(details, "group_mem")),
         scratch_bytes: number(details, "private_mem"),
-        ..Kernel::default()
+        ..kernel_of_size(work_items(axes(details, "grid"), block), block)
     }
 }
 

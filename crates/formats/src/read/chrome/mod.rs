@@ -17,10 +17,10 @@ use super::unescaped::Container;
 
 pub const KEY: &str = "traceEvents";
 
-/// An event of any tool.
+/// An event, whose arguments are an `A`.
 #[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Event<'a> {
+#[serde(default, bound(deserialize = "'de: 'a, A: Default + Deserialize<'de>"))]
+struct Event<'a, A = Loose<'a>> {
     ph: Loose<'a>,
     cat: Loose<'a>,
     name: Loose<'a>,
@@ -30,10 +30,10 @@ struct Event<'a> {
     dur: Loose<'a>,
     id: Loose<'a>,
     id2: Loose<'a>,
-    args: Loose<'a>,
+    args: A,
 }
 
-impl Event<'_> {
+impl<A> Event<'_, A> {
     /// When an event of phase `X` ends.
     fn end_ns(&self) -> Option<i64> {
         nanoseconds(&self.ts)?.checked_add(nanoseconds(&self.dur)?)

@@ -28,18 +28,7 @@ const V1_COPIES: i64 = 1;
 const UNREMARKED: [&str; 2] = ["Trace", "gpu_user_annotation"];
 const PYTHON_FRAME: &str = "python_function";
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Event<'a> {
-    ph: Loose<'a>,
-    cat: Loose<'a>,
-    name: Loose<'a>,
-    pid: Loose<'a>,
-    tid: Loose<'a>,
-    ts: Loose<'a>,
-    dur: Loose<'a>,
-    args: Arguments<'a>,
-}
+type Event<'a> = super::Event<'a, Arguments<'a>>;
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
@@ -209,9 +198,7 @@ impl Reader {
         let (start_ns, end_ns) = if is_rocprof {
             (args.begin_ns.integer(), args.end_ns.integer())
         } else {
-            let start_ns = nanoseconds(&event.ts);
-            let times = start_ns.zip(nanoseconds(&event.dur));
-            (start_ns, times.and_then(|(start, length)| start.checked_add(length)))
+            (nanoseconds(&event.ts), event.end_ns())
         };
         let Some((start_ns, duration_ns)) = sink.times(event.name.text(), start_ns, end_ns) else {
             return;
