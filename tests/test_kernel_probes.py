@@ -209,6 +209,12 @@ class Refusals(unittest.TestCase):
                     self.assertEqual((result.returncode, run.exists()), (1, False))
             self.assertFalse(has_agent(process.pid))
 
+    def test_a_program_that_looks_functions_up_may_load_any_kernel(self):
+        source = temporary_directory() / "looks_up.c"
+        source.write_text('void *dlsym(); int main() { dlsym(0, "hipModuleLoad"); }')
+        run = record(*QUICK, "-e", "kernel saxpy : count", "--", program(source))
+        self.assertEqual(len(report(run)["processes"]), 1)
+
     def test_a_probe_that_matches_nothing_says_why(self):
         reasons = {
             "kernel brnchy : count": "did you mean `branchy`",

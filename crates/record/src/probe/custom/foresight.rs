@@ -20,8 +20,17 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// HIP's runtime imports much, but runs no kernel that the program has not given it.
 const RUNTIME: &[u8] = b"libamdhip64";
 /// A program that imports one of these may run kernels that are in none of its files.
-const LOADS_KERNELS: [&[u8]; 4] =
-    [b"hipModuleLoad*", b"hipLibraryLoad*", b"hsa_executable_*", b"clCreateProgram*"];
+const LOADS_KERNELS: [&[u8]; 8] = [
+    b"hipModule*",
+    b"hipLibrary*",
+    b"hsa_executable_*",
+    b"clCreateProgram*",
+    // These give it any of the others with no import.
+    b"dlsym",
+    b"dlvsym",
+    b"hipGetProcAddress*",
+    b"hipGetDriverEntryPoint*",
+];
 
 /// A library's name without its version.
 fn stem(name: &[u8]) -> &[u8] {
