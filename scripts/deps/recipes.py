@@ -47,6 +47,18 @@ class Venv:
 
 
 @dataclass(frozen=True)
+class Npm:
+    """Packages from npm, with their commands in `node_modules/.bin`."""
+
+    packages: tuple[str, ...]
+    needs: ClassVar[tuple[str, ...]] = ()
+
+    def install(self, target: Path) -> None:
+        options = "--no-save", "--ignore-scripts", "--no-audit", "--no-fund"
+        run("npm", "install", f"--prefix={target}", *options, *self.packages)
+
+
+@dataclass(frozen=True)
 class WheelFiles:
     """The files of a wheel from PyPI that match some patterns, at their own paths."""
 

@@ -33,6 +33,8 @@ pub struct Summary {
     pub ranks: Ranks,
     /// Each place that communicates with other ranks, with the longest total first.
     pub collectives: Vec<crate::CollectiveUse>,
+    /// When each rank waited at those places, and for whom.
+    pub waits_over_time: Option<crate::WaitsOverTime>,
     /// The messages between each pair of ranks, with the most bytes first.
     pub traffic: Vec<crate::Traffic>,
     /// How many times the command was run.

@@ -99,8 +99,8 @@ impl Totals {
         let parts = share.parts.iter().filter_map(|&place| run.part(place));
         let (parts, mut totals) = (parts.collect::<Result<Vec<_>, _>>()?, Self::default());
         totals.add_together(&parts, share, filter)?;
-        for (part, load) in parts.iter().zip(&totals.loads) {
-            totals.communication.add(part, load, run.part_count())?;
+        for ((part, load), &start_ns) in parts.iter().zip(&totals.loads).zip(&share.run_starts) {
+            totals.communication.add(part, load, run.part_count(), start_ns)?;
         }
         totals.infos = parts.into_iter().map(|part| part.info).collect();
         Ok(totals)
@@ -294,6 +294,8 @@ impl Totals {
         teams.sort_by_key(|team| std::cmp::Reverse(team.excess_ns()));
         let communication = communication.finish();
         let matchings = communication.matchings(&infos);
+        let (collectives, waits_over_time) =
+            communication.places(&matchings, processes::taint(infos.iter().zip(&loads)));
         let mut summary = Summary {
             command: first.map(|info| info.command.clone()).unwrap_or_default(),
             origin: first.map(|info| info.origin).unwrap_or_default(),
@@ -305,8 +307,8 @@ impl Totals {
             host_copies: self.host_copies,
             each_process,
             ranks: Ranks::of(&infos, &loads, (&matchings, communication.names()), filter),
-            collectives: communication
-                .places(&matchings, processes::taint(infos.iter().zip(&loads))),
+            collectives,
+            waits_over_time,
             traffic: Communication::traffic(&matchings),
             python_readings,
             repeats: wall_ns.len(),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use latchprof_analysis::metrics::{Request, explain};
-use latchprof_analysis::{Callers, Tracks, summarize};
+use latchprof_analysis::{Callers, StepTimes, Tracks, summarize};
 use latchprof_render::{Pictures, metrics_csv, report, report_csv, report_json};
 use regex::Regex;
 
@@ -52,6 +52,9 @@ pub fn run(Arguments { input, callers, view, pool, mut metrics }: Arguments) -> 
                 straggler,
                 Pictures::TIMELINE_STRETCHES,
             )?);
+            if let Some(steps) = &summary.steps {
+                pictures.steps = StepTimes::of(&run, &filter, &steps.name, straggler)?;
+            }
             pictures.flame.add(0, &run)?;
             pictures.wall_flame.add(0, &run)?;
         }

@@ -11,6 +11,7 @@ mod inspect;
 mod instrument;
 mod metrics;
 mod names;
+mod namesakes;
 mod phrases;
 mod report;
 pub mod rocprof_compute;

@@ -12,7 +12,7 @@ use super::delays::{self, Call, Wait};
 use super::matching::Matching;
 use super::record::{Site, Stage, Transport};
 use super::sampling::{self, scramble};
-use super::{CollectiveUse, LateRank};
+use super::{CollectiveUse, LateRank, WaitsOverTime, over_time};
 use crate::busy::length;
 use crate::spending::{self, Contrast};
 use crate::{Doubt, Excess};
@@ -251,8 +251,12 @@ fn row(
     }
 }
 
-/// Each place that communicates, with the longest total first.
-pub fn places(matchings: &[Matching], names: &Names, taint: Option<Doubt>) -> Vec<CollectiveUse> {
+/// Each place that communicates, with the longest total first, and when the ranks waited.
+pub fn places(
+    matchings: &[Matching],
+    names: &Names,
+    taint: Option<Doubt>,
+) -> (Vec<CollectiveUse>, Option<WaitsOverTime>) {
     let jobs = Jobs { matchings, waits: matchings.iter().map(delays::of).collect() };
     let each = add_up(&jobs).into_iter();
     let mut rows =
@@ -265,5 +269,6 @@ pub fn places(matchings: &[Matching], names: &Names, taint: Option<Doubt>) -> Ve
             late.causes = jobs.causes(&sums.waits[&late.rank], names);
         }
     }
-    rows.into_iter().map(|(row, _)| CollectiveUse { doubt: taint.or(row.doubt), ..row }).collect()
+    let rows = rows.into_iter().map(|(row, _)| CollectiveUse { doubt: taint.or(row.doubt), ..row });
+    (rows.collect(), over_time::of(matchings, &jobs.waits))
 }

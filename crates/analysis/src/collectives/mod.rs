@@ -21,6 +21,7 @@ mod instances;
 mod kernels;
 mod matching;
 mod messages;
+mod over_time;
 mod packed;
 mod reading;
 mod record;
@@ -37,6 +38,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::instances::Instance;
 pub use self::matching::Matching;
+pub use self::over_time::{WaitingRanks, WaitsOverTime};
 use self::packed::Packed;
 pub use self::record::{Operation, Record, Transport};
 pub use self::sampling::scramble;
@@ -111,12 +113,20 @@ impl LateRank {
 pub struct Records(Vec<Packed>);
 
 impl Records {
-    /// `processes` is the number in the whole run.
-    pub fn add(&mut self, part: &Part, load: &Load, processes: usize) -> Result<(), Error> {
+    /// `processes` is the number in the whole run. `run_start_ns` is on the clock of `part`.
+    pub fn add(
+        &mut self,
+        part: &Part,
+        load: &Load,
+        processes: usize,
+        run_start_ns: i64,
+    ) -> Result<(), Error> {
         for transport in [Transport::Gpu, Transport::Host] {
             let mut names = Names::default();
             let record = reading::read(part, load, transport, processes, &mut names)?;
-            self.0.extend(record.map(|record| Packed::of(&record, &names)));
+            self.0.extend(
+                record.map(|record| Packed::of(&Record { run_start_ns, ..record }, &names)),
+            );
         }
         Ok(())
     }
@@ -157,8 +167,13 @@ impl Communication {
         jobs.into_values().map(|records| Matching::of(records, job_size)).collect()
     }
 
-    /// Each place that communicates, with the longest total first. `taint` applies to all of them.
-    pub fn places(&self, matchings: &[Matching], taint: Option<Doubt>) -> Vec<CollectiveUse> {
+    /// Each place that communicates, with the longest total first, and when the ranks waited. `taint`
+    /// applies to all the places.
+    pub fn places(
+        &self,
+        matchings: &[Matching],
+        taint: Option<Doubt>,
+    ) -> (Vec<CollectiveUse>, Option<WaitsOverTime>) {
         blame::places(matchings, &self.names, taint)
     }
 

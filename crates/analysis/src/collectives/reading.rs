@@ -327,6 +327,7 @@ pub fn read(
         return Ok(None);
     }
     let record = Record {
+        run_start_ns: 0,
         transport,
         rank: info.rank,
         repeat: info.repeat,

@@ -196,6 +196,8 @@ pub struct Record {
     pub has_losses: bool,
     /// Adding this to a time puts it on the system's clock.
     pub clock_offset_ns: i64,
+    /// What the process's clock read at the start of the run.
+    pub run_start_ns: i64,
     /// When the process's recording began and ended.
     pub recorded_ns: (i64, i64),
     pub places: Vec<Place>,

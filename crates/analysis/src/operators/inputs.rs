@@ -43,7 +43,7 @@ fn element(type_name: &str) -> Option<(&'static str, f64)> {
 
 impl Inputs {
     /// From the columns of a run. `None` if the shapes are not a list in JSON.
-    pub(super) fn parse(dims: &str, types: Option<&str>, values: Option<&str>) -> Option<Self> {
+    pub fn parse(dims: &str, types: Option<&str>, values: Option<&str>) -> Option<Self> {
         let dims = Value::Array(serde_json::from_str(dims).ok()?).to_string();
         let texts = |list: Option<&str>| serde_json::from_str(list?).ok();
         let [types, values] = [types, values].map(|list| texts(list).unwrap_or_default());

@@ -1,5 +1,6 @@
 //! Steps: the passes of a job's main loop. `docs/report.md` says how they are found.
 
+mod history;
 mod kinds;
 mod names;
 mod slow;
@@ -13,6 +14,7 @@ use regex::Regex;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::history::{history, unnumbered};
 pub use self::names::step_naming;
 pub(crate) use self::names::without_step_number;
 pub use self::slow::SlowStep;
@@ -74,8 +76,14 @@ pub(crate) struct Found {
     pub series: Option<Series>,
 }
 
-/// Looks for the step that `asked` matches, or else for the likeliest.
-pub(crate) fn find(part: &Part, asked: Option<&Regex>) -> Result<Found, Error> {
+/// The rows that are a process's steps, before they are read.
+struct Chosen {
+    survey: Survey,
+    choice: Option<Choice>,
+    unnumbered: FxHashMap<String, String>,
+}
+
+fn choose(part: &Part, asked: Option<&Regex>) -> Result<Chosen, Error> {
     let mut survey = Survey::of(part, Table::Regions)?;
     let mut unnumbered = survey.unnumbered(asked);
     let has_timeline = survey.has_timeline();
@@ -90,13 +98,19 @@ pub(crate) fn find(part: &Part, asked: Option<&Regex>) -> Result<Found, Error> {
             choice = survey.asked(pattern, &unnumbered);
         }
     }
-    // A step that crosses the edge of a window would count as a short one.
-    let uncut = part.without_cut_rows();
-    let series = choice.map(|choice| Series::read(&uncut, &mut survey, choice)).transpose()?;
     // PAPI's files have no start times. Their regions keep their names, as in PAPI's own summary.
     if !has_timeline {
         unnumbered.clear();
     }
+    Ok(Chosen { survey, choice, unnumbered })
+}
+
+/// Looks for the step that `asked` matches, or else for the likeliest.
+pub(crate) fn find(part: &Part, asked: Option<&Regex>) -> Result<Found, Error> {
+    let Chosen { mut survey, choice, unnumbered } = choose(part, asked)?;
+    // A step that crosses the edge of a window would count as a short one.
+    let uncut = part.without_cut_rows();
+    let series = choice.map(|choice| Series::read(&uncut, &mut survey, choice)).transpose()?;
     Ok(Found { unnumbered, series: series.filter(|series| series.times().count() > 0) })
 }
 

@@ -30,10 +30,16 @@ impl Thinner {
         Self { slice_ns, slices: vec![None; slices], whole: Vec::new(), most_whole: share }
     }
 
+    /// Returns the event's stretch, if it stays whole.
     #[inline]
-    pub fn add(&mut self, start_ns: u64, duration_ns: u64, name: Name) {
+    pub fn add(&mut self, start_ns: u64, duration_ns: u64, name: Name) -> Option<&mut Stretch> {
         if duration_ns >= self.slice_ns && self.whole.len() < self.most_whole {
-            return self.whole.push(Stretch { start_ns, duration_ns, name, merged: None });
+            return Some(self.whole.push_mut(Stretch {
+                start_ns,
+                duration_ns,
+                name,
+                ..Stretch::default()
+            }));
         }
         let place = start_ns.checked_div(self.slice_ns);
         if let Some(slice) = place.and_then(|place| self.slices.get_mut(place as usize)) {
@@ -44,6 +50,7 @@ impl Thinner {
                 slice.longest = (duration_ns, name);
             }
         }
+        None
     }
 
     pub fn finish(self) -> Vec<Stretch> {
@@ -51,9 +58,15 @@ impl Thinner {
         all.extend(self.slices.into_iter().zip(0..).filter_map(|(slice, place): (_, u64)| {
             let Slice { count, total_ns, longest: (_, name) } = slice?;
             let (start_ns, merged) = (place * self.slice_ns, Some((count, total_ns)));
-            Some(Stretch { start_ns, duration_ns: self.slice_ns, name, merged })
+            Some(Stretch {
+                start_ns,
+                duration_ns: self.slice_ns,
+                name,
+                merged,
+                ..Stretch::default()
+            })
         }));
-        all.sort_by_key(|stretch| (stretch.start_ns, !stretch.duration_ns));
+        all.sort_by_key(|stretch| (stretch.start_ns, std::cmp::Reverse(stretch.duration_ns)));
         all
     }
 }
@@ -67,11 +80,14 @@ mod tests {
     #[test]
     fn a_long_event_stays_whole_and_the_short_ones_keep_their_count_and_time() {
         let (mut thinner, name) = (Thinner::new(1001, 20, 10_000), Names::default().intern("k"));
-        (0..1000).for_each(|at| thinner.add(at * 10, 3, name));
+        (0..1000).for_each(|at| _ = thinner.add(at * 10, 3, name));
         thinner.add(17, 5000, name);
         let (whole, merged): (Vec<_>, Vec<_>) =
             thinner.finish().into_iter().partition(|slice| slice.merged.is_none());
-        assert_eq!(whole, [Stretch { start_ns: 17, duration_ns: 5000, name, merged: None }]);
+        assert_eq!(
+            whole,
+            [Stretch { start_ns: 17, duration_ns: 5000, name, ..Stretch::default() }]
+        );
         let sums =
             merged.iter().flat_map(|slice| slice.merged).reduce(|a, b| (a.0 + b.0, a.1 + b.1));
         assert_eq!((merged.len(), sums), (10, Some((1000, 3000))));

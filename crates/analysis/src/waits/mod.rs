@@ -19,6 +19,7 @@ pub use self::process::ProcessTime;
 use self::process::Spent;
 pub(crate) use self::threads::WaitKey;
 pub use self::unfinished::{Unfinished, UnfinishedKind, Whereabouts};
+pub(crate) use self::wall_stacks::waiting_frame;
 pub use self::wall_stacks::{Clock, TimedStack};
 
 /// The part that a thread plays in its job. Those that matter most come first.

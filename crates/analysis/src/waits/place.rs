@@ -120,7 +120,7 @@ impl CallTree {
     }
 
     /// The outermost call into MPI or a GPU runtime on a native stack.
-    fn runtime_call(&self, stack_id: i64) -> Option<&str> {
+    pub(crate) fn runtime_call(&self, stack_id: i64) -> Option<&str> {
         let names = self.stack(stack_id).flat_map(|entry| {
             let function = &self.names[entry.function];
             // MPI's functions have a second name for profilers, which is often their symbol.

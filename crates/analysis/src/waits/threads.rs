@@ -80,7 +80,7 @@ pub struct ProcessRows {
     pub threads: BTreeMap<i64, ThreadRows>,
     pub spins: Spins,
     /// The names of the system calls.
-    calls: Names,
+    pub calls: Names,
 }
 
 impl ThreadRows {

@@ -1,12 +1,13 @@
 //! A document for a terminal.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use unicode_width::UnicodeWidthStr;
 
 use crate::WIDTH;
 use crate::document::{Block, Document, Layout, Row, Subject, Table};
 use crate::names::{printable, shorten, without_middle};
+use crate::namesakes::suffixes;
 
 impl Document<'_> {
     /// The document as text that fits a terminal.
@@ -100,15 +101,19 @@ fn label(row: &Row, room: usize) -> String {
 /// Each row's label and aside, in at most `room` columns.
 fn labels(rows: &[Row], room: usize) -> Vec<String> {
     let short = Vec::from_iter(rows.iter().map(|row| label(row, room)));
-    // Instances of one template can shorten alike, and are then told apart by their places.
-    let mut subjects = HashMap::<&str, HashSet<&str>>::new();
+    // Instances of one template can shorten alike, and are then told apart by the words in which they
+    // differ, or else by their places.
+    let mut subjects = HashMap::<&str, BTreeSet<&str>>::new();
     for (row, label) in rows.iter().zip(&short) {
         subjects.entry(label).or_default().insert(row.subject.as_str());
     }
+    let namesakes = subjects.values().filter(|alike| alike.len() > 1);
+    let suffixes =
+        HashMap::<_, _>::from_iter(namesakes.flat_map(|alike| suffixes(alike, room / 2)));
     let with_aside = |(place, (row, short)): (usize, (&Row, &String))| {
         let is_name = matches!(row.subject, Subject::Name(_));
         let aside = if is_name && subjects[short.as_str()].len() > 1 {
-            Some(format!(" #{}", place + 1))
+            suffixes[row.subject.as_str()].clone().or(Some(format!(" #{}", place + 1)))
         } else {
             let aside = row.aside.as_ref().map(|aside| format!("  {}", printable(aside)));
             aside.filter(|aside| short.width().min(room / 2) + aside.width() <= room)

@@ -4,8 +4,8 @@ use latchprof_analysis::compare::{
     Basis, Comparison, Excuse, Gating, Kind, Measure, Split, Total, TotalChange, Verdict, Worker,
 };
 
-use super::Pair;
 use super::words::{self, on_basis, total_name};
+use super::{Pair, metrics};
 use crate::document::{Block, Cell, Row, Section, Table};
 use crate::names::shorten;
 use crate::units::duration_change;
@@ -34,11 +34,12 @@ pub(super) fn section<'a>(pair: &Pair) -> Section<'a> {
     let totals = Table::new("total", &[&old, &new, "change", "95% interval"], rows);
     let mut blocks = vec![Block::Finding(headline(pair)), Block::Table(totals)];
     blocks.extend(sentences(comparison, side).into_iter().map(Block::Paragraph));
+    blocks.extend(metrics::finding(pair).map(Block::Paragraph));
     Section::new("Findings", blocks)
 }
 
 /// Like `new (5 runs) is slower than old (5 runs): wall time +20.0%`.
-fn headline(&Pair { comparison, side, ref rows, .. }: &Pair) -> String {
+fn headline(pair @ &Pair { comparison, side, ref rows, .. }: &Pair) -> String {
     let [old, new] = [0, side + 1].map(|side| words::described(&comparison.sides[side]));
     let failing_rows = rows.iter().filter(|(_, row)| row.gating == Gating::Fails).count();
     let leading = comparison.leading_total(side);
@@ -72,6 +73,9 @@ fn headline(&Pair { comparison, side, ref rows, .. }: &Pair) -> String {
     let finding = match (has_totals, moved.join(" and ")) {
         _ if !minor.is_empty() => {
             format!("of the totals, only {minor} can be shown to have changed")
+        }
+        (true, moved) if moved.is_empty() && metrics::finding(pair).is_some() => {
+            "no change is shown in time, but metrics moved".into()
         }
         (true, moved) if moved.is_empty() => "no change is shown".into(),
         (true, moved) => format!("{moved}, but no total is shown to have changed"),

@@ -8,6 +8,8 @@ use crate::document::{
     Badge, Block, Cell, CountedKernel, Length, Panel, Picture, Row, Section, Table, Tone, left_out,
 };
 use crate::metrics::words::{self, bound, with_unit};
+use crate::names::shorten;
+use crate::phrases;
 
 const DEFAULT_METRICS: usize = 8;
 /// A kernel with less of the time is shown with its metrics only if its own time changed.
@@ -38,6 +40,33 @@ pub(super) fn section<'a>(pair: &Pair<'a>, length: Length) -> Section<'a> {
         .titled(format!("Metrics{}", pair.which()))
 }
 
+/// For the opening: the metrics that are shown to have moved, in the first row that has any.
+pub(super) fn finding(pair: &Pair) -> Option<String> {
+    const NAMED: usize = 3;
+    let shown_to_move = pair.rows.iter().filter(|_| !pair.is_probed()).filter_map(|&(owner, _)| {
+        let (_, mut rows) = moved(owner, pair.side)?;
+        rows.retain(|(_, it)| {
+            it.is_notable && !matches!(it.verdict, MetricVerdict::Same | MetricVerdict::Unsure)
+        });
+        (!rows.is_empty()).then_some((owner, rows))
+    });
+    let all = Vec::from_iter(shown_to_move);
+    let ((owner, rows), others) = all.split_first()?;
+    let named = rows.iter().take(NAMED).map(|(metric, other)| {
+        let [old, new] = [metric.baseline, other.value].map(|it| Cell::known(it, Cell::Number));
+        format!("{} from {old} to {new}", with_unit(&metric.name, &metric.unit))
+    });
+    let named = Vec::from_iter(named).join("; ");
+    let mut text = format!("Metrics moved in {}: {named}.", shorten(&owner.name, 40));
+    if !others.is_empty() {
+        text += &format!(
+            " They also moved in {}.",
+            phrases::counted(others.len(), ["other row", "other rows"])
+        );
+    }
+    Some(text)
+}
+
 /// The same for two probed sides, whose comparison opens with it.
 pub(super) fn of_probes<'a>(pair: &Pair<'a>, length: Length) -> Section<'a> {
     let [old, new] = [0, pair.side + 1].map(|side| described(&pair.comparison.sides[side]));
@@ -52,11 +81,11 @@ pub(super) fn of_probes<'a>(pair: &Pair<'a>, length: Length) -> Section<'a> {
     Section::new("Findings", blocks)
 }
 
-pub(super) fn roofline<'a>(pair: &Pair<'a>, length: Length) -> Section<'a> {
+pub(super) fn roofline<'a>(pair: &Pair<'a>) -> Section<'a> {
     let mut kernels = Vec::from_iter(pair.rows.iter().filter(|(row, _)| row.metrics.is_some()));
     kernels.sort_by(|a, b| b.1.share.total_cmp(&a.1.share));
     let kernels = kernels.into_iter().filter_map(|(row, _)| counted(pair, row));
-    let kernels = kernels.take(length.panels()).map(|(old, new)| (Some(old), new)).collect();
+    let kernels = kernels.map(|(old, new)| (Some(old), new)).collect();
     let section = Section::new("Roofline", [Block::Picture(Picture::Roofline(kernels))]);
     section.titled(format!("Roofline{}", pair.which()))
 }

@@ -13,7 +13,7 @@ mod words;
 use latchprof_analysis::compare::{Change, Comparison, Row, Side};
 use unicode_width::UnicodeWidthStr;
 
-use crate::document::{Block, Document, Length, Picture, Pictures, Section};
+use crate::document::{Block, Document, Length, Picture, Pictures, Section, Timeline};
 use crate::names::{printable, without_middle};
 use crate::selection;
 
@@ -31,8 +31,10 @@ pub fn comparison<'a>(
         against: Some((side, format!("{} against {}", labels[side], labels[0]))),
     });
     let timelines = pictures.timelines.iter().zip(&comparison.sides);
-    let timelines =
-        timelines.map(|(tracks, (label, _))| Picture::Timeline { tracks, label: Some(label) });
+    let timelines = timelines.map(|(tracks, (label, _))| {
+        let has_losses = tracks.processes.iter().any(|info| info.lost_events > 0);
+        Picture::Timeline(Timeline { tracks, label: Some(label), gaps: Vec::new(), has_losses })
+    });
 
     // Probes spoil the times, so what they found is the answer.
     let (probed, unprobed): (Vec<_>, Vec<_>) = pairs.iter().partition(|pair| pair.is_probed());
@@ -52,7 +54,7 @@ pub fn comparison<'a>(
     sections.push(Section::new("Flame graph", flames.map(Block::Picture)));
     sections.push(Section::new("Timeline", timelines.map(Block::Picture)));
     sections.extend(unprobed.iter().map(|pair| metrics::section(pair, length)));
-    sections.extend(pairs.iter().map(|pair| metrics::roofline(pair, length)));
+    sections.extend(pairs.iter().map(|pair| metrics::roofline(pair)));
     Document::new(format!("{} against {}", labels[1..].join(", "), labels[0]), None, sections)
 }
 

@@ -9,7 +9,9 @@ mod picture;
 mod table;
 
 pub use self::cell::Cell;
-pub use self::picture::{Chart, CountedKernel, Picture, Pictures};
+pub use self::picture::{
+    Bar, BarPart, Bars, Chart, CountedKernel, ExplainedGap, Picture, Pictures, Timeline,
+};
 pub use self::table::{Badge, Layout, Row, Subject, Table, Tone};
 use crate::units::count;
 

@@ -1,5 +1,7 @@
 //! The one model of a table: each row has a subject, and figures about it.
 
+use std::ops::Range;
+
 use super::{Cell, Chart, Length, left_out};
 
 #[derive(Clone, Default)]
@@ -45,6 +47,8 @@ pub struct Row {
     /// Sentences that qualify the figures.
     pub notes: Vec<String>,
     pub charts: Vec<Chart>,
+    /// The stretch of the run that it is about, which a page can show on its timeline.
+    pub span_ns: Option<Range<i64>>,
 }
 
 /// What a row is about.
@@ -135,6 +139,7 @@ impl Row {
             cells: Vec::from_iter(cells),
             notes: Vec::new(),
             charts: Vec::new(),
+            span_ns: None,
         }
     }
 
@@ -150,6 +155,10 @@ impl Row {
 
     pub fn with_aside(self, aside: Option<String>) -> Self {
         Self { aside, ..self }
+    }
+
+    pub fn during(self, start_ns: i64, duration_ns: u64) -> Self {
+        Self { span_ns: Some(start_ns..start_ns.saturating_add_unsigned(duration_ns)), ..self }
     }
 
     /// `step` once for each level of its depth. Past a few levels, a number gives the depth instead.

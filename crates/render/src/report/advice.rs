@@ -8,7 +8,7 @@ use latchprof_text::file_name;
 use serde_json::{Value, json};
 
 use super::causes;
-use crate::document::{Block, Card};
+use crate::document::{Bar, BarPart, Bars, Block, Card, Picture, Section, Subject};
 use crate::names::{shorten, without_middle};
 use crate::phrases::{self, capitalised, counted, verb};
 use crate::units::{count, duration, figure, percent};
@@ -36,6 +36,51 @@ pub fn findings(summary: &Summary) -> Vec<Block<'_>> {
         })
     };
     advise(summary).into_iter().zip(1..).map(card).collect()
+}
+
+/// For a page: the time that is left at best after each change.
+pub fn section(summary: &Summary) -> Section<'_> {
+    if super::unfinished::dominates(summary) {
+        return Section::empty();
+    }
+    let bar = |(advice, number): (Advice, u32)| {
+        let Advice { gain_ns, whole_ns, .. } = advice;
+        let left_ns = whole_ns.saturating_sub(gain_ns);
+        let [whole, left] = [whole_ns, left_ns].map(|ns| duration(ns as f64));
+        let of = if matches!(advice.fault, Fault::Kernel { .. }) { " of GPU time" } else { "" };
+        Bar {
+            label: Subject::Words(format!("{number}. {}", wording(&advice).title)),
+            whole_ns,
+            parts: vec![
+                BarPart { ns: left_ns, colour: None, about: format!("at least {left} remains") },
+                BarPart { ns: gain_ns, colour: Some(1), about: gain(&advice) },
+            ],
+            figure: format!("{whole}{of} → {left} at best"),
+            events: events(advice.fault),
+        }
+    };
+    let bars = Bars {
+        bars: advise(summary).into_iter().zip(1..).map(bar).collect(),
+        legend: vec![(None, "remains".into()), (Some(1), "the most that it could save".into())],
+        caption: "Each bar is for one change alone. Their gains may overlap, so they do not add up.",
+    };
+    Section::new("Advice", [Block::Picture(Picture::Bars(bars))])
+}
+
+/// The name of the events that show a fault on the timeline.
+fn events(fault: Fault) -> Option<String> {
+    match fault {
+        Fault::Input(holdup) | Fault::HostWait(holdup) | Fault::HostWork(holdup) => {
+            holdup.region.or(holdup.code.map(|code| code.function))
+        }
+        Fault::Synchronisation(calls)
+        | Fault::Allocation(calls)
+        | Fault::SynchronousCopies(calls)
+        | Fault::PageableCopies(calls) => Some(calls.name),
+        Fault::ExposedCommunication { name, .. } | Fault::Kernel { name, .. } => Some(name),
+        Fault::LateRank { cause, .. } => cause?.name,
+        Fault::SmallLaunches { .. } | Fault::SharedCores(_) | Fault::UnevenThreads(_) => None,
+    }
 }
 
 pub fn json(summary: &Summary) -> Value {

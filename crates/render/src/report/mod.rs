@@ -1,6 +1,7 @@
 //! What `report` shows. Each module makes the sections on one topic, and [`report`] lists them.
 
 mod advice;
+mod bars;
 mod callers;
 mod calls;
 mod causes;
@@ -31,7 +32,7 @@ mod work;
 use latchprof_analysis::Summary;
 use latchprof_run::EventKind;
 
-use crate::document::{Block, Document, Length, Picture, Pictures, Section};
+use crate::document::{Block, Document, Length, Picture, Pictures, Section, Timeline};
 use crate::names::command_line;
 
 /// The report on the run at `path`: the answers first, and then the tables behind them.
@@ -41,8 +42,11 @@ pub fn report<'a>(
     pictures: &'a Pictures,
     length: Length,
 ) -> Document<'a> {
-    let timelines =
-        pictures.timelines.iter().map(|tracks| Picture::Timeline { tracks, label: None });
+    let timelines = pictures.timelines.iter().map(|tracks| {
+        let gaps = outliers::explained_gaps(summary);
+        Picture::Timeline(Timeline { tracks, label: None, gaps, has_losses: summary.has_losses })
+    });
+    let steps = summary.steps.as_ref().map(|steps| Picture::Steps(steps, &pictures.steps));
     let has_waits = summary.wall_time.waits().next().is_some();
     let flames = [&pictures.flame].into_iter().chain(has_waits.then_some(&pictures.wall_flame));
     let flames = flames.map(|flame| Picture::Flame { flame, against: None });
@@ -51,6 +55,8 @@ pub fn report<'a>(
         Section::new("Findings", summary.warnings.iter().cloned().map(Block::Warning)),
         measures::section(summary, length),
         callers::section(summary, length),
+        advice::section(summary),
+        Section::new("Steps", steps.map(Block::Picture)),
         Section::new("Timeline", timelines.map(Block::Picture)),
         Section::new("Flame graph", flames.map(Block::Picture)),
         Section::new(

@@ -84,7 +84,8 @@ pub fn by_name(summary: &Summary, length: Length) -> Section<'_> {
         true => format!("Operators, by the GPU time that they launched: {calls} calls"),
         false => format!("Operators: {calls} calls taking {}", duration(measure.whole_ns as f64)),
     };
-    let blocks = [Block::Table(table), Block::List(remarks(operators, measure))];
+    let bars = super::bars::of_operators(&operators.each, |times| measure.ns(times));
+    let blocks = [bars, Block::Table(table), Block::List(remarks(operators, measure))];
     marked_for_losses(summary, Section::new(NAME, blocks).titled(title).with_highlight(highlight))
 }
 

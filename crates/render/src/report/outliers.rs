@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use latchprof_analysis::{Difference, GpuUse, LongGap, Place, SlowStep, Summary, is_long};
 
 use super::{causes, doubts};
-use crate::document::{Block, Cell, Length, Row, Section, Table};
+use crate::document::{Block, Cell, ExplainedGap, Length, Row, Section, Table};
 use crate::units::{duration, moment};
 
 /// A brief report lists those that stand out, and others up to this many in all.
@@ -42,6 +42,15 @@ fn gaps(summary: &Summary) -> Vec<(&GpuUse, &LongGap)> {
         Vec::from_iter(each.flat_map(|gpu| gpu.longest_gaps.iter().map(move |gap| (gpu, gap))));
     gaps.sort_by_key(|(_, gap)| Reverse(gap.duration_ns));
     gaps
+}
+
+/// For a page's timeline: the gaps whose causes are known.
+pub fn explained_gaps(summary: &Summary) -> Vec<ExplainedGap<'_>> {
+    let sure = gaps(summary).into_iter().filter(|(gpu, _)| gpu.doubt.is_none());
+    let explained = sure.filter_map(|(gpu, &LongGap { place, duration_ns, ref causes, .. })| {
+        Some(ExplainedGap { gpu, place, duration_ns, causes: causes::table(causes, duration_ns)? })
+    });
+    explained.collect()
 }
 
 /// Whether the middle of `gap` is in `step`.
@@ -140,6 +149,7 @@ pub fn gap_section(summary: &Summary, length: Length) -> Section<'_> {
         remarks.extend(gap.is_warm_up.then(|| "start-up".into()));
         let cause = causes::of_gap(gap).unwrap_or("not known".into());
         Row::about(cause, [ns, Cell::Moment(gap.place.start_ns), Cell::Id(gpu.id)])
+            .during(gap.place.start_ns, gap.duration_ns)
             .with_aside(aside(remarks))
     };
     let table =
@@ -164,6 +174,7 @@ pub fn step_section(summary: &Summary, length: Length) -> Section<'_> {
             Cell::Moment(step.place.start_ns),
         ];
         Row::about(causes::of_step(step).unwrap_or(unexplained.into()), cells)
+            .during(step.place.start_ns, step.duration_ns)
             .with_aside(aside(remarks))
     };
     let table = Table::new("it took longer", &["step", "usual", "at"], shown.iter().map(row));

@@ -3,7 +3,7 @@
 use latchprof_analysis::{Measure, RankUse, Spread, Summary};
 
 use super::{doubts, processes, stragglers};
-use crate::document::{Block, Cell, Length, Row, Section, Table};
+use crate::document::{Block, Cell, Length, Picture, Row, Section, Table};
 
 pub fn section(summary: &Summary, length: Length) -> Section<'_> {
     let ranks = &summary.ranks;
@@ -34,7 +34,8 @@ pub fn section(summary: &Summary, length: Length) -> Section<'_> {
         sentences.push(format!("Imbalance, max over mean: {}", each.join(", ")));
     }
     sentences.extend(stragglers::unsure(ranks));
-    Section::new("Ranks", [Block::Table(table), Block::List(sentences)])
+    let waits = summary.waits_over_time.as_ref().map(Picture::Ranks).map(Block::Picture);
+    Section::new("Ranks", waits.into_iter().chain([Block::Table(table), Block::List(sentences)]))
         .titled(format!("Ranks{}", doubts::mark(ranks.doubt)))
 }
 

@@ -144,7 +144,7 @@ fn held_back(summary: &Summary) -> Vec<String> {
         .collect()
 }
 
-fn role_name(role: Role) -> &'static str {
+pub fn role_name(role: Role) -> &'static str {
     match role {
         Role::Main => "main threads",
         Role::Worker => "worker processes",
@@ -226,5 +226,7 @@ pub fn thread_times(summary: &Summary) -> Section<'_> {
     let mut headings = vec!["threads", "time", "running", "waiting", "no core"];
     headings.extend(has_gil.then_some("GIL"));
     let table = Table::new("", &headings, times.iter().map(row));
-    Section::new("Waits", [Block::Table(table)]).titled("Threads' wall time")
+    let bars = (!times.is_empty()).then(|| super::bars::of_waits(summary));
+    Section::new("Waits", bars.into_iter().chain([Block::Table(table)]))
+        .titled("Threads' wall time")
 }

@@ -1,30 +1,38 @@
 //! A document as one page that needs no network.
 //!
-//! Tables and small charts are plain HTML and SVG, which `maud` escapes. The timeline and the flame
-//! graph are drawn by scripts, from JSON, and those only ever set text.
+//! Tables and most charts are plain HTML and SVG, which `maud` escapes. The timeline, the flame graph
+//! and the roofline are drawn from JSON by the modules in `script/`, and those only ever set text.
 
-mod canvases;
+mod bars;
 mod charts;
+mod facts;
+mod flame;
 mod hierarchy;
 mod limits;
 mod listing;
 mod memory;
+mod numbering;
+mod plot;
+mod ranks;
 mod roofline;
+mod script;
 mod source;
+mod steps;
 mod table;
+mod timeline;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::document::{Block, Document, Picture, Section};
 use crate::names::{printable, shorten, without_middle};
+use crate::namesakes::shorten_apart;
 
 const STYLE: &str = include_str!("page.css");
-const SCRIPTS: [&str; 4] = [
-    include_str!("page.js"),
-    include_str!("tables.js"),
-    include_str!("timeline.js"),
-    include_str!("flame.js"),
-];
+const NAME_WIDTH: usize = 110;
+/// The names in a card have only this much room.
+const CARD_NAME_WIDTH: usize = 46;
+/// No compiler's name is longer, and a hostile one must not fill the page.
+const WHOLE_NAME_BYTES: usize = 20_000;
 const POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; script-src 'nonce-own'; img-src data:";
 
@@ -72,7 +80,7 @@ impl Document<'_> {
                         } }
                     }
                     div #tip hidden {}
-                    script nonce="own" { "'use strict';\n" @for script in SCRIPTS { (PreEscaped(script)) } }
+                    script type="module" nonce="own" { (PreEscaped(script::joined())) }
                 }
             }
         };
@@ -93,7 +101,7 @@ fn body(section: &Section, highlighted: &[Section]) -> Markup {
         @for section in highlighted { @if let Some(highlight) = &section.highlight {
             article.card.highlight data-of=(id(section)) {
                 h3 { a href={ "#" (id(section)) } { (printable(section.title.as_deref().unwrap_or(section.name))) } }
-                (table::table(highlight))
+                (table::table(highlight, CARD_NAME_WIDTH))
             }
         } }
     };
@@ -104,15 +112,18 @@ fn body(section: &Section, highlighted: &[Section]) -> Markup {
 }
 
 fn blocks<'a>(all: impl IntoIterator<Item = &'a Block<'a>>) -> Markup {
-    let mut is_first_panel = true;
-    html! { @for block in all { @match block {
+    let (all, mut is_first_panel) = (Vec::from_iter(all), true);
+    let panel_name =
+        |block: &&'a Block| if let Block::Panel(panel) = block { &*panel.name } else { "" };
+    let short_names = shorten_apart(&Vec::from_iter(all.iter().map(panel_name)), NAME_WIDTH);
+    html! { @for (block, short_name) in all.into_iter().zip(short_names) { @match block {
         Block::Finding(text) => p.lead { (printable(text)) },
         Block::Paragraph(text) => p { (printable(text)) },
         Block::Note(text) => p.note { (printable(text)) },
         Block::Warning(text) => p.warning { strong { "Warning:" } " " (printable(text)) },
         Block::List(items) => ul.sentences { @for item in items { li { (printable(item)) } } },
         Block::Heading(text) => h4 { (printable(text)) },
-        Block::Table(content) => (table::table(content)),
+        Block::Table(content) => (table::table(content, NAME_WIDTH)),
         Block::Card(card) => article.card {
             p.lead { (printable(&card.finding)) }
             (charts::bar(card.fraction, None))
@@ -120,7 +131,7 @@ fn blocks<'a>(all: impl IntoIterator<Item = &'a Block<'a>>) -> Markup {
         },
         Block::Panel(panel) => details open[std::mem::take(&mut is_first_panel)] {
             summary {
-                (name(&panel.name))
+                (named(&panel.name, &short_name))
                 @if let Some(gist) = &panel.gist { " " span.badge.good { (printable(gist)) } }
                 @if let Some(about) = &panel.about { " " small { "(" (printable(about)) ")" } }
             }
@@ -132,18 +143,48 @@ fn blocks<'a>(all: impl IntoIterator<Item = &'a Block<'a>>) -> Markup {
 
 fn picture(picture: &Picture) -> Markup {
     match picture {
-        Picture::Timeline { tracks, label } => canvases::timeline(tracks, *label),
-        Picture::Flame { flame, against } => canvases::flame(flame, against.as_ref()),
+        Picture::Timeline(content) => timeline::figure(content),
+        Picture::Steps(steps, times) => steps::chart(steps, times),
+        Picture::Ranks(waits) => ranks::chart(waits),
+        Picture::Bars(content) => bars::chart(content),
+        Picture::Flame { flame, against } => flame::figure(flame, against.as_ref()),
         Picture::Limits { baseline, kernel } => limits::diagrams(*baseline, *kernel),
-        Picture::Roofline(kernels) => roofline::chart(kernels),
+        Picture::Roofline(kernels) => roofline::figure(kernels),
         Picture::Memory(memory) => memory::chart(memory),
         Picture::Source { kernel, read } => source::listings(kernel, *read),
         Picture::Listing { kernel, probed, read } => listing::listing(kernel, *probed, *read),
     }
 }
 
-/// A user's name for something, with more of it in the tooltip if it is long.
-fn name(text: &str) -> Markup {
-    let (short, long) = (shorten(text, 110), shorten(text, 600));
-    html! { code title=[(short != long).then_some(long)] { (short) } }
+/// All of a user's name for something, to be copied or matched.
+fn whole_name(name: &str) -> String {
+    printable(&name[..name.floor_char_boundary(WHOLE_NAME_BYTES)])
+}
+
+/// A user's name for something in its `short` form, with the whole in the tooltip.
+fn named(name: &str, short: &str) -> Markup {
+    html! { code title=[Some(whole_name(name)).filter(|whole| whole != short)] { (short) } }
+}
+
+fn name(name: &str) -> Markup {
+    named(name, &shorten(name, NAME_WIDTH))
+}
+
+/// Each button stands for a key.
+fn zoom_buttons() -> Markup {
+    html! {
+        button type="button" data-key="+" aria-label="Zoom in" { "+" }
+        button type="button" data-key="-" aria-label="Zoom out" { "−" }
+        button type="button" data-key="0" { "Reset" }
+    }
+}
+
+/// A search box whose matches are visited one after another.
+fn finder(prompt: &str) -> Markup {
+    html! { span.finder {
+        input type="search" placeholder=(prompt) aria-label=(prompt);
+        button type="button" data-step="-1" aria-label="Previous match" hidden { "‹" }
+        button type="button" data-step="1" aria-label="Next match" hidden { "›" }
+        output {}
+    } }
 }

@@ -1,17 +1,21 @@
 //! Tables that can be sorted and searched.
 
-use maud::{Markup, PreEscaped, html};
+use maud::{Markup, html};
 
-use super::{charts, name};
+use super::{charts, named};
 use crate::document::{Cell, Layout, Row, Subject, Table};
 use crate::names::{printable, without_middle};
+use crate::namesakes::shorten_apart;
 use crate::units::count;
 
 /// The rest wait for a search, a sort or a click.
 const FIRST_ROWS: usize = 12;
 
-pub fn table(table: &Table) -> Markup {
+/// Names in the table take at most `name_width` columns.
+pub fn table(table: &Table, name_width: usize) -> Markup {
     let rows = &table.rows;
+    let names =
+        shorten_apart(&Vec::from_iter(rows.iter().map(|row| row.subject.as_str())), name_width);
     let is_headed = table.layout != Layout::Unheaded;
     let sorting = |heading: &str| html! { button type="button" { (printable(heading)) } };
     let charts = rows.iter().map(|row| &row.charts[..]).max_by_key(|charts| charts.len());
@@ -27,12 +31,15 @@ pub fn table(table: &Table) -> Markup {
                     @for heading in &table.headings { th scope="col" { (sorting(heading)) } }
                     @for chart in charts { th.chart scope="col" { (charts::heading(chart)) } }
                 } }
-                tbody { @for (place, row) in rows.iter().enumerate() { tr hidden[place >= FIRST_ROWS] {
+                tbody { @for (place, row) in rows.iter().enumerate() { tr hidden[place >= FIRST_ROWS]
+                    data-depth=[Some(row.depth).filter(|&depth| depth > 0)]
+                    data-from=[row.span_ns.as_ref().map(|span| span.start)]
+                    data-to=[row.span_ns.as_ref().map(|span| span.end)] {
                     @if let Some((_, label)) = &row.group { td.words { (printable(label)) } }
                     @if let Some(badge) = row.verdict {
                         td.words.verdict { span class={ "badge " (charts::class(badge.tone)) } { (badge.word) } }
                     }
-                    td.words { (subject(row)) }
+                    td.words.subject style=[(row.depth > 0).then(|| format!("--depth:{}", row.depth))] { (subject(row, &names[place])) }
                     @for cell in &row.cells { (figure(cell)) }
                     @for _ in row.cells.len()..table.headings.len() { td {} }
                     @for chart in &row.charts { td.chart { (charts::draw(chart)) } }
@@ -45,12 +52,11 @@ pub fn table(table: &Table) -> Markup {
     }
 }
 
-fn subject(row: &Row) -> Markup {
+fn subject(row: &Row, short_name: &str) -> Markup {
     html! {
-        (PreEscaped(row.indentation("&emsp;")))
         @if let Some(prefix) = &row.prefix { small { (printable(prefix)) } " " }
         @match &row.subject {
-            Subject::Name(text) => (name(text)),
+            Subject::Name(text) => (named(text, short_name)),
             Subject::Words(text) => (without_middle(&printable(text), 200)),
         }
         @if let Some(aside) = &row.aside { " " small { (printable(aside)) } }
