@@ -15,8 +15,8 @@ from workloads import GEMM, launch, workload
 
 FIXTURES = ROOT / "tests/fixtures"
 # What a page has beyond the other formats: its drawings, and its cards that repeat a table's rows.
-PICTURES = {"highlight", "pair", "source", "chart", "caption"}
-PICTURE_SECTIONS = {"timeline", "flame-graph", "roofline"}
+PICTURES = {"highlight", "pair", "source", "chart", "caption", "picture"}
+PICTURE_SECTIONS = {"advice", "steps", "timeline", "flame-graph", "roofline"}
 VOID_TAGS = {"meta", "link", "input", "br"}
 
 

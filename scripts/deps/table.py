@@ -5,7 +5,7 @@ from __future__ import annotations
 from .amd import AMD
 from .field import FIELD
 from .nvidia import NVIDIA
-from .recipes import Conda, Debian, Recipe, Rocm, Venv, WheelFiles, WheelFolder
+from .recipes import Conda, Debian, Npm, Recipe, Rocm, Venv, WheelFiles, WheelFolder
 from .targets import TARGETS
 
 # elfutils depends on these for its debuginfod server. The runtime only uses libelf.
@@ -41,6 +41,10 @@ TABLE: dict[str, Recipe] = {
             for name in ("engine_bundle.js", "trace_processor*.wasm", "traceconv*")
         ),
     ),
+    # Playwright drives only its own build of Firefox, or a newer one than Debian's.
+    "marionette": Venv(requirements=("marionette_driver==3.8.0",)),
+    # The linter and the type check of the page's script.
+    "script-lints": Npm(packages=("@biomejs/biome@2.6.12", "typescript@7.1.2")),
     "py-spy": Venv(requirements=("py-spy==0.4.3",)),
     # A peer of the benchmarks alone.
     "pandas": Venv(

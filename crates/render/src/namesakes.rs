@@ -24,7 +24,11 @@ fn add_differences<'a>(alike: &[&'a str], words: &mut BTreeMap<&'a str, Vec<&'a 
     let [first, .., last] = alike else { return };
     // The names are in order, so the first and the last share no more than all do.
     let shared = first.chars().zip(last.chars()).take_while(|(a, b)| a == b);
-    let place = shared.map(|(letter, _)| letter.len_utf8()).sum();
+    let mut place = shared.map(|(letter, _)| letter.len_utf8()).sum();
+    // Where one name's word goes on and another's ends, they differ in that word.
+    if alike.iter().any(|name| name[place..].starts_with(char::is_alphanumeric)) {
+        place = first[..place].trim_end_matches(char::is_alphanumeric).len();
+    }
     let branches = Vec::from_iter(alike.chunk_by(|a, b| word_at(a, place) == word_at(b, place)));
     for branch in branches.iter().filter(|_| branches.len() > 1) {
         branch.iter().for_each(|name| words.entry(name).or_default().push(word_at(name, place)));

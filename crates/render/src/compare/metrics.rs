@@ -40,9 +40,10 @@ pub(super) fn section<'a>(pair: &Pair<'a>, length: Length) -> Section<'a> {
         .titled(format!("Metrics{}", pair.which()))
 }
 
-/// For the opening: the metrics that are shown to have moved, in the first row that has any.
+/// For the opening: the metrics that are shown to have moved, in the rows that have most.
 pub(super) fn finding(pair: &Pair) -> Option<String> {
-    const NAMED: usize = 3;
+    const NAMED_ROWS: usize = 2;
+    const NAMED_METRICS: usize = 2;
     let shown_to_move = pair.rows.iter().filter(|_| !pair.is_probed()).filter_map(|&(owner, _)| {
         let (_, mut rows) = moved(owner, pair.side)?;
         rows.retain(|(_, it)| {
@@ -50,21 +51,22 @@ pub(super) fn finding(pair: &Pair) -> Option<String> {
         });
         (!rows.is_empty()).then_some((owner, rows))
     });
-    let all = Vec::from_iter(shown_to_move);
-    let ((owner, rows), others) = all.split_first()?;
-    let named = rows.iter().take(NAMED).map(|(metric, other)| {
+    let mut all = Vec::from_iter(shown_to_move);
+    all.sort_by_key(|(_, rows)| std::cmp::Reverse(rows.len()));
+    let metric = |(metric, other): &(&MetricRow, &MetricChange)| {
         let [old, new] = [metric.baseline, other.value].map(|it| Cell::known(it, Cell::Number));
-        format!("{} from {old} to {new}", with_unit(&metric.name, &metric.unit))
-    });
-    let named = Vec::from_iter(named).join("; ");
-    let mut text = format!("Metrics moved in {}: {named}.", shorten(&owner.name, 40));
-    if !others.is_empty() {
-        text += &format!(
-            " They also moved in {}.",
-            phrases::counted(others.len(), ["other row", "other rows"])
-        );
-    }
-    Some(text)
+        format!("{} ({old} to {new})", with_unit(&metric.name, &metric.unit))
+    };
+    let mut parts = Vec::from_iter(all.iter().take(NAMED_ROWS).map(|(owner, rows)| {
+        let named = Vec::from_iter(rows.iter().take(NAMED_METRICS).map(metric));
+        format!("in {}: {}", shorten(&owner.name, 40), named.join(" and "))
+    }));
+    let others = all.len() - parts.len();
+    parts.extend(
+        (others > 0)
+            .then(|| format!("in {}", phrases::counted(others, ["other row", "other rows"]))),
+    );
+    (!all.is_empty()).then(|| format!("Metrics moved {}.", parts.join("; and ")))
 }
 
 /// The same for two probed sides, whose comparison opens with it.

@@ -21,6 +21,12 @@ pub fn of_waits(summary: &Summary) -> Block<'_> {
         let sum = waited.entry(place.reason).or_default().entry(row.role).or_default();
         *sum = sum.saturating_add(row.total_ns);
     }
+    for (&role, time) in wall.times.iter().filter(|&(&role, _)| role != Role::Idle) {
+        let held_back = [(WaitReason::Core, time.core_ns), (WaitReason::Gil, time.gil_ns)];
+        for (reason, ns) in held_back.into_iter().filter(|&(_, ns)| ns > 0) {
+            waited.entry(reason).or_default().insert(role, ns);
+        }
+    }
     let meaning = |reason| match reason {
         WaitReason::Sleep | WaitReason::SystemCall => awaited(reason),
         _ => format!("waiting {}", awaited(reason)),
@@ -44,7 +50,7 @@ pub fn of_waits(summary: &Summary) -> Block<'_> {
         }
     };
     let bars = wall.times.iter().filter(|&(&role, _)| role != Role::Idle).map(bar).collect();
-    let caption = "Each bar is all the time of its threads. The timeline shows when they waited.";
+    let caption = "Each bar is all the time of its threads, and any empty part of it was not seen.";
     Block::Picture(Picture::Bars(Bars { bars, legend, caption }))
 }
 

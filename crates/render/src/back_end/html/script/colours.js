@@ -50,6 +50,7 @@ export function readPalette() {
   const style = getComputedStyle(document.documentElement);
   const colour = (/** @type {string} */ name) => style.getPropertyValue(`--${name}`);
   const tone = colour('tone');
+  const thinTone = colour('thin-tone');
   return {
     ink: colour('ink'),
     soft: colour('soft'),
@@ -59,6 +60,8 @@ export function readPalette() {
     accent: colour('now'),
     /** @type {(hue: number) => string} */
     fill: hue => `oklch(${tone} ${hue})`,
+    /** @type {(hue: number) => string} For what is too thin to have a label, and would be hard to see. */
+    thinFill: hue => `oklch(${thinTone} ${hue})`,
   };
 }
 

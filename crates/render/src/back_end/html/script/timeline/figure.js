@@ -18,7 +18,7 @@ import { acrossRows, alongRow, firstInView } from './moves.js';
 import { Painter } from './painter.js';
 import { listenToPointer } from './pointer.js';
 import { StretchPanel } from './stretch.js';
-import { Tracks } from './tracks.js';
+import { ROW_HEIGHT, Tracks } from './tracks.js';
 
 const TIMELINE_HINT =
   "Click an event, or a gap in a GPU's work. Drag over a stretch to sum it up. Ctrl+wheel zooms, and Shift+drag pans.";
@@ -142,6 +142,8 @@ export class Timeline {
     else this.chooseStretch(span);
     this.view.fit(span);
     this.surface.reveal(track?.rows[0].y);
+    // The stretch's figures are below the timeline.
+    this.surface.stage.scrollIntoView({ block: 'start' });
     this.surface.canvas.focus({ preventScroll: true });
   }
 
@@ -204,6 +206,9 @@ export class Timeline {
     const length = item.to - item.from;
     if (length > 0 && length < LEGIBLE_PIXELS * this.painter.pixelNs)
       this.view.show(item.from - 10 * length, item.to + 10 * length);
+    // What launched it, or is inside it, is further down.
+    const { frame, top, height } = this.surface;
+    if (item.row.y > top + height - ROW_HEIGHT) frame.scrollTop = item.row.y - 3 * ROW_HEIGHT;
     this.moveTo(item);
   }
 

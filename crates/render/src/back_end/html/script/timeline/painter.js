@@ -10,6 +10,7 @@ import { AXIS_HEIGHT, lastBegun, ROW_HEIGHT } from './tracks.js';
 
 const BOX_HEIGHT = ROW_HEIGHT - 1;
 const KIND_WIDTH = 74;
+const THIN_PIXELS = 3;
 
 /**
  * What is marked on a timeline.
@@ -71,7 +72,12 @@ export class Painter {
     surface.clear(tracks.height, this.share);
     const { pen, palette, top } = surface;
     const fills = tracks.hues.map(palette.fill);
-    const colourOf = (/** @type {Item} */ item) => (!isWanted || isWanted(item) ? fills[item.name] : palette.faded);
+    const thinFills = tracks.hues.map(palette.thinFill);
+    const thinNs = THIN_PIXELS * this.pixelNs;
+    const colourOf = (/** @type {Item} */ item) => {
+      if (isWanted && !isWanted(item)) return palette.faded;
+      return (item.merged || item.to - item.from < thinNs ? thinFills : fills)[item.name];
+    };
     const rows = tracks.rows.filter(row => row.y + ROW_HEIGHT > top + AXIS_HEIGHT && row.y < top + surface.height);
     pen.translate(0, -top);
     this.paintLabels(rows);

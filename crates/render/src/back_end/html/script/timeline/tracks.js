@@ -77,7 +77,7 @@ const addEvents = (track, start) => {
       last.to = Math.max(last.to, to);
       continue;
     }
-    const free = isSampled ? 0 : track.rows.findIndex(row => row.items[row.items.length - 1].to <= from);
+    const free = kind === 'samples' ? 0 : track.rows.findIndex(row => row.items[row.items.length - 1].to <= from);
     const depth = free < 0 ? Math.min(track.rows.length, MAX_ROWS - 1) : free;
     track.rows[depth] ??= { track, items: [], y: 0 };
     /** @type {Item} */
