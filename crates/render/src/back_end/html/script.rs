@@ -13,7 +13,7 @@ macro_rules! modules {
 
 /// Each comes after those that it imports.
 const MODULES: &[&str] = modules!(
-    "dom" "units" "storage" "theme" "tooltip" "names" "colours" "surface" "finder" "tables"
+    "dom" "groups" "units" "storage" "theme" "tooltip" "names" "colours" "surface" "finder" "tables"
     "flame/nodes" "flame/graph" "roofline/plot" "roofline/figure"
     "timeline/view" "timeline/tracks" "timeline/gaps" "timeline/sums" "timeline/captions"
     "timeline/stretch" "timeline/painter" "timeline/moves" "timeline/pointer" "timeline/figure"

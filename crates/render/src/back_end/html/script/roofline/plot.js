@@ -2,6 +2,7 @@
 
 /** @import { Point, Roof } from '../data.js' */
 import { shape } from '../dom.js';
+import { groupBy } from '../groups.js';
 import { clamp, quantity, roundStep } from '../units.js';
 
 export const PLOT_WIDTH = 640;
@@ -152,7 +153,7 @@ const roofKey = ({ bandwidth, compute }) =>
 /** @type {(axes: Axes, level: string, dots: Dot[], chosen: Dot | undefined) => SVGElement[]} */
 export const drawRoofline = (axes, level, dots, chosen) => {
   const groups = [
-    ...Map.groupBy(
+    ...groupBy(
       dots.map(dot => dot.now),
       roofKey,
     ),

@@ -202,7 +202,7 @@ export class Painter {
       if (x + 4 + label.length * surface.letterWidth < surface.width) surface.write(label, x + 1, 11, Infinity, soft);
     }
     if (!stretch || !view.overlaps(stretch)) return;
-    const label = duration(stretch.to - stretch.from);
+    const label = `↔ ${duration(stretch.to - stretch.from)}`;
     const width = label.length * surface.letterWidth + 7;
     const x = clamp(this.x(view.middleOf(stretch)) - width / 2, this.left, surface.width - width);
     surface.box(accent, x, 2, width, AXIS_HEIGHT - 4);

@@ -148,11 +148,13 @@ export class StretchPanel {
         one(whole.figure, '.stage', HTMLElement).cloneNode(true),
       );
       const remarks = [
-        times.hasPython && "Python's shares are approximate: each sample has the stack that was read next.",
+        times.hasPython &&
+          "Python's shares are approximate, and may differ from a report's: each sample has the stack that was read next.",
         times.lacksFrames && "The run's rarest frames are not drawn, and count in their callers.",
         isWall && 'It has the threads that are not idle in the whole run.',
       ];
       figure.append(note(remarks.filter(Boolean).join(' ')));
+      if (times.hasPython) one(figure, 'h3', HTMLElement).append(', approximately');
       twin = new FlameGraph(figure, whole.data);
       this.twins.set(whole, twin);
     }

@@ -4,6 +4,7 @@
 /** @import { Kind, SumsData } from '../data.js' */
 /** @import { Tracks } from './tracks.js' */
 /** @import { Span } from './view.js' */
+import { groupBy } from '../groups.js';
 
 /** @typedef {{calls: number, total: number}} Sum */
 /** @typedef {Map<Kind, Map<number, Sum>>} Sums By kind and name. */
@@ -55,7 +56,7 @@ export const sumSlices = ({ width, kinds, numbers }, { from, to }) => {
  * @type {(tracks: Tracks, span: Span) => {owner: string, process: number, busy: number}[]}
  */
 export const busyTimes = (tracks, { from, to }) => {
-  const byGpu = Map.groupBy(
+  const byGpu = groupBy(
     tracks.all.filter(track => track.data.gpu),
     track => track.data.gpu,
   );
