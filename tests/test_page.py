@@ -268,10 +268,9 @@ class Investigating:
         seen_ms = 0
         for _ in range(frames):
             tab.keys("Enter")
-            time = re.match(
-                r"main: ([\d.]+) ms", tab.text(".stretch .flame figcaption")
-            )
-            seen_ms += float(time[1]) if time else 0
+            caption = tab.text(".stretch .flame figcaption")
+            if time := re.match(r"main: ([\d.]+) (m?)s", caption):
+                seen_ms += float(time[1]) * (1 if time[2] else 1000)
         self.assertAlmostEqual(
             seen_ms / (main["total_samples"] / 0.999), 1, delta=0.006
         )

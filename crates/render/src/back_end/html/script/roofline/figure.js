@@ -23,6 +23,7 @@ export class Roofline {
     this.data = data;
     this.names = readNames(data.names);
     this.svg = one(figure, 'svg', SVGSVGElement);
+    this.stage = one(figure, '.stage', HTMLElement);
     this.caption = one(figure, 'figcaption', HTMLElement);
     this.list = one(figure, '.points', HTMLElement);
     this.tabs = all(figure, '.level');
@@ -113,6 +114,7 @@ export class Roofline {
       const words = dot ? this.describe(dot) : 'it has no dot at this level';
       fill(this.caption, [nameElement(this.names[this.data.kernels[kernel].name]), `: ${words}`]);
       addCopyButtons(this.caption);
+      this.stage.scrollIntoView({ block: 'nearest' });
       const scroller = one(this.list, '.scroll', HTMLElement);
       const { offsetTop, offsetHeight } = this.rows[kernel];
       scroller.scrollTop = clamp(scroller.scrollTop, offsetTop + offsetHeight - scroller.clientHeight, offsetTop - 30);

@@ -103,7 +103,8 @@ export const gapCaption = (tracks, gap, actions) => {
     : `A gap of ${length} on ${trackTitle(tracks, track)}, in some of which the GPU had other work.`;
   const mayHideWork = !gap.causes && (isFiltered || hasUntimed || hasLosses || lacksProcesses);
   return [
-    element('p', {}, lead, causes.length ? ' The launching thread was: ' : ' ', ...actions),
+    element('p', {}, `${lead} `, ...actions),
+    causes.length > 0 && element('p', {}, 'The launching thread was:'),
     factList(
       causes.map(([words, ns]) => [`${percent(ns, to - from)}, ${duration(ns)}`, words]),
       'causes',
