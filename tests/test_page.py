@@ -204,18 +204,6 @@ class Investigating:
         tab.keys("Escape")
         self.assertNotEqual(marked, self.colour_at(edge, calls))
 
-    def test_a_gap_has_its_length_and_its_causes(self):
-        tab = self.open("report", training())
-        # The report lists only the ten longest gaps, so one of these is the page's own work.
-        for start_us in 2700, 27_700:
-            tab.mouse(self.place((start_us + 350) * US), "down", "up")
-            self.assertIn("A gap of 700 us", tab.text(CAPTION))
-            self.assertEqual(self.facts()["42.9%, 300 us"], "in load")
-            self.assertIn("already queued", self.facts()["10.7%, 75.0 us"])
-        tab.click("#stalls .table:last-of-type tbody tr")
-        self.assertRegex(tab.text(CAPTION), r"A gap of 9.70 ms.* 9.30 ms in load")
-        self.assert_in_view(CAPTION)
-
     def test_a_stretch_has_the_tables_of_a_report_on_it(self):
         tab = self.open("report", training())
         right, (from_ns, to_ns) = self.drag(training(), 2500 * US, 23_450 * US)
@@ -275,19 +263,6 @@ class Investigating:
             seen_ms / (main["total_samples"] / 0.999), 1, delta=0.006
         )
 
-    def test_a_tree_keeps_rows_under_their_parents(self):
-        tab = self.open("report", nested())
-        rows, levels = "#regions tbody code", [f"level{at:02}" for at in range(14)]
-        tab.click("#regions .more")
-        tab.click("#regions th:nth-child(5) button")
-        self.assertEqual(tab.texts(rows)[:17], ["worker", *levels, "brief", "often"])
-        indents = tab.each(rows, "it.getBoundingClientRect().x")[1:15]
-        self.assertEqual(indents, sorted(set(indents)))
-        tab.search("#regions input", "oft")
-        self.assertEqual(tab.texts(rows)[:2], ["brief", "often"])
-        tab.search("#regions input", "zz")
-        self.assertEqual(tab.text("#regions output"), "Nothing matches")
-
     def test_the_keyboard_goes_down_through_every_level_and_thread(self):
         tab = self.open("report", nested())
         tab.focus(CANVAS)
@@ -326,14 +301,6 @@ class Investigating:
         tab.reload()
         self.assertEqual((self.view(), tab.text("#theme")), (zoomed, "Light"))
 
-    def test_text_has_enough_contrast_in_both_themes(self):
-        for command in ("report", training()), ("compare", counted(), counted(20_000)):
-            tab = self.open(*command)
-            for _ in "light", "dark":
-                ratio, whose = tab.run(LEAST_CONTRAST)
-                self.assertGreaterEqual(ratio, 4.5, whose)
-                tab.click("#theme")
-
     def test_each_point_of_a_roofline_can_be_reached_and_named(self):
         tab = self.open("report", counted())
         self.assertIn("1 kernel is not drawn", tab.text("#roofline"))
@@ -368,22 +335,6 @@ class Investigating:
         copied = tab.run("() => navigator.clipboard.readText()")
         self.assertEqual(copied, LONG.format("Op0"))
 
-    def test_a_comparison_has_one_scale_and_mentions_metrics_that_moved(self):
-        tab = self.open("compare", training(5), training(10))
-        scales = "[it.dataset.view, it.clientWidth]"
-        self.assertEqual(self.view(), [0, 10_000 * US])
-        tab.focus(CANVAS)
-        tab.keys("+", "ArrowRight")
-        old, new = tab.each(CANVAS, scales)
-        self.assertEqual((old, old[0]), (new, "3125000 8125000"))
-        sides = (
-            workload([launch("gemm", TCC_HIT_sum=hits, TCC_MISS_sum=10**5 - hits)] * 8)
-            for hits in (90_000, 30_000)
-        )
-        findings = self.open("compare", *sides).text("#findings")
-        self.assertRegex(findings, r"but metrics moved.* Metrics moved in gemm: ")
-        self.assertRegex(findings, r"\((90 to 30|10,000 to 70,000|90,000 to 30,000)\)")
-
     def test_steps_operators_and_advice_have_pictures_that_lead_to_the_timeline(self):
         tab = self.open("report", training())
         steps = tab.each(".steps circle", "it.dataset.to - it.dataset.from")
@@ -401,9 +352,58 @@ class Investigating:
 
 
 class InChromium(Investigating, unittest.TestCase):
-    """Also the tests of figures, which would gain nothing from a second browser."""
+    """Also the tests of figures and words, which gain little from a second browser."""
 
     browser = Chromium
+
+    def test_a_gap_has_its_length_and_its_causes(self):
+        tab = self.open("report", training())
+        # The report lists only the ten longest gaps, so one of these is the page's own work.
+        for start_us in 2700, 27_700:
+            tab.mouse(self.place((start_us + 350) * US), "down", "up")
+            self.assertIn("A gap of 700 us", tab.text(CAPTION))
+            self.assertEqual(self.facts()["42.9%, 300 us"], "in load")
+            self.assertIn("already queued", self.facts()["10.7%, 75.0 us"])
+        tab.click("#stalls .table:last-of-type tbody tr")
+        self.assertRegex(tab.text(CAPTION), r"A gap of 9.70 ms.* 9.30 ms in load")
+        self.assert_in_view(CAPTION)
+
+    def test_a_tree_keeps_rows_under_their_parents(self):
+        tab = self.open("report", nested())
+        rows, levels = "#regions tbody code", [f"level{at:02}" for at in range(14)]
+        tab.click("#regions .more")
+        tab.click("#regions th:nth-child(5) button")
+        self.assertEqual(tab.texts(rows)[:17], ["worker", *levels, "brief", "often"])
+        indents = tab.each(rows, "it.getBoundingClientRect().x")[1:15]
+        self.assertEqual(indents, sorted(set(indents)))
+        tab.search("#regions input", "oft")
+        self.assertEqual(tab.texts(rows)[:2], ["brief", "often"])
+        tab.search("#regions input", "zz")
+        self.assertEqual(tab.text("#regions output"), "Nothing matches")
+
+    def test_text_has_enough_contrast_in_both_themes(self):
+        for command in ("report", training()), ("compare", counted(), counted(20_000)):
+            tab = self.open(*command)
+            for _ in "light", "dark":
+                ratio, whose = tab.run(LEAST_CONTRAST)
+                self.assertGreaterEqual(ratio, 4.5, whose)
+                tab.click("#theme")
+
+    def test_a_comparison_has_one_scale_and_mentions_metrics_that_moved(self):
+        tab = self.open("compare", training(5), training(10))
+        scales = "[it.dataset.view, it.clientWidth]"
+        self.assertEqual(self.view(), [0, 10_000 * US])
+        tab.focus(CANVAS)
+        tab.keys("+", "ArrowRight")
+        old, new = tab.each(CANVAS, scales)
+        self.assertEqual((old, old[0]), (new, "3125000 8125000"))
+        sides = (
+            workload([launch("gemm", TCC_HIT_sum=hits, TCC_MISS_sum=10**5 - hits)] * 8)
+            for hits in (90_000, 30_000)
+        )
+        findings = self.open("compare", *sides).text("#findings")
+        self.assertRegex(findings, r"but metrics moved.* Metrics moved in gemm: ")
+        self.assertRegex(findings, r"\((90 to 30|10,000 to 70,000|90,000 to 30,000)\)")
 
     def test_a_crowded_timeline_says_so_and_still_has_exact_tables(self):
         tab = self.open("report", crowded())
