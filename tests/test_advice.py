@@ -173,6 +173,15 @@ class Traces(unittest.TestCase):
             now += 2020 + 100_000 * (step == 60)
         self.assertEqual(advice(timeline.file()), {})
 
+    def test_one_stall_among_gaps_with_other_causes_is_none_either(self):
+        timeline, now = Timeline(), 0
+        for step in range(100):
+            timeline.work("gemm", now + 10, 2000)
+            if step == 60:
+                timeline.region("load_checkpoint", now + 2020, 100_000)
+            now += 2020 + {20: 50_000, 40: 50_000, 60: 100_000}.get(step, 0)
+        self.assertNotIn("input_wait", advice(timeline.file()))
+
     def test_a_gpu_behind_work_from_before_the_trace_is_not_called_idle(self):
         timeline = Timeline()
         timeline.work("copy", 10, 5)

@@ -14,6 +14,8 @@ const LEAST_RUNNING_UNNAMED: f64 = 0.1;
 const SHORTEST_NS: u64 = 100_000_000;
 /// PyTorch marks the time in which a loop takes a batch from its loader with such a region.
 const DATA_LOADER: &str = "enumerate(DataLoader)";
+/// A shell that waits in these reads the output of a command that it runs, as wrapper scripts do.
+const SHELL_READS: [&str; 3] = ["zread", "bash+0x", "dash+0x"];
 
 pub fn advise(summary: &Summary) -> Vec<Advice> {
     let input = input(summary).filter(|_| summary.gpus.is_empty());
@@ -44,7 +46,8 @@ fn input_waits(summary: &Summary) -> Vec<(&TimeSpent, &WaitPlace)> {
     let is_for_input = |(row, place): &(&TimeSpent, &WaitPlace)| {
         let call = place.call.as_deref().unwrap_or_default();
         let is_named = is_input(&place.code.function) || is_input(call) && call.contains("Loader");
-        let is_read = place.reason == WaitReason::Input && !others_work;
+        let is_shell = SHELL_READS.iter().any(|start| place.code.function.starts_with(start));
+        let is_read = place.reason == WaitReason::Input && !others_work && !is_shell;
         row.role == Role::Main
             && !matches!(place.reason, WaitReason::Mpi | WaitReason::Gpu)
             && running

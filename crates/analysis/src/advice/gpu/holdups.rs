@@ -70,10 +70,11 @@ impl Job<'_> {
         let code = sound().take(2).find_map(|cause| code_of(cause, self.summary));
         let holdup = Holdup { code, region: longest.region.clone(), idles_gpu: true };
         let mut advice = self.advice(fault(holdup), self.idle.ns_of(&wanted), 0);
-        // Time that has no place may have been spent there too.
+        // Time that has no place may have been spent there too, but hardly more than was seen there.
         let has_no_place =
             |it: &IdleCause| matches!(it.activity, Activity::Unplaced | Activity::WaitingForCore);
-        let unplaced_ns = self.idle.ns_of(|cause| has_no_place(cause) && !wanted(cause));
+        let unplaced_ns =
+            self.idle.ns_of(|cause| has_no_place(cause) && !wanted(cause)).min(advice.cost_ns);
         advice.gain_ns = advice.gain_ns.saturating_add(unplaced_ns).min(self.gpu.idle_ns);
         Some(advice)
     }

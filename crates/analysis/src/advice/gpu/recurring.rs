@@ -16,6 +16,19 @@ pub struct Recurring<'a> {
     lengths: &'a [(f64, u64)],
 }
 
+fn are_same(one: &IdleCause, other: &IdleCause) -> bool {
+    (&one.activity, &one.region) == (&other.activity, &other.region)
+}
+
+/// Whether nine tenths of the time of `cause` is in `count` of the `gaps`.
+fn is_all_in_few(cause: &IdleCause, gaps: &[&LongGap], count: usize) -> bool {
+    let parts = gaps.iter().flat_map(|gap| &gap.causes).filter(|part| are_same(part, cause));
+    let mut times = Vec::from_iter(parts.map(|part| part.duration_ns));
+    times.sort_unstable();
+    let in_few_ns = times.into_iter().rev().take(count).fold(0, u64::saturating_add);
+    in_few_ns > cause.duration_ns / 10 * 9
+}
+
 impl<'a> Recurring<'a> {
     pub fn of(gpu: &'a GpuUse, steps: Option<&Steps>) -> Self {
         // A profiler's window often has only a step or two, and no gap lies before the first.
@@ -30,12 +43,15 @@ impl<'a> Recurring<'a> {
         let (mut causes, mut total_ns) = (gpu.idle_causes.clone(), gpu.idle_ns);
         for passing in of_lone_gaps.chain(&gpu.causes_at_edges) {
             total_ns = total_ns.saturating_sub(passing.duration_ns);
-            let is_it = |cause: &&mut IdleCause| {
-                (&cause.activity, &cause.region) == (&passing.activity, &passing.region)
-            };
-            if let Some(cause) = causes.iter_mut().find(is_it) {
+            if let Some(cause) = causes.iter_mut().find(|cause| are_same(cause, passing)) {
                 cause.duration_ns = cause.duration_ns.saturating_sub(passing.duration_ns);
             }
+        }
+        // On a busy host a stall has gaps like it, but with other causes.
+        let others = Vec::from_iter(gpu.longest_gaps.iter().filter(|gap| !is_lone(gap)));
+        let stalls = fewest.min(FEWEST_ALIKE).saturating_sub(1) as usize;
+        for cause in causes.iter_mut().filter(|cause| is_all_in_few(cause, &others, stalls)) {
+            total_ns = total_ns.saturating_sub(std::mem::take(&mut cause.duration_ns));
         }
         causes.retain(|cause| cause.duration_ns > 0);
         causes.sort_by_key(|cause| std::cmp::Reverse(cause.duration_ns));
