@@ -62,6 +62,8 @@ pub struct Regions {
     gpu_ns: f64,
     /// The part of that whose launching calls were not traced.
     unplaced_gpu_ns: f64,
+    /// Whether some of those calls may have come before the window.
+    lacks_start: bool,
 }
 
 impl Regions {
@@ -88,6 +90,7 @@ impl Regions {
         let Nested { unusual, calls, threads, has_operators, .. } =
             nesting::nest(part, &unnumbered, &mut self.names, &mut self.paths, each)?;
         self.balances.add(&part.info, threads);
+        self.lacks_start |= part.info.excerpt.lacks_start;
         if !calls.is_empty() {
             self.add_gpu_work(part, &calls, filter)?;
         }
@@ -113,6 +116,7 @@ impl Regions {
         self.paths.merge(other.paths, &names);
         self.balances.merge(other.balances, &names);
         self.gpu_ns += other.gpu_ns;
+        self.lacks_start |= other.lacks_start;
         self.unplaced_gpu_ns += other.unplaced_gpu_ns;
     }
 
@@ -160,9 +164,10 @@ impl Regions {
         let mut warnings = Vec::from_iter(about_gaps(&rows));
         if tree.has_gpu_times() && self.unplaced_gpu_ns > SLIGHT_SHARE * self.gpu_ns {
             warnings.push(format!(
-                "The calls that launched {:.0}% of the GPU's work were not traced, so no region \
+                "The calls that launched {:.0}% of the GPU's work {}were not traced, so no region \
                 has that time.",
-                100.0 * self.unplaced_gpu_ns / self.gpu_ns
+                100.0 * self.unplaced_gpu_ns / self.gpu_ns,
+                if self.lacks_start { "came before the window, or " } else { "" }
             ));
         }
         (rows, tree, warnings)

@@ -1,6 +1,6 @@
 //! The rows that explain a comparison: kernels, calls, copies, regions and functions.
 
-use latchprof_analysis::compare::{self, Amount, Change, Side};
+use latchprof_analysis::compare::{self, Amount, Change, Note, Side};
 
 use super::{Pair, words};
 use crate::document::{Block, Cell, Chart, Layout, Length, Row, Section, Table, Tone};
@@ -61,7 +61,10 @@ fn row<'a>(pair: &Pair<'a>, compared: &'a compare::Row, change: &Change, reach: 
         reach,
         noise_floor: pair.comparison.settings.noise_floor,
     };
-    let histograms = pair.names(compared).and_then(|names| Side::histograms(compared.kind, names));
+    // Histograms are of the host's time, which such a row does not show.
+    let is_by_gpu_time = change.notes.iter().any(|note| matches!(note, Note::ByGpuTime(_)));
+    let names = pair.names(compared).filter(|_| !is_by_gpu_time);
+    let histograms = names.and_then(|names| Side::histograms(compared.kind, names));
     Row {
         verdict: Some(verdict),
         prefix: Some(words::kind(compared.kind).into()),

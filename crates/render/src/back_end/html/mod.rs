@@ -40,7 +40,7 @@ impl Document<'_> {
     /// The document as a web page.
     pub fn to_html(&self) -> String {
         let title = without_middle(&printable(self.command.as_ref().unwrap_or(&self.input)), 200);
-        let mut topics = Vec::new();
+        let mut topics = Vec::<(&Section, Markup)>::new();
         for (place, sections) in self.sections.chunk_by(|a, b| a.name == b.name).enumerate() {
             let highlighted = if place == 0 { &self.sections[..] } else { &[] };
             let body = html! {
@@ -50,8 +50,14 @@ impl Document<'_> {
                     (body(section, &[]))
                 }
             };
-            // A picture may turn out to have nothing to draw.
-            if !body.0.is_empty() {
+            // A name stands once in the menu, so warnings that come later join the topic before them.
+            let is_repeat = topics.iter().any(|(first, _)| first.name == sections[0].name);
+            if let Some((_, earlier)) =
+                topics.last_mut().filter(|_| is_repeat && sections[0].title.is_none())
+            {
+                earlier.0 += &body.0;
+            } else if !body.0.is_empty() {
+                // A picture may turn out to have nothing to draw.
                 topics.push((&sections[0], body));
             }
         }
