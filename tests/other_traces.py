@@ -175,9 +175,20 @@ def _xplane(name, lines):
     return _message(*fields)
 
 
-def xplane(planes=None):
-    planes = planes or xla_planes()
-    return _message(*((1, _xplane(*plane)) for plane in planes.items()), (4, "n1"))
+def _environment(span):
+    fields = [(2, "Task Environment")]
+    for id, (name, ns) in enumerate(
+        zip(("profile_start_time", "profile_stop_time"), span), 1
+    ):
+        fields.append((5, _message((1, id), (2, _message((1, id), (2, name))))))
+        fields.append((6, _message((1, id), (3, ns))))
+    return _message(*fields)
+
+
+def xplane(planes=None, span=None):
+    encoded = [_xplane(*plane) for plane in (planes or xla_planes()).items()]
+    encoded += [_environment(span)] if span else []
+    return _message(*((1, plane) for plane in encoded), (4, "n1"))
 
 
 def jax_json(planes=None):

@@ -163,6 +163,18 @@ class Traces(unittest.TestCase):
             "1. Do not synchronise.* by aten::item from log at train.py:30",
         )
 
+    def test_each_call_is_given_its_own_time(self):
+        timeline = Timeline()
+        for now in range(0, 40_000, 2000):
+            timeline.work("gemm", now + 1000, 990)
+            timeline.call("cudaStreamSynchronize", now + 1004, 600)
+            timeline.call("cudaEventSynchronize", now + 1610, 380)
+        self.assertIn(
+            "cudaStreamSynchronize is called 20 times, and takes 12.0 ms. "
+            "Together with 20 calls of cudaEventSynchronize, these calls take 19.6 ms",
+            opening(timeline.file()),
+        )
+
     def test_one_stall_and_a_slow_start_are_no_fault_of_the_loop(self):
         timeline, now = Timeline(), 500_000
         timeline.region("load_weights", 0, now)

@@ -77,7 +77,11 @@ class Directories(Case):
 
     def test_a_file_of_another_build_is_not_taken(self):
         path = directory_with("libwork.so.debug", self.other_debug)
-        self.assert_unnamed(self.report(LATCHPROF_DEBUG_PATH=path).stdout)
+        result = self.report(LATCHPROF_DEBUG_PATH=f"{path}:/absent")
+        self.assert_unnamed(result.stdout)
+        said = " ".join(result.stderr.split())
+        self.assertIn(f"does not have the recorded build id, {self.build_id}", said)
+        self.assertEqual(said.count("/absent, which is not a directory"), 1)
 
     def test_every_view_has_the_names(self):
         settings = {"LATCHPROF_DEBUG_PATH": directory_with("libwork.so", self.debug)}

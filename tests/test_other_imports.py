@@ -17,10 +17,12 @@ from other_traces import (
 from support import latchprof, parts, query, report
 from test_doubtful_input import changed, column
 from test_export import contents, export
+from timelines import Timeline, opening
 from traces import (
     ALL,
     CALLS,
     COPIES,
+    EPOCH,
     GPU,
     KERNELS,
     MARKERS,
@@ -105,7 +107,60 @@ class Rpd(ImportCase):
         self.assert_fails(changed(rpd(), script), "runTracer.sh")
 
 
+class RecordedSpan(Case):
+    SECOND = 10**9
+    EVENTS_NS = COPIES[-1].end - CALLS[0].start
+
+    def session(self, script="", duration=SECOND):
+        """The report of a session whose events come after half a second."""
+        details = f"create table ANALYSIS_DETAILS as select {duration} as duration;"
+        return report(
+            changed(nsys(origin_ns=EPOCH - self.SECOND // 2), details + script)
+        )
+
+    def test_nsight_s_duration_is_wall_time_and_not_idle_time(self):
+        found, bare = self.session(), report(one_file(nsys()))
+        self.assertEqual(
+            (found["wall_ns"], bare["wall_ns"]), (self.SECOND, self.EVENTS_NS)
+        )
+        self.assertEqual(found["gpus"][0]["idle_ns"], bare["gpus"][0]["idle_ns"])
+        self.assertEqual(found["advice"], [])
+
+    def test_a_stretch_of_a_session_lasts_as_long_as_its_events(self):
+        capture = "update StringIds set value = 'cuProfilerStart' where id = 1"
+        late = "update CUPTI_ACTIVITY_KIND_RUNTIME set correlationId = correlationId + 1000000"
+        for found in (
+            self.session(capture),
+            self.session(late),
+            self.session(duration=10**6),
+        ):
+            self.assertEqual(found["wall_ns"], self.EVENTS_NS)
+
+    def test_xplane_s_start_and_stop(self):
+        found = report(one_file(xplane(span=(1000, 1000 + 2 * EPOCH))))
+        self.assertEqual(found["wall_ns"], 2 * EPOCH)
+
+    def test_the_span_of_pytorch_s_profiler(self):
+        timeline = Timeline()
+        timeline.region("PyTorch Profiler (0)", 0, 900, "Trace")
+        timeline.work("gemm", 500, 100)
+        self.assertEqual(report(timeline.file())["wall_ns"], 900_000)
+
+    def test_the_processes_of_one_file_are_one_recording(self):
+        events = [at("X", "build", 0, dur=1), at("X", "link", 3, dur=1, pid=2)]
+        found = report(one_file(json.dumps(events)))
+        self.assertEqual((found["wall_ns"], found["warnings"]), (4000, []))
+        later = f"set start = start + {self.SECOND}, end = end + {self.SECOND} where id >> 32"
+        script = f"update rocpd_api {later}; update rocpd_op {later}"
+        found = report(changed(rpd(processes=2), script))
+        self.assertEqual(found["wall_ns"], self.SECOND + self.EVENTS_NS)
+
+
 class Nsys(ImportCase):
+    def test_launches_without_kernels_are_said(self):
+        found = report(changed(nsys(), "drop table CUPTI_ACTIVITY_KIND_KERNEL"))
+        self.assertIn("Kernels are missing", str(found["warnings"]))
+
     def test_events_and_what_describes_them(self):
         source = one_file(nsys())
         self.assert_has_all(source, BLOCKS * BLOCK)
@@ -211,6 +266,16 @@ class Xla(ImportCase):
             self.assertIn("/device:TPU:0 (12), calls of Python functions (1)", said)
             self.assertIn("other thread ids", said)
 
+    def test_regions_on_other_threads_than_any_call_have_no_gpu_time(self):
+        planes = xla_planes()
+        calls = [(c, {"correlation_id": c.id}) for c in CALLS]
+        planes["/host:CPU"] = {
+            (1, "Host Threads/1"): calls,
+            (2, "python"): [(MARKERS[0], {})],
+        }
+        [path] = report(one_file(xplane(planes)))["region_tree"]
+        self.assertIsNone(path["gpu_ns"])
+
     def test_a_damaged_xplane(self):
         found = report(one_file(xplane()[:-100]))
         self.assert_holds(found, kernels=KERNELS, copies=COPIES)
@@ -251,6 +316,52 @@ class AnyChromeTrace(Case):
         # A bare list need not be closed.
         for text in json.dumps({"traceEvents": events}), bare, bare[:-1] + ",\n":
             self.assertEqual(self.totals(text), (right, "[]"))
+
+    def test_pairs_are_matched_in_order_of_time(self):
+        for begin, end in "BE", "be", "SF":
+            edges = [(begin, "b", 110), (end, "a", 110), (begin, "a", 100)]
+            edges += [(end, "empty", 140), (begin, "empty", 140), (end, "b", 130)]
+            edges += [(begin, "c", 150), (end, "c", 900)]
+            events = [at(*edge, id=1) for edge in edges]
+            right = {"a": 10, "b": 20, "empty": 0, "c": 750}
+            self.assertEqual(self.totals(json.dumps(events)), (right, "[]"))
+
+    def test_asynchronous_slices_nest_only_within_their_id(self):
+        events = [at("X", "main", 0, dur=7)]
+        for name, start, end, id in (
+            ("all", 0, 90, 1),
+            ("timer", 10, 50, 2),
+            ("part", 20, 30, 1),
+        ):
+            events += [at("b", name, start, id=id), at("e", name, end, id=id)]
+        source = one_file(json.dumps(events))
+        self.assertEqual(
+            [(path["name"], path["self_ns"]) for path in report(source)["region_tree"]],
+            [("all", 80_000), ("part", 10_000), ("timer", 40_000), ("main", 7000)],
+        )
+        text = latchprof("report", source).stdout
+        self.assertIn("7.00 us over all threads, and 130 us asynchronous", text)
+
+    def test_clang_s_totals_are_no_work(self):
+        total = at(
+            "X", "Total Frontend", 0, dur=5, tid=9, args={"count": 1, "avg ms": 0}
+        )
+        events = [at("X", "Frontend", 0, dur=5), at("X", "Total cost", 5, dur=1), total]
+        self.assertEqual(
+            self.totals(json.dumps(events)), ({"Frontend": 5, "Total cost": 1}, "[]")
+        )
+
+    def test_one_long_pass_among_brief_ones_is_no_loop(self):
+        events = [at("X", "acquire", 100 * n, dur=1) for n in range(4)]
+        events.append(at("X", "acquire", 400, dur=50_000))
+        self.assertNotIn("steps", opening(one_file(json.dumps(events))))
+
+    def test_long_names_keep_what_is_in_their_brackets(self):
+        name = "FSDP::pre_forward (blocks.9._checkpoint_wrapped_module.attention)"
+        text = latchprof(
+            "report", one_file(json.dumps([at("X", name, 0, dur=1)]))
+        ).stdout
+        self.assertRegex(text, r"FSDP::pre_forward \(blocks\.9\..*…")
 
     def test_what_is_incomplete_or_unread_is_said(self):
         events = [at("E", "", 1), at("B", "open", 2), at("X", "last", 5, dur=7)]

@@ -57,6 +57,17 @@ class TraceProcessor(Case):
             flows, [(a.start, b.start) for a, b in zip(CALLS, KERNELS + COPIES)]
         )
 
+    def test_slices_deeper_than_perfetto_s_limit_keep_their_durations(self):
+        times = [(depth, 2000 - 2 * depth) for depth in range(600)]
+        events = [
+            {"ph": "X", "name": "f", "pid": 1, "tid": 1, "ts": ts, "dur": dur}
+            for ts, dur in times
+        ]
+        exported = export(one_file(json.dumps(events)), "perfetto")
+        faults, slices = trace_processor(exported, FAULTS, "select ts, dur from slice")
+        self.assertEqual(faults, [])
+        self.assertCountEqual(slices, [(ts * 1000, dur * 1000) for ts, dur in times])
+
     def test_samples_have_their_stacks_and_threads(self):
         run = record("--", program("shares.c"), stdin="rounds 2\nthreads 0\n")
         faults, stacks, threads, modules = trace_processor(

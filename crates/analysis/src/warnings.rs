@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use latchprof_run::tables::{CUT_CALLERS, UNREAD_PYTHON, UNSURE_CALLERS};
-use latchprof_run::{Origin, PartInfo};
-use latchprof_symbols::demangle;
+use latchprof_run::{EventKind, Origin, PartInfo};
+use latchprof_symbols::{Library, demangle};
 
 use crate::{Filter, Summary, UnfinishedKind};
 
@@ -100,6 +100,20 @@ fn name_unreported(infos: &[PartInfo]) -> String {
     }
 }
 
+/// For an input with no kernels: a warning, if it has calls that launch some.
+fn about_missing_kernels(summary: &Summary) -> Option<String> {
+    let launch = summary.events[EventKind::ApiCall].iter().find(|call| {
+        matches!(Library::of_call(&call.name), Some(Library::Hip | Library::Cuda))
+            && call.name.contains("Launch")
+            && call.name.contains("Kernel")
+    })?;
+    Some(format!(
+        "Kernels are missing: the input has calls of {}, but no kernel. They were not traced, or \
+        the launches failed.",
+        launch.name
+    ))
+}
+
 pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filter) -> Vec<String> {
     let mut warnings = about_parts(infos);
     if let Some(gpu) =
@@ -169,6 +183,10 @@ pub fn of(summary: &Summary, infos: &[PartInfo], caveats: Caveats, filter: &Filt
     }
     if let (Some(pattern), None) = (&filter.step, &summary.steps) {
         warnings.push(format!("--step {pattern} matches no region, call or kernel that repeats."));
+    }
+    let is_whole = !filter.narrows() && infos.iter().all(|info| info.excerpt.is_whole());
+    if summary.origin == Origin::Import && is_whole && summary.kernels().is_empty() {
+        warnings.extend(about_missing_kernels(summary));
     }
     if caveats.has_gaps && summary.origin == Origin::Import {
         warnings.push(

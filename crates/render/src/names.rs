@@ -31,12 +31,19 @@ pub fn command_line<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
 /// arguments from the inside out, then outer scopes, and only then the middle.
 pub fn shorten(name: &str, width: usize) -> String {
     const DEEPEST_TEMPLATE_KEPT: usize = 3;
+    const NARROWEST_REMARK: usize = 8;
     let name = printable(name);
     if name.width() <= width {
         return name;
     }
     let name = name.replace("(anonymous namespace)::", "");
     let bare = without_parameters(name.strip_prefix("void ").unwrap_or(&name));
+    // Brackets after a space hold no parameters, but what tells a region from others: `forward (layer 9)`.
+    if let Some(remark) = name.strip_prefix(bare).filter(|_| bare.ends_with(' '))
+        && bare.width() + NARROWEST_REMARK <= width
+    {
+        return format!("{bare}{}", without_middle(remark, width - bare.width()));
+    }
     let unscoped = without_argument_scopes(bare);
     let collapsed = (0..=DEEPEST_TEMPLATE_KEPT).rev().map(|depth| collapse(&unscoped, depth));
     let shortest = collapse(&unscoped, 0);

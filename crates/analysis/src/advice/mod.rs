@@ -15,7 +15,7 @@ mod ranks;
 
 use std::cmp::Reverse;
 
-use latchprof_run::EventKind;
+use latchprof_run::{EventKind, Origin};
 use latchprof_symbols::MpiCall;
 
 pub use self::binding::SharedCores;
@@ -127,7 +127,11 @@ pub struct Calls {
     pub name: String,
     /// How many calls of that function a process made.
     pub count: u64,
-    /// A process's time in them all.
+    /// A process's time in that function.
+    pub own_ns: u64,
+    /// The other functions, each with how many calls of it a process made.
+    pub others: Vec<(String, u64)>,
+    /// A process's time in all the functions.
     pub total_ns: u64,
     /// From where that function is called.
     pub site: Option<CallSite>,
@@ -191,7 +195,13 @@ impl Advice {
 
 /// The time before the GPU's first work and after its last, or else that of starting and ending MPI.
 fn start_up_ns(summary: &Summary) -> u64 {
-    let at_edges = |gpu: &GpuUse| gpu.causes_at_edges.iter().map(|cause| cause.duration_ns).sum();
+    let at_edges = |gpu: &GpuUse| match summary.origin {
+        // An imported GPU is watched only from its first work to its last.
+        Origin::Import => {
+            summary.wall_ns.unwrap_or(0).saturating_sub(gpu.busy_ns.saturating_add(gpu.idle_ns))
+        }
+        _ => gpu.causes_at_edges.iter().map(|cause| cause.duration_ns).sum(),
+    };
     let calls = summary.events[EventKind::ApiCall].iter();
     let of_mpi = calls.filter(|row| starts_or_ends_mpi(&row.name)).filter_map(Timed::own_ns);
     let in_mpi_ns = of_mpi.fold(0, u64::saturating_add) / host::main_threads(summary);

@@ -2,6 +2,7 @@
 //!
 //! Each thread's passes are taken in the order that they began, so that a stack of the open ones is
 //! all that has to be kept. A row waits only until no unread chunk can hold an earlier one.
+//! Asynchronous passes, which have no thread, overlap freely and are taken in the order of their ids.
 
 use std::cmp::Reverse;
 
@@ -85,7 +86,7 @@ pub type ThreadTimes = FxHashMap<Name, TimeInside>;
 pub struct Nested {
     /// The instances that are not on their name's usual path.
     pub unusual: PathsById,
-    /// By correlation id. Empty unless the part has GPU work.
+    /// By correlation id. Empty unless the part has GPU work, and a thread with both calls and regions.
     pub calls: PathsById,
     pub threads: Vec<(Option<i64>, ThreadTimes)>,
     /// The most time that one thread spent in regions.
@@ -170,12 +171,14 @@ struct Thread {
     /// Each one's start and correlation id.
     waiting_calls: Vec<(i64, i64)>,
     left_waiting: usize,
+    asynchronous: Vec<Span>,
+    has_calls: bool,
 }
 
 impl Thread {
     /// Places all that began before `horizon_ns`, or all if there is none.
     fn settle(&mut self, horizon_ns: Option<i64>, paths: &mut Paths, nested: &mut Nested) {
-        let Self { stack, waiting_spans: spans, waiting_calls: calls, left_waiting } = self;
+        let Self { stack, waiting_spans: spans, waiting_calls: calls, left_waiting, .. } = self;
         // Rows in no order at all would otherwise be sorted again for every chunk.
         if horizon_ns.is_some() && spans.len() + calls.len() <= *left_waiting * 3 / 2 {
             return;
@@ -197,6 +200,15 @@ impl Thread {
         *left_waiting = spans.len() + calls.len();
     }
 
+    /// Their ids put each pass right before those inside it.
+    fn place_asynchronous(&mut self, paths: &mut Paths, nested: &mut Nested) {
+        let before_ns = self.stack.outermost_ns;
+        self.stack.leave_until(|_| false);
+        self.asynchronous.sort_unstable_by_key(|span| span.id);
+        self.asynchronous.drain(..).for_each(|span| self.stack.enter(span, paths, nested));
+        paths.add_asynchronous_time(self.stack.outermost_ns - before_ns);
+    }
+
     #[inline]
     fn add(&mut self, pass: Pass, paths: &mut Paths, nested: &mut Nested) {
         let (name, ns, id) = (pass.name, pass.duration_ns.max(0) as u64, pass.region_id.to_cell());
@@ -215,6 +227,7 @@ impl Thread {
             }
             // PAPI keeps no times, and lists passes as they began.
             None if start_ns == NONE => self.stack.enter(span, paths, nested),
+            None if pass.thread.is_none() && id != NONE => self.asynchronous.push(span),
             None => self.waiting_spans.push(span),
         }
     }
@@ -251,14 +264,21 @@ pub fn nest(
             }),
             _ => chunk.scan(&mut Names::default(), |call: Call, _| {
                 if let Some(id) = call.correlation_id.filter(|_| call.thread.is_some()) {
-                    threads.entry(call.thread).waiting_calls.push((call.start_ns, id));
+                    let thread = threads.entry(call.thread);
+                    thread.waiting_calls.push((call.start_ns, id));
+                    thread.has_calls = true;
                 }
             }),
         }?;
         let horizon_ns = chunks.get(place + 1).map(|&(earliest_ns, ..)| earliest_ns);
         threads.values_mut().for_each(|thread| thread.settle(horizon_ns, paths, &mut nested));
     }
+    threads.values_mut().for_each(|thread| thread.place_asynchronous(paths, &mut nested));
     let threads = threads.into_entries();
+    // A tracer may number the threads of calls apart from those of regions, whose work is then unknown.
+    if !threads.iter().any(|(_, thread)| thread.has_calls && !thread.stack.times.is_empty()) {
+        nested.calls = PathsById::default();
+    }
     Ok(Nested {
         unusual: nested.unusual.sorted(),
         calls: nested.calls.sorted(),

@@ -45,6 +45,7 @@ pub struct Paths {
     /// The first path to each name, by its index. Most names have no other.
     usual: Vec<PathId>,
     has_gpu_times: bool,
+    asynchronous_ns: u64,
 }
 
 impl Paths {
@@ -108,6 +109,11 @@ impl Paths {
         }
     }
 
+    /// Notes that `ns` of the outermost passes' time was on no thread.
+    pub fn add_asynchronous_time(&mut self, ns: u64) {
+        self.asynchronous_ns = self.asynchronous_ns.saturating_add(ns);
+    }
+
     /// `names` has our name for each of the other's.
     pub fn merge(&mut self, other: Self, names: &[Name]) {
         let mut ours = Vec::with_capacity(other.all.len());
@@ -123,6 +129,7 @@ impl Paths {
             sums.is_summed |= path.is_summed;
         }
         self.has_gpu_times |= other.has_gpu_times;
+        self.add_asynchronous_time(other.asynchronous_ns);
     }
 
     pub fn finish(self, names: &Names) -> RegionTree {
@@ -149,7 +156,7 @@ impl Paths {
             let region = &paths[path as usize];
             (region.parent, Reverse(region.total_ns), &region.name)
         });
-        RegionTree { paths, by_parent }
+        RegionTree { paths, by_parent, asynchronous_ns: self.asynchronous_ns }
     }
 }
 
@@ -159,6 +166,7 @@ pub struct RegionTree {
     paths: Vec<RegionPath>,
     /// The longest of each parent's first.
     by_parent: Vec<PathId>,
+    asynchronous_ns: u64,
 }
 
 /// A path in a listing of the tree.
@@ -192,6 +200,11 @@ impl RegionTree {
     pub fn total_ns(&self) -> u64 {
         let outermost = self.children(OUTSIDE).iter();
         outermost.fold(0, |sum, &path| self.paths[path as usize].total_ns.saturating_add(sum))
+    }
+
+    /// The part of [`Self::total_ns`] that is in asynchronous regions, which are on no thread.
+    pub fn asynchronous_ns(&self) -> u64 {
+        self.asynchronous_ns
     }
 
     fn children(&self, parent: PathId) -> &[PathId] {

@@ -20,6 +20,8 @@ const FEW_NUMBERS: usize = 3;
 /// with almost no time between, and they last for much of the process's life.
 const MIN_UNNAMED_PASSES: u64 = 5;
 const BACK_TO_BACK: f64 = 0.95;
+/// One long pass covers the gaps between brief ones, so the rest must be this near to back to back.
+const BACK_TO_BACK_WITHOUT_LONGEST: f64 = 0.9;
 const MUCH_OF_PROCESS: f64 = 0.5;
 /// Passes that cover less of their own stretch of time only mark where the steps begin.
 const MIN_COVERAGE: f64 = 0.5;
@@ -46,16 +48,19 @@ pub enum Reason {
 struct Passes {
     count: u64,
     total_ns: f64,
+    longest_ns: f64,
     first_ns: i64,
     last_ns: i64,
 }
 
 impl Passes {
-    const NONE: Self = Self { count: 0, total_ns: 0.0, first_ns: i64::MAX, last_ns: i64::MIN };
+    const NONE: Self =
+        Self { count: 0, total_ns: 0.0, longest_ns: 0.0, first_ns: i64::MAX, last_ns: i64::MIN };
 
     fn add(&mut self, other: Self) {
         self.count += other.count;
         self.total_ns += other.total_ns;
+        self.longest_ns = self.longest_ns.max(other.longest_ns);
         self.first_ns = self.first_ns.min(other.first_ns);
         self.last_ns = self.last_ns.max(other.last_ns);
     }
@@ -67,6 +72,10 @@ impl Passes {
     /// The share of the time from the first to the last that they take. PAPI keeps no such times.
     fn coverage(&self) -> Option<f64> {
         Some(self.total_ns / self.span_ns()?)
+    }
+
+    fn coverage_without_longest(&self) -> Option<f64> {
+        Some((self.total_ns - self.longest_ns) / (self.span_ns()? - self.longest_ns))
     }
 }
 
@@ -98,6 +107,7 @@ impl Survey {
                 passes.entry((pass.name, pass.thread)).or_insert(Passes::NONE).add(Passes {
                     count: 1,
                     total_ns: pass.duration_ns.max(0) as f64,
+                    longest_ns: pass.duration_ns.max(0) as f64,
                     first_ns: pass.start_ns.unwrap_or(i64::MAX),
                     last_ns: end_ns.unwrap_or(i64::MIN),
                 });
@@ -273,6 +283,7 @@ fn reason(title: &str, passes: &Passes, process_ns: f64) -> Option<Reason> {
     // An operator, like `aten::mm`, fills a small trace without being the program's step.
     let fills_run = passes.count >= MIN_UNNAMED_PASSES
         && coverage.is_some_and(|coverage| (BACK_TO_BACK..=1.0).contains(&coverage))
+        && passes.coverage_without_longest() >= Some(BACK_TO_BACK_WITHOUT_LONGEST)
         && passes.span_ns() >= Some(MUCH_OF_PROCESS * process_ns)
         && !title.starts_with("aten::");
     match names::is_step(title) {

@@ -27,6 +27,7 @@ mod rocprofv3_records;
 mod rpd;
 mod sink;
 mod source;
+mod span;
 mod spreadsheet;
 mod sqlite;
 mod table;

@@ -58,6 +58,9 @@ const FIRST_MIGRATION: i64 = 11;
 const PAGEABLE: i64 = 0;
 const PINNED: i64 = 1;
 
+/// A program's first traced call has a lower correlation id, though Nsight skips CUDA's start-up.
+const LATE_CORRELATION_ID: i64 = 20_000;
+
 const ID_BITS: u32 = 24;
 const ID_MASK: i64 = (1 << ID_BITS) - 1;
 
@@ -318,6 +321,17 @@ impl Reader {
     }
 }
 
+/// Whether the events are from a stretch within the session, as with a capture range or an export
+/// of some times. The session's duration may then include time in which nothing was traced.
+fn is_excerpt(database: &Database) -> bool {
+    let first_call = format!("SELECT {} FROM {CALLS} ORDER BY start LIMIT 1", string("nameId"));
+    let first_id = format!("SELECT min(correlationId) FROM {CALLS}");
+    let times = "SELECT value FROM META_DATA_EXPORT WHERE name = 'EXPORT_PARAM_TIMES_TO_EXPORT'";
+    database.value::<String>(&first_call).is_some_and(|call| call.contains("ProfilerStart"))
+        || database.value::<i64>(&first_id) >= Some(LATE_CORRELATION_ID)
+        || database.value::<String>(times).is_some_and(|times| !times.is_empty())
+}
+
 pub fn read(mut database: Database, sink: &mut Sink) -> Result<()> {
     let earliest = |table| database.value::<i64>(&format!("SELECT min(start) FROM {table}"));
     let before_start = || event_tables().filter_map(earliest).fold(0, i64::min).saturating_neg();
@@ -327,6 +341,12 @@ pub fn read(mut database: Database, sink: &mut Sink) -> Result<()> {
         shift_ns: start_ns.unwrap_or_else(before_start),
         is_unix_time: start_ns.is_some(),
     };
+    // The table's `startTime` is on another clock than the events, which count from that moment.
+    if let Some(duration_ns) = database.value::<i64>("SELECT duration FROM ANALYSIS_DETAILS")
+        && !is_excerpt(&database)
+    {
+        sink.recorded_span(Some(reader.shift_ns), reader.shift_ns.checked_add(duration_ns));
+    }
     reader.read_host(&mut database, sink)?;
     reader.read_gpus(&mut database, sink)?;
     reader.describe_processes(&mut database, sink)?;

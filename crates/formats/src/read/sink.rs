@@ -13,6 +13,7 @@ use super::error::{Problem, ReadError, Result};
 use super::nesting::Threads;
 use super::omissions::{Omissions, Reason};
 use super::overruns::{Streams, Work};
+use super::span::{self, Span};
 use crate::vocabulary::Api;
 
 /// No GPU operation lasts this long, so one that seems to has no start time.
@@ -155,6 +156,8 @@ pub struct Sink {
     pub has_untimed: bool,
     /// The files that turned out to hold nothing that we read, each with the reason.
     pub refused: Vec<ReadError>,
+    /// When the file says that recording began and ended.
+    recorded: Option<Span>,
     template: PartInfo,
     finished: Vec<MemoryPart>,
     process: ProcessState,
@@ -177,6 +180,7 @@ impl Sink {
             omissions: Omissions::default(),
             has_untimed: false,
             refused: Vec::new(),
+            recorded: None,
             template,
             finished: Vec::new(),
             process: ProcessState::default(),
@@ -274,6 +278,11 @@ impl Sink {
             self.process.lifetime = Some((start_ns, end_ns));
             self.process.widen(start_ns, end_ns);
         }
+    }
+
+    /// Takes the times at which the recording of all processes began and ended, if they make sense.
+    pub fn recorded_span(&mut self, start_ns: Option<i64>, end_ns: Option<i64>) {
+        self.recorded = start_ns.zip(end_ns).filter(|&(start, end)| (0..end).contains(&start));
     }
 
     /// `bytes`, unless it is negative.
@@ -521,6 +530,7 @@ impl Sink {
             self.end_process();
         }
         omissions.merge(self.omissions);
+        span::share(&mut self.finished, self.recorded);
         self.finished
     }
 }

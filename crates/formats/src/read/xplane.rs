@@ -259,7 +259,10 @@ pub fn read(path: &Path, progress: Progress, sink: &mut Sink) -> Result<()> {
     let (mut file, mut planes) = (ProtobufFile::new(File::open(path)?)?, Vec::new());
     let result = read_space(&mut file, &mut planes, sink);
     planes.iter().for_each(|plane| plane.describe(sink));
-    let start_ns = planes.iter().find_map(|plane| plane.number("profile_start_time")).unwrap_or(0);
+    let [start_ns, stop_ns] = ["profile_start_time", "profile_stop_time"]
+        .map(|name| planes.iter().find_map(|plane| plane.number(name)));
+    sink.recorded_span(start_ns, stop_ns);
+    let start_ns = start_ns.unwrap_or(0);
     planes.retain(|plane| !plane.lines.is_empty());
     if planes.is_empty() {
         return Err(match result {

@@ -47,6 +47,7 @@ struct Search {
     by_build_id: HashMap<String, Option<SharedSymbols>>,
     debuginfod: Debuginfod,
     notify: Notify,
+    has_checked_directories: bool,
 }
 
 /// The file at `path`, if it is an ELF file with this `build_id`.
@@ -67,23 +68,29 @@ fn is_build_id(text: &str) -> bool {
         && text.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
 }
 
+fn listed_directories() -> Vec<PathBuf> {
+    let listed = std::env::var_os(DIRECTORIES_VARIABLE).unwrap_or_default();
+    std::env::split_paths(&listed).filter(|it| !it.as_os_str().is_empty()).collect()
+}
+
+/// Where `directory` may have the debug file of the file called `name` that has this `build_id`.
+fn candidates(directory: &Path, name: &str, build_id: &str) -> Vec<PathBuf> {
+    let by_name = [directory.join(format!("{name}.debug")), directory.join(name)];
+    debug_file::in_directory(directory, build_id).into_iter().chain(by_name).collect()
+}
+
 /// The debug file on this machine of the file called `name` that has this `build_id`.
 fn find_in_directories(name: &str, build_id: &str) -> Option<Binary> {
-    let listed = std::env::var_os(DIRECTORIES_VARIABLE).unwrap_or_default();
-    let directories = std::env::split_paths(&listed).filter(|it| !it.as_os_str().is_empty());
-    let mut candidates =
-        directories.chain([PathBuf::from(DEBUG_DIRECTORY)]).flat_map(|directory| {
-            let by_name = [directory.join(format!("{name}.debug")), directory.join(name)];
-            debug_file::in_directory(&directory, build_id).into_iter().chain(by_name)
-        });
-    candidates.find_map(|path| open(&path, build_id).filter(has_names))
+    let directories = listed_directories().into_iter().chain([PathBuf::from(DEBUG_DIRECTORY)]);
+    let mut paths = directories.flat_map(|directory| candidates(&directory, name, build_id));
+    paths.find_map(|path| open(&path, build_id).filter(has_names))
 }
 
 impl DebugFiles {
     /// Nothing is looked for until some part's frames or callers are read.
     pub fn new(notify: Notify) -> Self {
         let (by_build_id, debuginfod) = Default::default();
-        Self(Mutex::new(Search { by_build_id, debuginfod, notify }))
+        Self(Mutex::new(Search { by_build_id, debuginfod, notify, has_checked_directories: false }))
     }
 }
 
@@ -111,6 +118,9 @@ impl Search {
             let [file] = builds else { continue };
             if !self.by_build_id.contains_key(&file.build_id) && is_build_id(&file.build_id) {
                 let symbols = self.load(file).map(|symbols| Arc::new(symbols.into()));
+                if symbols.is_none() {
+                    self.explain_failure(file);
+                }
                 self.by_build_id.insert(file.build_id.clone(), symbols);
             }
             if let Some(Some(symbols)) = self.by_build_id.get(&file.build_id) {
@@ -118,6 +128,28 @@ impl Search {
             }
         }
         found
+    }
+
+    /// Says what is wrong with the user's own directories, which gave no names for `file`.
+    fn explain_failure(&mut self, file: &StrippedFile) {
+        let (name, build_id, notify) = (file_name(&file.path), &file.build_id, self.notify);
+        let warn = |text: String| notify(Notice::Warning(&text));
+        let is_first = !std::mem::replace(&mut self.has_checked_directories, true);
+        for directory in listed_directories() {
+            if is_first && !directory.is_dir() {
+                let directory = directory.display();
+                warn(format!(
+                    "{DIRECTORIES_VARIABLE} lists {directory}, which is not a directory."
+                ));
+            }
+            for path in candidates(&directory, name, build_id).iter().filter(|it| it.exists()) {
+                let fault = match open(path, build_id) {
+                    Some(_) => "is stripped too".into(),
+                    None => format!("does not have the recorded build id, {build_id}"),
+                };
+                warn(format!("Functions of {name} stay unnamed: {} {fault}.", path.display()));
+            }
+        }
     }
 
     fn load(&mut self, file: &StrippedFile) -> Option<Symbols> {

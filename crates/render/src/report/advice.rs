@@ -152,11 +152,17 @@ fn about_holdup(holdup: &Holdup, doing: &str, advice: &Advice) -> String {
     }
 }
 
-/// Like `hipMalloc is called 300 times, most from step at app.hip:12. Such calls take 1.20 s`.
+/// Like `hipMalloc is called 300 times, most from step at app.hip:12. These calls take 1.20 s`.
 fn about_calls(calls: &Calls, fault: &Fault) -> String {
-    let (time, number) = (duration(calls.total_ns as f64), count(calls.count));
     let from = called_from(", most", &calls.site, fault);
-    format!("{} is called {number} times{from}. Such calls take {time}", calls.name)
+    let lead = format!("{} is called {} times{from}", calls.name, count(calls.count));
+    let [own, total] = [calls.own_ns, calls.total_ns].map(|ns| duration(ns as f64));
+    if calls.others.is_empty() {
+        return format!("{lead}. These calls take {own}");
+    }
+    let other = |(name, number): &(String, u64)| format!("{} calls of {name}", count(*number));
+    let others = Vec::from_iter(calls.others.iter().map(other)).join(" and ");
+    format!("{lead}, and takes {own}. Together with {others}, these calls take {total}")
 }
 
 /// Like `running refine at mesh.c:12`. A wait's words have its line already.
@@ -276,7 +282,7 @@ fn wording(advice: &Advice) -> Wording {
         Fault::Allocation(calls) => (
             "allocation_in_loop",
             "Do not allocate GPU memory in the loop",
-            about_calls(calls, fault) + ", with the frees, which wait for the GPU",
+            about_calls(calls, fault) + ", and each free waits for the GPU",
             "Allocate once before the loop and reuse the memory, or take it from a pool",
         ),
         Fault::SynchronousCopies(calls) => (

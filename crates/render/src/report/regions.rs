@@ -50,7 +50,11 @@ pub fn tree(summary: &Summary, length: Length) -> Section<'_> {
     let rows = tree.listing(length.choose(20, 500)).into_iter().map(row);
     let table = Table::new("region", &headings, rows).without_slivers(length).out_of(tree.size());
     let highlight = Some(table.excerpt(SHARE_AND_TOTAL, |_| true));
-    let title = format!("Regions: {} over all threads", duration(whole_ns as f64));
+    let on_threads_ns = whole_ns.saturating_sub(tree.asynchronous_ns());
+    let mut title = format!("Regions: {} over all threads", duration(on_threads_ns as f64));
+    if tree.asynchronous_ns() > 0 {
+        title += &format!(", and {} asynchronous", duration(tree.asynchronous_ns() as f64));
+    }
     let section = Section::new(NAME, [Block::Table(table)]).titled(title);
     marked_for_losses(summary, section.with_highlight(highlight))
 }

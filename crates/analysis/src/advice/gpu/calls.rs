@@ -55,25 +55,44 @@ impl Job<'_> {
         self.summary.events[EventKind::ApiCall].iter().filter(is_wanted)
     }
 
+    /// How many times the program ran in all, over its processes and repeats.
+    fn runs(&self) -> u64 {
+        self.processes * self.summary.repeats.max(1) as u64
+    }
+
+    /// The functions for these `purposes` that are called in a loop.
+    fn rows_in_loop(&self, purposes: &[Purpose]) -> impl Iterator<Item = &Timed> {
+        self.rows(purposes).filter(|row| row.figures.calls >= FEWEST_CALLS * self.runs())
+    }
+
+    /// A process's time in a function, without a lone long call. That one may have started the
+    /// runtime, or waited for all the work.
+    fn steady_ns(&self, row: &Timed) -> u64 {
+        let (total_ns, longest_ns) = (row.timed_ns.unwrap_or(0), row.figures.max.unwrap_or(0));
+        let usual_ns = row.figures.median.unwrap_or(0.0) as u64;
+        let is_lone = longest_ns > total_ns / (self.runs() * FEWEST_CALLS);
+        let lone_ns = if is_lone { longest_ns.saturating_sub(usual_ns) } else { 0 };
+        total_ns.saturating_sub(lone_ns.saturating_mul(self.runs())) / self.processes
+    }
+
     /// A process's calls for these `purposes`, if it makes them in a loop.
     fn calls(&self, purposes: &[Purpose]) -> Option<Calls> {
-        let runs = self.processes * self.summary.repeats.max(1) as u64;
-        // Each process's longest call may have started the runtime, or waited for all the work.
-        let steady_ns = |row: &Timed| {
-            let (total_ns, longest_ns) = (row.timed_ns.unwrap_or(0), row.figures.max.unwrap_or(0));
-            let usual_ns = row.figures.median.unwrap_or(0.0) as u64;
-            let is_lone = longest_ns > total_ns / (runs * FEWEST_CALLS);
-            let lone_ns = if is_lone { longest_ns.saturating_sub(usual_ns) } else { 0 };
-            total_ns.saturating_sub(lone_ns.saturating_mul(runs))
-        };
-        let rows = || self.rows(purposes).filter(|row| row.figures.calls >= FEWEST_CALLS * runs);
-        let longest = rows().max_by_key(|row| steady_ns(row))?;
-        Some(Calls {
-            name: longest.name.clone(),
-            count: longest.figures.calls / self.processes,
-            total_ns: rows().map(steady_ns).fold(0, u64::saturating_add) / self.processes,
-            site: self.summary.call_sites.of(&longest.name).cloned(),
-        })
+        let longest = self.rows_in_loop(purposes).max_by_key(|row| self.steady_ns(row))?;
+        Some(self.calls_led_by(longest, purposes))
+    }
+
+    fn calls_led_by(&self, lead: &Timed, purposes: &[Purpose]) -> Calls {
+        let count = |row: &Timed| row.figures.calls / self.processes;
+        let others = self.rows_in_loop(purposes).filter(|row| row.name != lead.name);
+        let times = self.rows_in_loop(purposes).map(|row| self.steady_ns(row));
+        Calls {
+            name: lead.name.clone(),
+            count: count(lead),
+            own_ns: self.steady_ns(lead),
+            others: others.map(|row| (row.name.clone(), count(row))).collect(),
+            total_ns: times.fold(0, u64::saturating_add),
+            site: self.summary.call_sites.of(&lead.name).cloned(),
+        }
     }
 
     /// The idle time that comes back about as often as `calls` do.
@@ -113,11 +132,11 @@ impl Job<'_> {
             return None;
         }
         // The line that allocates is the one to move, and a free is often in a destructor.
-        let allocating = self.rows(&[Purpose::Allocate]).find(|row| !is_free(row));
+        let allocating = self.rows_in_loop(&[Purpose::Allocate]).find(|row| !is_free(row));
         let sampled = || self.summary.call_sites.of(&allocating?.name).cloned();
         let site = self.commonest_allocator().or_else(sampled);
         if let Some((row, site)) = allocating.zip(site) {
-            (calls.name, calls.site) = (row.name.clone(), Some(site));
+            calls = Calls { site: Some(site), ..self.calls_led_by(row, &[Purpose::Allocate]) };
         }
         let cost_ns = calls.total_ns.min(self.idle_beside(&calls));
         Some(self.advice(Fault::Allocation(calls), cost_ns, 0))

@@ -4,6 +4,7 @@
 //! read again if none of its events was theirs.
 
 mod jax;
+mod pairs;
 mod pytorch;
 mod slices;
 

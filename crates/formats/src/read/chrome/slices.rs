@@ -1,8 +1,12 @@
 //! A Chrome trace of any other tool, whose slices become regions.
 
+use std::collections::BTreeMap;
+
+use latchprof_run::tables::Region;
 use latchprof_run::{Name, Names};
 use rustc_hash::FxHashMap;
 
+use super::pairs::{Action, Edge, Matched, Pair, matched};
 use super::{Event, each_event, nanoseconds};
 use crate::read::error::{Problem, Result};
 use crate::read::json::{Json, Loose};
@@ -13,7 +17,7 @@ use crate::read::sink::Sink;
 const FIRST_MADE_UP_ID: i64 = 1 << 23;
 
 /// Where slices nest, so that an end belongs to the latest beginning.
-#[derive(PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Track {
     Thread {
         process: i64,
@@ -27,20 +31,14 @@ enum Track {
     },
 }
 
-struct Open {
-    name: Name,
-    start_ns: Option<i64>,
-    process: i64,
-    thread: Option<i64>,
-}
-
 #[derive(Default)]
 struct Reader {
     /// Added to every time, since a run has no negative ones.
     shift_ns: i64,
     last_ns: i64,
     names: Names,
-    open: FxHashMap<Track, Vec<Open>>,
+    edges: BTreeMap<Track, Vec<Edge>>,
+    next_region_id: i64,
     process_names: FxHashMap<i64, Name>,
     thread_names: FxHashMap<(i64, i64), Name>,
     has_slices: bool,
@@ -48,6 +46,11 @@ struct Reader {
 
 fn text_of(id: &Loose) -> Box<str> {
     id.integer().map_or_else(|| id.text().into(), |number| number.to_string().into())
+}
+
+/// Whether `event` is one of the sums that end clang's `-ftime-trace`, which repeat its slices.
+fn is_clang_total(event: &Event) -> bool {
+    event.name.text().starts_with("Total ") && !matches!(event.args.get("avg ms"), Loose::Nothing)
 }
 
 impl Reader {
@@ -68,12 +71,13 @@ impl Reader {
         Some(time_ns)
     }
 
-    fn close(&mut self, slice: Open, end_ns: Option<i64>, sink: &mut Sink) {
+    fn add_complete(&mut self, event: &Event, process: i64, thread: i64, sink: &mut Sink) {
+        let start_ns = self.shifted(nanoseconds(&event.ts));
+        let end_ns = self.shifted(event.end_ns());
         self.has_slices = true;
-        sink.switch_process(slice.process);
-        let name = &self.names[slice.name];
-        if let Some(times) = sink.times_from_zero(name, slice.start_ns, end_ns) {
-            sink.range(name, times, slice.thread);
+        sink.switch_process(process);
+        if let Some(times) = sink.times_from_zero(event.name.text(), start_ns, end_ns) {
+            sink.range(event.name.text(), times, Some(thread));
         }
     }
 
@@ -89,23 +93,49 @@ impl Reader {
         Track::Async { process, category: self.names.intern(event.cat.text()), id: text_of(id) }
     }
 
-    fn end(&mut self, event: &Event, track: Track, time_ns: Option<i64>, sink: &mut Sink) {
-        let name = self.names.get(event.name.text());
-        let open = self.open.get_mut(&track);
-        let ended = open.and_then(|open| {
-            // Asynchronous slices with one id may overlap, and then their names tell them apart.
-            let is_async = matches!(track, Track::Async { .. });
-            let named = open.iter().rposition(|slice| is_async && Some(slice.name) == name);
-            let place = named.or(open.len().checked_sub(1))?;
-            Some((open.remove(place), open.is_empty()))
-        });
-        let Some((slice, is_last)) = ended else {
-            return sink.omissions.add(Reason::InvalidTimes, "slices that only end", 1);
+    fn add_edge(&mut self, event: &Event, process: i64, thread: i64, sink: &mut Sink) {
+        let Some(time_ns) = self.shifted(nanoseconds(&event.ts)) else {
+            return sink.omissions.add(Reason::InvalidTimes, event.name.text(), 1);
         };
-        if is_last {
-            self.open.remove(&track);
+        let action = match event.ph.text() {
+            "E" => Action::EndInnermost,
+            "F" if !event.name.text().is_empty() => Action::EndNamed,
+            "e" | "F" => Action::EndNamedOrLatest,
+            _ => Action::Begin,
+        };
+        let edge = Edge { action, name: self.names.intern(event.name.text()), time_ns, process };
+        let track = self.track(event, process, thread);
+        self.edges.entry(track).or_default().push(edge);
+    }
+
+    /// Asynchronous slices get ids, since times alone would nest those of unrelated tracks.
+    fn add_pairs(&mut self, track: &Track, pairs: Vec<Pair>, sink: &mut Sink) {
+        // The id and the end of each slice that may be around the next, outermost first.
+        let mut around = Vec::<(i64, i64)>::new();
+        for Pair { begin, end_ns } in pairs {
+            self.has_slices = true;
+            sink.switch_process(begin.process);
+            let name = &self.names[begin.name];
+            let Some(times) = sink.times_from_zero(name, Some(begin.time_ns), Some(end_ns)) else {
+                continue;
+            };
+            if let Track::Thread { thread, .. } = *track {
+                sink.range(name, times, Some(thread));
+                continue;
+            }
+            while around.pop_if(|(_, outer_end_ns)| *outer_end_ns < end_ns).is_some() {}
+            let region = Region {
+                name: sink.name(name),
+                start_ns: Some(times.0),
+                duration_ns: times.1,
+                region_id: Some(self.next_region_id),
+                parent_id: around.last().map(|&(id, _)| id),
+                ..Region::default()
+            };
+            sink.region(region);
+            around.push((self.next_region_id, end_ns));
+            self.next_region_id += 1;
         }
-        self.close(slice, time_ns, sink);
     }
 
     fn add(&mut self, event: &Event, sink: &mut Sink) {
@@ -115,24 +145,10 @@ impl Reader {
         self.thread_names.extend(thread_name.map(|name| ((process, thread), name)));
         let phase = event.ph.text();
         let unread = match phase {
-            "X" | "B" | "b" | "S" => {
-                let slice = Open {
-                    name: self.names.intern(event.name.text()),
-                    start_ns: self.shifted(nanoseconds(&event.ts)),
-                    process,
-                    thread: matches!(phase, "X" | "B").then_some(thread),
-                };
-                if phase == "X" {
-                    let end_ns = self.shifted(event.end_ns());
-                    return self.close(slice, end_ns, sink);
-                }
-                let track = self.track(event, process, thread);
-                return self.open.entry(track).or_default().push(slice);
-            }
-            "E" | "e" | "F" => {
-                let (track, time_ns) =
-                    (self.track(event, process, thread), self.shifted(nanoseconds(&event.ts)));
-                return self.end(event, track, time_ns, sink);
+            "X" if is_clang_total(event) => return,
+            "X" => return self.add_complete(event, process, thread, sink),
+            "B" | "E" | "b" | "e" | "S" | "F" => {
+                return self.add_edge(event, process, thread, sink);
             }
             "M" => {
                 let name = self.names.intern(event.args.get("name").text());
@@ -153,12 +169,12 @@ impl Reader {
     }
 
     fn finish(&mut self, sink: &mut Sink) {
-        let mut tracks = Vec::from_iter(std::mem::take(&mut self.open));
-        tracks.sort_by(|a, b| a.0.cmp(&b.0));
-        let unfinished = Vec::from_iter(tracks.into_iter().flat_map(|(_, slices)| slices));
-        let count = unfinished.len();
-        for slice in unfinished {
-            self.close(slice, Some(self.last_ns), sink);
+        let mut count = 0;
+        for (track, edges) in std::mem::take(&mut self.edges) {
+            let Matched { pairs, unfinished, lone_ends } = matched(edges, self.last_ns);
+            self.add_pairs(&track, pairs, sink);
+            count += unfinished;
+            sink.omissions.add(Reason::InvalidTimes, "slices that only end", lone_ends as u64);
         }
         if count > 0 {
             sink.warn(format!("Slices that never ended count up to the trace's end: {count}."));

@@ -15,6 +15,8 @@ use super::messages::*;
 
 /// Past this, overlapping slices share the last track, where Perfetto may cut them.
 const MAX_LANES: usize = 256;
+/// Perfetto drops a slice that is 512 deep on its track, and gives its end to another.
+const MAX_DEPTH: usize = 500;
 
 pub struct Slice {
     pub name: Name,
@@ -142,6 +144,7 @@ impl Trace {
     }
 
     /// A slice that overlaps another goes on a further track, unless it `nests` and lies within it.
+    /// So does one that would be too deep.
     pub fn slices(
         &mut self,
         track: TrackDescriptor,
@@ -155,7 +158,9 @@ impl Trace {
             let mut place = 0;
             loop {
                 self.close(&mut lanes[place], slice.start_ns)?;
-                let fits = lanes[place].open.last().is_none_or(|&end| nests && slice.end_ns <= end);
+                let open = &lanes[place].open;
+                let may_nest = nests && open.len() < MAX_DEPTH;
+                let fits = open.last().is_none_or(|&end| may_nest && slice.end_ns <= end);
                 if fits || place + 1 == MAX_LANES {
                     break;
                 }
