@@ -342,6 +342,15 @@ class AnyChromeTrace(Case):
         text = latchprof("report", source).stdout
         self.assertIn("7.00 us over all threads, and 130 us asynchronous", text)
 
+    def test_an_abandoned_asynchronous_slice_is_kept_apart(self):
+        events = [
+            at("S", "input", 0, id=1),
+            at("S", "input", 7, id=2),
+            at("F", "input", 9, id=2),
+        ]
+        totals, _ = self.totals(json.dumps(events))
+        self.assertEqual(totals, {"input": 2, "input (never ended)": 9})
+
     def test_clang_s_totals_are_no_work(self):
         total = at(
             "X", "Total Frontend", 0, dur=5, tid=9, args={"count": 1, "avg ms": 0}

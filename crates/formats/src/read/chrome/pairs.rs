@@ -27,14 +27,13 @@ pub struct Edge {
 
 pub struct Pair {
     pub begin: Edge,
-    pub end_ns: i64,
+    /// `None` if the slice never ended.
+    pub end_ns: Option<i64>,
 }
 
 pub struct Matched {
     /// In the order that they began, with a slice before those inside it.
     pub pairs: Vec<Pair>,
-    /// How many of the pairs have no end of their own.
-    pub unfinished: usize,
     /// How many ends have no beginning.
     pub lone_ends: usize,
 }
@@ -56,32 +55,27 @@ fn ended_by(end: &Edge, open: &[Edge]) -> Option<usize> {
     }
 }
 
-/// Matches `edges` in order of time. A slice that never ends lasts until `last_ns`.
-pub fn matched(mut edges: Vec<Edge>, last_ns: i64) -> Matched {
+/// Matches `edges` in order of time.
+pub fn matched(mut edges: Vec<Edge>) -> Matched {
     edges.sort_by_key(|edge| edge.time_ns);
     let (mut pairs, mut open, mut lone_ends_ns) = (Vec::new(), Vec::new(), Vec::new());
     for edge in edges {
         if edge.action == Action::Begin {
             open.push(edge);
         } else if let Some(place) = ended_by(&edge, &open) {
-            pairs.push(Pair { begin: open.remove(place), end_ns: edge.time_ns });
+            pairs.push(Pair { begin: open.remove(place), end_ns: Some(edge.time_ns) });
         } else {
             lone_ends_ns.push(edge.time_ns);
         }
     }
-    let mut unfinished = 0;
     for begin in open {
         // A slice of no length may have its end listed first.
-        let end_ns = if let Ok(place) = lone_ends_ns.binary_search(&begin.time_ns) {
-            lone_ends_ns.remove(place)
-        } else {
-            unfinished += 1;
-            last_ns
-        };
+        let place = lone_ends_ns.binary_search(&begin.time_ns).ok();
+        let end_ns = place.map(|place| lone_ends_ns.remove(place));
         pairs.push(Pair { begin, end_ns });
     }
     // Of two slices with the same times, the one that was ended later is the outer.
     pairs.reverse();
-    pairs.sort_by_key(|pair| (pair.begin.time_ns, Reverse(pair.end_ns)));
-    Matched { pairs, unfinished, lone_ends: lone_ends_ns.len() }
+    pairs.sort_by_key(|pair| (pair.begin.time_ns, Reverse(pair.end_ns.unwrap_or(i64::MAX))));
+    Matched { pairs, lone_ends: lone_ends_ns.len() }
 }

@@ -116,6 +116,8 @@ impl Reader {
             self.has_slices = true;
             sink.switch_process(begin.process);
             let name = &self.names[begin.name];
+            let has_ended = end_ns.is_some();
+            let end_ns = end_ns.unwrap_or(self.last_ns);
             let Some(times) = sink.times_from_zero(name, Some(begin.time_ns), Some(end_ns)) else {
                 continue;
             };
@@ -124,6 +126,8 @@ impl Reader {
                 continue;
             }
             while around.pop_if(|(_, outer_end_ns)| *outer_end_ns < end_ns).is_some() {}
+            // Programs abandon asynchronous slices, whose time would swamp that of the ones that ended.
+            let name = if has_ended { name } else { &format!("{name} (never ended)") };
             let region = Region {
                 name: sink.name(name),
                 start_ns: Some(times.0),
@@ -171,9 +175,9 @@ impl Reader {
     fn finish(&mut self, sink: &mut Sink) {
         let mut count = 0;
         for (track, edges) in std::mem::take(&mut self.edges) {
-            let Matched { pairs, unfinished, lone_ends } = matched(edges, self.last_ns);
+            let Matched { pairs, lone_ends } = matched(edges);
+            count += pairs.iter().filter(|pair| pair.end_ns.is_none()).count();
             self.add_pairs(&track, pairs, sink);
-            count += unfinished;
             sink.omissions.add(Reason::InvalidTimes, "slices that only end", lone_ends as u64);
         }
         if count > 0 {
