@@ -17,7 +17,7 @@ from other_traces import (
 from support import latchprof, parts, query, report
 from test_doubtful_input import changed, column
 from test_export import contents, export
-from timelines import Timeline, opening
+from timelines import opening
 from traces import (
     ALL,
     CALLS,
@@ -139,12 +139,6 @@ class RecordedSpan(Case):
     def test_xplane_s_start_and_stop(self):
         found = report(one_file(xplane(span=(1000, 1000 + 2 * EPOCH))))
         self.assertEqual(found["wall_ns"], 2 * EPOCH)
-
-    def test_the_span_of_pytorch_s_profiler(self):
-        timeline = Timeline()
-        timeline.region("PyTorch Profiler (0)", 0, 900, "Trace")
-        timeline.work("gemm", 500, 100)
-        self.assertEqual(report(timeline.file())["wall_ns"], 900_000)
 
     def test_the_processes_of_one_file_are_one_recording(self):
         events = [at("X", "build", 0, dur=1), at("X", "link", 3, dur=1, pid=2)]

@@ -23,11 +23,9 @@ use crate::vocabulary::{copy_direction, work_items};
 const V1_MARKERS: i64 = 0;
 const V1_COPIES: i64 = 1;
 
-/// The category of the profiler's own span.
-const SPAN: &str = "Trace";
-/// Categories that give no row and no warning. The second has the copy of each annotation that is
-/// drawn over its kernels.
-const UNREMARKED: [&str; 2] = [SPAN, "gpu_user_annotation"];
+/// Categories that are skipped without a word: the profiler's own span, and the copy of each
+/// annotation that is drawn over its kernels.
+const UNREMARKED: [&str; 2] = ["Trace", "gpu_user_annotation"];
 const PYTHON_FRAME: &str = "python_function";
 
 type Event<'a> = super::Event<'a, Arguments<'a>>;
@@ -192,9 +190,6 @@ impl Reader {
     fn add(&mut self, event: &Event, sink: &mut Sink) {
         if event.cat.text() == PYTHON_FRAME {
             return self.add_python_frame(event, sink);
-        }
-        if event.cat.text() == SPAN && event.name.text().starts_with("PyTorch Profiler") {
-            sink.recorded_span(nanoseconds(&event.ts), event.end_ns());
         }
         let args = &event.args;
         let is_rocprof = args.begin_ns.integer().is_some();
