@@ -44,6 +44,7 @@ def training(steps=20):
         # This launch is drawn straight below the other kernel.
         timeline.work(HOSTILE, start + 600, 100, launched=start + 498)
         timeline.call("hipDeviceSynchronize", start + 510, 200)
+        timeline.call("hsa_signal_wait_scacquire", start + 520, 180)
         start += 1000
     return timeline.file()
 
@@ -68,6 +69,7 @@ def nested():
     timeline.region("brief", 1100, 100)
     for start in range(1110, 1150, 10):
         timeline.region("often", start, 5)
+    timeline.region("often", 1300, 5)
     for thread in range(2, 40):
         timeline.region("worker", 400, thread, thread=thread)
     return timeline.file()
@@ -126,6 +128,20 @@ LEAST_CONTRAST = """() => {
         ratios.push([ratio([`oklch(${variable('--tone')} ${hue})`], variable('--ink')), `an event of hue ${hue}`]);
     }
     return ratios.sort((a, b) => a[0] - b[0])[0];
+}"""
+
+
+# What the timeline writes when it is squeezed, a line each.
+NARROW_LABELS = """() => {
+    const canvas = document.querySelector('.timeline canvas'), labels = [];
+    const pen = canvas.getContext('2d');
+    pen.fillText = text => labels.push(text);
+    for (const width of ['240px', '360px', '480px', '720px', '']) {
+        canvas.style.width = width;
+        dispatchEvent(new Event('resize'));
+    }
+    delete pen.fillText;
+    return labels.join('\\n');
 }"""
 
 
@@ -212,6 +228,9 @@ class Investigating:
         self.assertIn(f"{(to_ns - from_ns) / 1e6:.1f} ms", tab.text(CAPTION))
         busy = f"GPU 0 was busy for {right['gpus'][0]['busy_ns'] / 1e6:.2f} ms"
         self.assertIn(busy, tab.text(".stretch"))
+        calls = tab.texts("[data-kind=calls] .subject")
+        self.assertEqual(calls[0], "hipDeviceSynchronize")
+        self.assertEqual(calls[-1], "hsa_signal_wait_scacquire inside other calls")
         self.assertEqual(tab.each("img", "1"), [])
 
     def test_a_search_or_a_row_goes_through_its_events(self):
@@ -239,6 +258,9 @@ class Investigating:
             re.search(r"main at stalls.hip:(\d+)", self.facts()["stack"])[1], launches
         )
         self.assertIn("asleep", tab.texts("#waits .legend li"))
+        tab.focus(CANVAS)
+        tab.keys("0")
+        self.assertRegex(tab.run(NARROW_LABELS), r"(?m)^sle")
 
         tab.search(".flame input", "hipLaunch")
         tab.keys("Enter")
@@ -323,6 +345,8 @@ class Investigating:
         tab.keys("+", "+")
         self.assertNotEqual(tab.texts(".roofline text"), ticks)
         self.assertAlmostEqual(tab.box(".chosen .dot")["x"], dot["x"], delta=1)
+        tab.keys("+", "+")
+        self.assertIn("↑ its roof is at 12,800 GFLOP/s", tab.texts(".roofline text"))
 
     def test_a_long_name_shows_what_differs_and_is_copied_whole(self):
         tab = self.open("report", counted())
@@ -361,12 +385,18 @@ class InChromium(Investigating, unittest.TestCase):
         # The report lists only the ten longest gaps, so one of these is the page's own work.
         for start_us in 2700, 27_700:
             tab.mouse(self.place((start_us + 350) * US), "down", "up")
-            self.assertIn("A gap of 700 us", tab.text(CAPTION))
-            self.assertEqual(self.facts()["42.9%, 300 us"], "in load")
+            self.assertIn(f"A gap of 700 us at {start_us / 1000}", tab.text(CAPTION))
+            self.assertIn("42.9%, 300 us in load", tab.text(CAPTION))
             self.assertIn("already queued", self.facts()["10.7%, 75.0 us"])
+        tab.mouse(self.place(3050 * US), "down", "up")
+        tab.keys("g", "g")
+        self.assertIn("A gap of 700 us at 4.700 ms", tab.text(CAPTION))
         tab.click("#stalls .table:last-of-type tbody tr")
         self.assertRegex(tab.text(CAPTION), r"A gap of 9.70 ms.* 9.30 ms in load")
         self.assert_in_view(CAPTION)
+        self.open("report", training(), "--from", "2350us").search(FINDER, "gemm")
+        tab.keys("Enter")
+        self.assertIn("before the window", self.facts()["launched by"])
 
     def test_a_tree_keeps_rows_under_their_parents(self):
         tab = self.open("report", nested())
@@ -378,6 +408,8 @@ class InChromium(Investigating, unittest.TestCase):
         self.assertEqual(indents, sorted(set(indents)))
         tab.search("#regions input", "oft")
         self.assertEqual(tab.texts(rows)[:2], ["brief", "often"])
+        tab.click("#regions [data-depth]:not([hidden])")
+        self.assertEqual(tab.text(FOUND), "1 of 4 in brief")
         tab.search("#regions input", "zz")
         self.assertEqual(tab.text("#regions output"), "Nothing matches")
 

@@ -21,6 +21,20 @@ const KIND_IN_SECTION = {
 
 /** @typedef {{label: string, follow: () => void}} Link */
 
+/**
+ * The whole names of the rows that `row` is under, the innermost first, if its table is a tree.
+ * @type {(row: Element) => string[] | undefined}
+ */
+const parentsOfRow = row => {
+  if (!row.closest('tbody')?.querySelector('[data-depth]')) return undefined;
+  const depthOf = (/** @type {Element} */ it) => Number(it.getAttribute('data-depth'));
+  const parents = [];
+  for (let above = row.previousElementSibling; above; above = above.previousElementSibling) {
+    if (depthOf(above) < depthOf(row) - parents.length) parents.push(...all(above, '.subject code').map(wholeNameIn));
+  }
+  return parents;
+};
+
 export class Links {
   /**
    * @param {Timeline[]} timelines
@@ -79,18 +93,38 @@ export class Links {
     const own = this.timelines.find(({ panel }) => panel.box.contains(source));
     if (own) {
       const kind = /** @type {Kind} */ (source.closest('[data-kind]')?.getAttribute('data-kind'));
-      return { label, follow: () => own.find(whole, kind, own.marks.stretch) };
+      return { label, follow: () => own.find(whole, kind, { during: own.marks.stretch }) };
     }
     const section = source.closest('[data-of]')?.getAttribute('data-of') ?? source.closest('section')?.id ?? '';
-    const timelines = ['functions', 'python'].includes(section) ? [] : this.timelines.filter(has);
+    const isFunction = ['functions', 'python'].includes(section);
+    const timelines = isFunction ? [] : this.timelines.filter(has);
     const flame = this.flames.find(has);
+    if (isFunction && !flame && this.flames.length > 0) {
+      return { label: 'Say why it is not in the flame graph', follow: () => this.explainAbsence(source, section) };
+    }
     if (timelines.length === 0) return flame && { label: 'Show in the flame graph', follow: () => flame.find(whole) };
     const follow = () => {
+      const parents = section === 'regions' ? parentsOfRow(source) : undefined;
       // In a comparison each side finds its own, and the view ends on the baseline's.
-      for (const timeline of timelines.toReversed()) timeline.find(whole, KIND_IN_SECTION[section]);
+      for (const timeline of timelines.toReversed()) timeline.find(whole, KIND_IN_SECTION[section], { parents });
       // A thread that waits by spinning has samples, and no waits.
       if (timelines.every(({ finder }) => finder.matches.length === 0) && section === 'waits') flame?.find(whole);
     };
     return { label, follow };
+  }
+
+  /**
+   * Says, in a function's row, why the flame graph has no frame for it.
+   * @param {Element} row
+   * @param {string} section
+   */
+  explainAbsence(row, section) {
+    const mayBeInterpreter = section === 'functions' && this.flames.some(({ data }) => data.times?.hasPython);
+    const why = mayBeInterpreter
+      ? "Python's functions stand in for the interpreter's own there, and the rarest frames count in their callers."
+      : 'Its time counts in its callers there.';
+    row.querySelector('.absence')?.remove();
+    const words = element('small', { class: 'below absence', role: 'status' }, `Not in the flame graph. ${why}`);
+    row.querySelector('.subject')?.append(words);
   }
 }

@@ -76,11 +76,19 @@ export class Surface {
   };
 
   /**
+   * How many letters `write` fits into `width`.
+   * @param {number} width
+   */
+  roomIn(width) {
+    return Math.floor((width - 6) / this.letterWidth);
+  }
+
+  /**
    * Writes as much of `text` as fits. Names of one family differ at their ends, so the middle goes.
    * @type {(text: string, x: number, y: number, width: number, colour?: string) => void}
    */
   write = (text, x, y, width, colour = this.palette.ink) => {
-    const room = Math.floor((width - 6) / this.letterWidth);
+    const room = this.roomIn(width);
     if (room < Math.min(4, text.length)) return;
     const tail = room < 12 ? 0 : Math.floor(room / 3);
     const fitted = text.length > room ? `${text.slice(0, room - tail - 1)}…${text.slice(text.length - tail)}` : text;

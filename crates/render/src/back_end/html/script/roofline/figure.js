@@ -1,6 +1,6 @@
 // A roofline beside the table of its points. Either one chooses a kernel in both.
 
-/** @import { RooflineData } from '../data.js' */
+/** @import { Point, RooflineData } from '../data.js' */
 /** @import { Axis, Dot } from './plot.js' */
 import { all, button, element, fill, listenForKeys, note, one } from '../dom.js';
 import { addCopyButtons, nameElement, readNames } from '../names.js';
@@ -13,6 +13,8 @@ import { attainable, axesFor, drawRoofline, PLOT_HEIGHT, PLOT_WIDTH, placeOn, ro
 const DOT_REACH = 7;
 /** The shortest axis, in powers of ten. */
 const SHORTEST_AXIS = 0.002;
+/** The room that a zoom leaves above the chosen dot's roof and below the dot, in the plot's units. */
+const ROOF_MARGIN = 28;
 
 export class Roofline {
   /**
@@ -171,7 +173,19 @@ export class Roofline {
     };
     const isWhole = allowed * (up.high - up.low) >= whole.up.high - whole.up.low;
     this.axes = isWhole ? whole : { across: scaled(across, x / PLOT_WIDTH), up: scaled(up, 1 - y / PLOT_HEIGHT) };
+    if (point && !fixed && !isWhole) this.keepRoofInView(point);
     this.paint();
+  }
+
+  /**
+   * Pans up to the roof of `point`, as far as leaves the point in view.
+   * @param {Point} point
+   */
+  keepRoofInView(point) {
+    const [, dotY] = placeOn(this.axes, point.intensity, point.gflops);
+    const [, roofY] = placeOn(this.axes, point.intensity, attainable(point) ?? point.gflops);
+    const up = Math.min(ROOF_MARGIN - roofY, PLOT_HEIGHT - ROOF_MARGIN - dotY);
+    if (up > 0) this.pan(0, -up);
   }
 
   /** @param {string} key */

@@ -103,17 +103,22 @@ const drawRoof = (axes, { bandwidth, compute }, classes) => {
 
 /**
  * The rates of the roofs of `points`, as far as they do not cover each other. The first has its slope's too.
- * @type {(axes: Axes, points: Point[]) => SVGElement[]}
+ * @type {(axes: Axes, points: Point[], chosen: Point | undefined) => SVGElement[]}
  */
-const labelRoofs = (axes, points) => {
+const labelRoofs = (axes, points, chosen) => {
   const labels = [];
   /** @type {number[]} */
   const taken = [];
-  for (const { compute } of points) {
+  for (const point of points) {
+    const { bandwidth, compute } = point;
     const [, y] = placeOn(axes, 1, compute?.rate ?? 1);
-    if (!compute || taken.some(other => Math.abs(other - y) < 15)) continue;
-    taken.push(y);
-    labels.push(shape('text', { x: PLOT_WIDTH - 4, y: y - 8, 'text-anchor': 'end' }, roofLabel(compute, 'GFLOP/s')));
+    if (!compute || !bandwidth || y < 0 || 10 ** axes.across.high * bandwidth.rate < compute.rate) continue;
+    // Above a roof that is at the plot's top edge, its label would be cut off.
+    const baseline = y < 20 ? y + 16 : y - 8;
+    if (taken.some(other => Math.abs(other - baseline) < 15)) continue;
+    taken.push(baseline);
+    const words = `${chosen && point !== chosen ? 'other kernels: ' : ''}${roofLabel(compute, 'GFLOP/s')}`;
+    labels.push(shape('text', { x: PLOT_WIDTH - 4, y: baseline, 'text-anchor': 'end' }, words));
   }
   const { bandwidth, compute } = points.at(0) ?? {};
   const first = Math.max(10 ** axes.across.low, 10 ** axes.up.low / (bandwidth?.rate ?? 1));
@@ -164,15 +169,19 @@ export const drawRoofline = (axes, level, dots, chosen) => {
     return place < 0 ? 'rest' : `c${place}`;
   };
   const roofs = common.map(([, points]) => points[0]);
+  const limit = chosen && attainable(chosen.now);
+  const isRoofAbove = limit !== undefined && Math.log10(limit) > axes.up.high;
+  // With its own roof out of view, the chosen dot would seem to be under another kernel's.
+  const drawn = isRoofAbove ? [] : roofs;
   const inside = shape(
     'svg',
     { width: PLOT_WIDTH, height: PLOT_HEIGHT },
-    ...roofs.flatMap(point => drawRoof(axes, point, `${colourOf(point)} ${chosen ? 'faint' : ''}`)),
+    ...drawn.flatMap(point => drawRoof(axes, point, `${colourOf(point)} ${chosen ? 'faint' : ''}`)),
     ...dots
       .filter(dot => dot !== chosen)
       .sort((a, b) => Number(a.isMatch) - Number(b.isMatch) || b.kernel - a.kernel)
       .map(dot => drawDot(axes, dot, `${colourOf(dot.now)} ${dot.isMatch ? '' : 'faint'}`)),
-    ...labelRoofs(axes, chosen ? [chosen.now] : roofs),
+    ...labelRoofs(axes, chosen ? [chosen.now, ...drawn] : drawn, chosen?.now),
   );
   if (chosen) {
     const { now } = chosen;
@@ -182,6 +191,12 @@ export const drawRoofline = (axes, level, dots, chosen) => {
       shape('path', { class: 'headroom', d: `M${from}L${to}` }),
       drawDot(axes, chosen, `${colourOf(now)} chosen`),
     );
+    if (isRoofAbove) {
+      const isOnRight = from[0] > PLOT_WIDTH / 2;
+      const x = clamp(from[0] + (isOnRight ? -12 : 12), 4, PLOT_WIDTH - 4);
+      const words = `↑ its roof is at ${quantity(limit)} GFLOP/s`;
+      inside.append(shape('text', { class: 'title', x, y: 14, 'text-anchor': isOnRight ? 'end' : 'start' }, words));
+    }
   }
   return [...drawGrid(axes, level), inside];
 };

@@ -30,13 +30,15 @@ export const trackTitle = (tracks, { data }) =>
   `${data.owner}, ${data.label}${tracks.headings.length ? ` (${tracks.data.processes[data.process]})` : ''}`;
 
 /**
- * The words on an event's box.
- * @type {(tracks: Tracks, item: Item) => string}
+ * The words on an event's box, which has room for so many letters. A wait's cause is the last to go.
+ * @type {(tracks: Tracks, item: Item, room: number) => string}
  */
-export const itemLabel = (tracks, { name, detail, row }) => {
-  const awaited = row.track.data.kind === 'waits' && tracks.data.details[detail - 1]?.[0];
-  if (!awaited) return tracks.names[name].short;
-  return `waiting for ${tracks.data.texts[awaited[1]]}: ${tracks.names[name].short}`;
+export const itemLabel = (tracks, item, room) => {
+  const wait = tracks.waitOf(item);
+  if (!wait) return tracks.names[item.name].short;
+  const cause = wait.awaited.replace(/^(a|another|other|the) /, '');
+  const place = wait.place ? `: ${wait.place}` : '';
+  return [`waiting for ${wait.awaited}${place}`, `${cause}${place}`].find(words => words.length <= room) ?? cause;
 };
 
 /** @type {(tracks: Tracks, item: Item) => string} */
@@ -50,11 +52,13 @@ const timesOf = (tracks, { from, to, merged, row }) => {
 const mergedLead = ({ merged }) => (merged ? `${count(merged.count)} merged, of which the longest is ` : '');
 
 /** @type {(tracks: Tracks, item: Item) => string} */
-export const itemTooltip = (tracks, item) => `${mergedLead(item)}${itemLabel(tracks, item)}\n${timesOf(tracks, item)}`;
+export const itemTooltip = (tracks, item) =>
+  `${mergedLead(item)}${itemLabel(tracks, item, Infinity)}\n${timesOf(tracks, item)}`;
 
 /** @type {(tracks: Tracks, work: Item) => Fact[]} */
 const launchFacts = (tracks, work) => {
   const { launch } = work;
+  if (!launch && tracks.lacksStart) return [['launched by', 'not known: it may have been launched before the window']];
   if (!launch) return [['launched by', 'not known: the call was not traced']];
   if (launch === 'left out') return [['launched by', 'left out, to keep the page small']];
   const [call, thread, facts] = tracks.data.sites[launch.site];

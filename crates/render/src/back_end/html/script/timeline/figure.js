@@ -13,12 +13,12 @@ import { addCopyButtons, nameHas } from '../names.js';
 import { Surface } from '../surface.js';
 import { duration, moment } from '../units.js';
 import { gapCaption, itemCaption } from './captions.js';
-import { gapAt } from './gaps.js';
+import { gapAt, gapFrom } from './gaps.js';
 import { acrossRows, alongRow, firstInView } from './moves.js';
 import { Painter } from './painter.js';
 import { listenToPointer } from './pointer.js';
 import { StretchPanel } from './stretch.js';
-import { ROW_HEIGHT, Tracks } from './tracks.js';
+import { AXIS_HEIGHT, ROW_HEIGHT, Tracks } from './tracks.js';
 
 const TIMELINE_HINT =
   "Click an event, or a gap in a GPU's work. Drag over a stretch to sum it up. Ctrl+wheel zooms, and Shift+drag pans.";
@@ -141,20 +141,24 @@ export class Timeline {
     if (gap) this.chooseGap(gap);
     else this.chooseStretch(span);
     this.view.fit(span);
-    this.surface.reveal(track?.rows[0].y);
+    // The GPU goes to the top, under its process's heading, since the threads that feed it are below it.
+    if (track) this.surface.frame.scrollTop = track.rows[0].y - AXIS_HEIGHT - ROW_HEIGHT - 6;
     // The stretch's figures are below the timeline.
     this.surface.stage.scrollIntoView({ block: 'start' });
     this.surface.canvas.focus({ preventScroll: true });
   }
 
-  /** @param {((item: Item) => boolean) | undefined} isWanted */
-  search(isWanted) {
+  /**
+   * @param {((item: Item) => boolean) | undefined} isWanted
+   * @param {string} [scope] Words for where the matches have to be.
+   */
+  search(isWanted, scope = '') {
     this.isWanted = isWanted;
     const matches = isWanted ? this.tracks.rows.flatMap(row => row.items.filter(isWanted)) : [];
     const isPartial = this.tracks.data.lacksEvents || this.tracks.all.some(track => track.slices.length > 0);
     this.finder.offer(
       matches.sort((a, b) => a.from - b.from),
-      isPartial ? ', among the events that are drawn' : '',
+      `${scope}${isPartial ? ', among the events that are drawn' : ''}`,
     );
     this.paint();
   }
@@ -169,18 +173,22 @@ export class Timeline {
    * Searches for the events of one row of a table, and visits the first.
    * @param {string} whole Their name.
    * @param {Kind | undefined} kind
-   * @param {Span} [during]
+   * @param {{during?: Span, parents?: string[]}} where The parents are those of a row in the tree of regions.
    */
-  find(whole, kind, during) {
+  find(whole, kind, { during, parents }) {
     const { names } = this.tracks;
     const isMatch = names.map((name, place) => [name, names[this.tracks.stemOf(place)]].some(it => it.whole === whole));
     this.finder.input.value = whole;
-    this.search(
-      ({ name, row, from, to }) =>
-        isMatch[name] &&
-        (kind ?? row.track.data.kind) === row.track.data.kind &&
-        (!during || (from < during.to && (to > during.from || from === during.from))),
-    );
+    const isNamed = (/** @type {Item} */ { name, row, from, to }) =>
+      isMatch[name] &&
+      (kind ?? row.track.data.kind) === row.track.data.kind &&
+      (!during || (from < during.to && (to > during.from || from === during.from)));
+    if (parents) {
+      const scope = parents.length ? ` in ${parents[0]}` : '';
+      this.search(item => isNamed(item) && this.tracks.isInside(item, parents), scope);
+    }
+    // A merged event has no known parents, so the name alone may be all that there is to go by.
+    if (!parents || this.finder.matches.length === 0) this.search(isNamed, parents ? ' under any parent' : '');
     this.finder.step(1);
     this.surface.reveal();
     this.finder.input.focus({ preventScroll: true });
@@ -230,12 +238,25 @@ export class Timeline {
     this.moveTo(other);
   }
 
-  /** @param {Item} item */
-  chooseGapAfter(item) {
-    const gap = gapAt(this.tracks, item.row.track, item.to);
-    if (!gap) return;
-    this.chooseGap(gap);
-    this.surface.reveal();
+  /** Chooses the gap after the choice, or the first in view. A thread's event stands for its process's GPU. */
+  chooseNextGap() {
+    const { tracks, view, surface } = this;
+    const { item, gap } = this.marks;
+    const own = item?.row.track ?? gap?.track;
+    const track = own?.data.gpu
+      ? own
+      : tracks.all.find(({ data }) => data.gpu && (!own || data.process === own.data.process));
+    const ns = this.choice?.to ?? Math.max(view.from, tracks.data.start);
+    // After a kernel, a gap in its own queue counts too, though the GPU may have other work then.
+    const adjoining = item && gapAt(tracks, item.row.track, ns);
+    const next = adjoining && adjoining.to > ns ? adjoining : track && gapFrom(tracks, track, ns);
+    if (next) {
+      this.chooseGap(next);
+      view.bringIn(next);
+    } else if (!surface.caption.querySelector('.no-gap')) {
+      surface.caption.prepend(element('p', { class: 'note no-gap' }, "There is no later gap in a GPU's work."));
+    }
+    surface.reveal(next?.track.rows[0].y);
   }
 
   /** @param {string} key */
@@ -258,7 +279,7 @@ export class Timeline {
       ']': () => move(from => alongRow(from, 1)),
       Enter: () => choice && view.fit(choice),
       l: () => item && this.followLaunch(item),
-      g: () => item && this.chooseGapAfter(item),
+      g: () => this.chooseNextGap(),
       s: () => this.chooseStretch(choice ?? { from: Math.round(view.from), to: Math.round(view.to) }),
       '/': () => this.finder.input.select(),
       Escape: () => this.chooseItem(undefined),

@@ -4,6 +4,9 @@
 /** @import { Span } from './view.js' */
 import { itemsIn } from './tracks.js';
 
+/** What samples saw for less than this share of a gap is too slight to name as a cause. */
+const LEAST_SEEN_SHARE = 0.1;
+
 /**
  * @typedef {object} Gap
  * @property {number} from
@@ -55,6 +58,20 @@ export const gapAt = (tracks, track, ns) => {
 };
 
 /**
+ * The first gap that `track`'s whole GPU has from `ns` on.
+ * @type {(tracks: Tracks, track: Track, ns: number) => Gap | undefined}
+ */
+export const gapFrom = (tracks, track, ns) => {
+  const ofGpu = tracks.all.filter(other => other.data.gpu === track.data.gpu);
+  let reached = ns;
+  for (const item of ofGpu.flatMap(({ events, slices }) => events.concat(slices)).sort((a, b) => a.from - b.from)) {
+    if (item.from > reached) break;
+    reached = Math.max(reached, item.to);
+  }
+  return reached < tracks.data.end ? gapAt(tracks, track, reached) : undefined;
+};
+
+/**
  * Gives `spend` the time that `items` have in `spans`, and returns the rest of the spans.
  * @type {(spans: Span[], items: Item[], spend: (item: Item, ns: number) => void) => Span[]}
  */
@@ -71,6 +88,42 @@ const takeOut = (spans, items, spend) =>
     return reached < span.to ? [...rest, { from: reached, to: span.to }] : rest;
   });
 
+/** @type {(times: Map<string, number>) => [string, number][]} */
+const longestFirst = times => [...times].filter(([, ns]) => ns > 0).sort((a, b) => b[1] - a[1]);
+
+/** @type {(tracks: Tracks, item: Item) => string} */
+const sightingOf = (tracks, item) => {
+  const wait = tracks.waitOf(item);
+  if (wait) return `waiting for ${wait.awaited}${wait.place ? ` in ${wait.place}` : ''}`;
+  return item.row.track.data.kind === 'waits' ? 'waiting' : `running ${tracks.names[item.name].short}`;
+};
+
+/**
+ * What a thread's samples and waits show for `leastNs` of `spans`, the longest first. A brief gap has too few
+ * samples for figures, so these are only words.
+ * @type {(tracks: Tracks, spans: Span[], sampled: (Track | undefined)[], leastNs: number) => string[]}
+ */
+const sightingsIn = (tracks, spans, sampled, leastNs) => {
+  /** @type {Map<string, number>} */
+  const seen = new Map();
+  for (const { items } of sampled.flatMap(track => track?.rows ?? [])) {
+    takeOut(spans, items, (item, ns) => {
+      const words = sightingOf(tracks, item);
+      seen.set(words, (seen.get(words) ?? 0) + ns);
+    });
+  }
+  // Many slight functions together can outweigh a wait, which must not then seem to be the cause.
+  const slight = [...seen].filter(([words, ns]) => words.startsWith('running') && ns < leastNs);
+  seen.set(
+    'running various functions',
+    slight.reduce((sum, [, ns]) => sum + ns, 0),
+  );
+  return longestFirst(seen)
+    .filter(([, ns]) => ns >= leastNs)
+    .slice(0, 3)
+    .map(([words]) => words);
+};
+
 /** @typedef {{causes: [string, number][], remark?: string}} Explanation */
 
 /**
@@ -83,6 +136,7 @@ export const explainGap = (tracks, { from, to, next, causes, isRough }) => {
   const unknown = (/** @type {string} */ why) => ({ causes: [], remark: `Its cause is not known here: ${why}.` });
   if (!next) return unknown('no work came after it');
   if (isRough) return unknown('the work around it is merged. A report on this stretch gives it');
+  if (!next.launch && tracks.lacksStart) return unknown('the next work may have been launched before the window');
   if (!next.launch) return unknown('the launch of the next work was not traced');
   const [calls, regions, samples, waits] = /** @type {const} */ (['calls', 'regions', 'samples', 'waits']).map(kind =>
     tracks.launchersTrack(next, kind),
@@ -102,23 +156,7 @@ export const explainGap = (tracks, { from, to, next, causes, isRough }) => {
   }
   for (const span of rest) add('outside traced calls', span.to - span.from);
 
-  // A brief gap has too few samples for figures, so they only name what was seen.
-  /** @type {Map<string, number>} */
-  const seen = new Map();
-  for (const [verb, track] of /** @type {const} */ ([
-    ['running', samples],
-    ['waiting in', waits],
-  ])) {
-    takeOut(outside, track?.events ?? [], (item, ns) => {
-      const words = `${verb} ${nameOf(item)}`;
-      seen.set(words, (seen.get(words) ?? 0) + ns);
-    });
-  }
-  const longestFirst = (/** @type {Map<string, number>} */ times) =>
-    [...times].filter(([, ns]) => ns > 0).sort((a, b) => b[1] - a[1]);
-  const sightings = longestFirst(seen)
-    .slice(0, 3)
-    .map(([words]) => words);
+  const sightings = sightingsIn(tracks, outside, [samples, waits], LEAST_SEEN_SHARE * (to - from));
   return {
     causes: longestFirst(spent).slice(0, 5),
     remark: sightings.length

@@ -137,7 +137,8 @@ export class Painter {
         const width = Math.min(this.x(item.to), surface.width + 1) - x;
         // The slit tells apart two events of one name.
         bar(colour, x, width - (width > 3 && !item.merged ? 1 : 0), busy / length);
-        if (!item.merged && width > 12) surface.write(itemLabel(this.tracks, item), x, y + 10, width);
+        if (!item.merged && width > 12)
+          surface.write(itemLabel(this.tracks, item, surface.roomIn(width)), x, y + 10, width);
         continue;
       }
       if (pixel.x !== Math.floor(x)) {
@@ -193,7 +194,11 @@ export class Painter {
     const { surface, view } = this;
     const { card, soft, accent } = surface.palette;
     surface.box(card, 0, 0, surface.width, AXIS_HEIGHT);
-    surface.write(`${duration(view.length)} in view`, 0, 11, this.left, soft);
+    // The rows at the top would not say whose they are once their heading is scrolled away.
+    const heading = this.tracks.headings.findLast(({ y }) => y <= surface.top + AXIS_HEIGHT + ROW_HEIGHT / 2);
+    const isHidden = heading && heading.y + ROW_HEIGHT / 2 < surface.top + AXIS_HEIGHT;
+    const whose = isHidden ? `${heading.text.split(' · ')[0]} · ` : '';
+    surface.write(`${whose}${duration(view.length)} in view`, 0, 11, this.left, soft);
     const step = Math.max(1, roundStep(110 * this.pixelNs));
     for (let tick = Math.ceil(view.from / step); tick * step <= view.to; tick++) {
       const x = Math.round(this.x(tick * step));

@@ -66,6 +66,8 @@ export function listenToPointer(timeline) {
       const gap = item ? undefined : gapAt(tracks, row.track, timeOf(event));
       if (gap) timeline.chooseGap(gap);
       else timeline.chooseItem(item);
+      // The caption sticks to the bottom of the window, where it may now cover what was clicked.
+      if (surface.caption.getBoundingClientRect().top < event.clientY + ROW_HEIGHT / 2) surface.reveal();
     }
     drag = undefined;
   });

@@ -20,6 +20,11 @@ const STRETCH_TABLES = [
   ['copies', 'copy'],
   ['regions', 'region or operator'],
 ];
+/** @type {Partial<Record<Kind, string>>} Without these, totals that exceed the stretch would look wrong. */
+const NESTING_NOTES = {
+  calls: "A call's time includes the calls that the runtime made inside it. Threads are added up.",
+  regions: "A region's time includes the regions inside it. Threads are added up.",
+};
 const FIRST_STRETCH_ROWS = 6;
 const MAX_STRETCH_ROWS = 500;
 
@@ -117,16 +122,22 @@ export class StretchPanel {
    */
   tableOf(kind, subject, byName) {
     const largest = [...byName].sort((a, b) => b[1].total - a[1].total).slice(0, MAX_STRETCH_ROWS);
-    const rows = largest.map(([name, { calls, total }]) =>
-      tableRow(
-        [nameElement(this.tracks.names[name])],
+    // As in the report, the program's own calls come before those that the runtime made for it.
+    const isInner = (/** @type {Sum} */ sum) => kind === 'calls' && sum.nested > 0 && sum.nested === sum.total;
+    largest.sort((a, b) => Number(isInner(a[1])) - Number(isInner(b[1])));
+    const rows = largest.map(([name, sum]) => {
+      const { calls, total, nested } = sum;
+      const aside = isInner(sum) ? ' inside other calls' : ` ${duration(nested)} of it inside other calls`;
+      return tableRow(
+        [nameElement(this.tracks.names[name]), kind === 'calls' && nested > 0 && element('small', {}, aside)],
         [figureCell(total, duration), figureCell(calls, count), figureCell(total / calls, duration)],
-      ),
-    );
+      );
+    });
     const { box } = makeTable([subject, 'total', 'calls', 'mean'], rows, FIRST_STRETCH_ROWS);
     box.dataset.kind = kind;
     addCopyButtons(box);
     if (byName.size > rows.length) box.append(note(`… and ${count(byName.size - rows.length)} more`));
+    if (NESTING_NOTES[kind]) box.append(note(NESTING_NOTES[kind]));
     return box;
   }
 

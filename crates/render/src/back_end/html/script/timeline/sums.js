@@ -6,16 +6,17 @@
 /** @import { Span } from './view.js' */
 import { groupBy } from '../groups.js';
 
-/** @typedef {{calls: number, total: number}} Sum */
+/** @typedef {{calls: number, total: number, nested: number}} Sum `nested` is the time inside others of its kind. */
 /** @typedef {Map<Kind, Map<number, Sum>>} Sums By kind and name. */
 
-/** @type {(sums: Sums, kind: Kind, name: number, calls: number, ns: number) => void} */
+/** @type {(sums: Sums, kind: Kind, name: number, calls: number, ns: number) => Sum} */
 const addTo = (sums, kind, name, calls, ns) => {
   const byName = sums.get(kind) ?? new Map();
-  const sum = byName.get(name) ?? { calls: 0, total: 0 };
+  const sum = byName.get(name) ?? { calls: 0, total: 0, nested: 0 };
   sum.calls += calls;
   sum.total += ns;
   sums.set(kind, byName.set(name, sum));
+  return sum;
 };
 
 /**
@@ -29,7 +30,9 @@ export const sumEvents = (tracks, { from, to }) => {
     for (const event of events) {
       if (event.from >= to) break;
       if (event.to <= from && event.from < from) continue;
-      addTo(sums, data.kind, tracks.stemOf(event.name), 1, Math.min(event.to, to) - Math.max(event.from, from));
+      const ns = Math.min(event.to, to) - Math.max(event.from, from);
+      const sum = addTo(sums, data.kind, tracks.stemOf(event.name), 1, ns);
+      if (event.parent) sum.nested += ns;
     }
   }
   return sums;

@@ -9,6 +9,8 @@ export const AXIS_HEIGHT = 22;
 export const ROW_HEIGHT = 20;
 /** Events that overlap more deeply than this share a track's last row. */
 const MAX_ROWS = 500;
+/** The names that stand in for a wait's function when its stack was not read. */
+const UNKNOWN_PLACES = ['[waits too brief to place]', '[Python that was not read]'];
 
 /**
  * An event, or a slice of time whose short events are merged.
@@ -20,6 +22,7 @@ const MAX_ROWS = 500;
  * @property {number} detail Counted from 1.
  * @property {{count: number, busy: number}} [merged]
  * @property {Launch | 'left out'} [launch]
+ * @property {Item} [parent] For a call or a region, the innermost one of its track that it is inside.
  */
 
 /** @typedef {Span & {site: number}} Launch The call that launched some work. */
@@ -105,6 +108,17 @@ const addSlices = (track, start) => {
   if (slices.length) track.rows.push(row);
 };
 
+/** @type {(track: Track) => void} */
+const findParents = ({ events }) => {
+  /** @type {Item | undefined} */
+  let parent;
+  for (const item of events.toSorted((a, b) => a.from - b.from || b.to - a.to)) {
+    while (parent && parent.to <= item.from) parent = parent.parent;
+    item.parent = parent;
+    parent = item;
+  }
+};
+
 export class Tracks {
   /** @param {TimelineData} data */
   constructor(data) {
@@ -116,6 +130,7 @@ export class Tracks {
       const track = { data: trackData, rows: [], events: [], slices: [] };
       addEvents(track, data.start);
       addSlices(track, data.start);
+      if (trackData.thread && ['calls', 'regions'].includes(trackData.kind)) findParents(track);
       return track;
     });
     this.rows = this.all.flatMap(track => track.rows);
@@ -152,6 +167,36 @@ export class Tracks {
    */
   stemOf(name) {
     return this.stems.get(name) ?? name;
+  }
+
+  /**
+   * What a wait was for, and its function if that is known. Other events give nothing.
+   * @param {Item} item
+   */
+  waitOf({ name, detail, row }) {
+    const awaited = row.track.data.kind === 'waits' && this.data.details[detail - 1]?.[0];
+    if (!awaited) return undefined;
+    const { short, whole } = this.names[name];
+    return { awaited: this.data.texts[awaited[1]], place: UNKNOWN_PLACES.includes(whole) ? undefined : short };
+  }
+
+  /**
+   * Whether the regions around `item` are exactly `parents`.
+   * @param {Item} item
+   * @param {string[]} parents Their whole names, the innermost first.
+   */
+  isInside(item, parents) {
+    let { parent } = item;
+    for (const whole of parents) {
+      if (!parent || this.names[this.stemOf(parent.name)].whole !== whole) return false;
+      parent = parent.parent;
+    }
+    return !parent;
+  }
+
+  /** Whether the page's window begins after the run did, and so leaves out earlier launches. */
+  get lacksStart() {
+    return Boolean(this.data.window[0]);
   }
 
   /**
