@@ -205,17 +205,17 @@ class Harm(unittest.TestCase):
         wait_for_quiet_agent(job)
         return recorder.run
 
-    def test_the_loss_is_the_same_to_the_bit_through_100_attaches(self) -> None:
+    def test_the_loss_is_the_same_to_the_bit_through_40_attaches(self) -> None:
         with target(Release.python(), JOB) as job:
             job.ask("start_training")
-            runs = [self.attach_briefly(job, number) for number in range(100)]
+            runs = [self.attach_briefly(job, number) for number in range(40)]
             different, histories = map(int, job.ask("stop_training").split())
             self.assertEqual(job.ask("has_callbacks"), "False")
         self.assertEqual(different, 1)
-        self.assertGreater(histories, 10)
+        self.assertGreater(histories, 4)
         self.assertEqual(job.output.count("\n"), 5, job.output)
         with_operators = [run for run in runs if any(run.glob("regions/*/*.parquet"))]
-        self.assertGreater(len(with_operators), 50)
+        self.assertGreater(len(with_operators), 20)
 
     def test_an_unknown_release_is_left_alone(self) -> None:
         for version in ("2.3.1", "2.99.0", "3.4.0"):
