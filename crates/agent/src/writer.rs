@@ -113,11 +113,12 @@ impl Writer {
         unsafe { libc::pthread_getspecific(KEY.load(Relaxed)).cast::<Self>().as_ref() }
     }
 
-    /// The same as [`Self::claimed`], where the compiler must not think that `xmm6` to `xmm15` change.
+    /// This thread's writer, if it has one, found so that the compiler need not save `xmm6` to `xmm15`.
     #[inline(always)]
     pub fn claimed_keeping_vectors() -> Option<&'static Self> {
         let writer: *const Self;
-        // SAFETY: as above. glibc's function only follows pointers, so it has no use for that many vectors.
+        // SAFETY: the key's values are null or static writers. glibc's function only follows
+        // pointers, so it has no use for those vector registers.
         unsafe {
             asm!(
                 "call rax",

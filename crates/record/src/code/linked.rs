@@ -48,7 +48,7 @@ fn linked_files(program: &OsStr) -> Option<Vec<PathBuf>> {
     )
 }
 
-/// Those of them that can be opened.
+/// The libraries of `program` that can be opened, and last the program itself.
 pub fn linked_binaries(program: &OsStr) -> Vec<Arc<Binary>> {
     let open = |path: PathBuf| Binary::new(open_regular(&path)?, path, "/".into()).map(Arc::new);
     linked_files(program).into_iter().flatten().filter_map(open).collect()

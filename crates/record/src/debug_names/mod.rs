@@ -28,7 +28,7 @@ const DIRECTORIES_VARIABLE: &str = "LATCHPROF_DEBUG_PATH";
 pub enum Notice<'a> {
     /// A server is being asked about the file with this name, which may take long.
     Asking(&'a str),
-    /// That request has ended.
+    /// The request to the server has ended.
     Answered,
     /// Something went wrong, and some functions stay unnamed.
     Warning(&'a str),

@@ -13,7 +13,7 @@ pub struct Marks<'a> {
     start: usize,
     /// The quotes and line breaks.
     stops: u64,
-    /// Those, and the separators.
+    /// The quotes, line breaks and separators.
     ends: u64,
 }
 
