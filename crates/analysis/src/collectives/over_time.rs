@@ -45,7 +45,7 @@ struct Held {
     to_ns: i64,
 }
 
-/// Those of `matching`, which has these `waits`, as far as they are in its sample.
+/// The times in which ranks were held, in the sample of `matching`, whose waits are `waits`.
 fn held<'a>(matching: &'a Matching, waits: &'a [Wait]) -> impl Iterator<Item = Held> + 'a {
     let matched = waits.iter().filter(|wait| wait.is_counted).map(|wait| {
         let (record, late) = (wait.record as usize, waits[wait.origin as usize].awaited as usize);

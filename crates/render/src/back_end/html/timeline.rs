@@ -50,7 +50,7 @@ fn describe(track: &Track) -> (String, String, &'static str) {
     }
 }
 
-/// The same for all the tracks and gaps of one GPU.
+/// The key that all the tracks and gaps of one GPU share.
 fn gpu_key(host: &str, repeat: u32, gpu: Option<i64>) -> String {
     format!("{repeat} {} {}", gpu.unwrap_or(-1), printable(host))
 }
