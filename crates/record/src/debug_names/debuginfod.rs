@@ -1,6 +1,6 @@
 //! Debug files from the servers in `DEBUGINFOD_URLS`, through elfutils' own client library.
 //!
-//! That library keeps the cache which gdb and perf share, and obeys the user's time-outs, proxies
+//! libdebuginfod keeps the cache which gdb and perf share, and obeys the user's time-outs, proxies
 //! and certificates. It is loaded only if the variable is set.
 
 use std::env;
